@@ -11,7 +11,7 @@ import pandas as pd
 from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import COLUMNS
-from crimecheck.core.tables import write_csv
+from crimecheck.core.tables.read import write_csv
 from crimecheck.scoring.summary import long_table
 from crimecheck.storage.database import Store, StorePath
 from crimecheck.storage.history import chosen, pins, split_reference

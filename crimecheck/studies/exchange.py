@@ -18,7 +18,7 @@ from crimecheck.core.estimate import Estimates
 from crimecheck.core.layout import outputs
 from crimecheck.core.outcomes import Failure, Outcomes, join
 from crimecheck.core.registry import ScenarioLike
-from crimecheck.core.tables import find_column, locate, numbers, read_table, write_csv
+from crimecheck.core.tables.read import find_column, locate, numbers, read_table, write_csv
 from crimecheck.core.types import Array
 from crimecheck.execution.study import Study
 from crimecheck.runner.reading import plain_reading

@@ -11,7 +11,7 @@ import pandas as pd
 
 from crimecheck.core.errors import CrimecheckError, require_between
 from crimecheck.core.estimate import critical_value
-from crimecheck.core.tables import column, find_column, locate, numbers, read_table
+from crimecheck.core.tables.read import column, find_column, locate, numbers, read_table
 from crimecheck.core.types import Array
 from crimecheck.scoring.scores import covers, score_parameter
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.tables import column, find_column, locate, numbers
+from crimecheck.core.tables.read import column, find_column, locate, numbers
 from crimecheck.core.types import Array
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.display import Printable
-from crimecheck.core.tables import write_csv
+from crimecheck.core.tables.read import write_csv
 from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.curves import Curves
 

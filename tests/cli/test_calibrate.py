@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from crimecheck.cli.app import app
-from crimecheck.core.tables import read_table
+from crimecheck.core.tables.read import read_table
 
 # y = 1 + 2x, with residuals that no line can absorb.
 TABLE = "Bench 3\n\nLoad;<b>Volts;sd\n1;3,1;0,1\n2;4,9;0,1\n3;7;0,1\n4;8,9;0,1\n5;11,1;0,1\n"

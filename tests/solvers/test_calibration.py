@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from crimecheck.core.errors import CrimecheckError, FitError
-from crimecheck.core.tables import read_table
+from crimecheck.core.tables.read import read_table
 from crimecheck.solvers import InversePrediction, calibrate
 
 X = np.linspace(1, 9, 17)

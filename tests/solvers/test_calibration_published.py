@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.tables import read_table
+from crimecheck.core.tables.read import read_table
 from crimecheck.solvers import calibrate
 
 

@@ -123,7 +123,7 @@ def _read(
     """The design and the data inside the window, and their columns' names."""
     import numpy as np
 
-    from crimecheck.core.tables import column, numbers, read_table
+    from crimecheck.core.tables.read import column, numbers, read_table
     from crimecheck.studies.anchor import within
 
     table = read_table(path)

@@ -78,7 +78,7 @@ def command(
     import numpy as np
 
     from crimecheck.core.modules import import_function
-    from crimecheck.core.tables import read_table, write_csv
+    from crimecheck.core.tables.read import read_table, write_csv
     from crimecheck.solvers.calibration.calibrate import calibrate
     from crimecheck.solvers.calibration.columns import read_readings, read_standards
 

@@ -28,7 +28,7 @@ def command(
     as_json: AsJson = False,
 ) -> Reply:
     """Score a table of estimates from any language."""
-    from crimecheck.core.tables import find_column, read_table
+    from crimecheck.core.tables.read import find_column, read_table
     from crimecheck.scoring.summary import brief
     from crimecheck.studies.score import look_alikes, score
 

@@ -42,7 +42,7 @@ def command(
     """Score one solver or several over a grid of knobs, on common random numbers."""
     from crimecheck.core.errors import CrimecheckError
     from crimecheck.core.modules import import_function
-    from crimecheck.core.tables import write_csv
+    from crimecheck.core.tables.read import write_csv
     from crimecheck.studies.sweep import sweep
 
     recipe, grid = options.select_one(target, knobs), analysis.parse_lists(over)

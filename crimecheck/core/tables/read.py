@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from crimecheck.core import tables_dialect as dialects
 from crimecheck.core.errors import CrimecheckError, suggest
-from crimecheck.core.tables_dialect import MISSING, NOT_A_ROW, SEPARATORS, SPACES, Dialect, tidy
+from crimecheck.core.tables import dialect as dialects
+from crimecheck.core.tables.dialect import MISSING, NOT_A_ROW, SEPARATORS, SPACES, Dialect, tidy
 
 if TYPE_CHECKING:
     import pandas as pd

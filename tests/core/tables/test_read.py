@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.tables import column, numbers, read_table, write_csv
+from crimecheck.core.tables.read import column, numbers, read_table, write_csv
 
 
 @pytest.fixture
