@@ -18,7 +18,7 @@ from crimecheck.core.errors import CrimecheckError, require_between, require_cou
 from crimecheck.detection.judge import Audit, require_reason
 from crimecheck.detection.script_reports import audits_of, shortened
 
-_CHILD = Path(__file__).parents[1] / "tracing" / "child.py"
+_CHILD = Path(__file__).parents[1] / "tracing" / "process" / "child.py"
 _EXAMINATION = 60.0  # seconds, on top of the time that the run itself took
 
 

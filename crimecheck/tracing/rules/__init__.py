@@ -1,0 +1,1 @@
+"""Recognising the inversions on a tape."""
