@@ -11,7 +11,7 @@ from .core.registry import load as load
 from .core.registry import register as register
 from .core.scenario import Scenario as Scenario
 from .core.tables.read import read_table as read_table
-from .detection.audit import audit as audit
+from .detection.scenario.audit import audit as audit
 from .discrepancy.anatomy import anatomy as anatomy
 from .runner.run import replay as replay
 from .runner.run import run as run

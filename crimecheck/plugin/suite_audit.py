@@ -7,7 +7,7 @@ import pytest
 
 from crimecheck.core.display import as_text
 from crimecheck.detection.judge import Audit
-from crimecheck.detection.script_reports import audits_of
+from crimecheck.detection.scripts.reports import audits_of
 from crimecheck.plugin.records import record_audit, waiver_of
 from crimecheck.tracing.process.suites import SuiteTracer
 from crimecheck.tracing.record.hooks import HOOKS

@@ -12,8 +12,8 @@ from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.core.scenario import DEFAULT_REPLICATES, Scenario
 from crimecheck.core.seeds import preserved_globals
-from crimecheck.detection.audit import audit_study, deferred_audit
 from crimecheck.detection.judge import Audit, require_reason
+from crimecheck.detection.scenario.audit import audit_study, deferred_audit
 from crimecheck.execution.replicates import assumed_noise
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers

@@ -12,9 +12,9 @@ import pandas as pd
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.registry import Recipe
-from crimecheck.detection.audit import audit_study, deferred_audit
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
 from crimecheck.detection.judge import Audit
+from crimecheck.detection.scenario.audit import audit_study, deferred_audit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.gathering import gathered

@@ -5,8 +5,8 @@ import time
 
 from crimecheck.core.errors import CrimecheckError, Undecided, require_between, require_count
 from crimecheck.core.registry import ScenarioLike
-from crimecheck.detection.audit import audit_study
 from crimecheck.detection.judge import Audit, require_reason
+from crimecheck.detection.scenario.audit import audit_study
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.variance import LONG_RUN, about_wild_fits

@@ -16,8 +16,8 @@ from crimecheck.core.registry import Recipe, ScenarioLike, as_recipe
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Function
-from crimecheck.detection.audit import audit_study, deferred_audit
 from crimecheck.detection.judge import Audit
+from crimecheck.detection.scenario.audit import audit_study, deferred_audit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.run import checked_length, collect

@@ -14,7 +14,7 @@ from crimecheck.core.outcomes import COLUMNS, Outcomes, join
 from crimecheck.core.registry import Recipe, as_recipe
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.targets import find_recipes
-from crimecheck.detection.audit import audit_study
+from crimecheck.detection.scenario.audit import audit_study
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.stored_fingerprint import FIRST_DATA, fingerprint_of

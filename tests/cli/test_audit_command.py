@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from crimecheck.detection.scripts import Study, audit_study
+from crimecheck.detection.scripts.audit import Study, audit_study
 
 MODEL = "import numpy as np\ndef forward(x):\n    return np.tril(np.ones((9, 9))) @ x\n"
 CRIME = """import numpy as np

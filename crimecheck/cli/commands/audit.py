@@ -53,7 +53,7 @@ def command(
 ) -> Reply:
     """Judge whether a validation is rigged. This runs the code that it is pointed at."""
     from crimecheck.detection.judge import require_reason, worst
-    from crimecheck.detection.scripts import Study, audit_study, kind_of_target
+    from crimecheck.detection.scripts.audit import Study, audit_study, kind_of_target
 
     require_reason(allow_crime)
     targets, arguments = _split(targets or [], tags)
@@ -65,7 +65,7 @@ def command(
         raise CrimecheckError("--python, --prove and arguments after -- are for scripts and tests.")
     audits = []
     if named:
-        from crimecheck.detection.audit import audit
+        from crimecheck.detection.scenario.audit import audit
 
         for recipe in select(named, settings, solver, tags):
             audits.append(

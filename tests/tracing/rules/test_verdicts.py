@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from crimecheck.detection.script_reports import audits_of
+from crimecheck.detection.scripts.reports import audits_of
 from crimecheck.tracing.process.reports import write_reports
 from crimecheck.tracing.record.hooks import HOOKS
 from crimecheck.tracing.record.importing import compiled, trace_imports

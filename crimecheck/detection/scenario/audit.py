@@ -9,7 +9,7 @@ from crimecheck.core.layout import DataLayout
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.detection.evidence import Evidence
 from crimecheck.detection.judge import Audit, judge, require_reason
-from crimecheck.detection.scenario_inquiry import Inquiry
+from crimecheck.detection.scenario.inquiry import Inquiry
 from crimecheck.execution.parcel import Parcel
 from crimecheck.execution.replicates import first_case
 from crimecheck.execution.study import Study

@@ -14,7 +14,8 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.signatures import location_of, name_of
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Finding
-from crimecheck.detection.scenario_values import (
+from crimecheck.detection.scenario.trace import Call, Trace, Watched
+from crimecheck.detection.scenario.values import (
     Matrices,
     as_numbers,
     flat_numbers,
@@ -26,7 +27,6 @@ from crimecheck.detection.scenario_values import (
     within,
 )
 from crimecheck.execution.replicates import Case
-from crimecheck.tracing.calls import Call, Trace, Watched
 from crimecheck.tracing.plumbing import is_plumbing
 
 _REMEDY = "A mistake in it would cancel. Make the data with code of their own."

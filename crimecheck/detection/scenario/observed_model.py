@@ -16,8 +16,9 @@ import numpy as np
 from crimecheck.core.estimate import Estimate
 from crimecheck.core.layout import DataLayout, outputs
 from crimecheck.core.types import Array, Data, Parameters
-from crimecheck.detection.scenario_slots import Slot, find_slots
-from crimecheck.detection.scenario_values import (
+from crimecheck.detection.scenario.slots import Slot, find_slots
+from crimecheck.detection.scenario.trace import Call, Trace, Watched
+from crimecheck.detection.scenario.values import (
     Matrices,
     flat_numbers,
     held_by,
@@ -25,7 +26,6 @@ from crimecheck.detection.scenario_values import (
     snapshot,
     within,
 )
-from crimecheck.tracing.calls import Call, Trace, Watched
 
 _MOST_LOSS_POINTS = 3000
 _MOST_CANDIDATES = 8

@@ -12,10 +12,10 @@ from crimecheck.core.estimate import Estimate
 from crimecheck.core.layout import DataLayout, row_of, stack
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Data, Parameters
-from crimecheck.detection.scenario_values import is_affine, snapshot
+from crimecheck.detection.scenario.trace import Trace
+from crimecheck.detection.scenario.values import is_affine, snapshot
 from crimecheck.execution.replicates import Case, case_at, model_arguments
 from crimecheck.execution.study import Study
-from crimecheck.tracing.calls import Trace
 
 
 @dataclass(frozen=True)

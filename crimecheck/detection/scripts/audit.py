@@ -16,9 +16,9 @@ from typing import Any, Literal
 
 from crimecheck.core.errors import CrimecheckError, require_between, require_count
 from crimecheck.detection.judge import Audit, require_reason
-from crimecheck.detection.script_reports import audits_of, shortened
+from crimecheck.detection.scripts.reports import audits_of, shortened
 
-_CHILD = Path(__file__).parents[1] / "tracing" / "process" / "child.py"
+_CHILD = Path(__file__).parents[2] / "tracing" / "process" / "child.py"
 _EXAMINATION = 60.0  # seconds, on top of the time that the run itself took
 
 

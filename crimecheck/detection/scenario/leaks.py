@@ -13,8 +13,8 @@ import numpy as np
 
 from crimecheck.core.types import Array, Parameters
 from crimecheck.detection.evidence import Finding
-from crimecheck.detection.scenario_values import as_numbers, held_by, is_affine
-from crimecheck.tracing.calls import Trace
+from crimecheck.detection.scenario.trace import Trace
+from crimecheck.detection.scenario.values import as_numbers, held_by, is_affine
 
 _REMEDY = "Take starts, bounds, priors and weights from the data, or from what is known beforehand."
 

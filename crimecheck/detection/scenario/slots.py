@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.types import Function, Parameters
-from crimecheck.tracing.calls import Call
+from crimecheck.detection.scenario.trace import Call
 
 Path = tuple[Any, ...]
 _MOST_ENTRIES = 64

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.tracing.calls import Trace
+from crimecheck.detection.scenario.trace import Trace
 
 _MOST_COPIED = 300_000  # larger arrays are operators or meshes, which calls do not change
 _MOST_MEMBERS = 64

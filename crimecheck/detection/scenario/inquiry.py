@@ -11,17 +11,17 @@ from crimecheck.core.layout import DataLayout, row_of
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.signatures import location_of, named_parameters
 from crimecheck.core.types import Data, Parameters
-from crimecheck.detection import scenario_probes as probes
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
-from crimecheck.detection.scenario_leak import Suspect, scrambled, suspects
-from crimecheck.detection.scenario_mismatch import local_geometry, measure, relative_gap
-from crimecheck.detection.scenario_seen import seen_model
-from crimecheck.detection.scenario_sharing import same_grid, shared_code, shared_operators
-from crimecheck.detection.scenario_values import snapshot
+from crimecheck.detection.scenario import probes
+from crimecheck.detection.scenario.leaks import Suspect, scrambled, suspects
+from crimecheck.detection.scenario.mismatch import local_geometry, measure, relative_gap
+from crimecheck.detection.scenario.observed_model import seen_model
+from crimecheck.detection.scenario.sharing import same_grid, shared_code, shared_operators
+from crimecheck.detection.scenario.trace import Trace
+from crimecheck.detection.scenario.values import snapshot
 from crimecheck.execution.replicates import assumed_noise, missing_arguments, model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise.combined import covariance_of
-from crimecheck.tracing.calls import Trace
 
 
 @dataclass
