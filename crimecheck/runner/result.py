@@ -14,8 +14,8 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
 from crimecheck.runner.expectations import Check, check
-from crimecheck.runner.reading import plain_reading
-from crimecheck.runner.study import replay_command
+from crimecheck.runner.replicates import replay_command
+from crimecheck.runner.sentence import plain_reading
 from crimecheck.scoring.fields import Pointwise, pointwise
 from crimecheck.scoring.summary import brief, long_table
 

@@ -19,10 +19,10 @@ from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.gathering import gathered
 from crimecheck.runner.holdout import held_out, is_held_out
+from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, tabulator_of, twin_of
 from crimecheck.runner.result import TWIN_WAIVER, Run
 from crimecheck.runner.stored import Keeper, keeping
-from crimecheck.runner.study import nothing_succeeded, outcomes_of, tabulator_of, twin_of
-from crimecheck.runner.variance import plan_reduction
+from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.scoring.summary import summarise
 from crimecheck.storage.database import StorePath
 

@@ -19,6 +19,7 @@ from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.gathering import gathered
 from crimecheck.runner.holdout import is_held_out
+from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, tabulator_of, twin_of
 from crimecheck.runner.result import TWIN_WAIVER, Run
 from crimecheck.runner.stored_fingerprint import (
     WatchedWorkers,
@@ -26,8 +27,7 @@ from crimecheck.runner.stored_fingerprint import (
     fingerprint_of,
     target_of,
 )
-from crimecheck.runner.study import nothing_succeeded, outcomes_of, tabulator_of, twin_of
-from crimecheck.runner.variance import Reduction, plan_reduction
+from crimecheck.runner.variance.reduction import Reduction, plan_reduction
 from crimecheck.scoring.summary import summarise
 from crimecheck.storage import files
 from crimecheck.storage.database import Store, StoreError, StorePath

@@ -9,7 +9,7 @@ from crimecheck.detection.judge import Audit, require_reason
 from crimecheck.detection.scenario.audit import audit_study
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
-from crimecheck.runner.variance import LONG_RUN, about_wild_fits
+from crimecheck.runner.variance.reduction import LONG_RUN, about_wild_fits
 from crimecheck.studies.assertion_context import current
 from crimecheck.studies.sequential import Demands, Trial
 from crimecheck.studies.sequential_bounds import default_min_coverage

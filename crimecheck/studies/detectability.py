@@ -19,8 +19,8 @@ from crimecheck.discrepancy.noise_free import require_model
 from crimecheck.execution.parcel import Parcel
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Lost, Workers
+from crimecheck.runner.replicates import batch_size, nothing_succeeded, twin_of
 from crimecheck.runner.run import checked_length
-from crimecheck.runner.study import batch_size, nothing_succeeded, twin_of
 from crimecheck.scoring.scores import wilson
 from crimecheck.scoring.summary import summarise
 from crimecheck.studies.detectability_checks import RESIDUAL_CHECKS, Inspection

@@ -20,7 +20,7 @@ from crimecheck.execution.fitting import Fitted
 from crimecheck.execution.replicates import assumed_noise, model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise.combined import add_noise, covariance_of
-from crimecheck.runner.study import batch_size, tabulator_of
+from crimecheck.runner.replicates import batch_size, tabulator_of
 
 RESIDUAL_CHECKS = ("chi-square", "autocorrelation", "runs")
 _POSITION = 501  # among the streams of analyses

@@ -16,9 +16,9 @@ from crimecheck.discrepancy.noise_free import noise_free_fit, require_model, tru
 from crimecheck.execution.replicates import case_at
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
+from crimecheck.runner.replicates import twin_of
 from crimecheck.runner.run import checked_length, collect
-from crimecheck.runner.study import twin_of
-from crimecheck.runner.variance import plan_reduction
+from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.studies.doses import settings_text, study_at
 from crimecheck.studies.richardson import Ladder, extrapolate
 from crimecheck.studies.variants import varied

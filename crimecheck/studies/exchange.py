@@ -21,9 +21,9 @@ from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.tables.read import find_column, locate, numbers, read_table, write_csv
 from crimecheck.core.types import Array
 from crimecheck.execution.study import Study
-from crimecheck.runner.reading import plain_reading
+from crimecheck.runner.replicates import tabulator_of
 from crimecheck.runner.run import checked_length
-from crimecheck.runner.study import tabulator_of
+from crimecheck.runner.sentence import plain_reading
 from crimecheck.scoring.summary import brief, long_table, summarise
 from crimecheck.studies.score import interval_columns
 

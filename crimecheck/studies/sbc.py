@@ -20,7 +20,7 @@ from crimecheck.execution.progress import progress
 from crimecheck.execution.replicates import missing_arguments, model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Lost, Workers
-from crimecheck.runner.study import batch_size, nothing_succeeded
+from crimecheck.runner.replicates import batch_size, nothing_succeeded
 from crimecheck.studies.uniformity import Band, diagnosis, simultaneous_band, uniformity_p
 
 MISFIT = "(misfit)"

@@ -7,11 +7,11 @@ import numpy as np
 
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.noise.combined import is_built_in, is_symmetric
-from crimecheck.runner.stand_in import StandIn
-from crimecheck.runner.study import nothing_succeeded
-from crimecheck.runner.variance import LONG_RUN, attempted
-from crimecheck.runner.variance_controls import FEWEST_FITS, robust_spread
-from crimecheck.runner.variance_pairs import cancels
+from crimecheck.runner.replicates import nothing_succeeded
+from crimecheck.runner.variance.antithetic import cancels
+from crimecheck.runner.variance.controls import FEWEST_FITS, robust_spread
+from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.reduction import LONG_RUN, attempted
 from crimecheck.studies.sequential_bias import FEWEST_TO_PASS, BiasTest, errors_of
 from crimecheck.studies.sequential_bounds import ShareTest
 from crimecheck.studies.sequential_coverage import CoverageTest

@@ -6,9 +6,7 @@ import numpy as np
 
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.types import Array
-from crimecheck.runner.stand_in import StandIn
-from crimecheck.runner.variance import attempted, with_failures
-from crimecheck.runner.variance_controls import (
+from crimecheck.runner.variance.controls import (
     FEWEST_FITS,
     Mean,
     controlled_bias,
@@ -16,6 +14,8 @@ from crimecheck.runner.variance_controls import (
     regress,
     wild,
 )
+from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.reduction import attempted, with_failures
 from crimecheck.scoring.fields import field_scores
 from crimecheck.scoring.scores import score_parameter
 from crimecheck.studies.sequential_bounds import t_boundary

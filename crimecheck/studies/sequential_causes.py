@@ -4,9 +4,9 @@ import numpy as np
 
 from crimecheck.core.estimate import critical_value
 from crimecheck.detection.judge import Audit
-from crimecheck.runner.study import replay_command
-from crimecheck.runner.variance import LONG_RUN
-from crimecheck.runner.variance_controls import wild
+from crimecheck.runner.replicates import replay_command
+from crimecheck.runner.variance.controls import wild
+from crimecheck.runner.variance.reduction import LONG_RUN
 from crimecheck.scoring.summary import summarise
 from crimecheck.studies.sequential import Trial
 from crimecheck.studies.sequential_bias import FEWEST_TO_PASS

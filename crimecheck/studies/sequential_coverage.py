@@ -4,9 +4,9 @@ import numpy as np
 
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.types import Array
-from crimecheck.runner.stand_in import StandIn
-from crimecheck.runner.variance import attempted, with_failures
-from crimecheck.runner.variance_controls import Interval, mimic_interval
+from crimecheck.runner.variance.controls import Interval, mimic_interval
+from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.reduction import attempted, with_failures
 from crimecheck.studies.sequential_bounds import ShareTest
 from crimecheck.studies.sequential_result import Check, Status
 

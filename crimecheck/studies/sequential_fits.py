@@ -10,9 +10,9 @@ from crimecheck.core.layout import Layout, from_outputs, outputs
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Lost, Workers
-from crimecheck.runner.stand_in import StandIn
-from crimecheck.runner.study import outcomes_of, score_batch
-from crimecheck.runner.variance import attempted, plan_controls
+from crimecheck.runner.replicates import outcomes_of, score_batch
+from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.reduction import attempted, plan_controls
 
 # What one fit in fifty falls into, one in three does at this noise. Five noises, each with both
 # signs, miss it once in a hundred.

@@ -12,7 +12,7 @@ from crimecheck.core.outcomes import COLUMNS
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.study import Study
-from crimecheck.runner.study import tabulator_of
+from crimecheck.runner.replicates import tabulator_of
 from crimecheck.scoring.fields import reduce_field
 
 Tolerance: TypeAlias = float | Mapping[str, float] | None

@@ -20,9 +20,9 @@ from crimecheck.detection.judge import Audit
 from crimecheck.detection.scenario.audit import audit_study, deferred_audit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
+from crimecheck.runner.replicates import tabulator_of
 from crimecheck.runner.run import checked_length, collect
-from crimecheck.runner.study import tabulator_of
-from crimecheck.runner.variance import plan_reduction
+from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.scoring.summary import summarise
 from crimecheck.studies.doses import settings_text, study_at
 from crimecheck.studies.sweep_pairs import paired_differences

@@ -11,8 +11,8 @@ from crimecheck.core.registry import Recipe
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
-from crimecheck.runner.study import nothing_succeeded, outcomes_of, tabulator_of
-from crimecheck.runner.variance import Reduction, plan_controls
+from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, tabulator_of
+from crimecheck.runner.variance.reduction import Reduction, plan_controls
 from crimecheck.studies.allowance import Allowance, Spent
 from crimecheck.studies.doses import Range, study_at
 from crimecheck.studies.tolerances import Criterion, Limit, Margin, Tolerances

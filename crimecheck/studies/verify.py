@@ -17,9 +17,9 @@ from crimecheck.core.targets import find_recipes
 from crimecheck.detection.scenario.audit import audit_study
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
+from crimecheck.runner.replicates import outcomes_of, twin_of
 from crimecheck.runner.stored_fingerprint import FIRST_DATA, fingerprint_of
-from crimecheck.runner.study import outcomes_of, twin_of
-from crimecheck.runner.variance import plan_reduction
+from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.scoring.scores import covers
 from crimecheck.scoring.summary import summarise
 from crimecheck.storage.database import Store, StorePath

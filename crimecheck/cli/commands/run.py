@@ -68,9 +68,9 @@ def command(
 ) -> Reply:
     """Score a solver's recovery of the truth, beside the audit's verdict."""
     from crimecheck.runner.expectations import require_expectations
+    from crimecheck.runner.replicates import tabulator_of
     from crimecheck.runner.run import require_store, run_study, study_of, workers_for
     from crimecheck.runner.stored import keeping
-    from crimecheck.runner.study import tabulator_of
 
     def chosen(name: str, value: Any) -> Any:
         typed = getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"

@@ -16,9 +16,9 @@ from crimecheck.execution.replicates import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Lost, Workers
 from crimecheck.noise.combined import is_symmetric
-from crimecheck.runner.stand_in import StandIn, is_centred
-from crimecheck.runner.study import outcomes_of, tabulator_of
-from crimecheck.runner.variance_controls import (
+from crimecheck.runner.replicates import outcomes_of, tabulator_of
+from crimecheck.runner.variance.antithetic import cancels, paired_errors
+from crimecheck.runner.variance.controls import (
     FEWEST_FITS,
     Mean,
     controlled_bias,
@@ -28,7 +28,7 @@ from crimecheck.runner.variance_controls import (
     regress,
     wild,
 )
-from crimecheck.runner.variance_pairs import cancels, paired_errors
+from crimecheck.runner.variance.linearised import StandIn, is_centred
 from crimecheck.scoring.summary import summarise
 
 MOST_PARAMETERS = 60  # of a model that is linearised

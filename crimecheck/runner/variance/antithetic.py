@@ -3,7 +3,7 @@
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.runner.variance_controls import allowance
+from crimecheck.runner.variance.controls import allowance
 from crimecheck.scoring.scores import covers
 
 # A pair's sum must vary far less than its difference. At a ratio of one, pairs gain nothing.

@@ -20,7 +20,7 @@ from crimecheck.execution.replicates import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise import Gaussian, Poisson
 from crimecheck.noise.combined import add_noise, covariance_of, is_symmetric
-from crimecheck.runner.study import batch_size
+from crimecheck.runner.replicates import batch_size
 
 _POSITION = 301  # among the streams of analyses
 _MOST_SIMULATED_VALUES = 60_000_000

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.runner.stand_in import StandIn
+from crimecheck.runner.variance.linearised import StandIn
 
 FEWEST_FITS = 10
 _LEAST_GAIN = 3.0  # below it the solver is not smooth enough to trust a regression
