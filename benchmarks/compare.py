@@ -14,7 +14,7 @@ import pandas as pd
 import scipy
 
 from crimecheck.core.outcomes import Failure, Outcomes
-from crimecheck.studies.compare_scores import call_all, changes
+from crimecheck.studies.stored.compare_scores import call_all, changes
 
 REPLICATES = 1000
 KINDS = ["normal", "biased", "heavy-tailed", "skewed", "failing"]

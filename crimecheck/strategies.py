@@ -14,7 +14,7 @@ from crimecheck.core.registry import ScenarioLike, as_recipe, as_scenario, check
 from crimecheck.core.scenario import is_distribution
 from crimecheck.core.types import Parameters
 from crimecheck.noise import AR1, Drift, Gaussian, Noise, OneOverF, Outliers, StudentT
-from crimecheck.studies.doses import Range, ranges_of
+from crimecheck.studies.ranges import Range, ranges_of
 
 __all__ = ["knobs", "noises", "truths"]
 

@@ -12,7 +12,7 @@ from crimecheck.generators.ring import ring
 from crimecheck.solvers.models.ring import guess_doublet, guess_sloping_notch, sloping_notch
 
 if TYPE_CHECKING:
-    from crimecheck.studies.anchor_result import Anchor
+    from crimecheck.studies.anchor.result import Anchor
 
 _LIGHT = 0.299792458  # metres × gigahertz
 _METRES = {"pm": 1e-12, "nm": 1e-9, "um": 1e-6, "mm": 1e-3, "m": 1.0}
@@ -41,7 +41,7 @@ def anchor_ring(
     The loaded Q is what is judged; on an axis of detuning, which has no Q, the linewidth is.
     """
     from crimecheck.solvers.least_squares import LeastSquares
-    from crimecheck.studies.anchor import anchor, within
+    from crimecheck.studies.anchor.api import anchor, within
 
     x, y = within(x, y, window or (-np.inf, np.inf))
     frequency, power = to_gigahertz(x, unit), _power(checked_data(y, "The spectrum"), db)

@@ -11,7 +11,7 @@ import pytest
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.plugin.records import record_audit, take_records, waiver_of
 from crimecheck.plugin.summary import Summary
-from crimecheck.studies.assertion_context import Context, read_budget, using
+from crimecheck.studies.assertions.context import Context, read_budget, using
 
 if TYPE_CHECKING:
     from crimecheck.core.scenario import Scenario

@@ -8,7 +8,7 @@ import pytest
 
 if TYPE_CHECKING:
     from crimecheck.detection.judge import Audit
-    from crimecheck.studies.sequential_result import Recovery
+    from crimecheck.studies.assertions.result import Recovery
 
 _MOST_KEPT = 10  # for one test: under Hypothesis it may assert hundreds of times
 _PENDING = pytest.StashKey[list[tuple["Audit", "Recovery | None"]]]()

@@ -10,7 +10,7 @@ from crimecheck.core.layout import DataLayout
 from crimecheck.core.types import Array
 from crimecheck.reporting.page import Heading, Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
-from crimecheck.studies.anchor_result import VERDICTS, Anchor
+from crimecheck.studies.anchor.result import VERDICTS, Anchor
 
 _MOST_MARKERS = 1500
 

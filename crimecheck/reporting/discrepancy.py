@@ -10,14 +10,14 @@ from crimecheck.reporting import discrepancy_causes as causes
 from crimecheck.reporting import discrepancy_doses as doses
 from crimecheck.reporting import discrepancy_regimes as regimes
 from crimecheck.reporting.page import Code, Picture, Section, write_page
-from crimecheck.studies.breakdown import Breakdown
-from crimecheck.studies.design import Design
-from crimecheck.studies.detectability import Detectability
-from crimecheck.studies.error_budget import Budget
-from crimecheck.studies.falsify import Falsification
-from crimecheck.studies.refine import Refinement
-from crimecheck.studies.sweep_result import Sweep
-from crimecheck.studies.transport import Transport
+from crimecheck.studies.causes.detectability import Detectability
+from crimecheck.studies.causes.error_budget import Budget
+from crimecheck.studies.causes.refine import Refinement
+from crimecheck.studies.design.choose import Design
+from crimecheck.studies.design.transport import Transport
+from crimecheck.studies.doses.breakdown import Breakdown
+from crimecheck.studies.doses.falsify import Falsification
+from crimecheck.studies.doses.sweep_result import Sweep
 
 _KINDS: dict[type, tuple[str, Callable[[Any], list[Picture]]]] = {
     Anatomy: ("where the discrepancy goes", causes.anatomy_pictures),

@@ -8,9 +8,9 @@ from crimecheck.discrepancy.anatomy import Anatomy
 from crimecheck.reporting.discrepancy_axes import MOST_PANELS, along, logarithmic, percent
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
-from crimecheck.studies.detectability import Detectability
-from crimecheck.studies.error_budget import CAUSES, Budget
-from crimecheck.studies.refine import Refinement
+from crimecheck.studies.causes.detectability import Detectability
+from crimecheck.studies.causes.error_budget import CAUSES, Budget
+from crimecheck.studies.causes.refine import Refinement
 
 
 @styled

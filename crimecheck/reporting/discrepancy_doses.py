@@ -9,10 +9,10 @@ import pandas as pd
 from crimecheck.reporting.discrepancy_axes import logarithmic, percent
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, panels, styled
-from crimecheck.studies.breakdown import Breakdown
-from crimecheck.studies.doses import distinct_texts
-from crimecheck.studies.falsify import Falsification
-from crimecheck.studies.sweep_result import Sweep
+from crimecheck.studies.doses.breakdown import Breakdown
+from crimecheck.studies.doses.falsify import Falsification
+from crimecheck.studies.doses.sweep_result import Sweep
+from crimecheck.studies.ranges import distinct_texts
 
 _MOST_PARAMETERS, _MOST_CURVES, _MOST_MAPS = 4, 7, 4
 

@@ -5,8 +5,8 @@ import numpy as np
 from crimecheck.reporting.discrepancy_axes import along
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
-from crimecheck.studies.design import D_OPTIMAL, ROBUST, Design
-from crimecheck.studies.transport import Transport
+from crimecheck.studies.design.choose import D_OPTIMAL, ROBUST, Design
+from crimecheck.studies.design.transport import Transport
 
 _MOST_SHOWN = 5
 _COLOURS = {ROBUST: GOOD, D_OPTIMAL: BELIEF}

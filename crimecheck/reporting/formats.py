@@ -10,7 +10,7 @@ import pandas as pd
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.runner.expectations import Check
-from crimecheck.studies.compare import Comparison
+from crimecheck.studies.stored.compare import Comparison
 
 _MOST_ROWS = 150  # of a table: GitHub takes 65,536 characters in a comment
 

@@ -17,7 +17,7 @@ from crimecheck.storage.database import Store, StorePath
 from crimecheck.storage.history import BASELINE, pins, vanished, visits
 from crimecheck.storage.records import altered, is_intact, sessions, stored_summary
 from crimecheck.storage.writing import holdout_looks
-from crimecheck.studies.compare import compare
+from crimecheck.studies.stored.compare import compare
 
 _MOST_PARAMETERS, _MOST_LISTED = 8, 15
 _SCORES = ("coverage", "bias", "rmse")

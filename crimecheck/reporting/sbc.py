@@ -4,8 +4,8 @@ from matplotlib.figure import Figure
 
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, panels, styled
-from crimecheck.studies.sbc import Calibration
-from crimecheck.studies.uniformity import POINTS, counts_below
+from crimecheck.studies.sbc.api import Calibration
+from crimecheck.studies.sbc.uniformity import POINTS, counts_below
 
 _MOST_PANELS = 18
 

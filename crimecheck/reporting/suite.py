@@ -9,7 +9,7 @@ import pandas as pd
 from crimecheck.detection.judge import Audit
 from crimecheck.reporting.audit import audit_section
 from crimecheck.reporting.page import Code, Heading, Section, write_page
-from crimecheck.studies.sequential_result import Recovery
+from crimecheck.studies.assertions.result import Recovery
 
 _ORDER = ["failed", "undecided", "passed"]
 

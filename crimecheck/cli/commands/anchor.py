@@ -69,7 +69,7 @@ def command(
     It runs the Python files that it is given, and only reads the table.
     """
     from crimecheck.scenarios import ring_measured
-    from crimecheck.studies.anchor import anchor
+    from crimecheck.studies.anchor.api import anchor
 
     if ring == bool(model or solver or start):
         raise CrimecheckError(
@@ -124,7 +124,7 @@ def _read(
     import numpy as np
 
     from crimecheck.core.tables.read import column, numbers, read_table
-    from crimecheck.studies.anchor import within
+    from crimecheck.studies.anchor.api import within
 
     table = read_table(path)
     names = [str(column(table, each).name) for each in (x, y)]

@@ -30,7 +30,7 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Find the dose of one knob at which coverage or bias leaves its limit."""
-    from crimecheck.studies.breakdown import breakdown
+    from crimecheck.studies.doses.breakdown import breakdown
 
     result = breakdown(
         options.select_one(target, knobs, solver),

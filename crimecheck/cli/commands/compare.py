@@ -20,7 +20,7 @@ def command(
     Given one store, its latest runs meet the baseline, or else the runs before them.
     """
     from crimecheck.reporting import formats
-    from crimecheck.studies.compare import compare
+    from crimecheck.studies.stored.compare import compare
 
     old = required_store(old)
     if new is None and "@" not in old and (baseline := setting("baseline")) is not None:

@@ -43,7 +43,7 @@ def command(
 ) -> Reply:
     """Choose the sensors or inputs that minimise bias² + variance, beside the D-optimal ones."""
     from crimecheck.core.modules import import_function
-    from crimecheck.studies.design import choose_design
+    from crimecheck.studies.design.choose import choose_design
 
     pool: Any = candidates
     if candidates and not candidates.isidentifier():

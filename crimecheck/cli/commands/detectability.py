@@ -29,7 +29,7 @@ def command(
 ) -> Reply:
     """How often the usual checks would notice, beside how often the intervals cover."""
     from crimecheck.core.modules import import_function
-    from crimecheck.studies.detectability import detectability
+    from crimecheck.studies.causes.detectability import detectability
 
     result = detectability(
         options.select_one(target, knobs, solver),

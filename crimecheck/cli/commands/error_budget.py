@@ -27,7 +27,7 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Split each parameter's error into noise, estimator, numerical and structural parts."""
-    from crimecheck.studies.error_budget import error_budget
+    from crimecheck.studies.causes.error_budget import error_budget
 
     result = error_budget(
         options.select_one(target, knobs, solver),

@@ -16,7 +16,7 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Write a scenario's data without the truth, for a solver in MATLAB, Julia or R."""
-    from crimecheck.studies.exchange import export_data
+    from crimecheck.studies.external.exchange import export_data
 
     export_data(options.select_one(target, knobs), folder, replicates, seed=seed)
     names = sorted(path.name for path in folder.iterdir())

@@ -33,7 +33,7 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Find the smallest mix of doses that breaks the solver, and print it as a test."""
-    from crimecheck.studies.falsify import falsify
+    from crimecheck.studies.doses.falsify import falsify
 
     result = falsify(
         options.select_one(target, knobs, solver),

@@ -18,7 +18,7 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Score the estimates that came back for exported data."""
-    from crimecheck.studies.exchange import score_estimates
+    from crimecheck.studies.external.exchange import score_estimates
 
     scored = score_estimates(options.select_one(target, knobs), folder, estimates, level=level)
     return Reply(scored.describe(), scored)

@@ -32,7 +32,7 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Refine a resolution knob, and extrapolate the inferred parameters."""
-    from crimecheck.studies.refine import refine
+    from crimecheck.studies.causes.refine import refine
 
     result = refine(
         options.select_one(target, knobs, solver),

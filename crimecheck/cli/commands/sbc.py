@@ -20,7 +20,7 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Check a Bayesian solver's draws by simulation-based calibration."""
-    from crimecheck.studies.sbc import sbc
+    from crimecheck.studies.sbc.api import sbc
 
     recipe = options.select_one(target, knobs, solver)
     result = sbc(

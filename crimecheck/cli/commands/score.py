@@ -30,7 +30,7 @@ def command(
     """Score a table of estimates from any language."""
     from crimecheck.core.tables.read import find_column, read_table
     from crimecheck.scoring.summary import brief
-    from crimecheck.studies.score import look_alikes, score
+    from crimecheck.studies.external.score import look_alikes, score
 
     if more and not by:
         raise CrimecheckError(f"score takes one file, and {more[0]!r} follows no --by.")

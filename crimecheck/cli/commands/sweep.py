@@ -43,7 +43,7 @@ def command(
     from crimecheck.core.errors import CrimecheckError
     from crimecheck.core.modules import import_function
     from crimecheck.core.tables.read import write_csv
-    from crimecheck.studies.sweep import sweep
+    from crimecheck.studies.doses.sweep import sweep
 
     recipe, grid = options.select_one(target, knobs), analysis.parse_lists(over)
     if not grid and not solvers:

@@ -29,7 +29,7 @@ def command(
     """Calibrate in one regime and predict in another: the drift, and the error there."""
     import numpy as np
 
-    from crimecheck.studies.transport import transport
+    from crimecheck.studies.design.transport import transport
 
     lists = analysis.parse_lists(to)
     regimes = [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]

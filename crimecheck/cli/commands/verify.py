@@ -30,7 +30,7 @@ def command(
 
     This runs the code of the scenarios.
     """
-    from crimecheck.studies.verify import verify
+    from crimecheck.studies.stored.verify import verify
 
     path = required_store(store)
     if replay:

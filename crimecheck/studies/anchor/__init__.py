@@ -1,0 +1,1 @@
+"""Scenarios from measured data."""

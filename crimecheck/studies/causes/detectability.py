@@ -1,0 +1,219 @@
+"""`cc.detectability`: would the usual checks notice what is wrong?"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from crimecheck.core.display import Printable, with_error
+from crimecheck.core.errors import CrimecheckError, require_between
+from crimecheck.core.layout import row_of, stack
+from crimecheck.core.outcomes import Outcomes, join
+from crimecheck.core.registry import ScenarioLike
+from crimecheck.core.types import Array, Function
+from crimecheck.discrepancy.noise_free import require_model
+from crimecheck.execution.parcel import Parcel
+from crimecheck.execution.study import Study
+from crimecheck.execution.workers import Lost, Workers
+from crimecheck.runner.replicates import batch_size, nothing_succeeded, twin_of
+from crimecheck.runner.run import checked_length
+from crimecheck.scoring.scores import wilson
+from crimecheck.scoring.summary import summarise
+from crimecheck.studies.causes.residual_checks import RESIDUAL_CHECKS, Inspection
+
+ANY = "any"
+_FACTORS = (1.0, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0)
+
+
+class _Checked(NamedTuple):
+    """Each array has a row for each fit that succeeded."""
+
+    outcomes: Outcomes
+    squares: Array
+    df: Array
+    alarms: pd.DataFrame
+
+
+def detectability(
+    scenario: ScenarioLike,
+    features: Mapping[str, Function] | None = None,
+    *,
+    replicates: int | None = None,
+    alpha: float = 0.05,
+    seed: int = 0,
+    level: float = 0.95,
+    n_jobs: int = 1,
+) -> "Detectability":
+    """How often each check of the fit raises an alarm, beside how often the intervals cover.
+
+    The checks know what the analyst knows: the model and the assumed noise. They also run on the
+    twin, where every alarm is false.
+
+    features: name -> `feature(y)` or `feature(x, y)`, a number that the fitted model should
+        reproduce, for a predictive check.
+    alpha: each check's level. "any" shares it among the checks.
+    """
+    study, alpha = Study.of(scenario, seed, level), require_between("alpha", alpha, 0.001, 0.5)
+    require_model(study.scenario, "Checking a fit's residuals")
+    count, features = checked_length(study, replicates), {} if features is None else features
+    if not isinstance(features, Mapping) or {ANY, *RESIDUAL_CHECKS} & features.keys():
+        raise CrimecheckError(
+            "features must be a dict, name -> function of the data, such as {'peak': np.max}, "
+            f"with other names than the checks'; got {features!r}."
+        )
+    # The fewest draws with which a feature alone can raise the joint alarm.
+    draws = math.ceil(2 * (len(RESIDUAL_CHECKS) + len(features)) / alpha) - 1
+    inspection = Inspection(study, dict(features), draws)
+    if not inspection.covariance.variance.any():
+        raise CrimecheckError("The checks compare residuals with noise. Give the Scenario noise=.")
+    for name in features:
+        inspection.measure(name, row_of(stack([study.first.clean]), 0))
+    with Workers(n_jobs) as workers:
+        crime = Inspection(twin_of(study, workers), dict(features), draws)
+        honest, twin = (_checked(each, count, alpha, workers) for each in (inspection, crime))
+    rates = honest.alarms.mean()
+    checks = pd.DataFrame(
+        {
+            "detected": rates,
+            "detected_mcse": np.sqrt(rates * (1 - rates) / len(honest.alarms)),
+            "false_alarms": twin.alarms.mean(),
+        }
+    ).rename_axis("check")
+    tables = checks, _intervals(honest, level), _inflation(honest, alpha)
+    fits = len(honest.alarms)
+    return Detectability(study.scenario.name, *tables, level, fits, count - fits)
+
+
+def _checked(inspection: Inspection, count: int, alpha: float, workers: Workers) -> _Checked:
+    study = inspection.study
+    unit = batch_size(study) if study.fitter.batches else 1
+    chunks = workers.spread(Parcel(inspection), Inspection.check, [range(count)], unit)
+    results = [result for _, result in chunks if not isinstance(result, Lost)]
+    outcomes = join([result[0] for result in results])
+    if not outcomes.replicate.size:
+        crashed = CrimecheckError("Every fit killed its process.")
+        raise nothing_succeeded(study, outcomes.failures) if outcomes.failures else crashed
+    rows = np.concatenate([result[1] for result in results])
+    rows = rows[rows[:, 0].argsort()]
+    chances = pd.DataFrame(rows[:, 3:], columns=[*RESIDUAL_CHECKS, *inspection.features])
+    chances[ANY] = chances.min(axis="columns") * chances.shape[1]
+    # A fit at which the model or a feature cannot be computed would alarm anyone.
+    return _Checked(outcomes, rows[:, 1], rows[:, 2], ~(chances > alpha * (1 + 1e-9)))
+
+
+def _reach(columns: dict[str, Array]) -> Array:
+    """The factor by which each interval would have to widen to hold the truth."""
+    error, estimate = columns["estimate"] - columns["truth"], columns["estimate"]
+    with np.errstate(all="ignore"):
+        arm = np.where(error > 0, estimate - columns["lower"], columns["upper"] - estimate)
+        return np.asarray(np.abs(error) / arm)
+
+
+def _intervals(checked: _Checked, level: float) -> pd.DataFrame:
+    outcomes, quiet = checked.outcomes, ~checked.alarms[ANY].to_numpy()
+    table = summarise(outcomes)[["bias", "coverage", "coverage_mcse"]].copy()
+    scatter = np.sqrt(checked.squares / checked.df)
+    for name in outcomes.parameters:
+        columns = outcomes.of(name)
+        known, reach = np.isfinite(columns["covered"]), _reach(columns)
+        row = {"unnoticed": np.nan, "coverage_inflated": np.nan, "factor_needed": np.nan}
+        if known.any():
+            row["unnoticed"] = np.mean(((1 - columns["covered"]) * quiet)[known])
+        if (usable := np.isfinite(reach) & np.isfinite(scatter)).sum() > 2:
+            # Widths that follow the residuals' scatter have been inflated by the solver.
+            logs = np.log(columns["width"][usable]), np.log(scatter[usable])
+            follows = np.cov(*logs)[0, 1] > 0.5 * np.var(logs[1])
+            widened = 1.0 if follows else np.maximum(scatter[usable], 1.0)
+            row["coverage_inflated"] = float(np.mean(reach[usable] <= widened))
+            row["factor_needed"] = np.quantile(reach[usable], level)
+        table.loc[name, list(row)] = list(row.values())
+    return table
+
+
+def _inflation(checked: _Checked, alpha: float) -> pd.DataFrame:
+    rows = []
+    for name in checked.outcomes.parameters:
+        reach = _reach(checked.outcomes.of(name))
+        for factor in _FACTORS if (known := np.isfinite(reach)).any() else ():
+            alarms = scipy.special.chdtrc(checked.df, checked.squares / factor**2) <= alpha
+            rows.append((name, factor, np.mean(reach[known] <= factor), alarms.mean()))
+    return pd.DataFrame(rows, columns=["parameter", "factor", "coverage", "chi_square_detected"])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detectability(Printable):
+    """checks: the share of fits in which each check raises an alarm, and the same in the twin.
+    parameters: `coverage`; `unnoticed`, the share of fits that miss the truth and raise no alarm;
+        `coverage_inflated`, once the noise is scaled up to match each fit's residuals; and
+        `factor_needed`, the widening that would restore the nominal coverage.
+    inflation: coverage, and the χ² check's rate, with the noise taken `factor` times as large.
+    """
+
+    name: str
+    checks: pd.DataFrame
+    parameters: pd.DataFrame
+    inflation: pd.DataFrame
+    level: float
+    fits: int
+    failed: int
+
+    @property
+    def detected(self) -> dict[str, float]:
+        return dict(self.checks["detected"])
+
+    @property
+    def worst(self) -> str | None:
+        """The parameter that covers least, if it plainly falls short."""
+        coverage = self.parameters["coverage"].dropna()
+        if coverage.empty:
+            return None
+        upper = wilson(coverage.min() * self.fits, self.fits, 1 - 0.01 / len(coverage))[1]
+        return coverage.idxmin() if upper < self.level - 0.02 else None
+
+    @property
+    def fits_well_and_is_wrong(self) -> bool:
+        return self.worst is not None and bool(self.checks["detected"].max() < 0.5)
+
+    @property
+    def sentence(self) -> str:
+        best = (self.checks["detected"] - self.checks["false_alarms"]).drop(ANY).idxmax()
+        rate, false = self.checks.loc[best, ["detected", "false_alarms"]]
+        checks = (
+            f"the keenest check, {best}, raises an alarm in {rate:.0%} of fits ({false:.0%} with "
+            "nothing wrong)"
+        )
+        if self.parameters["coverage"].isna().all():
+            return f"The solver gives no intervals; {checks}."
+        if self.worst is None:
+            return f"There is no sign that the intervals fall short, and {checks}."
+        row = self.parameters.loc[self.worst]
+        opening = "It would be noticed" if rate - false >= 0.5 else "The checks cannot tell"
+        opening = "It fits well and is wrong" if self.fits_well_and_is_wrong else opening
+        text = (
+            f"{opening}: {self.worst} is covered {row['coverage']:.0%} of the time, and {checks}."
+        )
+        if np.isnan(row["factor_needed"]):
+            return text
+        return (
+            f"{text} With the noise inflated to match the residuals it is covered "
+            f"{row['coverage_inflated']:.0%} of the time; its intervals would need to be "
+            f"{row['factor_needed']:.2g} times as wide."
+        )
+
+    def describe(self) -> list[Any]:
+        rates = self.checks.apply(
+            lambda row: with_error(row["detected"], row["detected_mcse"], percent=True), axis=1
+        )
+        checks = pd.DataFrame(
+            {"detected": rates, "false_alarms": self.checks["false_alarms"].map("{:.1%}".format)}
+        )
+        failed = [f"{self.failed:,} fits failed, and are left out."] * bool(self.failed)
+        return [f"{self.name}: {self.sentence}", checks, self.parameters, *failed]
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = "name", "sentence", "fits_well_and_is_wrong", "checks", "parameters", "inflation"
+        return {part: getattr(self, part) for part in (*parts, "fits", "failed")}

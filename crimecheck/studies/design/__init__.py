@@ -1,0 +1,1 @@
+"""Other designs and other regimes."""

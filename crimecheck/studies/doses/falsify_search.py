@@ -1,0 +1,163 @@
+"""The search behind `cc.falsify`. A mix is a tuple of steps, one for each knob; 0 is off."""
+
+import contextlib
+import itertools
+import random
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import hypothesis
+import pandas as pd
+from hypothesis import strategies as st
+
+from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.seeds import preserved_globals
+from crimecheck.studies.allowance import Spent
+from crimecheck.studies.doses.point import FIRST_FITS, Bench, Trial
+from crimecheck.studies.ranges import Range
+
+Mix: TypeAlias = tuple[int, ...]
+
+# Doses rise in equal ratios, since a solver may break at a thousandth of a range.
+_TOP, _STEPS_TO_DOUBLE = 48, 4
+_SEARCH_FITS, _LAST_FITS, _CONFIRM_FITS = 4 * FIRST_FITS, 16 * FIRST_FITS, 64 * FIRST_FITS
+
+
+def _share(step: int) -> float:
+    return float(2 ** ((step - _TOP) / _STEPS_TO_DOUBLE)) if step else 0.0
+
+
+def _size(mix: Mix) -> float:
+    return sum(map(_share, mix))
+
+
+def _moved(mix: Mix, index: int, step: int) -> Mix:
+    return (*mix[:index], step, *mix[index + 1 :])
+
+
+class Mixes:
+    """Every mix is tried on the same noise, so that its verdict is a plain function of it."""
+
+    def __init__(self, bench: Bench, ranges: dict[str, Range]) -> None:
+        self.bench, self.ranges = bench, ranges
+        self.trials: dict[tuple[Any, ...], Trial] = {}
+        self._mixes: dict[tuple[Any, ...], Mix] = {}
+
+    def shares(self, mix: Mix) -> dict[str, float]:
+        return dict(zip(self.ranges, map(_share, mix), strict=True))
+
+    def knobs(self, mix: Mix) -> dict[str, Any]:
+        def short(span: Range, share: float) -> Any:
+            dose = span.at(share)
+            for digits in range(3, 17) if 0 < share < 1 else ():
+                if abs((rounded := float(f"{dose:.{digits}g}")) - dose) < 0.01 * span.scale(dose):
+                    return span.nearest(rounded)
+            return dose
+
+        return {knob: short(self.ranges[knob], share) for knob, share in self.shares(mix).items()}
+
+    def breaks(self, mix: Mix, fits: int = _SEARCH_FITS) -> bool:
+        knobs = self.knobs(mix)
+        key = tuple(knobs.values())
+        trial = self.trials.get(key) or Trial(self.bench, knobs, 0)
+        trial.settle(fits)
+        self.trials[key], self._mixes[key] = trial, min(self._mixes.get(key, mix), mix, key=_size)
+        return trial.broken
+
+    def _broken(self) -> list[Mix]:
+        return sorted((self._mixes[k] for k, t in self.trials.items() if t.broken), key=_size)
+
+    def search(self, max_examples: int) -> None:
+        off = (0,) * len(self.ranges)
+        if self.breaks(off):
+            next(iter(self.trials.values())).require_a_success()
+            return
+        self.breaks((_TOP,) * len(off))
+        self._explore(max_examples)
+        for index in range(len(off)):  # Hypothesis shrinks towards the last knob, whatever it costs
+            self._lower(_moved(off, index, _TOP), index)
+        while (broken := self._broken()) and any(map(self.breaks, self._trades(broken[0]))):
+            if self._broken()[0] == broken[0]:
+                break
+        # Near its limit a mix needs more fits than a search can give to each.
+        for trial in self.trials.values():
+            if not self._broken():
+                trial.settle(_CONFIRM_FITS)
+        for index in range(len(off)) if self._broken() else ():
+            mix = self._broken()[0]
+            while mix[index] and self.breaks(mix := _moved(mix, index, mix[index] - 1), _LAST_FITS):
+                pass
+
+    def _explore(self, max_examples: int) -> None:
+        stopped: list[Exception] = []
+
+        def breaks(mix: Mix) -> bool:
+            try:
+                return not stopped and self.breaks(mix)
+            except (Spent, CrimecheckError) as error:  # Hypothesis would try to shrink these too
+                stopped.append(error)
+                return False
+
+        step = st.integers(0, _TOP + 3 * _STEPS_TO_DOUBLE).map(_spread)
+        settings = hypothesis.settings(
+            max_examples=max_examples,
+            database=None,
+            deadline=None,
+            derandomize=False,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        quiet = contextlib.suppress(hypothesis.errors.NoSuchExample, hypothesis.errors.Flaky)
+        with preserved_globals(), quiet:
+            space = st.tuples(*[step] * len(self.ranges))
+            hypothesis.find(space, breaks, settings=settings, random=random.Random(self.bench.seed))
+        if stopped:
+            raise stopped[0]
+
+    def _lower(self, mix: Mix, index: int) -> None:
+        """Bisect one knob, among the doses that would make the smallest mix so far."""
+        least = min(map(_size, self._broken()), default=float("inf"))
+        steps = [s for s in range(mix[index] + 1) if _size(_moved(mix, index, s)) < least]
+        if steps and self.breaks(_moved(mix, index, steps[-1])):
+            sound, broken = -1, steps[-1]
+            while broken - sound > 1:
+                middle = (sound + broken) // 2
+                if self.breaks(_moved(mix, index, middle)):
+                    broken = middle
+                else:
+                    sound = middle
+
+    def _trades(self, mix: Mix) -> Iterator[Mix]:
+        """Smaller mixes: less of one knob, and perhaps a little more of another."""
+        on = [index for index, step in enumerate(mix) if step]
+        for index in on:
+            yield from (_moved(mix, index, step) for step in (0, mix[index] - 1))
+        for (less, more), by in itertools.product(itertools.permutations(on, 2), (4, 2, 1)):
+            traded = _moved(mix, less, max(mix[less] - by, 0))
+            for gain in range(min(by + 1, _TOP - mix[more]), 0, -1):
+                if _size(candidate := _moved(traded, more, mix[more] + gain)) < _size(mix):
+                    yield candidate
+                    break
+
+    def confirm(self) -> tuple[Mix, Trial] | None:
+        """The smallest mix that also breaks on fresh seeds, by plain Monte Carlo."""
+        for series, mix in enumerate(self._broken(), start=1):
+            trial = Trial(self.bench, self.knobs(mix), series, reduce=False)
+            trial.settle(_CONFIRM_FITS)
+            if trial.broken:
+                return mix, trial
+        return None
+
+    def table(self) -> pd.DataFrame:
+        rows = [
+            {f"dose_{knob}": share for knob, share in self.shares(self._mixes[key]).items()}
+            | {"verdict": "broken" if trial.broken else "sound" if trial.sound else "unclear"}
+            for key, trial in self.trials.items()
+        ]
+        return pd.DataFrame(rows, columns=[*(f"dose_{knob}" for knob in self.ranges), "verdict"])
+
+
+def _spread(draw: int) -> int:
+    """Keeps the order, and draws each step of the top three doublings twice as often."""
+    knee = _TOP - 3 * _STEPS_TO_DOUBLE
+    return draw if draw <= knee else knee + (draw - knee + 1) // 2

@@ -1,0 +1,183 @@
+import json
+from xml.etree import ElementTree as ET
+
+import numpy as np
+import pytest
+import scipy
+from typer.testing import CliRunner
+
+import crimecheck as cc
+from crimecheck.cli.app import app
+from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.registry import Recipe
+from crimecheck.reporting import formats
+from crimecheck.storage.history import pin
+from crimecheck.studies.stored.compare_scores import call_all, changes
+
+HOSTILE = "<script>x</script> | `a` [b](c) @all\n# \x1b"
+
+
+def flat(x, mean):
+    return np.full(4, mean)
+
+
+class Mean:
+    def __init__(self, shift, narrow, fail):
+        self.shift, self.narrow, self.fail = shift, narrow, fail
+
+    def __call__(self, x, y):
+        return self.fit_many(x, y[None])[0]
+
+    def fit_many(self, x, ys):
+        failures = dict.fromkeys(np.flatnonzero(ys[:, 0] - ys[:, 1] > self.fail).tolist(), "no")
+        se = {"mean": np.array(0.05 * self.narrow)} if self.narrow else {}
+        return cc.Estimates(value={"mean": ys.mean(axis=1) + self.shift}, se=se, failures=failures)
+
+
+def study(shift=0.0, narrow=1.0, fail=9.0, honest=True):
+    def tilted(x, mean):
+        return mean + np.array([0.2, 0.2, -0.2, -0.2])
+
+    return cc.Scenario(
+        truth={"mean": 1.0},
+        x=None,
+        generator=tilted if honest else flat,
+        noise=cc.noise.Gaussian(0.1),
+        solver=Mean(shift, narrow, fail),
+        model=flat,
+    )
+
+
+def run(count=1000, seed=0, store=None, name="mean", **knobs):
+    return cc.run(Recipe(name, study, knobs=knobs), count, seed=seed, store=store)
+
+
+def moved(comparison):
+    return {
+        (r.score, r.call)
+        for r in comparison.table.query("call not in ['same', 'new']").itertuples()
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "calls"),
+    [
+        ({}, {"seed": 1}, set()),
+        ({}, {"shift": 0.002}, set()),  # certain, but too small to matter
+        ({}, {"shift": 0.02}, {("bias", "worse")}),
+        ({"shift": 0.02}, {}, {("bias", "better")}),
+        ({"shift": 0.02}, {"shift": -0.02}, set()),
+        ({}, {"narrow": 0.79}, {("coverage", "worse"), ("width", "worse")}),
+        ({"narrow": 0.79}, {}, {("coverage", "better")}),
+        ({}, {"narrow": 3}, {("width", "worse")}),
+        ({"narrow": 3}, {}, {("coverage", "better"), ("width", "better")}),
+        ({}, {"narrow": 0}, {("coverage", "worse")}),
+        ({}, {"fail": 0.27}, {("failed", "worse")}),
+        ({}, {"honest": False}, {("verdict", "worse")}),
+    ],
+)
+def test_each_change_gets_its_call(old, new, calls):
+    assert moved(cc.compare(run(**old), run(**new))) == calls
+
+
+def test_a_short_run_is_undecided_and_never_the_same():
+    comparison = cc.compare(run(30), run(30, shift=1e-6))
+    assert ("coverage", "undecided") in moved(comparison) and comparison.status == "undecided"
+
+
+def simulated(rng, coverage, count=1000):
+    error, half = rng.normal(size=(count, 1)), scipy.special.ndtri((1 + coverage) / 2)
+    columns = {"truth": 0 * error, "estimate": error, "covered": 1.0 * (abs(error) < half)}
+    return Outcomes(("a",), np.arange(count), columns | {"width": 0 * error + 1})
+
+
+def test_false_alarms_are_rare_and_a_fall_in_coverage_is_caught():
+    rng = np.random.default_rng(0)
+
+    def calls(coverage):
+        studies = [changes(simulated(rng, 0.95), simulated(rng, coverage)) for _ in range(100)]
+        return [each for study in call_all(studies, [0.95] * 100) for each in study]
+
+    assert not [each for _ in range(3) for each in calls(0.95) if each.call == "worse"]
+    assert sum(each.call == "worse" for each in calls(0.88)) >= 92
+    assert sum(each.call == "same" and each.score == "coverage" for each in calls(0.90)) <= 7
+
+
+def test_a_baseline_shows_decay_that_no_single_step_does(tmp_path):
+    store = tmp_path / "runs.db"
+    run(store=store)
+    assert cc.compare(store).status == "undecided"
+    pin(store, "first")
+    assert "not run since" in str(cc.compare(f"{store}@first"))
+    for step in (1, 2, 3):
+        run(store=store, shift=0.006 * step)
+        assert cc.compare(store).ok
+    assert moved(cc.compare(f"{store}@first", store)) == {("bias", "worse")}
+    assert moved(cc.compare(f"{store}@4", f"{store}@1")) == {("bias", "better")}
+    pin(f"{store}@1")
+    assert cc.compare(store).status == "failed"
+
+
+def test_a_scenario_added_after_the_pin_is_held_to_its_first_run(tmp_path):
+    store = tmp_path / "runs.db"
+    run(store=store)
+    pin(store)
+    run(store=store)
+    for narrow in (1.0, 0.5):
+        cc.run(Recipe("later", lambda narrow=narrow: study(narrow=narrow)), 300, store=store)
+    assert ("coverage", "worse") in moved(cc.compare(store))
+
+
+SUITE = """
+import numpy as np, crimecheck as cc
+def {0}(): return cc.Scenario(truth={{"a": 1.0}}, x=None, generator=lambda x, a: np.full(4, a),
+    noise=cc.noise.Gaussian(0.1), solver=lambda x, y: {{"a": y.mean() {1}}})
+"""
+
+
+@pytest.mark.parametrize(
+    ("second", "note"), [("", "vanished"), (SUITE.format("two", "+ None"), "Every fit failed")]
+)
+def test_a_scenario_that_vanishes_or_breaks_is_worse(tmp_path, monkeypatch, second, note):
+    for night, text in (("old", SUITE.format("two", "")), ("new", second)):
+        (tmp_path / night).mkdir()
+        monkeypatch.chdir(tmp_path / night)
+        (tmp_path / night / "suite.py").write_text(SUITE.format("one", "") + text)
+        for store in (f"../{night}.db", "../both.db"):
+            CliRunner().invoke(app, ["run", "suite.py", "-n", "100", "--store", store])
+    for stores in (["../old.db", "../new.db"], ["../both.db"]):
+        result = CliRunner().invoke(app, ["compare", *stores, "--json"])
+        (worse,) = [row for row in json.loads(result.stdout)["scores"] if row["call"] != "same"]
+        assert (result.exit_code, worse["scenario"]) == (1, "two") and note in worse["note"]
+    assert CliRunner().invoke(app, ["compare", "../old.db", "../old.db"]).exit_code == 0
+
+
+def test_names_stay_text_in_markdown_junit_and_the_report(tmp_path):
+    from markdown_it import MarkdownIt
+
+    store = tmp_path / "runs.db"
+    run(store=store, name=HOSTILE)
+    run(store=store, name=HOSTILE, narrow=0.5)
+    files = ["--markdown", str(tmp_path / "c.md"), "--junit", str(tmp_path / "c.xml")]
+    assert CliRunner().invoke(app, ["compare", str(store), *files]).exit_code == 1
+    page = MarkdownIt().enable("table").render((tmp_path / "c.md").read_text())
+    assert "<code>&lt;script&gt;x&lt;/script&gt; | `a` [b](c) @all" in page
+    assert "<script" not in page and "<a " not in page and "<h1" not in page
+    suite = ET.parse(tmp_path / "c.xml").find("testsuite")
+    assert suite.get("failures") == "2" and suite[0].get("classname").startswith("<script>x")
+    run(store=store, name=HOSTILE, narrow=0.5)  # a second night, which gives it a picture
+    assert CliRunner().invoke(app, ["report", str(store)]).exit_code == 0
+    report = (tmp_path / "runs.html").read_text()
+    assert "&lt;script&gt;" in report and "<script" not in report and "data:image/png" in report
+
+
+def test_undecided_is_not_a_pass_in_junit():
+    text = formats.junit("t", formats.comparison_cases(cc.compare(run(30), run(30, shift=1e-6))))
+    assert ET.fromstring(text).findall(".//skipped")
+
+
+def test_a_report_is_never_written_over_a_store(tmp_path):
+    store = tmp_path / "runs.db"
+    run(10, store=store)
+    assert CliRunner().invoke(app, ["compare", str(store), "--junit", str(store)]).exit_code == 2
+    assert len(cc.read_runs(store).runs) == 1
