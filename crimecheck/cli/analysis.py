@@ -68,7 +68,7 @@ def limits(parameters: list[str] | None, min_coverage: float, **more: Any) -> di
 def reply(result: Any, report: Path | None, status: str = "passed", *more: str) -> Reply:
     blocks = [*result.describe(), *more]
     if report is not None:
-        from crimecheck.reporting.discrepancy import write_report
+        from crimecheck.reporting.discrepancy.page import write_report
 
         write_report(report, result)
         blocks.append(f"Wrote {report}")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from crimecheck.reporting.discrepancy_axes import along
+from crimecheck.reporting.discrepancy.axes import along
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
 from crimecheck.studies.design.choose import D_OPTIMAL, ROBUST, Design

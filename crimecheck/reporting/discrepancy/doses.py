@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.reporting.discrepancy_axes import logarithmic, percent
+from crimecheck.reporting.discrepancy.axes import logarithmic, percent
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, panels, styled
 from crimecheck.studies.doses.breakdown import Breakdown

@@ -6,9 +6,8 @@ from typing import Any
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.discrepancy.anatomy import Anatomy
-from crimecheck.reporting import discrepancy_causes as causes
-from crimecheck.reporting import discrepancy_doses as doses
-from crimecheck.reporting import discrepancy_regimes as regimes
+from crimecheck.reporting.discrepancy import causes, doses
+from crimecheck.reporting.discrepancy import design as regimes
 from crimecheck.reporting.page import Code, Picture, Section, write_page
 from crimecheck.studies.causes.detectability import Detectability
 from crimecheck.studies.causes.error_budget import Budget

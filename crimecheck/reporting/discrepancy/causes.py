@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.discrepancy.anatomy import Anatomy
-from crimecheck.reporting.discrepancy_axes import MOST_PANELS, along, logarithmic, percent
+from crimecheck.reporting.discrepancy.axes import MOST_PANELS, along, logarithmic, percent
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
 from crimecheck.studies.causes.detectability import Detectability
