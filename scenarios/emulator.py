@@ -23,7 +23,7 @@ def _simulator(x: Any, frequency: float, damping: float) -> Array:
 
 
 def _study(runs: int, sigma: float, carry_error: bool) -> Scenario:
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_count("runs", runs, 6, 500)
     require_between("sigma", sigma, 0)

@@ -22,7 +22,7 @@ _BEYOND = 10.5
 
 
 def _nearest(model: Any, x: Any, clean: Array, start: Parameters) -> Parameters:
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     return {f"{k}_l2": v for k, v in LeastSquares(model, start)(x, clean).value.items()}
 

@@ -34,7 +34,7 @@ _ROD_RANGES = {
 )
 def series(cells: int = 16, sigma: float = 0.002) -> Scenario:
     """Backward Euler on a coarse grid, against the exact series."""
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_count("cells", cells, 4, 100_000)
 
@@ -77,7 +77,7 @@ def rod(
     elements: int = 31,
 ) -> Scenario:
     """Finite differences against cubic finite elements, with the extra physics off."""
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_count("cells", cells, 2, 512)
     require_count("elements", elements, 2, 200)

@@ -31,7 +31,7 @@ def tissue(
     saturable: float = 0.0, exchange: float = 0.02, dose: float = 100.0, sigma: float = 0.05
 ) -> Scenario:
     """One compartment, fitted to a drug that also seeps into tissue."""
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_between("saturable", saturable, 0, 1 + 1e-12, or_low=True)
     require_between("exchange", exchange, 0, or_low=True)

@@ -33,7 +33,7 @@ def projection(
     absorbed: float = 2.0, visible: float = 1.0, sigma: float = 0.1, n: int = 40
 ) -> Scenario:
     """A line, with a discrepancy whose absorbed and visible parts are set in noise units."""
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     x = np.linspace(-1, 1, require_count("n", n, 4))
     noise, level = Gaussian(require_between("sigma", sigma, 0)), float(np.mean(x**2))
@@ -70,7 +70,7 @@ def curvature(
     n: int = 40,
 ) -> Scenario:
     """A material that stiffens, fitted with a linear modulus at strains up to `load`."""
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     strain = np.linspace(0, require_between("load", load, 0), require_count("n", n, 2) + 1)[1:]
     return Scenario(
@@ -105,7 +105,7 @@ def correlated(
     rho: float = 0.6, sigma: float = 0.1, n: int = 100, whiten: bool = False
 ) -> Scenario:
     """The right line, with noise that is correlated where the fit takes it to be white."""
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     noise = AR1(require_between("sigma", sigma, 0), rho)
     assumed = noise if whiten else Gaussian(sigma)

@@ -40,7 +40,7 @@ def anchor_ring(
     The design becomes frequency in GHz, so `omega_0` and the loss rates are ω/2π and κ/2π in GHz.
     The loaded Q is what is judged; on an axis of detuning, which has no Q, the linewidth is.
     """
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
     from crimecheck.studies.anchor.api import anchor, within
 
     x, y = within(x, y, window or (-np.inf, np.inf))

@@ -12,4 +12,4 @@ from .fields.gaussian import ApproximationError as ApproximationError
 from .fields.gaussian import LinearGaussian as LinearGaussian
 from .fields.spectral import Tikhonov as Tikhonov
 from .fields.spectral import TruncatedSVD as TruncatedSVD
-from .least_squares import LeastSquares as LeastSquares
+from .least_squares.solver import LeastSquares as LeastSquares

@@ -12,8 +12,8 @@ import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.solvers.differences import EPSILON, Problem, central_slopes, first_steps, norm
-from crimecheck.solvers.normal_equations import gram_at, gram_at_start, swept
-from crimecheck.solvers.trust_region import Solution, Status, descend
+from crimecheck.solvers.least_squares.normal_equations import gram_at, gram_at_start, swept
+from crimecheck.solvers.least_squares.trust_region import Solution, Status, descend
 
 _EASY_ITERATIONS = 40
 _TOLERANCE = 1e-3  # standard errors

@@ -28,7 +28,7 @@ from crimecheck.solvers.bayes.modes import Search, first_proposal, is_curved
 from crimecheck.solvers.bayes.posterior import Curves, Posterior
 from crimecheck.solvers.bayes.priors import Flat, Prior, checked_prior, checked_scale
 from crimecheck.solvers.bayes.solver import Report, Solver, accuracy, prior_noise
-from crimecheck.solvers.fit_options import checked_start
+from crimecheck.solvers.least_squares.options import checked_start
 
 MAX_SIGNS = 30
 

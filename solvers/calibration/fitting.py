@@ -17,7 +17,7 @@ from crimecheck.solvers.calibration.curves import (
     directions_of,
     linear_fit,
 )
-from crimecheck.solvers.least_squares import LeastSquares
+from crimecheck.solvers.least_squares.solver import LeastSquares
 
 MAX_DEGREE = 12
 

@@ -13,7 +13,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.estimate import Estimate, Estimates
 from crimecheck.core.layout import DataLayout, from_outputs, outputs
 from crimecheck.core.types import Array, Data, Function
-from crimecheck.solvers.fit_options import Weighting
+from crimecheck.solvers.least_squares.options import Weighting
 
 # A NumPy array or a SciPy sparse array.
 Matrix = Any

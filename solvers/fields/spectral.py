@@ -27,7 +27,7 @@ from crimecheck.solvers.fields.base import (
 from crimecheck.solvers.fields.factorisation import MAX_FACTORISED, Factors, differences, factorise
 from crimecheck.solvers.fields.krylov import Krylov
 from crimecheck.solvers.fields.rules import RULES, Spectra, choose_rank, choose_weight
-from crimecheck.solvers.fit_options import Weighting
+from crimecheck.solvers.least_squares.options import Weighting
 
 
 class _Filtered(FieldSolver):

@@ -151,7 +151,7 @@ def _own_solver(
 ) -> tuple["Function", "Function | None"]:
     from crimecheck.core.modules import import_function
     from crimecheck.core.signatures import named_parameters, required_parameters
-    from crimecheck.solvers.least_squares import LeastSquares
+    from crimecheck.solvers.least_squares.solver import LeastSquares
 
     belief = import_function(model) if model else None
     if solver:

@@ -14,15 +14,15 @@ from crimecheck.core.layout import DataLayout, Layout, from_outputs, outputs
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Array, Data, Function, Parameters
 from crimecheck.solvers.differences import EPSILON, Problem, central_slopes
-from crimecheck.solvers.fit_options import (
+from crimecheck.solvers.least_squares.options import (
     Weighting,
     checked_bounds,
     checked_start,
     flat_bounds,
     flat_starts,
 )
+from crimecheck.solvers.least_squares.trust_region import Solution, Status
 from crimecheck.solvers.marquardt import minimise
-from crimecheck.solvers.trust_region import Solution, Status
 
 _REWEIGHTINGS = 4
 _REASONS = {
