@@ -41,7 +41,7 @@ class Covariance(ABC):
     def __add__(self, other: "Covariance") -> "Covariance":
         if isinstance(self, Diagonal) and isinstance(other, Diagonal):
             return Diagonal(self.variance + other.variance)
-        return Sum([self, other])
+        return CovarianceSum([self, other])
 
 
 def _floored(variances: Array) -> Array:
@@ -193,7 +193,7 @@ class Blocks(Covariance):
         return np.concatenate([block.whiten(v) for block, v in self._pairs(vectors)], axis=-1)
 
 
-class Sum(Covariance):
+class CovarianceSum(Covariance):
     """Independent sources of noise on the same data."""
 
     def __init__(self, terms: Sequence[Covariance]) -> None:

@@ -13,7 +13,7 @@ from crimecheck.core.types import Array, Parameters
 from crimecheck.discrepancy.forecast import Forecast, forecast, unknown
 from crimecheck.discrepancy.geometry import Split, split
 from crimecheck.discrepancy.identifiability import Unidentifiable, unidentifiable
-from crimecheck.discrepancy.local import Local
+from crimecheck.discrepancy.local import Linearisation
 from crimecheck.discrepancy.noise_free import NoiseFree, noise_free_fit, require_model
 from crimecheck.execution.study import Study
 
@@ -39,7 +39,7 @@ def anatomy(
 
 def anatomy_of(study: Study, jacobian: Any = None, fit: NoiseFree | None = None) -> "Anatomy":
     require_model(study.scenario, "The anatomy of a discrepancy")
-    local = Local(study, fit or noise_free_fit(study), jacobian)
+    local = Linearisation(study, fit or noise_free_fit(study), jacobian)
     white = local.noise.whiten(local.delta)
     if not (why := _why_no_split(local)):
         predicted = forecast(local)
@@ -48,7 +48,7 @@ def anatomy_of(study: Study, jacobian: Any = None, fit: NoiseFree | None = None)
     return Anatomy(local, unknown(local.fit), float(np.linalg.norm(white)), None, why)
 
 
-def _why_no_split(local: Local) -> str:
+def _why_no_split(local: Linearisation) -> str:
     unknowns, data = local.layout.size, local.data.size
     fields = [name for name, value in local.arguments.items() if np.size(value) >= _FIELD]
     arrays = any(np.ndim(value) for value in local.arguments.values())
@@ -88,7 +88,7 @@ class Anatomy(Printable):
     The dicts are by parameter, and pointwise for a field. What has no meaning is NaN.
     """
 
-    local: Local
+    local: Linearisation
     forecast: Forecast
     distance: float
     split: Split | None

@@ -11,7 +11,7 @@ from crimecheck.core.estimate import critical_value
 from crimecheck.core.layout import Layout
 from crimecheck.core.types import Array, Parameters
 from crimecheck.discrepancy.least_squares import normal_coverage
-from crimecheck.discrepancy.local import Local
+from crimecheck.discrepancy.local import Linearisation
 from crimecheck.discrepancy.noise_free import NoiseFree, plain
 
 _TIE = 0.1  # in the logarithm of a standard error
@@ -51,7 +51,7 @@ def unknown(fit: NoiseFree) -> Forecast:
     return Forecast(next(parts), next(parts), next(parts), next(parts))
 
 
-def forecast(local: Local) -> Forecast:
+def forecast(local: Linearisation) -> Forecast:
     fit, linear, delta, level = local.fit, local.linear, local.delta, local.study.level
     rows, empty = gradients(fit, local.layout), unknown(fit)
     null = linear.span.null_directions
@@ -104,7 +104,7 @@ def forecast(local: Local) -> Forecast:
     )
 
 
-def _at_the_fit(local: Local) -> tuple[Array, float]:
+def _at_the_fit(local: Linearisation) -> tuple[Array, float]:
     """The noise-free fit's residuals, and the model's bend on the way there from the truth."""
     try:
         change = local.flat(local.study.scenario.predict(local.calibrated)) - local.belief

@@ -38,7 +38,7 @@ def linearise(
 
 
 @dataclass(frozen=True, eq=False)
-class Span:
+class ColumnSpace:
     """The column space of a matrix A, found in a way that no column's unit affects.
 
     basis: orthonormal columns.
@@ -65,7 +65,7 @@ class Span:
         return np.asarray(shares > 0.05 * shares.max(axis=1, keepdims=True, initial=0.0))
 
 
-def span_of(matrix: Array) -> Span:
+def span_of(matrix: Array) -> ColumnSpace:
     lengths = np.linalg.norm(matrix, axis=0)
     lengths = np.where(lengths > 0, lengths, 1.0)
     rows, columns = matrix.shape
@@ -74,7 +74,9 @@ def span_of(matrix: Array) -> Span:
     rank, firm = (int(np.sum(values > share * largest)) for share in (_NULL, _NEAR_NULL))
     inverse = (right[:rank].T / values[:rank]) @ left[:, :rank].T / lengths[:, None]
     null = right[firm:] / lengths
-    return Span(left[:, :rank], inverse, lengths, null / np.linalg.norm(null, axis=1)[:, None])
+    return ColumnSpace(
+        left[:, :rank], inverse, lengths, null / np.linalg.norm(null, axis=1)[:, None]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class Split:
     distance: float
     absorbed: float
     visible: float
-    span: Span
+    span: ColumnSpace
 
     @property
     def null_directions(self) -> Array:

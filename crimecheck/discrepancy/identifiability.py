@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.signatures import location_of
-from crimecheck.discrepancy.geometry import Span, symmetries
-from crimecheck.discrepancy.local import Local
+from crimecheck.discrepancy.geometry import ColumnSpace, symmetries
+from crimecheck.discrepancy.local import Linearisation
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Unidentifiable:
         return asdict(self)
 
 
-def unidentifiable(local: Local, span: Span) -> list[Unidentifiable]:
+def unidentifiable(local: Linearisation, span: ColumnSpace) -> list[Unidentifiable]:
     scenario = local.study.scenario
     assert scenario.model is not None
     place, found = location_of(scenario.model), {}

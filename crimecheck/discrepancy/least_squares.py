@@ -9,7 +9,7 @@ import scipy
 from crimecheck.core.covariance import Covariance
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
-from crimecheck.discrepancy.geometry import Span, span_of
+from crimecheck.discrepancy.geometry import ColumnSpace, span_of
 
 _EXACT_TRACES = 400  # data values, beyond which traces are estimated from random probes
 _CHUNK = 512
@@ -24,7 +24,7 @@ class LinearFit:
     assumed: Covariance
 
     @cached_property
-    def span(self) -> Span:
+    def span(self) -> ColumnSpace:
         return span_of(self.assumed.whiten(self.jacobian.T).T)
 
     @cached_property

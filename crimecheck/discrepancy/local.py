@@ -20,7 +20,7 @@ from crimecheck.noise.combined import covariance_of
 
 
 @dataclass(frozen=True, eq=False)
-class Local:
+class Linearisation:
     """Each part is computed when it is first read. `supplied` is the user's Jacobian, if any."""
 
     study: Study

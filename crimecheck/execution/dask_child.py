@@ -17,8 +17,8 @@ import cloudpickle
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.execution.lanes import ProcessLane
-from crimecheck.execution.parcel import Parcel
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.parcel import Pickled
+from crimecheck.execution.workers import WorkerLost, Workers
 
 _IDLE_SECONDS = 300  # after which a child ends, in case its client has died
 
@@ -46,7 +46,7 @@ def versions() -> dict[str, str]:
 class _Child:
     def __init__(self, client: str) -> None:
         self.client, self.workers = client, Workers(lanes=[ProcessLane(threads=1)])
-        self.parcel: Parcel | None = None
+        self.parcel: Pickled | None = None
         self.dismissed = False
         self.done = 0  # of the parcel's steps
         self.timer = threading.Timer(0, self.end)
@@ -54,18 +54,18 @@ class _Child:
     def perform(self, order: Order, payload: bytes) -> Any:
         steps = cloudpickle.loads(order.steps)
         if self.dismissed:
-            raise Lost("crash", "The run has ended.")
+            raise WorkerLost("crash", "The run has ended.")
         if self.parcel is None:
             self.workers.timeout = None
-            self.workers.call(Parcel(None), _settle, order.paths, order.folder)
+            self.workers.call(Pickled(None), _settle, order.paths, order.folder)
         if self.parcel is None or self.parcel.key != order.parcel:
-            self.parcel, self.done = Parcel(None), 0
+            self.parcel, self.done = Pickled(None), 0
             self.parcel.key, self.parcel.payload = order.parcel, payload
         try:
             for task, arguments, seconds in steps[min(self.done, len(steps) - 1) :]:
                 self.workers.timeout = None if seconds == math.inf else seconds
                 result = self.workers.call(self.parcel, task, *arguments)
-        except Lost:
+        except WorkerLost:
             self.parcel = None
             raise
         self.done = max(self.done, len(steps))
@@ -106,12 +106,12 @@ def perform(order: Order, payload: bytes) -> tuple[str, Any, tuple[str, str] | N
     try:
         try:
             return address, child.perform(order, payload), None
-        except Lost as lost:
+        except WorkerLost as lost:
             if not re.search("SIG(TERM|KILL)", str(lost)):
                 raise
             time.sleep(1)  # if the job is being ended, this worker goes next, and Dask tries again
             return address, child.perform(order, payload), None
-    except Lost as lost:
+    except WorkerLost as lost:
         return address, None, (lost.kind, str(lost))
     finally:
         child.timer = threading.Timer(_IDLE_SECONDS, child.end)

@@ -23,8 +23,8 @@ from crimecheck.core.types import Function
 from crimecheck.execution import dask_child
 from crimecheck.execution.dask_child import Order
 from crimecheck.execution.lanes import Lane
-from crimecheck.execution.parcel import Parcel
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.parcel import Pickled
+from crimecheck.execution.workers import WorkerLost, Workers
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 5  # how often to look for workers that have joined
@@ -37,10 +37,10 @@ class DaskLane:
         self._cluster = cluster
         self.allowed = math.inf  # seconds for the next task, counted from when it really starts
 
-    def load(self, parcel: Parcel) -> None:
+    def load(self, parcel: Pickled) -> None:
         """A task unpacks its parcel wherever it lands."""
 
-    def submit(self, parcel: Parcel, task: Function, *arguments: Any) -> Future[Any]:
+    def submit(self, parcel: Pickled, task: Function, *arguments: Any) -> Future[Any]:
         return self._cluster.send(parcel, (task, arguments, self.allowed), [])
 
     def reset(self) -> None:
@@ -68,8 +68,8 @@ class DaskWorkers(Workers):
         if self._owns_client:
             self._client.close()
 
-    def send(self, parcel: Parcel, step: Any, earlier: list[Any]) -> Future[Any]:
-        """The future's result is the task's, or a `Lost`."""
+    def send(self, parcel: Pickled, step: Any, earlier: list[Any]) -> Future[Any]:
+        """The future's result is the task's, or a `WorkerLost`."""
         self._share(parcel)
         order = Order(
             self._name,
@@ -88,7 +88,7 @@ class DaskWorkers(Workers):
                 self._place, result, lost = done.result()
                 if lost and lost[0] == "timeout":  # the worker knew only the chunk's allowance
                     lost = "timeout", f"No answer within {self.timeout:g} s."
-                answer.set_result(Lost(*lost) if lost else result)
+                answer.set_result(WorkerLost(*lost) if lost else result)
             except BaseException as error:
                 answer.set_exception(_explained(error))
 
@@ -98,18 +98,18 @@ class DaskWorkers(Workers):
             raise _lost_scheduler(error) from None
         return answer
 
-    def call(self, parcel: Parcel, task: Function, *arguments: Any, fits: float = 1) -> Any:
+    def call(self, parcel: Pickled, task: Function, *arguments: Any, fits: float = 1) -> Any:
         """Calls may build on one another, so a worker that missed some repeats them first."""
         self._share(parcel)
         step = task, arguments, (self.timeout or math.inf) * fits
         result = self.send(parcel, step, self._calls).result()
-        if isinstance(result, Lost):
+        if isinstance(result, WorkerLost):
             self._calls = []
             raise result
         self._calls = [*self._calls, step]
         return result
 
-    def _share(self, parcel: Parcel) -> None:
+    def _share(self, parcel: Pickled) -> None:
         if self._payload[0] != parcel.key:
             # As a task, since scattered data die with their worker.
             self._payload = parcel.key, self._client.submit(bytes, parcel.payload, pure=False)

@@ -19,7 +19,7 @@ from crimecheck.core.seeds import GlobalWatch, Stream, preserved_globals, seed_g
 from crimecheck.core.signatures import named_parameters
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.design_guard import DesignGuard
-from crimecheck.execution.replicates import Batch, Case
+from crimecheck.execution.replicates import Batch, TruthAndData
 
 _MOST_HELD = 4_000_000  # numbers of draws and covariances, before they are scored and let go
 
@@ -38,7 +38,7 @@ class Fitter:
     def __init__(
         self,
         scenario: Scenario,
-        first: Case,
+        first: TruthAndData,
         seed: int = 0,
         level: float = 0.95,
         *,

@@ -11,16 +11,16 @@ import cloudpickle
 
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.types import Function
-from crimecheck.execution.parcel import Parcel
+from crimecheck.execution.parcel import Pickled
 
 _THREAD_SETTINGS = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR"]
 
 
 class Lane(Protocol):
-    def load(self, parcel: Parcel) -> Future[Any] | None:
+    def load(self, parcel: Pickled) -> Future[Any] | None:
         """Start unpacking the parcel there; None if that is done already."""
 
-    def submit(self, parcel: Parcel, task: Function, *arguments: Any) -> Future[Any]:
+    def submit(self, parcel: Pickled, task: Function, *arguments: Any) -> Future[Any]:
         """Start `task(parcel.subject, *arguments)`."""
 
     def reset(self) -> None:
@@ -35,7 +35,7 @@ class ProcessLane:
         self._executor: Any = None
         self._loaded: str | None = None
 
-    def load(self, parcel: Parcel) -> Future[Any] | None:
+    def load(self, parcel: Pickled) -> Future[Any] | None:
         from joblib.externals.loky import ProcessPoolExecutor
 
         if self._loaded == parcel.key:
@@ -55,7 +55,7 @@ class ProcessLane:
         future: Future[Any] = self._executor.submit(unpack, parcel.key, payload, list(sys.path))
         return future
 
-    def submit(self, parcel: Parcel, task: Function, *arguments: Any) -> Future[Any]:
+    def submit(self, parcel: Pickled, task: Function, *arguments: Any) -> Future[Any]:
         future: Future[Any] = self._executor.submit(perform, parcel.key, task, *arguments)
         return future
 

@@ -13,7 +13,7 @@ from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.tracing.plumbing import is_plumbing
 
 
-class Parcel:
+class Pickled:
     """What tasks work on. It is pickled once, and each worker unpacks it once."""
 
     def __init__(self, subject: Any) -> None:

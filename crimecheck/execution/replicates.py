@@ -16,7 +16,7 @@ from crimecheck.noise.combined import add_noise, is_built_in, white_equivalent
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class TruthAndData:
     """One truth, the same in the model's parameters, and its noise-free data."""
 
     truth: Parameters
@@ -37,14 +37,14 @@ class Batch:
         return len(next(iter(self.target.values())))
 
 
-def case_at(scenario: Scenario, seed: int, replicate: int = 0) -> Case:
+def case_at(scenario: Scenario, seed: int, replicate: int = 0) -> TruthAndData:
     """Seeds the global generators, so call it inside `preserved_globals`."""
     seed_globals(seed, Stream.TRUTH, replicate)
     truth = scenario.draw_truth(stream(seed, Stream.TRUTH, replicate))
-    return Case(truth, scenario.target(truth), scenario.generate(truth))
+    return TruthAndData(truth, scenario.target(truth), scenario.generate(truth))
 
 
-def first_case(scenario: Scenario, seed: int = 0) -> Case:
+def first_case(scenario: Scenario, seed: int = 0) -> TruthAndData:
     with preserved_globals():
         return case_at(scenario, seed)
 
@@ -78,7 +78,7 @@ class Replicates:
         self,
         scenario: Scenario,
         seed: int,
-        first: Case,
+        first: TruthAndData,
         twin: Parameters | None = None,
         antithetic: bool = False,
     ) -> None:
@@ -94,7 +94,7 @@ class Replicates:
             self.block = int(np.clip(2**16 // self.layout.size, 1, 2048))
         else:
             self.block = 16
-        self._latest: tuple[int, Case, Data] | None = None
+        self._latest: tuple[int, TruthAndData, Data] | None = None
 
     def take(self, start: int, stop: int) -> Batch:
         if not self.antithetic:
@@ -126,7 +126,7 @@ class Replicates:
             target, clean = (_repeated(x, stop - start) for x in (cases[0].target, cases[0].clean))
         return Batch(start, target, clean, rows)
 
-    def _block(self, number: int) -> tuple[Case, Data]:
+    def _block(self, number: int) -> tuple[TruthAndData, Data]:
         if self._latest is None or self._latest[0] != number:
             case = self._case(number) if self.scenario.truth_varies else self._fixed_case
             seed_globals(self.seed, Stream.NOISE, number)
@@ -135,10 +135,10 @@ class Replicates:
         return self._latest[1:]
 
     @cached_property
-    def _fixed_case(self) -> Case:
+    def _fixed_case(self) -> TruthAndData:
         return self._case(0)
 
-    def _case(self, replicate: int) -> Case:
+    def _case(self, replicate: int) -> TruthAndData:
         scenario = self.scenario
         try:
             if self.twin is None:
@@ -147,7 +147,7 @@ class Replicates:
                 truth = scenario.draw_truth(stream(self.seed, Stream.TRUTH, replicate))
                 target = scenario.target(truth)
                 clean = scenario.predict(model_arguments(scenario, target, self.twin))
-                case = Case(truth, target, clean)
+                case = TruthAndData(truth, target, clean)
             who = "The generator" if self.twin is None else "The model"
             self.layout.require(case.clean, who, "the generator, at the first truth,")
         except CrimecheckError as error:

@@ -12,8 +12,8 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Function, Parameters
 from crimecheck.execution.fitting import Fitter
-from crimecheck.execution.parcel import Parcel
-from crimecheck.execution.replicates import Case, Replicates, first_case
+from crimecheck.execution.parcel import Pickled
+from crimecheck.execution.replicates import Replicates, TruthAndData, first_case
 from crimecheck.noise.combined import require_fresh
 
 
@@ -28,7 +28,7 @@ class Study:
     """
 
     source: Scenario | Recipe
-    first: Case
+    first: TruthAndData
     seed: int = 0
     level: float = 0.95
     timeout: float | None = None
@@ -68,8 +68,8 @@ class Study:
         _ = self.fitter, self.replicates
 
     @cached_property
-    def parcel(self) -> Parcel:
-        return Parcel(self)
+    def parcel(self) -> Pickled:
+        return Pickled(self)
 
     @cached_property
     def scenario(self) -> Scenario:
@@ -91,8 +91,8 @@ class Study:
         )
 
     @cached_property
-    def _solver_parcel(self) -> Parcel:
-        return Parcel(self.scenario.solver)
+    def _solver_parcel(self) -> Pickled:
+        return Pickled(self.scenario.solver)
 
     def _fresh_solver(self) -> Function:
         if isinstance(self.source, Recipe) and self.source.solver is None:

@@ -16,14 +16,14 @@ from crimecheck.core.errors import (
 )
 from crimecheck.core.types import Function
 from crimecheck.execution.lanes import Lane, ProcessLane
-from crimecheck.execution.parcel import Parcel
+from crimecheck.execution.parcel import Pickled
 
 MAX_JOBS = 512
 _CHUNK_SECONDS = 0.4  # long beside the cost of sending a chunk, and little to lose
 _FIRST_TASK_GRACE = 3.0  # for what a solver imports on its first call
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """A task that hung, or took its process with it."""
 
     def __init__(self, kind: Literal["timeout", "crash"], message: str) -> None:
@@ -78,8 +78,8 @@ class Workers:
         for lane in self.lanes:
             lane.reset()
 
-    def call(self, parcel: Parcel, task: Function, *arguments: Any, fits: float = 1) -> Any:
-        """`task(subject, *arguments)`, allowed the time of `fits` fits. May raise `Lost`."""
+    def call(self, parcel: Pickled, task: Function, *arguments: Any, fits: float = 1) -> Any:
+        """`task(subject, *arguments)`, allowed the time of `fits` fits. May raise `WorkerLost`."""
         if not self.lanes:
             return task(parcel.subject, *arguments)
         lane = self.lanes[0]
@@ -89,17 +89,17 @@ class Workers:
         allowed = self._allowance(lane, (fits - 1) * (self.timeout or 1))
         future = lane.submit(parcel, task, *arguments)
         wait([future], None if allowed == math.inf else allowed)
-        if isinstance(result := self._outcome(lane, future), Lost):
+        if isinstance(result := self._outcome(lane, future), WorkerLost):
             raise result
         return result
 
     def spread(
-        self, parcel: Parcel, task: Function, spans: Iterable[range], unit: int = 1
+        self, parcel: Pickled, task: Function, spans: Iterable[range], unit: int = 1
     ) -> Iterator[tuple[range, Any]]:
         """`task(subject, start, stop)` over the spans, in chunks cut at multiples of `unit`.
 
         Yields each chunk with its result as it finishes. A chunk that is lost is done again
-        singly, and a single replicate that is lost has a `Lost` as its result.
+        singly, and a single replicate that is lost has a `WorkerLost` as its result.
         """
         waiting = deque(span for span in spans if span)
         running: dict[Future[Any], _Running] = {}
@@ -116,17 +116,17 @@ class Workers:
                     running |= self._start(lane, parcel, task, waiting, unit)
                 for job, result in self._finished(running):
                     assert job.span is not None
-                    if isinstance(result, Lost) and len(job.span) > 1:
+                    if isinstance(result, WorkerLost) and len(job.span) > 1:
                         waiting.extendleft(range(one, one + 1) for one in reversed(job.span))
                         continue
-                    if not isinstance(result, Lost):
+                    if not isinstance(result, WorkerLost):
                         pace.note(job.span, job.started)
                     yield job.span, result
         finally:
             for job in running.values():
                 job.lane.reset()
 
-    def _load(self, lane: Lane, parcel: Parcel) -> Future[Any] | None:
+    def _load(self, lane: Lane, parcel: Pickled) -> Future[Any] | None:
         if (loading := lane.load(parcel)) is not None:
             self._fresh.add(lane)
         return loading
@@ -138,7 +138,7 @@ class Workers:
             raise CrimecheckError(f"A worker could not start: {describe_exception(error)}")
 
     def _start(
-        self, lane: Lane, parcel: Parcel, task: Function, waiting: deque[range], unit: int
+        self, lane: Lane, parcel: Pickled, task: Function, waiting: deque[range], unit: int
     ) -> dict[Future[Any], _Running]:
         now, pace = time.perf_counter(), self._paces[parcel.key, task]
         if (loading := self._load(lane, parcel)) is not None:
@@ -179,11 +179,11 @@ class Workers:
     def _outcome(self, lane: Lane, future: Future[Any]) -> Any:
         if not future.done():
             lane.reset()
-            return Lost("timeout", f"No answer within {self.timeout:g} s.")
+            return WorkerLost("timeout", f"No answer within {self.timeout:g} s.")
         error = future.exception()
         # By name: loky's and Dask's errors for a dead worker share no base class.
         if type(error).__name__ in ("TerminatedWorkerError", "BrokenProcessPool", "KilledWorker"):
             lane.reset()
             codes = str(error).partition("exit codes of the workers are ")[2].partition("\n")[0]
-            return Lost("crash", f"The solver killed its process. {codes}".strip())
+            return WorkerLost("crash", f"The solver killed its process. {codes}".strip())
         return future.result()

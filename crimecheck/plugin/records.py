@@ -15,7 +15,7 @@ _PENDING = pytest.StashKey[list[tuple["Audit", "Recovery | None"]]]()
 _RECORDED = pytest.StashKey[bool]()
 
 
-class Record(TypedDict):
+class PytestRecord(TypedDict):
     """Plain data only. `section` is the pickled part of the page, if one was asked for."""
 
     test: str
@@ -47,7 +47,7 @@ def record_audit(item: pytest.Item, audit: "Audit", recovery: "Recovery | None" 
     pending.append((audit, recovery))
 
 
-def take_records(item: pytest.Item, *, last: bool) -> list[Record]:
+def take_records(item: pytest.Item, *, last: bool) -> list[PytestRecord]:
     """What was recorded since the last call. It becomes JUnit properties too."""
     records = []
     while pending := item.stash.get(_PENDING, None):
@@ -58,7 +58,7 @@ def take_records(item: pytest.Item, *, last: bool) -> list[Record]:
     if last and _RECORDED not in item.stash and (waiver := waiver_of(item)):
         item.user_properties.append(("crimecheck.waiver", waiver))
         records.append(
-            Record(
+            PytestRecord(
                 test=item.nodeid,
                 name="",
                 verdict="not audited",
@@ -71,7 +71,7 @@ def take_records(item: pytest.Item, *, last: bool) -> list[Record]:
     return records
 
 
-def _record(item: pytest.Item, audit: "Audit", recovery: "Recovery | None") -> Record:
+def _record(item: pytest.Item, audit: "Audit", recovery: "Recovery | None") -> PytestRecord:
     section = None
     if item.config.getoption("crimecheck_report") and audit.verdict != "no-validation":
         from crimecheck.reporting.suite import verdict_section
@@ -79,7 +79,7 @@ def _record(item: pytest.Item, audit: "Audit", recovery: "Recovery | None") -> R
         made = verdict_section(item.nodeid, audit, recovery)
         section = base64.b64encode(pickle.dumps(made)).decode("ascii")
     rules = ", ".join(dict.fromkeys(finding.rule for finding in audit.findings))
-    return Record(
+    return PytestRecord(
         test=item.nodeid,
         name=audit.evidence.name,
         verdict=audit.verdict,

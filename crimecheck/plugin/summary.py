@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.plugin.records import Record
+from crimecheck.plugin.records import PytestRecord
 
 _MOST_LISTED = 20  # past this, what needs no attention is only counted, unless -v is given
 _COLOURS = {"passed": "green", "failed": "red", "undecided": "yellow"}
@@ -19,7 +19,7 @@ class Summary:
 
     def __init__(self, seed: int, page: Path | None) -> None:
         self.seed, self.page = seed, page
-        self.records: list[Record] = []
+        self.records: list[PytestRecord] = []
         self.failed_tests: set[str] = set()
         self.about_page = ""
 
@@ -69,7 +69,7 @@ class Summary:
         if self.about_page:
             terminalreporter.write(self.about_page + "\n")
 
-    def _word(self, record: Record) -> str:
+    def _word(self, record: PytestRecord) -> str:
         if record["verdict"] == "no-validation":
             return ""
         if record["status"] == "passed":
@@ -77,7 +77,7 @@ class Summary:
         # As under pytest.raises or xfail, or from --crimecheck, which only reports.
         return record["status"] if record["test"] in self.failed_tests else f"({record['status']})"
 
-    def _needs_attention(self, record: Record) -> bool:
+    def _needs_attention(self, record: PytestRecord) -> bool:
         return bool(record["waiver"]) or record["status"] != "passed"
 
     def _tally(self) -> str:
@@ -89,7 +89,7 @@ class Summary:
         return f"Verdicts: {counts}" + f"; {waived} waived" * bool(waived) + f". Seed {self.seed}."
 
 
-def _distinct(records: list[Record]) -> list[Record]:
+def _distinct(records: list[PytestRecord]) -> list[PytestRecord]:
     """The last of each test's like verdicts: under Hypothesis there are many."""
     keys = [(r["test"], r["name"], r["verdict"], r["status"], r["waiver"]) for r in records]
     return list(dict(zip(keys, records, strict=True)).values())

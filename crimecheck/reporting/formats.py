@@ -15,7 +15,7 @@ from crimecheck.studies.stored.compare import Comparison
 _MOST_ROWS = 150  # of a table: GitHub takes 65,536 characters in a comment
 
 
-class Case(NamedTuple):
+class JUnitCase(NamedTuple):
     """`status` is "passed", "failed", "undecided" or "bad-input"."""
 
     group: str
@@ -64,11 +64,11 @@ def comparison_markdown(comparison: Comparison) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def comparison_cases(comparison: Comparison) -> list[Case]:
+def comparison_cases(comparison: Comparison) -> list[JUnitCase]:
     statuses = {"worse": "failed", "undecided": "undecided"}
     rows = comparison.shown("worse", "undecided", "better", "same", "new").sort_index()
     return [
-        Case(
+        JUnitCase(
             row.scenario,
             f"{row.parameter} {row.score}".strip(),
             statuses.get(row.call, "passed"),
@@ -80,15 +80,15 @@ def comparison_cases(comparison: Comparison) -> list[Case]:
     ]
 
 
-def check_cases(checks: list[Check], errors: dict[str, str]) -> list[Case]:
+def check_cases(checks: list[Check], errors: dict[str, str]) -> list[JUnitCase]:
     return [
-        Case(check.name, f"{item.parameter} {item.limit}".strip(), item.status, item.message)
+        JUnitCase(check.name, f"{item.parameter} {item.limit}".strip(), item.status, item.message)
         for check in checks
         for item in check.items
-    ] + [Case(name, "run", "bad-input", message) for name, message in errors.items()]
+    ] + [JUnitCase(name, "run", "bad-input", message) for name, message in errors.items()]
 
 
-def junit(title: str, cases: Iterable[Case]) -> str:
+def junit(title: str, cases: Iterable[JUnitCase]) -> str:
     """Undecided is "skipped", so that it is never counted as a pass."""
     tags = {"failed": "failure", "bad-input": "error", "undecided": "skipped"}
     root = ET.Element("testsuites")

@@ -4,14 +4,14 @@ from matplotlib.figure import Figure
 
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, panels, styled
-from crimecheck.studies.sbc.api import Calibration
+from crimecheck.studies.sbc.api import SBCResult
 from crimecheck.studies.sbc.uniformity import POINTS, counts_below
 
 _MOST_PANELS = 18
 
 
 @styled
-def ecdf_figure(result: Calibration) -> Figure:
+def ecdf_figure(result: SBCResult) -> Figure:
     """For each quantity, the ECDF of the truth's positions less the uniform one, in its band."""
     shown = result.summary.nsmallest(_MOST_PANELS, "p").index
     summary, band = result.summary[result.summary.index.isin(shown)], result.band
@@ -29,7 +29,7 @@ def ecdf_figure(result: Calibration) -> Figure:
     return figure
 
 
-def sbc_section(result: Calibration) -> Section:
+def sbc_section(result: SBCResult) -> Section:
     caption = (
         f"A right solver keeps every curve inside its band with probability {result.level:.0%}. "
         "Above and then below means too narrow; below and then above, too wide; one hump, a bias."

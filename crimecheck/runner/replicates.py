@@ -13,7 +13,7 @@ from crimecheck.core.types import Parameters
 from crimecheck.execution.fitting import Fitted
 from crimecheck.execution.replicates import Batch, missing_arguments, model_arguments
 from crimecheck.execution.study import Study
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.scoring.tabulate import Tabulator
 
 # With no success yet, this many failures of a kind show that the fault is not in the data.
@@ -71,7 +71,7 @@ def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Itera
     unit = batch_size(study) if study.fitter.batches else 1
     early: list[Failure] | None = []
     for span, result in workers.spread(study.parcel, score_span, spans, unit):
-        if isinstance(result, Lost):
+        if isinstance(result, WorkerLost):
             result = Outcomes(failures=[Failure(span.start, result.kind, str(result))])
         yield result
         early = None if early is None or result.replicate.size else early + result.failures
@@ -118,7 +118,7 @@ def twin_of(study: Study, workers: Workers) -> Study:
         try:
             value = workers.call(study.parcel, _noise_free_fit)
             nuisance = {name: value[name] for name in missing}
-        except (FitError, Lost, KeyError) as error:
+        except (FitError, WorkerLost, KeyError) as error:
             raise CrimecheckError(
                 f"The model takes {missing}, which the estimand lacks, and a fit to noise-free "
                 f"data did not give them ({error}). Give them defaults in the model."

@@ -21,7 +21,7 @@ from crimecheck.runner.gathering import gathered
 from crimecheck.runner.holdout import held_out, is_held_out
 from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, tabulator_of, twin_of
 from crimecheck.runner.result import TWIN_WAIVER, Run
-from crimecheck.runner.stored import Keeper, keeping
+from crimecheck.runner.stored import RunCache, keeping
 from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.scoring.summary import summarise
 from crimecheck.storage.database import StorePath
@@ -118,7 +118,7 @@ def run_study(
     twin: bool = False,
     variance_reduction: bool = False,
     allow_crime: str | None = None,
-    keeper: Keeper | None = None,
+    keeper: RunCache | None = None,
 ) -> Run:
     """`run`, on workers that are up already."""
     require_reason(allow_crime)

@@ -52,7 +52,7 @@ from crimecheck.storage.writing import (
 
 
 @dataclass(frozen=True)
-class Keeper:
+class RunCache:
     """Where runs go. With `fresh`, nothing that is there already is used."""
 
     session: Session
@@ -84,7 +84,9 @@ class Keeper:
 
 
 @contextlib.contextmanager
-def keeping(store: StorePath | None, selection: str | None, fresh: bool) -> Iterator[Keeper | None]:
+def keeping(
+    store: StorePath | None, selection: str | None, fresh: bool
+) -> Iterator[RunCache | None]:
     """Build the studies inside it, so that the files which they read are seen.
 
     selection: what a command asked for, if that can be several scenarios.
@@ -96,7 +98,7 @@ def keeping(store: StorePath | None, selection: str | None, fresh: bool) -> Iter
         session = Session(opened, selection)
         with files.watching(opened.path):
             try:
-                yield Keeper(session, fresh)
+                yield RunCache(session, fresh)
             finally:
                 files.close_study()
         session.close()
@@ -106,7 +108,7 @@ class _Job:
     """One study and its twin."""
 
     def __init__(
-        self, keeper: Keeper, study: Study, count: int, workers: Workers, reduce: bool
+        self, keeper: RunCache, study: Study, count: int, workers: Workers, reduce: bool
     ) -> None:
         self.session, self.store, self.fresh = keeper.session, keeper.session.store, keeper.fresh
         self.study, self.count, self.reduce = study, count, reduce

@@ -11,9 +11,9 @@ from typing import Any
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.registry import Recipe, registered
 from crimecheck.core.types import Function
-from crimecheck.execution.parcel import Parcel
+from crimecheck.execution.parcel import Pickled
 from crimecheck.execution.study import Study
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.storage import environment, files
 from crimecheck.storage.fingerprint import Fingerprint
 
@@ -111,16 +111,16 @@ class WatchedWorkers(Workers):
         vars(self).update(vars(workers))
         self._inner, self._code = workers, _code_in(fingerprint)
 
-    def call(self, parcel: Parcel, task: Function, *arguments: Any, fits: float = 1) -> Any:
+    def call(self, parcel: Pickled, task: Function, *arguments: Any, fits: float = 1) -> Any:
         result, seen = self._inner.call(parcel, _Watched(task, self._code), *arguments, fits=fits)
         files.merge(seen)
         return result
 
     def spread(
-        self, parcel: Parcel, task: Function, spans: Iterable[range], unit: int = 1
+        self, parcel: Pickled, task: Function, spans: Iterable[range], unit: int = 1
     ) -> Iterator[tuple[range, Any]]:
         for span, result in self._inner.spread(parcel, _Watched(task, self._code), spans, unit):
-            if not isinstance(result, Lost):
+            if not isinstance(result, WorkerLost):
                 result, seen = result
                 files.merge(seen)
             yield span, result

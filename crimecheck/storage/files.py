@@ -36,7 +36,7 @@ _CLOCK_TICK = 0.01  # a file's time may lag the clock by this much
 
 
 @dataclass
-class Use:
+class FileUse:
     """digest: of the file when it was first read; None if the study made it.
     readers: the functions that were running.
     """
@@ -79,8 +79,8 @@ class _Log:
     """One for the process: what an earlier study read may still sit in a cache."""
 
     def __init__(self) -> None:
-        self.current: dict[str, Use] = {}
-        self.earlier: dict[str, Use] = {}
+        self.current: dict[str, FileUse] = {}
+        self.earlier: dict[str, FileUse] = {}
         self.stores = {"__pycache__"}  # no part of a folder's listing
         self.watchers, self.hooked, self.launched = 0, False, float("inf")
         self.thread = threading.local()
@@ -106,7 +106,7 @@ class _Log:
             return
         flags = arguments[2] if event == "open" else 0
         if event in ("os.rename", "os.mkdir") or flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-            self.current.setdefault(_key(path), Use(None)).written = True
+            self.current.setdefault(_key(path), FileUse(None)).written = True
             return
         self._read(path, frame)
         if (flags & os.O_RDWR or event == "sqlite3.connect") and _key(path) in self.current:
@@ -118,8 +118,8 @@ class _Log:
         if path not in self.current:
             file = Path(path)  # if it is newer than the last program started, it is its output
             made = file.is_file() and file.stat().st_mtime > self.launched - _CLOCK_TICK
-            made = made or self.current.get(str(file.parent), Use("")).digest is None
-            self.current[path] = Use(None if made else digest_of(path))
+            made = made or self.current.get(str(file.parent), FileUse("")).digest is None
+            self.current[path] = FileUse(None if made else digest_of(path))
         while frame and not frame.f_globals.get("__name__", "").startswith("crimecheck.runner"):
             if not is_installed(frame.f_code.co_filename):
                 self.current[path].readers.add(function_key(frame.f_code))
@@ -178,14 +178,14 @@ def unwatched() -> Iterator[None]:
         _log.thread.muted = before
 
 
-def close_study() -> dict[str, Use]:
+def close_study() -> dict[str, FileUse]:
     """Hand over what has been seen, and start on a clean sheet."""
     seen, _log.current, _log.launched = _log.current, {}, float("inf")
     _log.earlier |= {path: use for path, use in seen.items() if use.digest and use.readers}
     return seen
 
 
-def merge(seen: dict[str, Use]) -> None:
+def merge(seen: dict[str, FileUse]) -> None:
     """Take in what a worker saw."""
     for path, use in seen.items():
         known = _log.current.setdefault(path, use)
@@ -193,13 +193,13 @@ def merge(seen: dict[str, Use]) -> None:
         known.written |= use.written
 
 
-def dependencies(named: dict[str, str], functions: set[str]) -> dict[str, Use]:
+def dependencies(named: dict[str, str], functions: set[str]) -> dict[str, FileUse]:
     """The files that the study rests on; those with no digest turned out to be its own output.
 
     named: the digests of files that the code mentions, which compiled code may read unseen.
     functions: what these read for earlier studies counts too.
     """
-    uses = {path: Use(digest) for path, digest in named.items()}
+    uses = {path: FileUse(digest) for path, digest in named.items()}
     uses |= {path: use for path, use in _log.earlier.items() if use.readers & functions}
     for path in uses:
         for spelling in (path, str(Path(path).absolute()), os.path.relpath(path)):

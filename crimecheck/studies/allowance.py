@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from crimecheck.core.errors import require_between, require_count
 
 
-class Spent(Exception):
+class BudgetSpent(Exception):
     """The allowance ran out. The search ends with what it has."""
 
 
@@ -27,7 +27,7 @@ class Allowance:
         """Up to `wanted` calls, and at least `least` (by default, all of them)."""
         granted = int(min(wanted, self.max_calls - self.calls))
         if granted < (wanted if least is None else least) or self.late:
-            raise Spent
+            raise BudgetSpent
         self.calls += granted
         return granted
 

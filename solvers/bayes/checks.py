@@ -9,7 +9,7 @@ import scipy
 from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
-from crimecheck.solvers.bayes.design import Design
+from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.inputs import Inputs
 
 _ALARM = 0.005  # in either tail
@@ -52,7 +52,7 @@ class Checks(Printable):
 
 
 def predictive_checks(
-    scores: Array, signal: Array, design: Design, rng: np.random.Generator
+    scores: Array, signal: Array, design: ModelOnDesign, rng: np.random.Generator
 ) -> Checks:
     """`scores` are each draw's residuals over its σ, which are N(0, 1) if the fit is right."""
     import pandas as pd
@@ -69,7 +69,7 @@ def predictive_checks(
     return Checks(pd.DataFrame(columns, index=pd.Index(list(_MEANINGS), name="statistic")))
 
 
-def _neighbours(design: Design) -> tuple[Array, Array]:
+def _neighbours(design: ModelOnDesign) -> tuple[Array, Array]:
     """Pairs of points that are next to each other: in x where it gives positions, else in y."""
     order = np.arange(design.size)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.solvers.bayes.design import Design
+from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.discrepancy import Field
 from crimecheck.solvers.bayes.likelihood import Errors, blocks
 from crimecheck.solvers.bayes.mixture import normalised
@@ -21,7 +21,7 @@ class ConstantTarget:
     """
 
     def __init__(
-        self, design: Design, data: Array, field: Field | None, scales: list[Scale]
+        self, design: ModelOnDesign, data: Array, field: Field | None, scales: list[Scale]
     ) -> None:
         self.design, self.data, self.field = design, data, field
         self.unknowns = Unknowns([*design.parameters.free, *scales])

@@ -10,7 +10,14 @@ import scipy
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.inputs import Inputs
-from crimecheck.solvers.bayes.kernels import JITTER, VALUE, Probe, Process, covariance, groups
+from crimecheck.solvers.bayes.kernels import (
+    JITTER,
+    VALUE,
+    LinearFunctional,
+    Process,
+    covariance,
+    groups,
+)
 from crimecheck.solvers.bayes.likelihood import Errors, blocks
 from crimecheck.solvers.bayes.mixture import sobol
 
@@ -47,7 +54,7 @@ def checked_facts(what: str, given: Any, *, slopes: bool) -> list[Fact]:
     )
 
 
-def probe_of(facts: list[Fact], inputs: Inputs) -> tuple[Probe, Array]:
+def probe_of(facts: list[Fact], inputs: Inputs) -> tuple[LinearFunctional, Array]:
     """Where the facts apply, and their numbers, both with the inputs scaled to the unit range."""
     for fact in facts:
         if len(fact.position) != inputs.low.size:
@@ -58,7 +65,7 @@ def probe_of(facts: list[Fact], inputs: Inputs) -> tuple[Probe, Array]:
     positions = np.array([fact.position for fact in facts]).reshape(-1, inputs.low.size)
     axes = np.array([fact.axis for fact in facts], dtype=int)
     numbers = np.array([fact.number for fact in facts]) * np.append(inputs.span, 1.0)[axes]
-    return Probe(inputs.unit(positions), axes), numbers
+    return LinearFunctional(inputs.unit(positions), axes), numbers
 
 
 def integration_rule(domain: Any, inputs: Inputs) -> tuple[Array, Array]:
@@ -122,9 +129,9 @@ class _Link:
 class Signs:
     """The prior of `process`, at each length and amplitude, given the signs of `probe`."""
 
-    def __init__(self, process: Process, probe: Probe, signs: Array) -> None:
+    def __init__(self, process: Process, probe: LinearFunctional, signs: Array) -> None:
         self.process, self.probe, self.signs = process, probe, np.sign(signs)
-        both = Probe(
+        both = LinearFunctional(
             np.vstack([process.constraints.points, probe.points]),
             np.concatenate([process.constraints.axes, probe.axes]),
         )

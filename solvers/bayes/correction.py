@@ -14,7 +14,7 @@ from crimecheck.core.batching import Batched
 from crimecheck.core.derivatives import jacobian
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
-from crimecheck.solvers.bayes.design import Design, data_spread
+from crimecheck.solvers.bayes.design import ModelOnDesign, data_spread
 from crimecheck.solvers.bayes.discrepancy import Field
 from crimecheck.solvers.bayes.kernels import groups
 from crimecheck.solvers.bayes.likelihood import Errors, cholesky, log_determinant, solve_lower
@@ -23,10 +23,10 @@ from crimecheck.solvers.bayes.priors import Scale, Unknowns
 _TAIL = 0.55
 
 
-class Pointwise:
+class PointwiseCorrection:
     """The weighted model, from scores of shape (draws, parameters, points)."""
 
-    def __init__(self, design: Design, varying: list[int]) -> None:
+    def __init__(self, design: ModelOnDesign, varying: list[int]) -> None:
         self.design, self.varying = design, varying
         self._batched = Batched(self._one, [self._call])
         # Each point must answer to its own parameters alone.
@@ -96,7 +96,7 @@ class Correction:
     A row of scales holds σ, δ's amplitude and length, and then those two for each process.
     """
 
-    model: Pointwise
+    model: PointwiseCorrection
     rotation: Array
     variation: Field
     discrepancy: Field

@@ -35,7 +35,7 @@ class Scan:
     neighbours: Array
 
 
-class Design:
+class ModelOnDesign:
     """`model` at `x`, for data of this `shape`; by default, whatever the model returns.
 
     sigma: the known sd of each point. Everything is then multiplied by `weights`, to even it out.
@@ -130,8 +130,10 @@ class Design:
     def named(self, values: Array) -> dict[str, Array]:
         return dict(zip(self.names, values.T, strict=True))
 
-    def elsewhere(self, x: Any) -> "Design":
-        return Design(self.model, dict(zip(self.names, self.parameters.free, strict=True)), x)
+    def elsewhere(self, x: Any) -> "ModelOnDesign":
+        return ModelOnDesign(
+            self.model, dict(zip(self.names, self.parameters.free, strict=True)), x
+        )
 
     @property
     def footprint(self) -> int:
@@ -173,7 +175,7 @@ class Design:
         return Scan(coordinates, curves, neighbours)
 
 
-def data_spread(design: Design, data: Array) -> float:
+def data_spread(design: ModelOnDesign, data: Array) -> float:
     values = data / design.weights
     size = float(np.abs(values).max())
     spread = float(values.std())

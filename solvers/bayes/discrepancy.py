@@ -7,7 +7,7 @@ import numpy as np
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.constraints import Signs
 from crimecheck.solvers.bayes.inputs import Inputs
-from crimecheck.solvers.bayes.kernels import Probe, Process, groups
+from crimecheck.solvers.bayes.kernels import LinearFunctional, Process, groups
 from crimecheck.solvers.bayes.likelihood import Errors
 from crimecheck.solvers.bayes.priors import Prior, Scale
 
@@ -27,7 +27,7 @@ class Field:
         inputs: Inputs,
         columns: list[int],
         length: Scale | None,
-        constraints: Probe | None = None,
+        constraints: LinearFunctional | None = None,
         known: Array | None = None,
         *,
         weights: Array | None = None,
@@ -69,7 +69,7 @@ class Field:
     ) -> Array:
         """Draws at `points`, each given its coefficients on the design."""
         process, known = self.given(signed)
-        probe = Probe.values(points[:, self.columns])
+        probe = LinearFunctional.values(points[:, self.columns])
         values = np.empty((len(lengths), len(probe)))
         for index, rows in groups(self.indices(lengths)):
             there = process.extension(index, probe)

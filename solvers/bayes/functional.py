@@ -12,8 +12,8 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Function, Parameters
 from crimecheck.solvers.bayes import importance
 from crimecheck.solvers.bayes.constraints import directions
-from crimecheck.solvers.bayes.correction import Correction, FunctionalTarget, Pointwise
-from crimecheck.solvers.bayes.design import Design, data_spread
+from crimecheck.solvers.bayes.correction import Correction, FunctionalTarget, PointwiseCorrection
+from crimecheck.solvers.bayes.design import ModelOnDesign, data_spread
 from crimecheck.solvers.bayes.discrepancy import Field
 from crimecheck.solvers.bayes.emulator import Emulator
 from crimecheck.solvers.bayes.functional_posterior import (
@@ -21,9 +21,9 @@ from crimecheck.solvers.bayes.functional_posterior import (
     FunctionalCurves,
     FunctionalPosterior,
 )
-from crimecheck.solvers.bayes.kernels import Probe
+from crimecheck.solvers.bayes.kernels import LinearFunctional
 from crimecheck.solvers.bayes.mixture import Mixture, resample
-from crimecheck.solvers.bayes.modes import Search, outlines
+from crimecheck.solvers.bayes.modes import ModeSearch, outlines
 from crimecheck.solvers.bayes.priors import (
     Flat,
     Prior,
@@ -114,7 +114,7 @@ class Functional(Solver[FunctionalPosterior]):
         self.variation_inputs, self.discrepancy_inputs = variation_inputs, discrepancy_inputs
         self.orthogonal, self.rotate = orthogonal, rotate
 
-    def _with_proper_priors(self, design: Design) -> Design:
+    def _with_proper_priors(self, design: ModelOnDesign) -> ModelOnDesign:
         if all(prior.proper for prior in self.priors.values()):
             return design
         spread = data_spread(design, design.curves(design.middle[None])[0])
@@ -128,9 +128,9 @@ class Functional(Solver[FunctionalPosterior]):
                         "nothing sets its scale. Give it a prior in best=."
                     )
                 priors[name] = Prior(scipy.stats.norm(middle, spread / effect))
-        return Design(self.model, priors, design.x, design.shape, self.pointwise_sigma)
+        return ModelOnDesign(self.model, priors, design.x, design.shape, self.pointwise_sigma)
 
-    def _correction(self, given: Design) -> Correction:
+    def _correction(self, given: ModelOnDesign) -> Correction:
         inputs = given.inputs
         if given.size > MAX_POINTS:
             raise CrimecheckError(
@@ -140,18 +140,18 @@ class Functional(Solver[FunctionalPosterior]):
         along = inputs.columns("variation_inputs", self.variation_inputs)
         across = inputs.columns("discrepancy_inputs", self.discrepancy_inputs)
         design = self._with_proper_priors(given)
-        model = Pointwise(design, self.varying)
+        model = PointwiseCorrection(design, self.varying)
         slopes = model.slopes(np.zeros((len(design.names), design.size)))
         rotation = np.eye(len(slopes))[:, self.varying]
         if self.rotate:
             rotation = rotation @ np.linalg.svd(slopes[self.varying])[0]
         points = inputs.points[:, along]
-        average = Probe.values(points, np.full((1, design.size), 1 / design.size))
+        average = LinearFunctional.values(points, np.full((1, design.size), 1 / design.size))
         variation = Field.over(inputs, along, self.variation_length, average, tolerance=1e-8)
         constraints = None
         if self.orthogonal:
             weights = directions((slopes * design.weights).T)
-            constraints = Probe.values(inputs.points[:, across], weights)
+            constraints = LinearFunctional.values(inputs.points[:, across], weights)
         discrepancy = Field.over(inputs, across, self.length, constraints, weights=design.weights)
         return Correction(model, rotation, variation, discrepancy, len(np.unique(points, axis=0)))
 
@@ -168,7 +168,7 @@ class Functional(Solver[FunctionalPosterior]):
         return [sigma, *others[:2], *others[2:] * len(self.varying)]
 
     def _fit(
-        self, design: Design, data: Array, rng: np.random.Generator, **factors: float
+        self, design: ModelOnDesign, data: Array, rng: np.random.Generator, **factors: float
     ) -> FunctionalPosterior:
         correction = design.remember("correction", lambda: self._correction(design))
         scales = self._all_scales(correction, data, factors)
@@ -201,7 +201,7 @@ class Functional(Solver[FunctionalPosterior]):
             **accuracy(sample, self.draws),
         )
 
-    def _named(self, design: Design, averages: Array, fields: Array) -> Parameters:
+    def _named(self, design: ModelOnDesign, averages: Array, fields: Array) -> Parameters:
         named = {}
         for at, name in enumerate(design.names):
             if at in self.varying:
@@ -252,7 +252,7 @@ def _prepare(
     """The target linearised about the posterior's θ(x); a wide proposal; and a fitted one."""
     model, scales = target.correction.model, target.unknowns.quantities
     design = model.design
-    modes = Search(design, target.data).modes
+    modes = ModeSearch(design, target.data).modes
     starts = [np.tile(model.score_of(m.coordinates)[:, None], design.size) for m in modes[:3]]
     centre, widths = outlines(scales, modes[0].misfit / 3, 1.5).T
     first = proposal = Mixture(np.ones(1), centre[None], np.diag(widths)[None])

@@ -9,11 +9,11 @@ import numpy as np
 from crimecheck.core.errors import FitError, require_between
 from crimecheck.core.estimate import equal_tailed
 from crimecheck.core.types import Array
-from crimecheck.solvers.bayes.correction import Correction, Pointwise
-from crimecheck.solvers.bayes.design import Design
+from crimecheck.solvers.bayes.correction import Correction, PointwiseCorrection
+from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.inputs import as_design
 from crimecheck.solvers.bayes.likelihood import blocks
-from crimecheck.solvers.bayes.posterior import Band, Curves, Posterior
+from crimecheck.solvers.bayes.posterior import Band, Posterior, PosteriorCurves
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,13 +22,13 @@ HYPERPRIORS = ("amplitude", "length", "variation", "variation_length")
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionalCurves(Curves):
+class FunctionalCurves(PosteriorCurves):
     """Here `values` holds the latent rows, and `all_scales` the processes' scales too."""
 
     correction: Correction
     all_scales: Array
 
-    def scores_at(self, there: Design) -> Array:
+    def scores_at(self, there: ModelOnDesign) -> Array:
         correction, latent, scales = self.correction, self.values, self.all_scales
         if there is self.design:
             parts = blocks(len(latent), 16 * there.size)
@@ -46,9 +46,9 @@ class FunctionalCurves(Curves):
         ]
         return np.asarray(constants[:, :, None] + correction.rotation @ np.stack(processes, axis=1))
 
-    def model_at(self, there: Design) -> Array:
+    def model_at(self, there: ModelOnDesign) -> Array:
         model = self.correction.model
-        model = model if there is self.design else Pointwise(there, model.varying)
+        model = model if there is self.design else PointwiseCorrection(there, model.varying)
         return model(self.scores_at(there))
 
 

@@ -22,7 +22,7 @@ VALUE = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class LinearFunctional:
     """Linear measurements of a function: its values and slopes at points, or sums of them.
 
     axes: for each point, the input along which the slope is taken, or `VALUE`.
@@ -53,7 +53,7 @@ def correlation(first: Array, second: Array) -> Array:
     return np.asarray(np.exp(-np.minimum(squares, 300)))  # subnormal numbers are slow
 
 
-def covariance(first: Probe, second: Probe, length: float) -> Array:
+def covariance(first: LinearFunctional, second: LinearFunctional, length: float) -> Array:
     matrix = correlation(first.points / length, second.points / length)
     if first.has_slopes or second.has_slopes:
         left, right = first.axes[:, None], second.axes[None, :]
@@ -78,7 +78,7 @@ def square_root(matrix: Array, tolerance: float) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class Factorisation:
     """The process on the design, at one length: gain·known + amplitude·factor·u, u ~ N(0, I)."""
 
     basis: Array  # orthonormal columns
@@ -108,15 +108,15 @@ class Process:
     def __init__(
         self,
         points: Array,
-        constraints: Probe | None = None,
+        constraints: LinearFunctional | None = None,
         known: Array | None = None,
         *,
         weights: Array | None = None,
         origin: float = 1.0,
         tolerance: float = 1e-12,
     ) -> None:
-        self.design = Probe.values(points)
-        self.constraints = constraints or Probe.values(points[:0])
+        self.design = LinearFunctional.values(points)
+        self.constraints = constraints or LinearFunctional.values(points[:0])
         self.known = np.zeros(len(self.constraints)) if known is None else known
         self.weights = np.ones(len(points)) if weights is None else weights
         self.origin, self.tolerance = origin, tolerance
@@ -125,7 +125,7 @@ class Process:
             for end in (min(_SHORTEST, origin), max(_LONGEST, origin))
         )
         self._lopsided = np.exp(-np.linspace(0, 20, len(points)))
-        self._nodes: dict[int, Node] = {}
+        self._nodes: dict[int, Factorisation] = {}
         self._extensions: dict[tuple[int, bytes], Extension] = {}
 
     def index(self, lengths: Array) -> Array:
@@ -135,7 +135,7 @@ class Process:
     def length(self, index: Array | int) -> Array:
         return np.asarray(self.origin * np.exp(LENGTH_STEP * index))
 
-    def node(self, index: int) -> Node:
+    def node(self, index: int) -> Factorisation:
         if index not in self._nodes:
             self._nodes[index] = self._factorise(float(self.length(index)))
         return self._nodes[index]
@@ -150,7 +150,7 @@ class Process:
             return np.asarray(matrix**-0.5)
         return np.linalg.inv(np.linalg.cholesky(matrix))
 
-    def _factorise(self, length: float) -> Node:
+    def _factorise(self, length: float) -> Factorisation:
         whitener = self._whitener(length)
         explained = covariance(self.design, self.constraints, length) @ whitener.T
         matrix = covariance(self.design, self.design, length) - explained @ explained.T
@@ -159,9 +159,9 @@ class Process:
         # The same signs at neighbouring lengths, so that a coefficient keeps its meaning.
         basis *= np.copysign(1, self._lopsided @ basis)
         gain = self.weights[:, None] * explained @ whitener
-        return Node(basis, sizes**2, basis * sizes, gain, gain @ self.known, pivots)
+        return Factorisation(basis, sizes**2, basis * sizes, gain, gain @ self.known, pivots)
 
-    def extension(self, index: int, probe: Probe) -> Extension:
+    def extension(self, index: int, probe: LinearFunctional) -> Extension:
         if len(probe) > 50:
             return self._extend(index, probe)
         key = (index, probe.points.tobytes() + probe.axes.tobytes())
@@ -171,10 +171,10 @@ class Process:
             self._extensions[key] = self._extend(index, probe)
         return self._extensions[key]
 
-    def _extend(self, index: int, probe: Probe) -> Extension:
+    def _extend(self, index: int, probe: LinearFunctional) -> Extension:
         length, node = float(self.length(index)), self.node(index)
         whitener = self._whitener(length)
-        pivots = Probe.values(self.design.points[node.pivots])
+        pivots = LinearFunctional.values(self.design.points[node.pivots])
         here, there = (
             covariance(each, self.constraints, length) @ whitener.T for each in (probe, pivots)
         )

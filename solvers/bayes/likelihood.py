@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from crimecheck.core.types import Array
-from crimecheck.solvers.bayes.kernels import JITTER, Node, Process, groups
+from crimecheck.solvers.bayes.kernels import JITTER, Factorisation, Process, groups
 
 _BLOCK = 100_000  # values in one temporary array
 
@@ -116,7 +116,7 @@ class Errors:
 
 
 def tabulate(
-    residuals: Array, nodes: list[Node], variance: Array, squared_amplitude: Array
+    residuals: Array, nodes: list[Factorisation], variance: Array, squared_amplitude: Array
 ) -> tuple[Array, Array]:
     """The same likelihood on a grid of lengths, residuals and pairs of variances.
 

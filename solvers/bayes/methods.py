@@ -19,13 +19,13 @@ from crimecheck.solvers.bayes.constraints import (
     integration_rule,
     probe_of,
 )
-from crimecheck.solvers.bayes.design import Design
+from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.discrepancy import Field
 from crimecheck.solvers.bayes.emulator import Emulator
-from crimecheck.solvers.bayes.kernels import Probe
+from crimecheck.solvers.bayes.kernels import LinearFunctional
 from crimecheck.solvers.bayes.mixture import resample
-from crimecheck.solvers.bayes.modes import Search, first_proposal, is_curved
-from crimecheck.solvers.bayes.posterior import Curves, Posterior
+from crimecheck.solvers.bayes.modes import ModeSearch, first_proposal, is_curved
+from crimecheck.solvers.bayes.posterior import Posterior, PosteriorCurves
 from crimecheck.solvers.bayes.priors import Flat, Prior, checked_prior, checked_scale
 from crimecheck.solvers.bayes.solver import Report, Solver, accuracy, prior_noise
 from crimecheck.solvers.least_squares.options import checked_start
@@ -81,11 +81,11 @@ class Bayesian(Solver[Posterior]):
         # The search begins at the middle of each prior anyway, and a flat one's is its start.
         self.start = start if callable(start) or any(checked[n].proper for n in guesses) else None
 
-    def _field(self, design: Design, search: Search | None) -> Field | None:
+    def _field(self, design: ModelOnDesign, search: ModeSearch | None) -> Field | None:
         """The discrepancy's prior. Without `search` it must not depend on any data."""
         return None
 
-    def _start(self, design: Design, data: Array) -> Array | None:
+    def _start(self, design: ModelOnDesign, data: Array) -> Array | None:
         if self.start is None:
             return None
         guesses = self.start
@@ -99,8 +99,8 @@ class Bayesian(Solver[Posterior]):
             ]
         )
 
-    def _fit(self, design: Design, data: Array, rng: np.random.Generator) -> Posterior:
-        search = Search(design, data, self._start(design, data))
+    def _fit(self, design: ModelOnDesign, data: Array, rng: np.random.Generator) -> Posterior:
+        search = ModeSearch(design, data, self._start(design, data))
         field = self._field(design, search)
         scales, size = self._scales(design, data, field), len(design.names)
         target, sample = ConstantTarget(design, data, field, scales), None
@@ -123,7 +123,9 @@ class Bayesian(Solver[Posterior]):
             se=design.named(np.sqrt(np.diagonal(cov))),
             mean=design.named(mean),
             hyperparameters=dict(zip(labels, hyper.T, strict=False)),
-            curves=Curves(design, data, field, values, hyper, signed, int(rng.integers(2**62))),
+            curves=PosteriorCurves(
+                design, data, field, values, hyper, signed, int(rng.integers(2**62))
+            ),
             **accuracy(sample, self.draws),
         )
 
@@ -185,13 +187,15 @@ class KennedyOHagan(Bayesian):
         self.amplitude = checked_scale("amplitude", amplitude)
         self.length = checked_scale("length", length)
 
-    def _field(self, design: Design, search: Search | None) -> Field:
+    def _field(self, design: ModelOnDesign, search: ModeSearch | None) -> Field:
         return design.remember("field", lambda: self._fixed_field(design))
 
-    def _fixed_field(self, design: Design) -> Field:
+    def _fixed_field(self, design: ModelOnDesign) -> Field:
         return self._given(design, None, None)
 
-    def _given(self, design: Design, constraints: Probe | None, known: Array | None) -> Field:
+    def _given(
+        self, design: ModelOnDesign, constraints: LinearFunctional | None, known: Array | None
+    ) -> Field:
         columns = list(range(design.inputs.low.size))
         return Field.over(
             design.inputs, columns, self.length, constraints, known, weights=design.weights
@@ -222,7 +226,7 @@ class Orthogonal(KennedyOHagan):
         self.domain = domain
         self.at = at and [require_between(f"at[{n!r}]", at[n], -np.inf) for n in self.priors]
 
-    def _field(self, design: Design, search: Search | None) -> Field:
+    def _field(self, design: ModelOnDesign, search: ModeSearch | None) -> Field:
         if self.at or design.remember("linear", lambda: self._keeps_directions(design)):
             return super()._field(design, search)
         if search is None:
@@ -233,22 +237,24 @@ class Orthogonal(KennedyOHagan):
         best = design.parameters.values(search.best[None])[0]
         return self._given(design, self._constraints(design, best), None)
 
-    def _fixed_field(self, design: Design) -> Field:
+    def _fixed_field(self, design: ModelOnDesign) -> Field:
         at = np.array(self.at) if self.at else design.middle
         return self._given(design, self._constraints(design, at), None)
 
-    def _constraints(self, design: Design, at: Array) -> Probe:
+    def _constraints(self, design: ModelOnDesign, at: Array) -> LinearFunctional:
         there, points, weights = design.remember("rule", lambda: self._rule(design))
-        return Probe.values(points, directions(there.sensitivities(at) * weights[:, None]))
+        return LinearFunctional.values(
+            points, directions(there.sensitivities(at) * weights[:, None])
+        )
 
-    def _rule(self, design: Design) -> tuple[Design, Array, Array]:
+    def _rule(self, design: ModelOnDesign) -> tuple[ModelOnDesign, Array, Array]:
         inputs = design.inputs
         if self.domain is None:
             return design, inputs.points, design.weights
         positions, weights = integration_rule(self.domain, inputs)
         return design.elsewhere(inputs.design_at(positions)), inputs.unit(positions), weights
 
-    def _keeps_directions(self, design: Design) -> bool:
+    def _keeps_directions(self, design: ModelOnDesign) -> bool:
         """Whether the sensitivities span one space all over the prior, as a linear model's do."""
         scan = design.scan.coordinates
         trials = design.parameters.values(scan[[len(scan) // 7, len(scan) // 3, -len(scan) // 5]])
@@ -298,7 +304,7 @@ class Constrained(KennedyOHagan):
             if any((each.position, each.axis) == (fact.position, fact.axis) for each in self.known):
                 raise CrimecheckError(f"{fact.position} has both a value and a sign. Keep one.")
 
-    def _fixed_field(self, design: Design) -> Field:
+    def _fixed_field(self, design: ModelOnDesign) -> Field:
         field = self._given(design, *probe_of(self.known, design.inputs))
         if not self.signs:
             return field

@@ -7,7 +7,7 @@ import numpy as np
 
 from crimecheck.core.errors import FitError
 from crimecheck.core.types import Array
-from crimecheck.solvers.bayes.design import Design, data_spread
+from crimecheck.solvers.bayes.design import ModelOnDesign, data_spread
 from crimecheck.solvers.bayes.mixture import Mixture
 from crimecheck.solvers.bayes.priors import Prior, Scale
 from crimecheck.solvers.differences import Problem, central_slopes, first_steps
@@ -28,7 +28,7 @@ class Mode:
     slopes: Array
 
 
-def _valleys(design: Design, data: Array) -> tuple[Array, Array]:
+def _valleys(design: ModelOnDesign, data: Array) -> tuple[Array, Array]:
     """The rows of the scan that fit better than their neighbours, best first; and their misfits."""
     scan = design.scan
     residuals = scan.curves - data
@@ -42,7 +42,9 @@ def _valleys(design: Design, data: Array) -> tuple[Array, Array]:
     return rows, np.sqrt(squares[rows] / design.size)
 
 
-def _find_modes(design: Design, data: Array, start: Array | None, floor: float) -> list[Mode]:
+def _find_modes(
+    design: ModelOnDesign, data: Array, start: Array | None, floor: float
+) -> list[Mode]:
     """Distinct fits, best first. `start` is in coordinates; no misfit is taken below `floor`."""
     rows, misfits = _valleys(design, data)
     starts = [design.scan.coordinates[rows], design.centre[None]]
@@ -75,10 +77,10 @@ def _find_modes(design: Design, data: Array, start: Array | None, floor: float) 
     return modes[:_MODES]
 
 
-class Search:
+class ModeSearch:
     """The least-squares modes of one data set. Fits are made only if they are needed."""
 
-    def __init__(self, design: Design, data: Array, start: Array | None = None) -> None:
+    def __init__(self, design: ModelOnDesign, data: Array, start: Array | None = None) -> None:
         self.design, self.data, self.start = design, data, start
         self.floor = 1e-11 * data_spread(design, data)
 
@@ -133,7 +135,7 @@ def spread_root(mode: Mode, error: float, widths: Array) -> Array | None:
     return np.asarray(turn.T / strengths.clip(1e-12) / sizes[:, None])
 
 
-def is_curved(design: Design, mode: Mode, sigma: Scale) -> bool:
+def is_curved(design: ModelOnDesign, mode: Mode, sigma: Scale) -> bool:
     """Whether the posterior near a mode may be a ridge that bends by much more than its width.
 
     A proposal can then cover the middle of the ridge, miss its ends, and still have even weights.
@@ -163,7 +165,9 @@ def outlines(scales: list[Scale], misfit: float, log_error: float) -> Array:
     ).reshape(-1, 2)
 
 
-def first_proposal(design: Design, modes: list[Mode], scales: list[Scale], loose: bool) -> Mixture:
+def first_proposal(
+    design: ModelOnDesign, modes: list[Mode], scales: list[Scale], loose: bool
+) -> Mixture:
     """Components at every mode, narrow and wide, and one like the prior.
 
     scales: σ, and then any others.

@@ -12,7 +12,7 @@ from crimecheck.core.estimate import Estimate, equal_tailed
 from crimecheck.core.layout import DataLayout
 from crimecheck.core.types import Array, Data
 from crimecheck.solvers.bayes.checks import Checks, count_modes, predictive_checks
-from crimecheck.solvers.bayes.design import Design
+from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.discrepancy import Field, draw_coefficients
 from crimecheck.solvers.bayes.inputs import as_design
 from crimecheck.solvers.bayes.likelihood import blocks
@@ -66,14 +66,14 @@ class Prediction(Band):
 
 
 @dataclass(frozen=True, eq=False)
-class Curves:
+class PosteriorCurves:
     """The curves behind each draw.
 
     scales: a row (σ, amplitude, length) for each draw.
     signed: the quantities whose signs are constrained.
     """
 
-    design: Design
+    design: ModelOnDesign
     data: Array
     field: Field | None
     values: Array
@@ -81,12 +81,12 @@ class Curves:
     signed: Array
     seed: int
 
-    def model_at(self, there: Design) -> Array:
+    def model_at(self, there: ModelOnDesign) -> Array:
         """The model's draws on a design, weighted as its data are."""
         parts = blocks(len(self.values), there.size)
         return np.concatenate([there.curves(self.values[rows]) for rows in parts])
 
-    def at(self, there: Design) -> tuple[Array, Array, Array]:
+    def at(self, there: ModelOnDesign) -> tuple[Array, Array, Array]:
         """Draws of the model, the discrepancy and the noise. Those on the data's design repeat."""
         design, emulator = self.design, self.design.emulator
         on_design, elsewhere = (np.random.default_rng([self.seed, part]) for part in (0, 1))
@@ -136,7 +136,7 @@ class Posterior(Estimate):
     hyperparameters: dict[str, Array]
     method: str
     effective_draws: float
-    curves: Curves = field(repr=False)
+    curves: PosteriorCurves = field(repr=False)
 
     @cached_property
     def modes(self) -> dict[str, int]:

@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from crimecheck.core.types import Array, Function
-from crimecheck.solvers.bayes.design import Design
+from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.discrepancy import Field
 from crimecheck.solvers.bayes.likelihood import tabulate
 from crimecheck.solvers.bayes.priors import InverseGammaVariance, Prior, Scale
@@ -76,7 +76,7 @@ class _Grid:
 
     def __init__(
         self,
-        design: Design,
+        design: ModelOnDesign,
         data: Array,
         field: Field | None,
         scales: list[Scale],
@@ -208,7 +208,7 @@ def _lattice(field: Field, low: float, high: float, count: int) -> Array:
 
 
 def integrate(
-    design: Design,
+    design: ModelOnDesign,
     data: Array,
     field: Field | None,
     scales: list[Scale],

@@ -13,7 +13,7 @@ from crimecheck.core.errors import CrimecheckError, require_count
 from crimecheck.core.layout import DataLayout, checked_data
 from crimecheck.core.signatures import name_of, named_parameters, require_call
 from crimecheck.core.types import Array, Data, Function
-from crimecheck.solvers.bayes.design import Design, data_spread
+from crimecheck.solvers.bayes.design import ModelOnDesign, data_spread
 from crimecheck.solvers.bayes.discrepancy import Field
 from crimecheck.solvers.bayes.inputs import as_design
 from crimecheck.solvers.bayes.posterior import Posterior
@@ -60,7 +60,7 @@ class Solver(Generic[Fit]):
         if report is not None and not callable(report):
             raise CrimecheckError("report must be a function, report(fit) -> {name: draws}.")
         self.report, self.mcmc = report, mcmc
-        self._cached: tuple[Any, Design] | None = None
+        self._cached: tuple[Any, ModelOnDesign] | None = None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({name_of(self.model)})"
@@ -86,10 +86,10 @@ class Solver(Generic[Fit]):
             mean=fit.mean | {name: each.mean(axis=0) for name, each in draws.items()},
         )
 
-    def _fit(self, design: Design, data: Array, rng: np.random.Generator) -> Fit:
+    def _fit(self, design: ModelOnDesign, data: Array, rng: np.random.Generator) -> Fit:
         raise NotImplementedError
 
-    def _design(self, x: Any, shape: DataLayout | None) -> Design:
+    def _design(self, x: Any, shape: DataLayout | None) -> ModelOnDesign:
         x = as_design(x)
         try:
             key = cloudpickle.dumps(x)  # by content, since the caller may have changed it
@@ -98,11 +98,11 @@ class Solver(Generic[Fit]):
         cached = self._cached
         if cached is None or cached[0] != key or shape not in (None, cached[1].shape):
             own = x.copy() if isinstance(x, np.ndarray) else x
-            cached = (key, Design(self.model, self.priors, own, shape, self.pointwise_sigma))
+            cached = (key, ModelOnDesign(self.model, self.priors, own, shape, self.pointwise_sigma))
             self._cached = cached
         return cached[1]
 
-    def _scales(self, design: Design, data: Array, field: Field | None) -> list[Scale]:
+    def _scales(self, design: ModelOnDesign, data: Array, field: Field | None) -> list[Scale]:
         """σ, the discrepancy's amplitude and its length: as given, or scaled to these data."""
         spread = data_spread(design, data)
         # Nearly flat in ln σ, down to where the data's rounding or the kernel's would show.
@@ -118,7 +118,7 @@ class Solver(Generic[Fit]):
         bare.report = None
         return bare
 
-    def _require_own_priors(self, design: Design, with_discrepancy: bool) -> None:
+    def _require_own_priors(self, design: ModelOnDesign, with_discrepancy: bool) -> None:
         lacking = [name for name, width in design.named(design.widths).items() if width == np.inf]
         lacking += ["sigma"] * (not design.noise and not self.sigma)
         lacking += ["amplitude"] * (with_discrepancy and not self.amplitude)
@@ -129,7 +129,7 @@ class Solver(Generic[Fit]):
             )
 
 
-def default_length(design: Design, field: Field, log_sd: float) -> Prior:
+def default_length(design: ModelOnDesign, field: Field, log_sd: float) -> Prior:
     """Log-normal, about half the range of the inputs."""
     return design.remember(
         ("length", field.unit, log_sd),
@@ -137,7 +137,7 @@ def default_length(design: Design, field: Field, log_sd: float) -> Prior:
     )
 
 
-def prior_noise(design: Design, field: Field | None, scales: list[Scale]) -> Function:
+def prior_noise(design: ModelOnDesign, field: Field | None, scales: list[Scale]) -> Function:
     """A noise function that adds a discrepancy and noise, with scales drawn from the prior."""
     shape, weights = design.shape, design.weights
 

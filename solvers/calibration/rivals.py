@@ -26,7 +26,7 @@ _CLEARLY_BETTER = 12.0  # in χ², with the rival's own noise
 
 
 @dataclass(frozen=True, eq=False)
-class Rival:
+class AlternativeCurve:
     """`excess` is its χ² less that of the fitted curve; `scale` is the noise that it leaves."""
 
     name: str
@@ -39,7 +39,7 @@ class Rival:
 class Coverage(Printable):
     """`shares` has a row for each rival, the fitted curve first, and a column for each input."""
 
-    rivals: list[Rival]
+    rivals: list[AlternativeCurve]
     inputs: Array
     shares: Array
     replicates: int
@@ -128,7 +128,7 @@ def coverage(
 def _hits(
     regression: Regression,
     curve: Curves,
-    rival: Rival,
+    rival: AlternativeCurve,
     inputs: Array,
     question: Question,
     replicates: int,
@@ -157,7 +157,7 @@ def _hits(
     return np.where(np.isfinite(truth), hits, np.nan)
 
 
-def find_rivals(regression: Regression, curve: Curves, y: Array) -> list[Rival]:
+def find_rivals(regression: Regression, curve: Curves, y: Array) -> list[AlternativeCurve]:
     """The fitted curve, then each other whose χ² is at most 1 more (and 2 for each term saved)."""
     x, count = curve.standards, len(curve.parameters)
     sigma = curve.sigma
@@ -166,7 +166,7 @@ def find_rivals(regression: Regression, curve: Curves, y: Array) -> list[Rival]:
     residuals = (y - curve.value(x)) / sigma
     # Exact data still have rounding, and intervals that narrow would be tested against it.
     scale = max(float(curve.scale[0]), 1e-13 * float(np.abs(y / sigma).max()))
-    rivals = [Rival("the fitted curve", curve.value, scale, 0.0)]
+    rivals = [AlternativeCurve("the fitted curve", curve.value, scale, 0.0)]
 
     def add(name: str, shape: Shape, terms: int, noise: float | None = None) -> None:
         squares = float(np.sum(((y - shape(x)) / sigma) ** 2))
@@ -174,7 +174,7 @@ def find_rivals(regression: Regression, curve: Curves, y: Array) -> list[Rival]:
         if terms < len(x) and excess <= 1 + 1e-6 + 2 * max(count - terms, 0):
             noise = np.sqrt((noise or squares) / (len(x) - terms))
             known = regression.absolute_sigma or not noise > 1e-3 * scale
-            rivals.append(Rival(name, shape, scale if known else float(noise), excess))
+            rivals.append(AlternativeCurve(name, shape, scale if known else float(noise), excess))
 
     levels = len(np.unique(x))
     for name, terms, bases in _families(curve):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from crimecheck.detection.scripts.audit import Study, audit_study
+from crimecheck.detection.scripts.audit import ScriptJob, audit_scripts
 
 MODEL = "import numpy as np\ndef forward(x):\n    return np.tril(np.ones((9, 9))) @ x\n"
 CRIME = """import numpy as np
@@ -94,7 +94,7 @@ def test_the_script_sees_its_changes_and_the_users_files_do_not(folder, layers):
     Path("folder").mkdir()
     Path("folder/inner.txt").write_text("mine too")
     before = contents(folder.parent)
-    (found,) = audit_study(Study(("a.py",), layers=layers))
+    (found,) = audit_scripts(ScriptJob(("a.py",), layers=layers))
     assert (found.verdict, found.evidence.notes) == ("no-validation", [])
     assert contents(folder.parent) == before
 
@@ -110,7 +110,7 @@ def test_the_script_sees_its_changes_and_the_users_files_do_not(folder, layers):
 )
 def test_what_was_seen_before_a_bad_end_is_kept_with_the_cause(folder, ending, cause):
     Path("a.py").write_text(CRIME + ending)
-    crime, doubt = audit_study(Study(("a.py",), timeout=3.0, memory=2000))
+    crime, doubt = audit_scripts(ScriptJob(("a.py",), timeout=3.0, memory=2000))
     assert (crime.verdict, doubt.verdict) == ("crime", "unknown")
     assert cause in doubt.evidence.notes[0]
 

@@ -53,7 +53,7 @@ def command(
 ) -> Reply:
     """Judge whether a validation is rigged. This runs the code that it is pointed at."""
     from crimecheck.detection.judge import require_reason, worst
-    from crimecheck.detection.scripts.audit import Study, audit_study, kind_of_target
+    from crimecheck.detection.scripts.audit import ScriptJob, audit_scripts, kind_of_target
 
     require_reason(allow_crime)
     targets, arguments = _split(targets or [], tags)
@@ -74,8 +74,8 @@ def command(
     for kind in ("script", "tests"):
         if files := tuple(each for each in targets if kinds[each] == kind):
             limit = 600.0 if timeout is None else timeout
-            study = Study(files, arguments, kind == "tests", python, limit, memory)
-            audits += audit_study(study, allow_crime=allow_crime, prove=prove)
+            study = ScriptJob(files, arguments, kind == "tests", python, limit, memory)
+            audits += audit_scripts(study, allow_crime=allow_crime, prove=prove)
     judged = [each for each in audits if each.verdict != "no-validation"] or audits
     status = worst_status(each.status for each in judged)
     if report:

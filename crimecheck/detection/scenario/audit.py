@@ -10,10 +10,10 @@ from crimecheck.core.registry import ScenarioLike
 from crimecheck.detection.evidence import Evidence
 from crimecheck.detection.judge import Audit, judge, require_reason
 from crimecheck.detection.scenario.inquiry import Inquiry
-from crimecheck.execution.parcel import Parcel
+from crimecheck.execution.parcel import Pickled
 from crimecheck.execution.replicates import first_case
 from crimecheck.execution.study import Study
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.workers import WorkerLost, Workers
 
 _WATCHED_FIT = 2  # a watched fit may take this many timeouts
 
@@ -39,7 +39,7 @@ def audit(
 def audit_study(study: Study, workers: Workers, allow_crime: str | None = None) -> Audit:
     try:
         evidence = _gather(study, workers, with_solver=True)
-    except Lost as lost:
+    except WorkerLost as lost:
         evidence = _gather(study, workers, with_solver=False)
         evidence.notes.append(
             f"One of the audit's fits was lost ({lost}), so this verdict rests on the generator "
@@ -49,7 +49,7 @@ def audit_study(study: Study, workers: Workers, allow_crime: str | None = None) 
 
 
 def _gather(study: Study, workers: Workers, *, with_solver: bool) -> Evidence:
-    parcel = Parcel(Inquiry(study))
+    parcel = Pickled(Inquiry(study))
 
     def fit_all() -> int:
         count = 1

@@ -12,13 +12,13 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.evidence import Finding, Mismatch
 from crimecheck.discrepancy.geometry import linearise, split, symmetries
-from crimecheck.execution.replicates import Case, model_arguments
+from crimecheck.execution.replicates import TruthAndData, model_arguments
 from crimecheck.noise.combined import covariance_of
 
 _MOST_PARAMETERS = 30  # more are a field, which absorbs anything
 
 
-def _predicted(scenario: Scenario, case: Case, nuisance: Parameters) -> Data:
+def _predicted(scenario: Scenario, case: TruthAndData, nuisance: Parameters) -> Data:
     predicted = scenario.predict(model_arguments(scenario, case.target, nuisance))
     DataLayout.of(case.clean).require(predicted, "The model")
     return predicted
@@ -36,7 +36,9 @@ def relative_gap(data: Data, other: Data) -> float:
     return max(float(np.linalg.norm(gap[at])) / _spread(flat[at]) for at in layout.slices.values())
 
 
-def measure(scenario: Scenario, cases: list[Case], nuisance: Parameters, location: str) -> Mismatch:
+def measure(
+    scenario: Scenario, cases: list[TruthAndData], nuisance: Parameters, location: str
+) -> Mismatch:
     """The root mean square over the cases."""
     relatives, distances = [], []
     for case in cases:
@@ -58,7 +60,7 @@ def _rms(values: list[Any]) -> float:
 
 
 def local_geometry(
-    scenario: Scenario, case: Case, nuisance: Parameters, mismatch: Mismatch
+    scenario: Scenario, case: TruthAndData, nuisance: Parameters, mismatch: Mismatch
 ) -> tuple[Mismatch, list[Finding]]:
     """The share of δ that the parameters absorb, and what the data cannot tell apart."""
     arguments = model_arguments(scenario, case.target, nuisance)

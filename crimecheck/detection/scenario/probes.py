@@ -14,7 +14,7 @@ from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Data, Parameters
 from crimecheck.detection.scenario.trace import Trace
 from crimecheck.detection.scenario.values import is_affine, snapshot
-from crimecheck.execution.replicates import Case, case_at, model_arguments
+from crimecheck.execution.replicates import TruthAndData, case_at, model_arguments
 from crimecheck.execution.study import Study
 
 
@@ -49,13 +49,13 @@ def probe(study: Study, data: Data, *, watch: bool = False) -> Probe:
     return Probe(y, trace, estimate)
 
 
-def watch_generator(study: Study, truth: Parameters) -> tuple[Case, Trace]:
+def watch_generator(study: Study, truth: Parameters) -> tuple[TruthAndData, Trace]:
     scenario, trace = study.scenario, Trace(snapshot)
     with quietly():
         seed_globals(study.seed, Stream.ANALYSIS, 0)
         with trace.watching():
             clean = scenario.generate(truth) if study.twin is None else _modelled(study, truth)
-        return Case(truth, scenario.target(truth), clean), trace
+        return TruthAndData(truth, scenario.target(truth), clean), trace
 
 
 def _modelled(study: Study, truth: Parameters) -> Data:
@@ -63,7 +63,7 @@ def _modelled(study: Study, truth: Parameters) -> Data:
     return scenario.predict(model_arguments(scenario, scenario.target(truth), study.twin or {}))
 
 
-def cases_of(study: Study, first: Case, count: int = 4) -> list[Case]:
+def cases_of(study: Study, first: TruthAndData, count: int = 4) -> list[TruthAndData]:
     """The first truths that the run uses."""
     if not study.scenario.truth_varies or study.twin is not None:
         return [first]
@@ -73,7 +73,7 @@ def cases_of(study: Study, first: Case, count: int = 4) -> list[Case]:
 
 def another_truth(
     study: Study, size: float = 0.1, *, near: bool = True
-) -> tuple[Case, Trace] | None:
+) -> tuple[TruthAndData, Trace] | None:
     """A truth in which every parameter has moved, each by another share.
 
     With `near`, the step shrinks until the data are recognisable: 10% of 193 THz is a long way.

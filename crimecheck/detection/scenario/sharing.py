@@ -26,14 +26,14 @@ from crimecheck.detection.scenario.values import (
     same_values,
     within,
 )
-from crimecheck.execution.replicates import Case
+from crimecheck.execution.replicates import TruthAndData
 from crimecheck.tracing.plumbing import is_plumbing
 
 _REMEDY = "A mistake in it would cancel. Make the data with code of their own."
 
 
 def shared_code(
-    scenario: Scenario, case: Case, nature: list[Trace], belief: list[Trace]
+    scenario: Scenario, case: TruthAndData, nature: list[Trace], belief: list[Trace]
 ) -> list[Finding]:
     """`nature` is the generator at two truths. Model code is what responds to the truth."""
     shared = []
@@ -55,7 +55,9 @@ def shared_code(
     ]
 
 
-def _is_model_code(ours: list[Watched], theirs: list[Watched], case: Case, truths: int) -> bool:
+def _is_model_code(
+    ours: list[Watched], theirs: list[Watched], case: TruthAndData, truths: int
+) -> bool:
     calls = [call for watched in ours for call in watched.calls]
     results = [
         np.concatenate(
@@ -73,7 +75,7 @@ def _is_model_code(ours: list[Watched], theirs: list[Watched], case: Case, truth
     return not all(map(_only_rearranges, calls)) and not _is_conversion(calls)
 
 
-def _goes_all_the_way(call: Call, case: Case) -> bool:
+def _goes_all_the_way(call: Call, case: TruthAndData) -> bool:
     """From the truth to the data: that is the model, however simple."""
     truth = flat_numbers(case.truth)
     return np.array_equal(flat_numbers(call.result), flat_numbers(case.clean)) and bool(
@@ -134,7 +136,11 @@ def _compiled(traces: list[Trace], also: list[Any]) -> Iterator[Any]:
 
 
 def shared_operators(
-    scenario: Scenario, case: Case, nature: list[Trace], belief: list[Trace], same_numbers: bool
+    scenario: Scenario,
+    case: TruthAndData,
+    nature: list[Trace],
+    belief: list[Trace],
+    same_numbers: bool,
 ) -> list[Finding]:
     theirs = Matrices(value for value, _, _ in held_by(belief))
     for matrix, name, place in held_by(nature):
@@ -151,7 +157,9 @@ def shared_operators(
     return []
 
 
-def _acts_as_operator(matrix: Any, scenario: Scenario, case: Case, same_numbers: bool) -> bool:
+def _acts_as_operator(
+    matrix: Any, scenario: Scenario, case: TruthAndData, same_numbers: bool
+) -> bool:
     """Designs, coordinate grids, identities and the truth itself are matrices too."""
     rows, columns = matrix.shape
     fields = [value for value in case.truth.values() if np.ndim(value)]
@@ -183,7 +191,7 @@ def _acts_as_operator(matrix: Any, scenario: Scenario, case: Case, same_numbers:
 
 
 def same_grid(
-    scenario: Scenario, case: Case, nature: list[Trace], belief: list[Trace]
+    scenario: Scenario, case: TruthAndData, nature: list[Trace], belief: list[Trace]
 ) -> list[Finding]:
     remedy = "Make the data on a much finer grid that is not nested, or by another method."
     for name, field in case.truth.items():
@@ -217,7 +225,7 @@ def same_grid(
     return []
 
 
-def _is_observed_pointwise(scenario: Scenario, case: Case, name: str) -> bool:
+def _is_observed_pointwise(scenario: Scenario, case: TruthAndData, name: str) -> bool:
     """Whether no datum mixes the field's neighbouring values: its grid is then the design."""
     field, flatten = case.truth[name], DataLayout.of(case.clean).flatten
     if field.size > flatten(case.clean).size:

@@ -23,7 +23,7 @@ _EXAMINATION = 60.0  # seconds, on top of the time that the run itself took
 
 
 @dataclass(frozen=True)
-class Study:
+class ScriptJob:
     """Files that run in order, in one process. `memory` is in megabytes."""
 
     files: tuple[str, ...]
@@ -104,8 +104,8 @@ def _check_notebook(path: Path) -> None:
         raise CrimecheckError(f"{path} is written in {language}, and only Python can be audited.")
 
 
-def audit_study(
-    study: Study, *, allow_crime: str | None = None, prove: bool = False
+def audit_scripts(
+    study: ScriptJob, *, allow_crime: str | None = None, prove: bool = False
 ) -> list[Audit]:
     require_reason(allow_crime)
     require_between("timeout", study.timeout, 0)
@@ -121,7 +121,7 @@ def audit_study(
     return audits
 
 
-def _prove(study: Study, name: str, report: dict[str, Any], audits: list[Audit]) -> None:
+def _prove(study: ScriptJob, name: str, report: dict[str, Any], audits: list[Audit]) -> None:
     """Run it again with each shared function made wrong, and note what became of its checks."""
     functions = {tuple(case["shared"][0]) for case in report.get("cases", []) if case["shared"]}
     for file, line, function in sorted(functions)[:3]:
@@ -143,7 +143,7 @@ def _prove(study: Study, name: str, report: dict[str, Any], audits: list[Audit])
             audit.evidence.notes.append("There is no shared function to make the typo test on.")
 
 
-def _run(study: Study) -> dict[str, dict[str, Any]]:
+def _run(study: ScriptJob) -> dict[str, dict[str, Any]]:
     """The last report on each test, or under "" on the scripts."""
     python = shutil.which(study.python) if study.python else sys.executable
     if python is None:
@@ -170,7 +170,7 @@ def _run(study: Study) -> dict[str, dict[str, Any]]:
     return named
 
 
-def _supervise(python: str, study: Study, scratch: Path) -> str | None:
+def _supervise(python: str, study: ScriptJob, scratch: Path) -> str | None:
     """Run the child to its end, and say what was wrong with that end."""
     files = [
         str(Path(file.partition("::")[0]).resolve()) + file[len(file.partition("::")[0]) :]

@@ -9,7 +9,7 @@ from crimecheck.reporting.discrepancy.axes import MOST_PANELS, along, logarithmi
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
 from crimecheck.studies.causes.detectability import Detectability
-from crimecheck.studies.causes.error_budget import CAUSES, Budget
+from crimecheck.studies.causes.error_budget import CAUSES, ErrorBudget
 from crimecheck.studies.causes.refine import Refinement
 
 
@@ -118,7 +118,7 @@ def refinement_pictures(result: Refinement) -> list[Picture]:
 
 
 @styled
-def budget_pictures(result: Budget) -> list[Picture]:
+def budget_pictures(result: ErrorBudget) -> list[Picture]:
     table = result.table.head(MOST_PANELS)
     figure, axes = panels(len(table), height=2.2)
     for panel, (name, row) in zip(axes, table.iterrows(), strict=True):

@@ -10,7 +10,7 @@ from crimecheck.reporting.discrepancy import causes, doses
 from crimecheck.reporting.discrepancy import design as regimes
 from crimecheck.reporting.page import Code, Picture, Section, write_page
 from crimecheck.studies.causes.detectability import Detectability
-from crimecheck.studies.causes.error_budget import Budget
+from crimecheck.studies.causes.error_budget import ErrorBudget
 from crimecheck.studies.causes.refine import Refinement
 from crimecheck.studies.design.choose import Design
 from crimecheck.studies.design.transport import Transport
@@ -22,7 +22,7 @@ _KINDS: dict[type, tuple[str, Callable[[Any], list[Picture]]]] = {
     Anatomy: ("where the discrepancy goes", causes.anatomy_pictures),
     Detectability: ("would anyone notice?", causes.detectability_pictures),
     Refinement: ("refinement", causes.refinement_pictures),
-    Budget: ("error budget", causes.budget_pictures),
+    ErrorBudget: ("error budget", causes.budget_pictures),
     Sweep: ("sweep", doses.sweep_pictures),
     Breakdown: ("breakdown", doses.breakdown_pictures),
     Falsification: ("the smallest mix that breaks it", doses.falsification_pictures),

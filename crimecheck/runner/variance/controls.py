@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.linearised import LinearisedSolver
 
 FEWEST_FITS = 10
 _LEAST_GAIN = 3.0  # below it the solver is not smooth enough to trust a regression
@@ -25,7 +25,7 @@ class Mean(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class ControlRegression:
     """`held_out` predicts each replicate from the others."""
 
     weighting: int
@@ -38,7 +38,9 @@ class Regression:
         return np.asarray(controls[:, self.weighting, self.columns] @ self.slopes + self.intercept)
 
 
-def regress(values: Array, controls: Array, *, with_scatter: bool = False) -> Regression | None:
+def regress(
+    values: Array, controls: Array, *, with_scatter: bool = False
+) -> ControlRegression | None:
     """The choice of controls that predicts best; None if none helps. NaN values are left out."""
     known = np.isfinite(values)
     count, size = int(known.sum()), controls.shape[2] - 1
@@ -67,7 +69,7 @@ def _standardised(columns: Array) -> tuple[Array, Array]:
 
 def _least_squares(
     values: Array, known: Array, controls: Array, weighting: int, columns: Array
-) -> Regression:
+) -> ControlRegression:
     design, wanted = controls[:, weighting, columns], values[known]
     standard, lengths = _standardised(design[known])
     left, sizes, right = np.linalg.svd(standard, full_matrices=False)
@@ -77,7 +79,7 @@ def _least_squares(
     held_out = design @ slopes + intercept
     leverage = (np.sum(left[:, kept] ** 2, axis=1) + 1 / wanted.size).clip(max=1 - 1e-9)
     held_out[known] = wanted - (wanted - held_out[known]) / (1 - leverage)
-    return Regression(weighting, columns, slopes, intercept, held_out)
+    return ControlRegression(weighting, columns, slopes, intercept, held_out)
 
 
 def robust_spread(errors: Array) -> float:
@@ -133,7 +135,9 @@ def _simulated_mean(values: Array) -> Mean:
     return Mean(float(values.mean()), float(values.std() / np.sqrt(values.size)))
 
 
-def controlled_bias(errors: Array, fit: Regression, controls: Array, stand_in: StandIn) -> Mean:
+def controlled_bias(
+    errors: Array, fit: ControlRegression, controls: Array, stand_in: LinearisedSolver
+) -> Mean:
     if stand_in.centred:
         expected = Mean(fit.intercept, 0.0)
     else:
@@ -142,7 +146,11 @@ def controlled_bias(errors: Array, fit: Regression, controls: Array, stand_in: S
 
 
 def controlled_squares(
-    errors: Array, centres: list[float], fit: Regression, controls: Array, stand_in: StandIn
+    errors: Array,
+    centres: list[float],
+    fit: ControlRegression,
+    controls: Array,
+    stand_in: LinearisedSolver,
 ) -> list[Mean]:
     """The mean square of the errors about each centre."""
     fitted, simulated = fit(controls), fit(stand_in.simulated(errors.size))
@@ -162,8 +170,8 @@ def controlled_squares(
 class Interval:
     """The stand-in's interval: each end, less the truth, regressed on the controls."""
 
-    lower: Regression
-    upper: Regression
+    lower: ControlRegression
+    upper: ControlRegression
 
     def covers(self, controls: Array) -> Array:
         return np.asarray((self.lower(controls) <= 0) & (self.upper(controls) >= 0), dtype=float)
@@ -177,7 +185,7 @@ def mimic_interval(lower: Array, upper: Array, controls: Array) -> Interval | No
 
 
 def controlled_coverage(
-    lower: Array, upper: Array, covered: Array, controls: Array, stand_in: StandIn
+    lower: Array, upper: Array, covered: Array, controls: Array, stand_in: LinearisedSolver
 ) -> Mean | None:
     """None where the stand-in is no help. The ends have the truth taken off."""
     if (interval := mimic_interval(lower, upper, controls)) is None:

@@ -59,7 +59,7 @@ class _LinearFit:
         return np.column_stack([along @ self.to_shifts, sigma * np.sqrt(left)])
 
 
-class StandIn:
+class LinearisedSolver:
     """`forward(at)` gives data. With drawn truths, each replicate is linearised at its own.
 
     A control variate is valid however poorly it mimics the solver, so nothing here need be exact.

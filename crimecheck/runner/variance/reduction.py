@@ -14,7 +14,7 @@ from crimecheck.core.signatures import named_parameters
 from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.replicates import model_arguments
 from crimecheck.execution.study import Study
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.noise.combined import is_symmetric
 from crimecheck.runner.replicates import outcomes_of, tabulator_of
 from crimecheck.runner.variance.antithetic import cancels, paired_errors
@@ -28,7 +28,7 @@ from crimecheck.runner.variance.controls import (
     regress,
     wild,
 )
-from crimecheck.runner.variance.linearised import StandIn, is_centred
+from crimecheck.runner.variance.linearised import LinearisedSolver, is_centred
 from crimecheck.scoring.summary import summarise
 
 MOST_PARAMETERS = 60  # of a model that is linearised
@@ -46,7 +46,7 @@ class Reduction:
     """
 
     study: Study
-    stand_in: StandIn | None = None
+    stand_in: LinearisedSolver | None = None
     obstacle: str = ""
     calls: int = 0
 
@@ -197,7 +197,7 @@ def plan_controls(study: Study, workers: Workers) -> Reduction:
         return Reduction(study, obstacle=f"the model has over {MOST_PARAMETERS} unknowns")
     if scenario.truth_varies and not is_centred(study.replicates.noise):
         return Reduction(study, obstacle="the truth varies, and the noise's mean is not known")
-    with contextlib.suppress(FitError, Lost):  # then the truth is near enough
+    with contextlib.suppress(FitError, WorkerLost):  # then the truth is near enough
         answer = workers.call(study.parcel, _noise_free_answer)
         shapes = {name: np.shape(answer.get(name)) for name in named_parameters(scenario.model, 1)}
         shapes |= Layout.of(at).shapes
@@ -205,7 +205,7 @@ def plan_controls(study: Study, workers: Workers) -> Reduction:
             name: np.reshape(answer[name], shapes[name])[()] for name in shapes if name in answer
         }
     try:
-        return Reduction(study, StandIn(study, scenario.predict, at), calls=1)
+        return Reduction(study, LinearisedSolver(study, scenario.predict, at), calls=1)
     except CrimecheckError as error:
         obstacle = f"the model cannot be linearised ({str(error).rstrip('.')})"
         return Reduction(study, obstacle=obstacle, calls=1)

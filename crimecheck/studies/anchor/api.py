@@ -33,7 +33,7 @@ from crimecheck.noise.combined import covariance_of
 from crimecheck.runner.result import Run
 from crimecheck.runner.run import run
 from crimecheck.scoring.derived import Derived
-from crimecheck.studies.anchor.extras import Bench, checked_extras
+from crimecheck.studies.anchor.extras import ExtraPhysicsFitter, checked_extras
 from crimecheck.studies.anchor.noise import (
     fitted_noise,
     likeness,
@@ -129,7 +129,7 @@ def anchor(
         return {name: value[name] for name in truth}
 
     leverage = np.sum(basis**2, axis=1)
-    effects = Bench(scenario, layout, data, weights, leverage, solve).effects(extras)
+    effects = ExtraPhysicsFitter(scenario, layout, data, weights, leverage, solve).effects(extras)
     plain = run(scenario, replicates, seed=seed, n_jobs=n_jobs)
 
     values = pd.Series(quantities(truth))

@@ -23,7 +23,7 @@ _TRACELESS = 0.01  # of an effect's size: if less is left in the residuals, no d
 
 
 @dataclass(frozen=True, eq=False)
-class Rival:
+class ExtendedFit:
     """A fit of the measured data. `curve` is flat, and `residuals` are weighted.
 
     local_cost: the squared residuals, each counted by its leverage on the model's parameters.
@@ -43,7 +43,7 @@ class Rival:
     def correlation(self) -> float:
         return float(np.clip(self.residuals[1:] @ self.residuals[:-1] / (self.cost or 1.0), 0, 1))
 
-    def beats(self, other: "Rival") -> bool:
+    def beats(self, other: "ExtendedFit") -> bool:
         """By an F test that counts correlated residuals as fewer independent ones."""
         count, doses = self.residuals.size, max(len(self.doses), 1)
         free = count - Layout.of(self.values).size - doses
@@ -72,7 +72,7 @@ class Effect:
     doses: dict[str, float]
     moved: Parameters | None
     traceless: bool
-    rival: Rival | None
+    rival: ExtendedFit | None
     seen: bool
 
 
@@ -98,7 +98,7 @@ def checked_extras(extras: object, truth: Parameters) -> dict[str, Function]:
 
 
 @dataclass(frozen=True, eq=False)
-class Bench:
+class ExtraPhysicsFitter:
     """The measured data, flat and with their `weights`, and the solver as `solve(y)` -> values."""
 
     scenario: Scenario
@@ -118,7 +118,7 @@ class Bench:
         return [self._effect(name, function, plain, own) for name, function in extras.items()]
 
     def _effect(
-        self, name: str, function: Function, plain: Rival | None, own: Parameters
+        self, name: str, function: Function, plain: ExtendedFit | None, own: Parameters
     ) -> Effect:
         scenario, truth = self.scenario, dict(self.scenario.truth)
         doses = doses_of(function, scenario.generator)
@@ -139,7 +139,7 @@ class Bench:
         seen = bool(rival and plain and rival.beats(plain))
         return Effect(name, about, doses, moved, traceless, rival, seen)
 
-    def _best_fit(self, function: Function, doses: dict[str, float]) -> Rival | None:
+    def _best_fit(self, function: Function, doses: dict[str, float]) -> ExtendedFit | None:
         # The measured dose may be far from the plausible one, or of the other sign.
         factors = (1.0, 3.0, -1.0) if doses else (1.0,)
         guesses = [{dose: factor * value for dose, value in doses.items()} for factor in factors]
@@ -152,7 +152,7 @@ class Bench:
             best = fit if best is None or fit.cost < 0.999 * best.cost else best
         return best
 
-    def _fit(self, function: Function, guess: Parameters) -> Rival | None:
+    def _fit(self, function: Function, guess: Parameters) -> ExtendedFit | None:
         truth = dict(self.scenario.truth)
         layout = Layout.of(truth | guess)
         start = layout.flatten(truth | guess)
@@ -178,7 +178,9 @@ class Bench:
         values = layout.unflatten(end)
         fitted = self._aligned({name: values[name] for name in truth})
         doses = {name: float(values[name]) for name in guess if name not in truth}
-        return Rival(fitted, doses, curve(end), -result.fun, float(self.leverage @ result.fun**2))
+        return ExtendedFit(
+            fitted, doses, curve(end), -result.fun, float(self.leverage @ result.fun**2)
+        )
 
     def _curve(self, function: Function, layout: Layout, point: Array) -> Array:
         x, values = self.scenario.x, layout.unflatten(point.copy())

@@ -17,7 +17,7 @@ from crimecheck.core.types import Array, Data, Function, Parameters
 from crimecheck.detection.judge import Audit
 from crimecheck.runner.result import Run
 from crimecheck.scoring.derived import Derived
-from crimecheck.studies.anchor.extras import Effect, Rival
+from crimecheck.studies.anchor.extras import Effect, ExtendedFit
 from crimecheck.studies.anchor.verdict import Status, doses_in_words, figure, verdict_on
 
 VERDICTS = {"passed": "no misfit that matters", "failed": "not trusted", "undecided": "undecided"}
@@ -113,13 +113,13 @@ class Anchor(Printable):
         table = pd.DataFrame(list(rows.values()), index=list(rows), columns=self.summary.index)
         return table.rename_axis(index="extra physics", columns=None)
 
-    def rms(self, rival: Rival | None = None) -> float:
+    def rms(self, rival: ExtendedFit | None = None) -> float:
         """Of the residuals of the solver's fit, or of a rival's."""
         left = DataLayout.of(self.y).flatten(self.y) - rival.curve if rival else self.residuals
         return float(np.sqrt(np.mean(left**2)))
 
     @property
-    def rivals(self) -> list[tuple[Effect, Rival]]:
+    def rivals(self) -> list[tuple[Effect, ExtendedFit]]:
         """The fits with extra physics, best first where the parameters are decided.
 
         One with more doses than a rival that the data show must beat that rival to count.
@@ -134,7 +134,7 @@ class Anchor(Printable):
         return sorted(earned, key=lambda pair: pair[1].local_cost)
 
     @property
-    def closest(self) -> tuple[Effect, Rival] | None:
+    def closest(self) -> tuple[Effect, ExtendedFit] | None:
         """The best of the rivals that the data show, or that at least halve the misfit."""
         good = [(e, r) for e, r in self.rivals if e.seen or r.local_cost < self.local_cost / 2]
         return good[0] if good else None

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from crimecheck.core.display import with_error
-from crimecheck.studies.anchor.extras import Effect, Rival
+from crimecheck.studies.anchor.extras import Effect, ExtendedFit
 from crimecheck.studies.anchor.noise import misfit_reach
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _closest(anchor: "Anchor", name: str) -> str:
     return f" {_refit(anchor, *anchor.closest, name)} That is the closest explanation tried."
 
 
-def _refit(anchor: "Anchor", effect: Effect, rival: Rival, name: str) -> str:
+def _refit(anchor: "Anchor", effect: Effect, rival: ExtendedFit, name: str) -> str:
     return (
         f"With {effect.name} ({doses_in_words(rival.doses)}) the residual rms falls from "
         f"{anchor.rms():.2g} to {anchor.rms(rival):.2g}, and {name} is "

@@ -16,7 +16,7 @@ from crimecheck.studies.assertions.context import current
 from crimecheck.studies.assertions.fits import Fits
 from crimecheck.studies.assertions.limits import Tolerance, limits_of
 from crimecheck.studies.assertions.result import Recovery
-from crimecheck.studies.assertions.sequential import Demands, Trial
+from crimecheck.studies.assertions.sequential import Demands, SequentialTest
 
 
 def assert_no_crime(
@@ -85,7 +85,7 @@ def assert_recovers(
     with Workers(n_jobs, timeout) as workers:
         audit = audit_study(study, workers, allow_crime or context.waiver)
         fits = Fits(study, workers, budget - audit.evidence.calls, deadline)
-        recovery = _recover(Trial(fits, demands), audit) if audit.ok else None
+        recovery = _recover(SequentialTest(fits, demands), audit) if audit.ok else None
     context.listen(audit, recovery)
     _require_ok(audit, study.seed)
     if recovery and recovery.status != "passed":
@@ -117,7 +117,7 @@ def _require_ok(audit: Audit, seed: int) -> None:
         )
 
 
-def _recover(trial: Trial, audit: Audit) -> Recovery:
+def _recover(trial: SequentialTest, audit: Audit) -> Recovery:
     status, study = trial.run(), trial.study
     calls = audit.evidence.calls + trial.fits.calls
     result = Recovery(study.scenario.name, status, study.seed, calls, trial.checks())

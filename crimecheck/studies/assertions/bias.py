@@ -14,13 +14,13 @@ from crimecheck.runner.variance.controls import (
     regress,
     wild,
 )
-from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.linearised import LinearisedSolver
 from crimecheck.runner.variance.reduction import attempted, with_failures
 from crimecheck.scoring.fields import field_scores
 from crimecheck.scoring.scores import score_parameter
 from crimecheck.studies.assertions.bounds import t_boundary
-from crimecheck.studies.assertions.limits import Limit
-from crimecheck.studies.assertions.result import Check, Score, Status
+from crimecheck.studies.assertions.limits import BiasLimit
+from crimecheck.studies.assertions.result import Score, ScoreTest, Status
 
 FEWEST_TO_PASS = 20
 _FEWEST_COARSE = 150  # answers that repeat may hide a rare other answer, which moves the mean
@@ -34,13 +34,13 @@ class BiasTest:
     exact: whether every replicate is the same, so that one fit tells all.
     """
 
-    limits: dict[str, Limit]
+    limits: dict[str, BiasLimit]
     false_alarm: float
     miss: float
-    stand_in: StandIn | None = None
+    stand_in: LinearisedSolver | None = None
     exact: bool = False
 
-    def checks(self, outcomes: Outcomes, mirrored: Outcomes) -> list[Check]:
+    def checks(self, outcomes: Outcomes, mirrored: Outcomes) -> list[ScoreTest]:
         """`mirrored` holds the first replicates again, with their noise negated."""
         checks, replicates = [], attempted(outcomes)
         controls = self.stand_in.controls(replicates) if self.stand_in else None
@@ -78,7 +78,7 @@ class BiasTest:
             found.append((plain_mean(means, np.isfinite(means)), others.size))
         return min(found, key=lambda each: each[0].mcse * t_boundary(each[1], self.miss))
 
-    def _of_field(self, name: str, outcomes: Outcomes) -> Check:
+    def _of_field(self, name: str, outcomes: Outcomes) -> ScoreTest:
         with np.errstate(all="ignore"):
             row = score_parameter(outcomes.of(name), outcomes.attempted)
             row = field_scores(row, outcomes.fields[name])
@@ -89,7 +89,7 @@ class BiasTest:
 
     def _judge(
         self, score: Score, name: str, mean: Mean, count: int, *, coarse: bool = False
-    ) -> Check:
+    ) -> ScoreTest:
         limit, size = self.limits[name], abs(mean.value)
         assert limit.bias is not None
 
@@ -106,7 +106,7 @@ class BiasTest:
             status = "passed" if self.exact or count >= FEWEST_TO_PASS else status
         lower, upper = mean.value - margin(0.05), mean.value + margin(0.05)
         lower = max(lower, 0.0) if limit.is_field else lower
-        return Check(
+        return ScoreTest(
             score, name, status, mean.value, lower, upper, limit.bias, None, limit.is_field
         )
 

@@ -9,11 +9,11 @@ from crimecheck.runner.variance.controls import wild
 from crimecheck.runner.variance.reduction import LONG_RUN
 from crimecheck.scoring.summary import summarise
 from crimecheck.studies.assertions.bias import FEWEST_TO_PASS
-from crimecheck.studies.assertions.result import Check
-from crimecheck.studies.assertions.sequential import Trial
+from crimecheck.studies.assertions.result import ScoreTest
+from crimecheck.studies.assertions.sequential import SequentialTest
 
 
-def likely_cause(check: Check, trial: Trial, audit: Audit) -> str:
+def likely_cause(check: ScoreTest, trial: SequentialTest, audit: Audit) -> str:
     """Of a check that failed."""
     if check.score == "failed" and len(trial.outcomes.failures) < check.value * trial.count / 2:
         return "a derived quantity is undefined at some of the solver's estimates."
@@ -68,7 +68,7 @@ def _about_bias(bias: float, spread: float, audit: Audit) -> str:
     )
 
 
-def _about_wild_fits(check: Check, trial: Trial) -> str | None:
+def _about_wild_fits(check: ScoreTest, trial: SequentialTest) -> str | None:
     columns = trial.outcomes.of(check.parameter)
     errors = columns["estimate"] - columns["truth"]
     # The spread of a few fits can be tiny by chance, so a wild one must leave its interval far
@@ -88,7 +88,7 @@ def _about_wild_fits(check: Check, trial: Trial) -> str | None:
     )
 
 
-def why_open(checks: list[Check], trial: Trial) -> list[str]:
+def why_open(checks: list[ScoreTest], trial: SequentialTest) -> list[str]:
     """Of an assertion that is undecided; `checks` are those still open."""
     if missing := [test.name for test in trial.coverage if test.missing]:
         return [

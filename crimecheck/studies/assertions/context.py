@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from crimecheck.core.errors import CrimecheckError
 
 
-class Budget(NamedTuple):
+class CallBudget(NamedTuple):
     """most: solver calls for one assertion. least: fits before it may pass."""
 
     most: int
@@ -15,24 +15,24 @@ class Budget(NamedTuple):
 
 
 # 300 fits meet a fault that strikes one fit in a hundred, 19 times in 20.
-BUDGETS = {"quick": Budget(1_000), "nightly": Budget(20_000, 300)}
+BUDGETS = {"quick": CallBudget(1_000), "nightly": CallBudget(20_000, 300)}
 
 
-def read_budget(text: str) -> Budget:
+def read_budget(text: str) -> CallBudget:
     if text in BUDGETS:
         return BUDGETS[text]
     if not text.isdecimal() or not int(text):
         raise CrimecheckError(
             f"The budget must be {', '.join(BUDGETS)} or a number of solver calls; got {text!r}."
         )
-    return Budget(int(text))
+    return CallBudget(int(text))
 
 
 class Context(NamedTuple):
     """Defaults for the assertions' arguments. `listen(audit, recovery)` hears every verdict."""
 
     seed: int = 0
-    budget: Budget = BUDGETS["quick"]
+    budget: CallBudget = BUDGETS["quick"]
     waiver: str | None = None
     listen: Callable[[Any, Any], None] = lambda audit, recovery: None
 

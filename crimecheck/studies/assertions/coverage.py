@@ -5,10 +5,10 @@ import numpy as np
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.types import Array
 from crimecheck.runner.variance.controls import Interval, mimic_interval
-from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.linearised import LinearisedSolver
 from crimecheck.runner.variance.reduction import attempted, with_failures
 from crimecheck.studies.assertions.bounds import ShareTest
-from crimecheck.studies.assertions.result import Check, Status
+from crimecheck.studies.assertions.result import ScoreTest, Status
 
 _MOST_DISAGREEMENT = 0.06  # a stand-in that misjudges more often loses the bet more than it wins
 
@@ -35,7 +35,7 @@ class CoverageTest:
             interval, expected = self._mimic
             self.share.add(covered, float(interval.covers(controls[None])[0]) - expected)
 
-    def learn(self, outcomes: Outcomes, stand_in: StandIn) -> None:
+    def learn(self, outcomes: Outcomes, stand_in: LinearisedSolver) -> None:
         self._mimic, replicates = None, attempted(outcomes)
         if self.share.cleared or stand_in.varies or self.name in outcomes.fields:
             return
@@ -63,10 +63,10 @@ class CoverageTest:
     def status(self) -> Status:
         return self.share.status if self.intervals else "undecided"
 
-    def check(self, *, exact: bool = False) -> Check:
+    def check(self, *, exact: bool = False) -> ScoreTest:
         share, status = self.share, self.status
         value = share.total / share.count if self.intervals else np.nan
         if exact and self.intervals:
             status = "passed" if value > share.bad else "failed"
         limits = (value, value) if exact else share.interval()
-        return Check("coverage", self.name, status, value, *limits, share.bad, share.good, True)
+        return ScoreTest("coverage", self.name, status, value, *limits, share.bad, share.good, True)

@@ -9,9 +9,9 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import Layout, from_outputs, outputs
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.execution.study import Study
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.runner.replicates import outcomes_of, score_batch
-from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.linearised import LinearisedSolver
 from crimecheck.runner.variance.reduction import attempted, plan_controls
 
 # What one fit in fifty falls into, one in three does at this noise. Five noises, each with both
@@ -40,7 +40,7 @@ class Fits:
         self.calls += count
         return count
 
-    def stand_in(self) -> StandIn | None:
+    def stand_in(self) -> LinearisedSolver | None:
         """From the model, or else from the generator, whose slopes are usually much the same."""
         scenario, truth = self.study.scenario, self.study.first.truth
         if scenario.model is not None and self._spend(1):
@@ -50,7 +50,7 @@ class Fits:
         if scenario.truth_varies or Layout.of(truth).size > _MOST_TRUTHS:
             return None
         try:
-            return StandIn(self.study, scenario.generate, truth)
+            return LinearisedSolver(self.study, scenario.generate, truth)
         except CrimecheckError:  # it has no slope
             return None
 
@@ -77,7 +77,9 @@ class Fits:
         """The first replicates with louder noise. They are no part of any score."""
         spans = [range(self._spend(_STRESSED_FITS))]
         chunks = self.workers.spread(self.study.parcel, _score_stressed, spans)
-        return join([replace(part, fields={}) for _, part in chunks if not isinstance(part, Lost)])
+        return join(
+            [replace(part, fields={}) for _, part in chunks if not isinstance(part, WorkerLost)]
+        )
 
 
 def _score_stressed(study: Study, start: int, stop: int) -> Outcomes:

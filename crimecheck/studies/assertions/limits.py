@@ -22,7 +22,7 @@ _TRUTHS = 400  # drawn to find their mean size, to a few per cent
 
 
 @dataclass(frozen=True)
-class Limit:
+class BiasLimit:
     """bias: in the parameter's units, or relative for a field; None if only coverage is judged.
     middle: the median truth, if this one is drawn anew for each replicate.
     """
@@ -32,7 +32,7 @@ class Limit:
     middle: float | None = None
 
 
-def limits_of(study: Study, rtol: Tolerance, atol: Tolerance) -> dict[str, Limit]:
+def limits_of(study: Study, rtol: Tolerance, atol: Tolerance) -> dict[str, BiasLimit]:
     """A number applies to every parameter; dicts alone name all that is judged."""
     shapes = tabulator_of(study).shapes
     relative, absolute = _by_name("rtol", rtol, list(shapes)), _by_name("atol", atol, list(shapes))
@@ -42,7 +42,7 @@ def limits_of(study: Study, rtol: Tolerance, atol: Tolerance) -> dict[str, Limit
         truth = truths[name]
         middle = float(np.median(truth)) if np.any(truth != truth[0]) else None
         if not named:
-            limits[name] = Limit(None, bool(shapes[name]), middle)
+            limits[name] = BiasLimit(None, bool(shapes[name]), middle)
             continue
         if shapes[name]:
             bias = relative.get(name, 0) + absolute.get(name, 0) * _per_unit(study, name, truth)
@@ -56,7 +56,7 @@ def limits_of(study: Study, rtol: Tolerance, atol: Tolerance) -> dict[str, Limit
                 f"No solver could meet the tolerance of {name!r}: {why}. Give it one in its own "
                 f"units: atol={{{name!r}: …}}."
             )
-        limits[name] = Limit(bias, bool(shapes[name]), middle)
+        limits[name] = BiasLimit(bias, bool(shapes[name]), middle)
     return limits
 
 

@@ -21,7 +21,7 @@ _LABELS: dict[Score, str] = {
 
 
 @dataclass(frozen=True)
-class Check:
+class ScoreTest:
     """One score against its limit. The interval, at 95%, allows for the repeated looks.
 
     limit: the most bias that is allowed; for a share, the value that must be caught.
@@ -75,12 +75,12 @@ class Recovery(Printable):
     status: Status
     seed: int
     calls: int
-    checks: list[Check]
+    checks: list[ScoreTest]
     causes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
-    def deciding(self) -> list[Check]:
+    def deciding(self) -> list[ScoreTest]:
         """The checks that kept it from passing."""
         found = [each for each in self.checks if each.status == self.status != "passed"]
         return [each for each in found if math.isnan(each.value)] or found

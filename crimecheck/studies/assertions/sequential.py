@@ -10,14 +10,14 @@ from crimecheck.noise.combined import is_built_in, is_symmetric
 from crimecheck.runner.replicates import nothing_succeeded
 from crimecheck.runner.variance.antithetic import cancels
 from crimecheck.runner.variance.controls import FEWEST_FITS, robust_spread
-from crimecheck.runner.variance.linearised import StandIn
+from crimecheck.runner.variance.linearised import LinearisedSolver
 from crimecheck.runner.variance.reduction import LONG_RUN, attempted
 from crimecheck.studies.assertions.bias import FEWEST_TO_PASS, BiasTest, errors_of
 from crimecheck.studies.assertions.bounds import ShareTest
 from crimecheck.studies.assertions.coverage import CoverageTest
 from crimecheck.studies.assertions.fits import STRESS, Fits
-from crimecheck.studies.assertions.limits import Limit
-from crimecheck.studies.assertions.result import Check, Status
+from crimecheck.studies.assertions.limits import BiasLimit
+from crimecheck.studies.assertions.result import ScoreTest, Status
 
 # A sound solver fails by bias, by coverage or by its failure rate with at most this chance each.
 # What is left of 1 in 1,000 is for running out of budget.
@@ -32,13 +32,13 @@ _UNSEEN = 0.05  # a rate of wild fits that a short run could well miss
 class Demands:
     """coverage, failures: the share that must pass and the share that must be caught."""
 
-    limits: dict[str, Limit]
+    limits: dict[str, BiasLimit]
     coverage: tuple[float, float] | None
     failures: tuple[float, float] | None
     least_fits: int = 0
 
 
-class Trial:
+class SequentialTest:
     """One sequential test. `count` is the number of independent replicates so far.
 
     exact: whether every replicate is the same, so that one fit tells all.
@@ -49,7 +49,7 @@ class Trial:
         self.fits, self.study, self.demands = fits, fits.study, demands
         self.count, self.exact = 0, False
         self.fragile: bool | None = None
-        self.stand_in: StandIn | None = None
+        self.stand_in: LinearisedSolver | None = None
         self._parts: list[Outcomes] = []
         self.coverage, self.successes = [], None
         if demands.coverage:
@@ -143,13 +143,13 @@ class Trial:
             [*statuses, "undecided" if self.count < self.demands.least_fits else "passed"]
         )
 
-    def _bias_checks(self) -> list[Check]:
+    def _bias_checks(self) -> list[ScoreTest]:
         limits = self.demands.limits
         tests = sum(1 + (limit.middle is not None) for limit in limits.values())
         test = BiasTest(limits, FALSE_ALARM / tests, MISS, self.stand_in, self.exact)
         return test.checks(self.outcomes, self.fits.mirrored) if self.outcomes.parameters else []
 
-    def _mirror_more(self, checks: list[Check]) -> bool:
+    def _mirror_more(self, checks: list[ScoreTest]) -> bool:
         """Without a model, add antithetic fits for as long as they help to settle a bias."""
         scenario, done = self.study.scenario, self.fits.mirrored
         noise, controlled = scenario.noise, self.stand_in and scenario.model is not None
@@ -183,12 +183,12 @@ class Trial:
                 return True
         return False
 
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[ScoreTest]:
         checks = self._bias_checks() + [test.check(exact=self.exact) for test in self.coverage]
         if (test := self.successes) and test.count and not self.exact:
             low, high = test.interval()
             figures = 1 - test.total / test.count, 1 - high, 1 - low, 1 - test.bad, 1 - test.good
-            checks.append(Check("failed", "", test.status, *figures, percent=True))
+            checks.append(ScoreTest("failed", "", test.status, *figures, percent=True))
         return checks
 
 

@@ -16,9 +16,9 @@ from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.types import Array, Function
 from crimecheck.discrepancy.noise_free import require_model
-from crimecheck.execution.parcel import Parcel
+from crimecheck.execution.parcel import Pickled
 from crimecheck.execution.study import Study
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.runner.replicates import batch_size, nothing_succeeded, twin_of
 from crimecheck.runner.run import checked_length
 from crimecheck.scoring.scores import wilson
@@ -91,8 +91,8 @@ def detectability(
 def _checked(inspection: Inspection, count: int, alpha: float, workers: Workers) -> _Checked:
     study = inspection.study
     unit = batch_size(study) if study.fitter.batches else 1
-    chunks = workers.spread(Parcel(inspection), Inspection.check, [range(count)], unit)
-    results = [result for _, result in chunks if not isinstance(result, Lost)]
+    chunks = workers.spread(Pickled(inspection), Inspection.check, [range(count)], unit)
+    results = [result for _, result in chunks if not isinstance(result, WorkerLost)]
     outcomes = join([result[0] for result in results])
     if not outcomes.replicate.size:
         crashed = CrimecheckError("Every fit killed its process.")

@@ -40,7 +40,7 @@ def error_budget(
     replicates: int | None = None,
     seed: int = 0,
     n_jobs: int = 1,
-) -> "Budget":
+) -> "ErrorBudget":
     """bias = estimator + numerical + structural + interaction, and rmse² = bias² + noise².
 
     The estimator's part is the bias on noisy data from the solver's own model. The discrepancy's
@@ -107,7 +107,7 @@ def error_budget(
         notes.append("A field's parts are relative sizes, which add up only if they point alike.")
     if failed:
         notes.append(f"{failed:,} of {count:,} fits failed, and are left out.")
-    return Budget(study.scenario.name, table, notes)
+    return ErrorBudget(study.scenario.name, table, notes)
 
 
 def _believing_the_noise(scenario: Scenario) -> Scenario:
@@ -148,7 +148,7 @@ def _effect(study: Study) -> pd.Series:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Budget(Printable):
+class ErrorBudget(Printable):
     """table: a row for each parameter. `noise` is a standard deviation, and the other causes are
     signed parts of `bias`. What comes from simulation has its `_mcse`; `structural_error` is that
     of the extrapolation.

@@ -16,8 +16,8 @@ from crimecheck.core.types import Array
 from crimecheck.discrepancy.noise_free import NoiseFree, noise_free_fit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
-from crimecheck.studies.allowance import Allowance, Spent
-from crimecheck.studies.causes.richardson import Ladder, Limit, extrapolate
+from crimecheck.studies.allowance import Allowance, BudgetSpent
+from crimecheck.studies.causes.richardson import Extrapolation, Ladder, extrapolate
 from crimecheck.studies.ranges import dose_text, study_at
 from crimecheck.studies.spread import spreads
 
@@ -48,7 +48,7 @@ def refine(
     studies = [study_at(recipe, {knob: value}, seed) for value in ladder.values]
     fits: list[NoiseFree] = []
     spread: dict[str, float] = {}
-    with Workers(n_jobs) as workers, contextlib.suppress(Spent):
+    with Workers(n_jobs) as workers, contextlib.suppress(BudgetSpent):
         for study in studies:
             allowance.take(1)
             fits.append(noise_free_fit(study))
@@ -83,7 +83,7 @@ def refine(
     return Refinement(recipe.name, ladder, _side(studies), share, current, table, summary)
 
 
-def _needed(ladder: Ladder, errors: Array, limit: Limit, tolerance: float) -> float:
+def _needed(ladder: Ladder, errors: Array, limit: Extrapolation, tolerance: float) -> float:
     """The resolution from which on the numerical bias is within the tolerance."""
     if not (tolerance > 0 and np.isfinite(limit.limit)):
         return np.nan

@@ -61,7 +61,7 @@ class Ladder:
 
 
 @dataclass(frozen=True)
-class Limit:
+class Extrapolation:
     """value(h) ≈ `limit` + C h^`order`. NaN where the values show no convergence.
 
     error: how far the limit moved when the finest value was added.
@@ -72,27 +72,27 @@ class Limit:
     error: float = np.nan
 
 
-def extrapolate(steps: Array, values: Array, negligible: float = 0.0) -> Limit:
+def extrapolate(steps: Array, values: Array, negligible: float = 0.0) -> Extrapolation:
     """From the three finest values. Changes below `negligible` count as settled."""
     if len(values) < 3:
-        return Limit()
+        return Extrapolation()
     found = _from_three(steps[-3:], values[-3:])
     last = abs(values[-1] - values[-2])
     if np.isnan(found.limit):
         settled = max(last, abs(values[-2] - values[-3]) / 4) <= negligible
-        return Limit(np.nan, float(values[-1]), float(last)) if settled else found
+        return Extrapolation(np.nan, float(values[-1]), float(last)) if settled else found
     earlier = _from_three(steps[-4:-1], values[-4:-1]).limit if len(values) > 3 else np.nan
     error = abs(found.limit - (values[-1] if np.isnan(earlier) else earlier))
-    return Limit(found.order, found.limit, float(error))
+    return Extrapolation(found.order, found.limit, float(error))
 
 
-def _from_three(steps: Array, values: Array) -> Limit:
+def _from_three(steps: Array, values: Array) -> Extrapolation:
     (coarse, fine), (first, second) = steps[:2] / steps[2], -np.diff(values)
 
     def mismatch(order: float) -> float:
         return float(np.log((coarse**order - fine**order) / (fine**order - 1) * second / first))
 
     if np.sign(first) * np.sign(second) <= 0 or mismatch(_ORDERS[0]) * mismatch(_ORDERS[1]) > 0:
-        return Limit()
+        return Extrapolation()
     order = scipy.optimize.brentq(mismatch, *_ORDERS, xtol=1e-13)
-    return Limit(order, float(values[2] - second / (fine**order - 1)))
+    return Extrapolation(order, float(values[2] - second / (fine**order - 1)))

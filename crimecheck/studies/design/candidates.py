@@ -12,7 +12,7 @@ from crimecheck.core.layout import DataLayout, checked_data, outputs
 from crimecheck.core.registry import Recipe, ScenarioLike, as_recipe
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array
-from crimecheck.discrepancy.local import Local
+from crimecheck.discrepancy.local import Linearisation
 from crimecheck.discrepancy.noise_free import NoiseFree, noise_free_fit, require_model
 from crimecheck.execution.study import Study
 from crimecheck.studies.ranges import ranges_of, study_at
@@ -96,9 +96,9 @@ class Pool:
         return list(np.concatenate(owners).argsort(kind="stable").reshape(len(self.values), -1))
 
     def delta(self, knobs: Mapping[str, Any], fit: NoiseFree) -> Array:
-        return np.concatenate([Local(study, fit).delta for study in self.studies(knobs)])
+        return np.concatenate([Linearisation(study, fit).delta for study in self.studies(knobs)])
 
-    def knob_basis(self, knobs: Any, parts: list[Local]) -> dict[str, Array]:
+    def knob_basis(self, knobs: Any, parts: list[Linearisation]) -> dict[str, Array]:
         """What each knob adds to δ at its worst, and what is there with all of them off."""
         if not self.recipe.ranges and knobs is None:
             raise CrimecheckError(
@@ -115,13 +115,13 @@ class Pool:
         return {name: each for name, each in basis.items() if np.any(np.abs(each) > 1e-4 * noise)}
 
 
-def linearised(studies: list[Study]) -> list[Local]:
+def linearised(studies: list[Study]) -> list[Linearisation]:
     """One fit serves all: it only tells which nuisance parameters the solver has."""
     fit = noise_free_fit(studies[0])
-    return [Local(study, fit) for study in studies]
+    return [Linearisation(study, fit) for study in studies]
 
 
-def given_basis(basis: Any, parts: list[Local]) -> dict[str, Array]:
+def given_basis(basis: Any, parts: list[Linearisation]) -> dict[str, Array]:
     """From functions of x, vectors, or the columns of a matrix."""
     if callable(basis) or (isinstance(basis, np.ndarray) and basis.ndim == 1):
         basis = [basis]
@@ -143,7 +143,7 @@ def given_basis(basis: Any, parts: list[Local]) -> dict[str, Array]:
     return columns
 
 
-def _evaluated(shape: Any, part: Local, who: str) -> Array:
+def _evaluated(shape: Any, part: Linearisation, who: str) -> Array:
     try:
         made = shape(part.study.scenario.x)
     except Exception as error:

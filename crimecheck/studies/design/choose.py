@@ -15,7 +15,7 @@ from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
 from crimecheck.discrepancy.forecast import gradients
 from crimecheck.discrepancy.geometry import principal_angles, span_of
-from crimecheck.discrepancy.local import Local
+from crimecheck.discrepancy.local import Linearisation
 from crimecheck.studies.design.candidates import Pool, given_basis, linearised
 from crimecheck.studies.design.search import Information, best_subset
 from crimecheck.studies.ranges import distinct_texts, dose_text
@@ -104,7 +104,7 @@ def choose_design(
     )
 
 
-def _wanted(part: Local, parameters: Iterable[str] | None) -> dict[str, Array]:
+def _wanted(part: Linearisation, parameters: Iterable[str] | None) -> dict[str, Array]:
     known = gradients(part.fit, part.layout)
     names = [parameters] if isinstance(parameters, str) else list(parameters or known)
     for name in (name for name in names if name not in known):
@@ -130,7 +130,7 @@ def _errors(
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("parameter")
 
 
-def _notes(parts: list[Local]) -> list[str]:
+def _notes(parts: list[Linearisation]) -> list[str]:
     noise = parts[0].noise
     ones = np.ones(noise.size)
     if np.allclose(noise.apply(ones), noise.variance, rtol=1e-6, atol=0):

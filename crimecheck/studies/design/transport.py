@@ -27,7 +27,7 @@ from crimecheck.studies.variants import varied
 HOME = "calibration"
 
 
-class Curves(NamedTuple):
+class RegimeCurves(NamedTuple):
     """Flat data in one regime: nature's, and the model's at the calibrated parameters."""
 
     x: Any
@@ -92,7 +92,7 @@ def _drift(regimes: dict[str, Anatomy]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def _predict(label: str, home: Anatomy, there: Anatomy) -> tuple[dict[str, float], Curves]:
+def _predict(label: str, home: Anatomy, there: Anatomy) -> tuple[dict[str, float], RegimeCurves]:
     local, scenario, calibrated = there.local, there.local.study.scenario, home.local.calibrated
     try:
         predicted = local.flat(scenario.predict(calibrated))
@@ -114,7 +114,7 @@ def _predict(label: str, home: Anatomy, there: Anatomy) -> tuple[dict[str, float
         "rms_if_refitted": _rms(refitted),
         "band_coverage": coverage,
     }
-    return scores, Curves(scenario.x, local.nature, predicted, noise)
+    return scores, RegimeCurves(scenario.x, local.nature, predicted, noise)
 
 
 def _rms(values: Array) -> float:
@@ -132,7 +132,7 @@ class Transport(Printable):
     name: str
     drift: pd.DataFrame
     errors: pd.DataFrame
-    curves: dict[str, Curves]
+    curves: dict[str, RegimeCurves]
 
     @property
     def sentence(self) -> str:

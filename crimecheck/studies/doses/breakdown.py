@@ -12,10 +12,10 @@ from crimecheck.core.display import Printable
 from crimecheck.core.errors import require_between
 from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.execution.workers import Workers
-from crimecheck.studies.allowance import Allowance, Spent
+from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.breakdown_search import Search
 from crimecheck.studies.doses.margins import Criterion, Limit
-from crimecheck.studies.doses.point import Bench
+from crimecheck.studies.doses.point import SearchSetup
 from crimecheck.studies.ranges import Range, distinct_texts, dose_text, ranges_of
 
 
@@ -53,9 +53,9 @@ def breakdown(
     }
     allowance, rtol = Allowance(max_calls, max_time), require_between("rtol", rtol, 0, 1)
     with Workers(n_jobs) as workers:
-        bench = Bench.of(recipe, {knob: span}, limits, seed, level, workers, allowance)
+        bench = SearchSetup.of(recipe, {knob: span}, limits, seed, level, workers, allowance)
         search = Search(bench, knob, span, rtol)
-        with contextlib.suppress(Spent):
+        with contextlib.suppress(BudgetSpent):
             search.run()
     tables = [trial.table().assign(dose=dose) for dose, trial in search.trials.items()]
     columns = ["dose", "parameter", "score", "value", "mcse", "limit", "fits"]

@@ -11,7 +11,7 @@ from crimecheck.core.errors import FitError
 from crimecheck.discrepancy.anatomy import anatomy_of
 from crimecheck.studies.doses.breakdown_crossing import WINDOW, crossing
 from crimecheck.studies.doses.margins import Criterion
-from crimecheck.studies.doses.point import FIRST_FITS, Bench, Trial
+from crimecheck.studies.doses.point import FIRST_FITS, DosePoint, SearchSetup
 from crimecheck.studies.ranges import Range
 
 _GRID = np.linspace(0, 1, 9)
@@ -23,10 +23,10 @@ _ENOUGH_WITH_A_MODEL = 1100  # solver calls, if the interval is then near its go
 class Search:
     """`dose`, `interval` and `criterion` always hold the best answer so far."""
 
-    def __init__(self, bench: Bench, knob: str, span: Range, rtol: float) -> None:
+    def __init__(self, bench: SearchSetup, knob: str, span: Range, rtol: float) -> None:
         self.bench, self.knob, self.span, self.rtol = bench, knob, span, rtol
         self.direction = math.copysign(1, span.worst - span.off)
-        self._trials: dict[float, Trial] = {}
+        self._trials: dict[float, DosePoint] = {}
         self._steepening = 0.0
         self.status, self.precise = "undecided", False
         self.dose: Any = None
@@ -34,15 +34,15 @@ class Search:
         self.criterion: Criterion | None = None
 
     @property
-    def trials(self) -> dict[float, Trial]:
+    def trials(self) -> dict[float, DosePoint]:
         """Those that have fits, from off to worst."""
         doses = sorted(self._trials, key=self.span.progress)
         return {dose: self._trials[dose] for dose in doses if self._trials[dose].fits}
 
-    def trial(self, dose: float) -> Trial:
+    def trial(self, dose: float) -> DosePoint:
         dose = self.span.nearest(dose)
         if dose not in self._trials:
-            self._trials[dose] = Trial(self.bench, {self.knob: dose}, len(self._trials))
+            self._trials[dose] = DosePoint(self.bench, {self.knob: dose}, len(self._trials))
         return self._trials[dose]
 
     def beside(self, dose: float, offset: float) -> float:

@@ -11,11 +11,11 @@ from crimecheck.core.display import Printable
 from crimecheck.core.errors import require_count
 from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.execution.workers import Workers
-from crimecheck.studies.allowance import Allowance, Spent
+from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.falsify_paste import pasteable_test
 from crimecheck.studies.doses.falsify_search import Mixes
 from crimecheck.studies.doses.margins import Criterion, Limit
-from crimecheck.studies.doses.point import Bench
+from crimecheck.studies.doses.point import SearchSetup
 from crimecheck.studies.ranges import ranges_of, settings_text
 
 _FOR_CONFIRMING = 0.25  # of the allowance
@@ -57,12 +57,12 @@ def falsify(
     max_examples = require_count("max_examples", max_examples)
     allowance = Allowance(max_calls, max_time)
     with Workers(n_jobs) as workers:
-        mixes = Mixes(Bench.of(recipe, spans, limits, seed, level, workers, allowance), spans)
+        mixes = Mixes(SearchSetup.of(recipe, spans, limits, seed, level, workers, allowance), spans)
         finished, found = False, None
-        with contextlib.suppress(Spent), allowance.keeping(_FOR_CONFIRMING):
+        with contextlib.suppress(BudgetSpent), allowance.keeping(_FOR_CONFIRMING):
             mixes.search(max_examples)
             finished = True
-        with contextlib.suppress(Spent):
+        with contextlib.suppress(BudgetSpent):
             found = mixes.confirm()
     common = recipe.name, mixes.table(), finished, allowance.calls
     if found is None:

@@ -7,12 +7,12 @@ import numpy as np
 
 from crimecheck.core.registry import Recipe
 from crimecheck.core.signatures import name_of
-from crimecheck.studies.doses.point import Trial
+from crimecheck.studies.doses.point import DosePoint
 
 _WIDEST = 72
 
 
-def pasteable_test(trial: Trial) -> str:
+def pasteable_test(trial: DosePoint) -> str:
     """It repeats the confirming run, so it fails for as long as the solver stays as it is."""
     recipe, (name, score, limit) = trial.bench.recipe, trial.worst
     knobs = recipe.knobs | trial.knobs

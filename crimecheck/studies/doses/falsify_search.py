@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.seeds import preserved_globals
-from crimecheck.studies.allowance import Spent
-from crimecheck.studies.doses.point import FIRST_FITS, Bench, Trial
+from crimecheck.studies.allowance import BudgetSpent
+from crimecheck.studies.doses.point import FIRST_FITS, DosePoint, SearchSetup
 from crimecheck.studies.ranges import Range
 
 Mix: TypeAlias = tuple[int, ...]
@@ -38,9 +38,9 @@ def _moved(mix: Mix, index: int, step: int) -> Mix:
 class Mixes:
     """Every mix is tried on the same noise, so that its verdict is a plain function of it."""
 
-    def __init__(self, bench: Bench, ranges: dict[str, Range]) -> None:
+    def __init__(self, bench: SearchSetup, ranges: dict[str, Range]) -> None:
         self.bench, self.ranges = bench, ranges
-        self.trials: dict[tuple[Any, ...], Trial] = {}
+        self.trials: dict[tuple[Any, ...], DosePoint] = {}
         self._mixes: dict[tuple[Any, ...], Mix] = {}
 
     def shares(self, mix: Mix) -> dict[str, float]:
@@ -59,7 +59,7 @@ class Mixes:
     def breaks(self, mix: Mix, fits: int = _SEARCH_FITS) -> bool:
         knobs = self.knobs(mix)
         key = tuple(knobs.values())
-        trial = self.trials.get(key) or Trial(self.bench, knobs, 0)
+        trial = self.trials.get(key) or DosePoint(self.bench, knobs, 0)
         trial.settle(fits)
         self.trials[key], self._mixes[key] = trial, min(self._mixes.get(key, mix), mix, key=_size)
         return trial.broken
@@ -94,7 +94,8 @@ class Mixes:
         def breaks(mix: Mix) -> bool:
             try:
                 return not stopped and self.breaks(mix)
-            except (Spent, CrimecheckError) as error:  # Hypothesis would try to shrink these too
+            except (BudgetSpent, CrimecheckError) as error:
+                # Hypothesis would try to shrink these too.
                 stopped.append(error)
                 return False
 
@@ -139,10 +140,10 @@ class Mixes:
                     yield candidate
                     break
 
-    def confirm(self) -> tuple[Mix, Trial] | None:
+    def confirm(self) -> tuple[Mix, DosePoint] | None:
         """The smallest mix that also breaks on fresh seeds, by plain Monte Carlo."""
         for series, mix in enumerate(self._broken(), start=1):
-            trial = Trial(self.bench, self.knobs(mix), series, reduce=False)
+            trial = DosePoint(self.bench, self.knobs(mix), series, reduce=False)
             trial.settle(_CONFIRM_FITS)
             if trial.broken:
                 return mix, trial

@@ -13,7 +13,7 @@ from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, tabulator_of
 from crimecheck.runner.variance.reduction import Reduction, plan_controls
-from crimecheck.studies.allowance import Allowance, Spent
+from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.margins import Criterion, Limit, Margin, Tolerances
 from crimecheck.studies.ranges import Range, study_at
 
@@ -23,7 +23,7 @@ _BROKEN, _SOUND, _CERTAIN = -3.3, 2.3, 3.7
 
 
 @dataclass(frozen=True, eq=False)
-class Bench:
+class SearchSetup:
     """What the trials of one search share."""
 
     recipe: Recipe
@@ -57,11 +57,11 @@ class Bench:
         return study_at(self.recipe, knobs, seed, self.level)
 
 
-class Trial:
+class DosePoint:
     """With `reduce`, control variates sharpen the scores where the scenario has a model."""
 
     def __init__(
-        self, bench: Bench, knobs: dict[str, Any], series: int, reduce: bool = True
+        self, bench: SearchSetup, knobs: dict[str, Any], series: int, reduce: bool = True
     ) -> None:
         self.bench, self.knobs = bench, knobs
         self.study = bench.study(knobs, series)
@@ -88,7 +88,7 @@ class Trial:
         outcomes = join(parts)
         if outcomes.attempted < done + count:
             allowance.calls -= done + count - outcomes.attempted
-            raise Spent
+            raise BudgetSpent
         self.outcomes = outcomes
         summary = self.reduction.summarise(outcomes)[0] if outcomes.replicate.size > 1 else None
         self.margins = self.bench.tolerances.margins(summary, self.fits)

@@ -19,9 +19,9 @@ from crimecheck.execution.fitting import Fitted
 from crimecheck.execution.progress import progress
 from crimecheck.execution.replicates import missing_arguments, model_arguments
 from crimecheck.execution.study import Study
-from crimecheck.execution.workers import Lost, Workers
+from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.runner.replicates import batch_size, nothing_succeeded
-from crimecheck.studies.sbc.uniformity import Band, diagnosis, simultaneous_band, uniformity_p
+from crimecheck.studies.sbc.uniformity import EcdfBand, diagnosis, simultaneous_band, uniformity_p
 
 MISFIT = "(misfit)"
 _FEWEST = 50  # fits, for a pass to mean anything
@@ -30,7 +30,7 @@ _COLUMNS = ["replicate", "quantity", "truth", "rank", "draws", "position"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Calibration(Printable):
+class SBCResult(Printable):
     """`ranks` has a row for each replicate and quantity: `rank` of its `draws` lie below the truth,
     and `position` is that as a share, jittered so that it is uniform if the solver is right.
 
@@ -42,7 +42,7 @@ class Calibration(Printable):
     summary: pd.DataFrame
     ranks: pd.DataFrame
     failures: pd.DataFrame
-    band: Band
+    band: EcdfBand
     level: float
     notes: list[str]
 
@@ -103,7 +103,7 @@ def sbc(
     level: float = 0.99,
     n_jobs: int = 1,
     timeout: float | None = None,
-) -> Calibration:
+) -> SBCResult:
     """Draw truths from the prior, fit each one's data, and rank the truth among the draws.
 
     The scenario's truth must be the solver's prior, and its generator and noise the solver's own.
@@ -126,7 +126,7 @@ def sbc(
     with Workers(n_jobs, timeout) as workers, progress(name, replicates) as advance:
         unit = batch_size(study) if study.fitter.batches else 1
         for span, result in workers.spread(study.parcel, task, [range(replicates)], unit):
-            lost = isinstance(result, Lost)
+            lost = isinstance(result, WorkerLost)
             rows += [] if lost else result[0]
             failures += [Failure(span.start, result.kind, str(result))] if lost else result[1]
             advance(len(span))
@@ -171,7 +171,7 @@ def _require_drawn(study: Study) -> None:
 
 def _judged(
     name: str, ranks: pd.DataFrame, failures: pd.DataFrame, level: float, notes: list[str]
-) -> Calibration:
+) -> SBCResult:
     positions = {k: v.to_numpy() for k, v in ranks.groupby("quantity", sort=False)["position"]}
     alpha, rows = (1 - level) / len(positions), {}
     for quantity, each in positions.items():
@@ -186,7 +186,7 @@ def _judged(
         }
     summary = pd.DataFrame.from_dict(rows, "index").rename_axis("quantity")
     band = simultaneous_band(ranks["replicate"].nunique(), alpha)
-    return Calibration(name, summary, ranks, failures, band, level, notes)
+    return SBCResult(name, summary, ranks, failures, band, level, notes)
 
 
 def _rank_span(

@@ -17,7 +17,7 @@ POINTS = np.arange(1, _STEPS) / _STEPS
 
 
 @dataclass(frozen=True, eq=False)
-class Band:
+class EcdfBand:
     """The least and the most of `count` numbers that may lie below each of `POINTS`."""
 
     count: int
@@ -47,13 +47,13 @@ def counts_below(values: Array) -> Array:
     return np.searchsorted(np.sort(values), POINTS)
 
 
-def _band(count: int, tail: float) -> Band:
+def _band(count: int, tail: float) -> EcdfBand:
     """Leaves out the counts that are less likely than `tail`, on either side."""
     lower = scipy.stats.binom.ppf(tail, count, POINTS).astype(int)
-    return Band(count, lower, count - lower[::-1])
+    return EcdfBand(count, lower, count - lower[::-1])
 
 
-def simultaneous_band(count: int, alpha: float) -> Band:
+def simultaneous_band(count: int, alpha: float) -> EcdfBand:
     """The narrowest band that uniform numbers leave with a probability of at most `alpha`."""
     wide, narrow = alpha / (2 * _STEPS), alpha
     for _ in range(14):

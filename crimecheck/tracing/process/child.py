@@ -17,7 +17,7 @@ def main() -> None:
     # The audited code may import the real package, and must not find this part of it.
     for name in [each for each in sys.modules if each.partition(".")[0] == "crimecheck"]:
         del sys.modules[name]
-    running.Run(json.loads(sys.argv[1])).start()
+    running.AuditedProcess(json.loads(sys.argv[1])).start()
 
 
 if __name__ == "__main__":

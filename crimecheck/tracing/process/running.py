@@ -26,7 +26,7 @@ from crimecheck.tracing.record.notebooks import as_python, cells, keep_last_valu
 from crimecheck.tracing.record.typo import TYPO
 
 
-class Run:
+class AuditedProcess:
     """`order` has the files, their arguments, the limits and a scratch folder: see scripts.py."""
 
     def __init__(self, order: dict[str, Any]) -> None:

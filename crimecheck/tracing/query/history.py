@@ -45,7 +45,7 @@ _MIXING = {
 _COMPARING = {"sub", "truediv", "eq", "lt", "le", "gt", "ge"}
 
 
-class Comparison(NamedTuple):
+class TruthComparison(NamedTuple):
     node: Node
     estimate: Node
     truth: Node
@@ -188,7 +188,7 @@ class History:
             self._clean[key] = Data(node, observed, clean, in_order(set(noise)), suspect)
         return self._clean[key]
 
-    def comparisons(self, results: set[Node], data: Data, since: int) -> list[Comparison]:
+    def comparisons(self, results: set[Node], data: Data, since: int) -> list[TruthComparison]:
         """Where something that came of the inversion met a number that did not."""
         found, line = [], ancestors([data.node])
         making = {each.site for each in line if each.name == "sub" and each.size == data.node.size}
@@ -209,7 +209,9 @@ class History:
                         continue  # a residual
                     scored = node.name == "sub" and estimate.size == truth.size > 3
                     if scored and truth in line and line.isdisjoint(estimate.parents):
-                        found.append(Comparison(node, estimate, truth))  # however bad the estimate
+                        found.append(
+                            TruthComparison(node, estimate, truth)
+                        )  # however bad the estimate
                         continue
                     table = (
                         truth.parents[0]
@@ -231,7 +233,7 @@ class History:
                 break
         return found
 
-    def _with_literal(self, node: Node, estimate: Node) -> list[Comparison]:
+    def _with_literal(self, node: Node, estimate: Node) -> list[TruthComparison]:
         literals = [each for each in node.args if type(each) in (int, float)]
         if not literals or estimate.size != 1 or node.site is None or node.site.role != "assert":
             return []
@@ -246,7 +248,7 @@ def compares(node: Node) -> bool:
     return node.kind == "library" and node.name not in _MIXING and len(node.inputs) > 1
 
 
-def alike(node: Node, estimate: Node, truth: Node) -> list[Comparison]:
+def alike(node: Node, estimate: Node, truth: Node) -> list[TruthComparison]:
     if estimate.size != truth.size and truth.size != 1:
         return []
     ours, theirs = numbers(estimate), numbers(truth)
@@ -254,7 +256,7 @@ def alike(node: Node, estimate: Node, truth: Node) -> list[Comparison]:
         return []
     if theirs.size < ours.size:  # many replicates, one truth
         ours = np.array([np.median(ours.real)])
-    comparison = Comparison(node, estimate, truth)
+    comparison = TruthComparison(node, estimate, truth)
     limit = 0.9 if theirs.size > 12 else 0.5
     threshold = node.name in ("lt", "le", "gt", "ge")
     return [comparison] if gap(ours, theirs) < limit and not threshold else []

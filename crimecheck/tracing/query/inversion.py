@@ -7,19 +7,19 @@ from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
-from crimecheck.tracing.query.history import RESHAPING, Comparison, Data
+from crimecheck.tracing.query.history import RESHAPING, Data, TruthComparison
 from crimecheck.tracing.query.similarity import EXACT, norm, spread
 from crimecheck.tracing.record.tape import Node, Region, Site, ancestors, in_order
 
 Function = tuple[str, int, str]  # file, line and name
 
 
-class Case:
+class Inversion:
     """`results` are the nodes that came of the inversion."""
 
     def __init__(self, site: Site, key: Any, data: Data, results: set[Node]) -> None:
         self.site, self.key, self.data, self.results = site, key, data, results
-        self.comparisons: list[Comparison] = []
+        self.comparisons: list[TruthComparison] = []
         self.findings: list[tuple[str, str, str]] = []
         self.notes: list[str] = []
         self.mismatch: tuple[float, float | None] | None = None

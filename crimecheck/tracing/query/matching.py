@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.history import Data, mixes
-from crimecheck.tracing.query.inversion import Case, latest
+from crimecheck.tracing.query.inversion import Inversion, latest
 from crimecheck.tracing.query.models import slots
 from crimecheck.tracing.query.operators import (
     acts_like_matrix,
@@ -43,7 +43,7 @@ class Match(NamedTuple):
     operator: Node | None  # None if it was found inside a library
 
 
-def matches_of(case: Case, solver: Node, side: set[Node]) -> Iterator[Match]:
+def matches_of(case: Inversion, solver: Node, side: set[Node]) -> Iterator[Match]:
     data = case.data
     size, clean = data.node.size, data.clean
     line = ancestors([data.node]) - {data.node}
@@ -146,7 +146,7 @@ def _may_filter(node: Node | None, solver: Node, side: set[Node]) -> bool:
     )
 
 
-def _rescaled(case: Case, predicted: Any, truth: Node) -> Any:
+def _rescaled(case: Inversion, predicted: Any, truth: Node) -> Any:
     """A change of units is no discrepancy, unless the estimate is left with it."""
     clean = case.data.clean
     factor = gain(predicted, clean)

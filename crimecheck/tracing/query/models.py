@@ -8,7 +8,7 @@ from typing import Any
 
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import flat, is_rescaled, np, relative
-from crimecheck.tracing.record.library_calls import Sample
+from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.probing import spying
 from crimecheck.tracing.record.tape import Node, Site
 from crimecheck.tracing.values import as_array, kind_of
@@ -25,7 +25,7 @@ class Model:
         raise NotImplementedError
 
 
-def slots(sample: Sample) -> dict[_Slot, Any]:
+def slots(sample: SampledCall) -> dict[_Slot, Any]:
     """The real or complex arguments of a call."""
     found: dict[_Slot, Any] = {}
     for name, value in sample.variables.items():
@@ -46,7 +46,7 @@ class FunctionModel(Model):
     """A function that the solver called again and again. `source` says which of the values that
     it computes is the prediction: at which site or function, and which of its results there."""
 
-    def __init__(self, samples: list[Sample], data: Any) -> None:
+    def __init__(self, samples: list[SampledCall], data: Any) -> None:
         self.size, self.samples, self.sample = data.size, samples, samples[-1]
         self.source: tuple[Any, int | None] = (None, 0)
         self.rivals: list[tuple[Any, int | None]] = []  # other values that may be the prediction

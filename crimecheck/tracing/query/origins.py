@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from crimecheck.tracing.query.history import GRIDS, RESHAPING, Data, History, mixes
-from crimecheck.tracing.query.inversion import Case, identity
+from crimecheck.tracing.query.inversion import Inversion, identity
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_constant, is_rescaled, norm, np, relative, spread
 from crimecheck.tracing.record.library_calls import SOLVING_ROUTINES
@@ -96,7 +96,11 @@ def frozen_residual(data: Data, residual: Any) -> bool:
 
 
 def unless_synthetic(
-    case: Case, earlier: list[Case], estimates: list[Any], design: set[Node], by_model: bool = False
+    case: Inversion,
+    earlier: list[Inversion],
+    estimates: list[Any],
+    design: set[Node],
+    by_model: bool = False,
 ) -> None:
     """Say why this inversion is no validation, if it is none.
 
@@ -151,7 +155,7 @@ def _is_trivial(values: Any) -> bool:
     return is_constant(np.diff(values)) or 2 * np.count_nonzero(values) < values.size
 
 
-def follow_measurements(cases: list[Case]) -> None:
+def follow_measurements(cases: list[Inversion]) -> None:
     """What is computed from measured data, with no noise added, holds no synthetic truth."""
     sources = {
         stored_source(each.data) or _file_behind(each.data, set())
@@ -166,7 +170,7 @@ def follow_measurements(cases: list[Case]) -> None:
             )
 
 
-def is_poorly_measured(history: History, case: Case) -> bool:
+def is_poorly_measured(history: History, case: Inversion) -> bool:
     """Too few data to tell, or noise that was left on because it reaches the solver's model too."""
     if case.data.noise:  # a product of the data, such as their moments, is not the data
         return mixes(case.data.node) and not case.comparisons
@@ -187,7 +191,7 @@ def _only_scales(node: Node) -> bool:
     return node.kind == "op" and sum(each.size > 1 for each in node.parents) == 1
 
 
-def is_part_of_a_generator(case: Case, others: list[Case]) -> bool:
+def is_part_of_a_generator(case: Inversion, others: list[Inversion]) -> bool:
     """A step that solves for something on the way to data, to which noise is then added."""
     if (
         case.data.noise
@@ -198,7 +202,7 @@ def is_part_of_a_generator(case: Case, others: list[Case]) -> bool:
     return any(each.data.noise and each.data.node in case.results for each in others)
 
 
-def is_bootstrap(case: Case, others: list[Case]) -> bool:
+def is_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
     node, signal = case.data.node, case.data.signal
     fits = [each for each in others if node in each.results and each.data.node is not node]
     fits = [each for each in fits if not is_part_of_a_generator(each, [case])]

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from crimecheck.tracing.query.similarity import flat, np
-from crimecheck.tracing.record.draws import centre, hushed, no_noise
+from crimecheck.tracing.record.draws import centre, no_noise, noise_free_generator
 from crimecheck.tracing.record.probing import spying
 from crimecheck.tracing.record.tape import (
     MISSING,
@@ -101,7 +101,10 @@ def _compute(node: Node, values: dict[Node, Any], noise: Collection[Node]) -> An
     if not node.random:
         return function(*args, **keywords)
     with no_noise(), spying(quiet=True):
-        return function(*map(hushed, args), **{k: hushed(each) for k, each in keywords.items()})
+        return function(
+            *map(noise_free_generator, args),
+            **{k: noise_free_generator(each) for k, each in keywords.items()},
+        )
 
 
 def _rebound(node: Node, function: Any, given: Any, values: dict[Node, Any]) -> Any:

@@ -10,7 +10,7 @@ import types
 from typing import Any
 
 from crimecheck.tracing.record.draws import is_draw
-from crimecheck.tracing.record.library_calls import Sample, Watch, can_sample
+from crimecheck.tracing.record.library_calls import SampledCall, Watch, can_sample
 from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import (
     REGIONS,
@@ -236,7 +236,7 @@ class Spans:
         world = (
             earlier[0].world if earlier and spans[0].kind == "library" else dict(frame.f_globals)
         )
-        sample = Sample(frame, world)
+        sample = SampledCall(frame, world)
         large = sample.size > 2**17
         for span in spans:
             kept = span.samples.setdefault(code, [])

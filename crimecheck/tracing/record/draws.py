@@ -70,7 +70,7 @@ def _scipy_centre(family: Any, args: Any, keywords: dict[str, Any]) -> Any:
     return family.mean() if hasattr(family.dist, "pmf") else family.median()
 
 
-def quietly(function: Any, /, *args: Any, **keywords: Any) -> Any:
+def draw_centre(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return centre(function, args, keywords, function(*args, **keywords))
 
 
@@ -80,10 +80,10 @@ class _QuietGenerator:
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._generator, name)
-        return functools.partial(quietly, method) if name in _CENTRES else method
+        return functools.partial(draw_centre, method) if name in _CENTRES else method
 
 
-def hushed(thing: Any) -> Any:
+def noise_free_generator(thing: Any) -> Any:
     """A generator that gives the middle of each distribution; anything else as it is."""
     is_generator = type(thing).__name__ in ("Generator", "RandomState")
     return _QuietGenerator(thing) if is_generator else thing
@@ -95,9 +95,9 @@ def no_noise() -> Iterator[None]:
     module = sys.modules.get("numpy.random")
     saved = dict(vars(module)) if module else {}
     for name in saved.keys() & _CENTRES.keys():
-        setattr(module, name, functools.partial(quietly, saved[name]))
+        setattr(module, name, functools.partial(draw_centre, saved[name]))
     if module:
-        vars(module)["default_rng"] = lambda *_, **__: hushed(saved["default_rng"](0))
+        vars(module)["default_rng"] = lambda *_, **__: noise_free_generator(saved["default_rng"](0))
     try:
         yield
     finally:

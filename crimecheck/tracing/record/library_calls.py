@@ -30,7 +30,7 @@ _SAMPLED_BYTES = 16 * 2**20
 _UNCALLABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class Sample:
+class SampledCall:
     """One call of a function, which can be made again with other arguments."""
 
     __slots__ = ("code", "depth", "scope", "seconds", "variables", "world")
@@ -121,7 +121,7 @@ class Watch:
         self.settings = settings  # the attributes of the object that is called, beforehand
         self.events = self.bytes = 0
         self.counts: dict[types.CodeType, int] = {}
-        self.samples: dict[types.CodeType, list[Sample]] = {}
+        self.samples: dict[types.CodeType, list[SampledCall]] = {}
         self.outputs: dict[types.CodeType, list[Any]] = {}
         self.solves = self.reads = self.random = self.finished = False
         self._next: dict[types.CodeType, int] = {}
@@ -152,7 +152,7 @@ class Watch:
             self._first(frame, code)
         if count == self._next.get(code) and self.bytes < _SAMPLED_BYTES:
             self._next[code] = count + 1 + count // 8
-            sample = Sample(frame)
+            sample = SampledCall(frame)
             self.samples.setdefault(code, []).append(sample)
             self.bytes += min(sample.size, 2**20)
 

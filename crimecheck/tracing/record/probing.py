@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from crimecheck.tracing.record.draws import is_draw, quietly
+from crimecheck.tracing.record.draws import draw_centre, is_draw
 from crimecheck.tracing.record.hooks import HOOKS
 from crimecheck.tracing.record.library_calls import standing
 from crimecheck.tracing.record.tape import Region, Site
@@ -33,7 +33,9 @@ class Spy:
 
     def replacing(self, function: Any) -> Any:
         return (
-            functools.partial(quietly, function) if self.quiet and is_draw(function) else function
+            functools.partial(draw_centre, function)
+            if self.quiet and is_draw(function)
+            else function
         )
 
     def saw(self, source: Any, value: Any) -> None:

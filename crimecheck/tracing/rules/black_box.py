@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from crimecheck.tracing.query.history import Data, History, place
-from crimecheck.tracing.query.inversion import Case, latest
+from crimecheck.tracing.query.inversion import Inversion, latest
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import EXACT, flat, norm, relative
 from crimecheck.tracing.record.library_calls import time_limit
@@ -16,7 +16,7 @@ from crimecheck.tracing.record.tape import Node, ancestors, in_order
 _SECONDS = 10.0
 
 
-def judge_rerun(history: History, solver: Node) -> Case | None:
+def recognise_rerun(history: History, solver: Node) -> Inversion | None:
     """Only ever convicts: a misfit to noise-free data may be a local minimum, or smoothing."""
     given = ancestors(solver.parents, through=lambda each: not each.numeric)
     arrays = [each for each in latest(given, 200) if each.numeric and 8 <= each.size <= 20_000]
@@ -25,7 +25,7 @@ def judge_rerun(history: History, solver: Node) -> Case | None:
         data = history.data(node, ancestors(others, through=lambda each: each.size != 1))
         if not (data.noise and data.has_signal):
             continue
-        case = Case(solver.site, place(solver), data, history.after([solver]))  # type: ignore[arg-type]
+        case = Inversion(solver.site, place(solver), data, history.after([solver]))  # type: ignore[arg-type]
         residual = _least_residual(solver, data)
         if residual is None:
             return None
@@ -58,7 +58,7 @@ def _leaves_the_noise(fitted: Any, data: Data) -> bool:
     return 0.7 < norm(fitted - data.observed) / norm(data.observed - data.clean) < 1.02
 
 
-def judge_residual(history: History, node: Node) -> Case | None:
+def recognise_residual(history: History, node: Node) -> Inversion | None:
     """The same of a closed form: a curve that is computed from the data and taken from them."""
     if len(node.inputs) != 2 or any(each.size != node.size for each in node.inputs):
         return None
@@ -68,7 +68,7 @@ def judge_residual(history: History, node: Node) -> Case | None:
         return None
     if not _leaves_the_noise(numbers(fitted), data):
         return None
-    case = Case(node.site, place(node), data, history.after([given]) - {given})  # type: ignore[arg-type]
+    case = Inversion(node.site, place(node), data, history.after([given]) - {given})  # type: ignore[arg-type]
     with time_limit(_SECONDS):
         quiet = flat(replay(fitted, {}, data.noise))
     case.is_fit, case.comparisons = True, history.comparisons(case.results, data, given.index)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from crimecheck.tracing.query.history import (
     RESHAPING,
-    Comparison,
     Data,
     History,
+    TruthComparison,
     mixes,
     place,
 )
-from crimecheck.tracing.query.inversion import Case, functions_behind
+from crimecheck.tracing.query.inversion import Inversion, functions_behind
 from crimecheck.tracing.query.origins import unless_synthetic
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import (
@@ -35,7 +35,9 @@ from crimecheck.tracing.rules.inverse_pairs import calls_of, round_trip, same_ma
 _ARITHMETIC = {"add", "sub", "mul", "truediv", "pow", "matmul", "dot"}
 
 
-def judge_claim(history: History, claim: Comparison, earlier: list[Case]) -> Case | None:
+def recognise_claim(
+    history: History, claim: TruthComparison, earlier: list[Inversion]
+) -> Inversion | None:
     estimate, truth = claim.estimate, claim.truth
     line, source = ancestors([estimate]), ancestors([truth])
     roots = {truth} if truth in line else {each for each in source & line if each.kind != "pack"}
@@ -89,7 +91,7 @@ def judge_claim(history: History, claim: Comparison, earlier: list[Case]) -> Cas
     step = next(
         (each for each in stages if each.index > data.node.index and _is_inverse_call(each)), step
     )
-    case = Case(step.site, place(step), data, history.after([step]))  # type: ignore[arg-type]
+    case = Inversion(step.site, place(step), data, history.after([step]))  # type: ignore[arg-type]
     case.comparisons = (
         [claim]
         if claim.node is not estimate
@@ -100,8 +102,8 @@ def judge_claim(history: History, claim: Comparison, earlier: list[Case]) -> Cas
 
 
 def _filtering(
-    history: History, claim: Comparison, noise: list[Node], line: set[Node]
-) -> Case | None:
+    history: History, claim: TruthComparison, noise: list[Node], line: set[Node]
+) -> Inversion | None:
     """Readings that are made and used one by one, as by a Kalman filter."""
     noisy = descendants(noise, in_order(line))
     readings = [
@@ -114,7 +116,7 @@ def _filtering(
     signal = ancestors(readings[:20])
     step = next((each for each in in_order(noisy - signal) if each.name == "sub"), claim.estimate)
     data = Data(readings[0], numbers(readings[0]), None, noise)
-    case = Case(step.site, place(step), data, history.after([step]))  # type: ignore[arg-type]
+    case = Inversion(step.site, place(step), data, history.after([step]))  # type: ignore[arg-type]
     case.comparisons = [claim]
     applied = {
         one
@@ -180,12 +182,12 @@ def _shares_an_operator(data: Data, estimate: Node, truth: Node) -> bool:
 
 def _weigh(
     history: History,
-    case: Case,
-    claim: Comparison,
+    case: Inversion,
+    claim: TruthComparison,
     step: Node,
     inverse: list[Node],
-    earlier: list[Case],
-) -> Case | None:
+    earlier: list[Inversion],
+) -> Inversion | None:
     data, estimate, truth = case.data, claim.estimate, claim.truth
     target = numbers(truth)
     if data.clean is None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from crimecheck.tracing.query.history import (
-    Comparison,
     History,
+    TruthComparison,
     alike,
     compares,
     is_plot,
@@ -40,7 +40,7 @@ _SCORING = {
 }
 
 
-def claims(history: History, explained: set[Node]) -> Iterator[Comparison]:
+def claims(history: History, explained: set[Node]) -> Iterator[TruthComparison]:
     """Comparisons of two like values of which one has the longer history."""
     for node in thinned(
         (each for each in history.nodes if each not in explained and compares(each)), 2
@@ -76,7 +76,7 @@ def _is_scored(history: History, node: Node) -> bool:
     )
 
 
-def likenesses(history: History, explained: set[Node]) -> Iterator[Comparison]:
+def likenesses(history: History, explained: set[Node]) -> Iterator[TruthComparison]:
     """Results of a library's routine that resemble where its input came from, if only in a plot."""
     for node in thinned(
         (each for each in history.nodes if each not in explained and is_library_work(each)), 2
@@ -113,7 +113,7 @@ def likenesses(history: History, explained: set[Node]) -> Iterator[Comparison]:
                 ):
                     best, most = truth, after
             if best is not None:
-                yield Comparison(result, result, best)
+                yield TruthComparison(result, result, best)
 
 
 def _candidates(history: History, given: list[Node], size: int) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from crimecheck.tracing.query.history import RESHAPING, Data, History, place
-from crimecheck.tracing.query.inversion import Case
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.models import FunctionModel
 from crimecheck.tracing.query.operators import same_content
 from crimecheck.tracing.query.replay import numbers
@@ -44,7 +44,7 @@ _SCIPY_NAMES = {
 }
 
 
-def judge_sample_fit(history: History, node: Node) -> Case | None:
+def recognise_sample_fit(history: History, node: Node) -> Inversion | None:
     """A call of a SciPy family's `fit`, or of its density inside an optimiser, on a plain draw."""
     if node.name not in ("fit", *_DENSITIES) or not module_of(node.function).startswith(
         "scipy.stats"
@@ -60,7 +60,7 @@ def judge_sample_fit(history: History, node: Node) -> Case | None:
     if any(each.size > 1 for each in sample.inputs) and "multivariate" not in _family(sample):
         return None  # noise about a signal
     data = Data(sample, numbers(sample), numbers(sample), [])
-    case = Case(solver.site, place(solver), data, history.after([solver]))
+    case = Inversion(solver.site, place(solver), data, history.after([solver]))
     case.comparisons = history.comparisons(case.results, data, solver.index + 1)
     fitted = next((each.value for each in node.inputs if hasattr(each.value, "rvs")), None)
     if _family(sample) == _family(node, fitted):
@@ -80,7 +80,7 @@ def _family(node: Node, fitted: object = None) -> str:
     return str(getattr(getattr(owner, "dist", owner), "name", type(owner).__name__))
 
 
-def judge_own_sample(history: History, node: Node) -> Case | None:
+def recognise_own_sample(history: History, node: Node) -> Inversion | None:
     """A library's model is fitted to, or filters, what it or its like has drawn."""
     model = receiver_of(node.function)
     changes = any(each.kind == "state" for each in history.children.get(node, ()))
@@ -92,7 +92,7 @@ def judge_own_sample(history: History, node: Node) -> Case | None:
         for maker in moved:
             if _draws_from(maker, type(model), sample) and _is_set_up_alike(maker, node):
                 data = Data(sample, numbers(sample), numbers(sample), [])
-                case = Case(node.site, place(node), data, history.after([node]))  # type: ignore[arg-type]
+                case = Inversion(node.site, place(node), data, history.after([node]))  # type: ignore[arg-type]
                 case.comparisons = history.comparisons(case.results, data, node.index + 1)
                 case.mismatch, case.made = (0.0, None), maker.location
                 message = (
@@ -142,7 +142,7 @@ def _same(first: object, second: object) -> bool:
     return type(first) is type(second) and first == second
 
 
-def judge_likelihood(history: History, span: Span) -> Case | None:
+def recognise_likelihood(history: History, span: Span) -> Inversion | None:
     """A likelihood typed by hand, whose maximum is that of the family which drew the sample."""
     calls = outermost(span.samples)
     if span.node is None or span.kind != "library" or len(calls) < 3:
@@ -156,7 +156,7 @@ def judge_likelihood(history: History, span: Span) -> Case | None:
         maximum = _MAXIMA[_family(sample)](numbers(sample))
         if any(_holds(each, maximum) for each in [*trials, *map(numbers, results[:20])]):
             data = Data(sample, numbers(sample), numbers(sample), [])
-            case = Case(span.site, place(span.node), data, history.after([span.node]))
+            case = Inversion(span.site, place(span.node), data, history.after([span.node]))
             case.comparisons = history.comparisons(case.results, data, span.end)
             case.mismatch = (0.0, None)
             case.notes.append(

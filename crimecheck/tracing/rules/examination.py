@@ -9,7 +9,7 @@ from typing import Any
 
 from crimecheck.tracing.query.fits import find_fits, find_grid_fit
 from crimecheck.tracing.query.history import History, place, thinned
-from crimecheck.tracing.query.inversion import Case
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.links import mend_links
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.origins import (
@@ -23,21 +23,21 @@ from crimecheck.tracing.query.steering import searches
 from crimecheck.tracing.query.steps import is_library_work, loop_as_call, may_invert, solves
 from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import Node, Span, ancestors, enclosing
-from crimecheck.tracing.rules.black_box import judge_rerun, judge_residual
-from crimecheck.tracing.rules.closed_form import judge_claim
+from crimecheck.tracing.rules.black_box import recognise_rerun, recognise_residual
+from crimecheck.tracing.rules.closed_form import recognise_claim
 from crimecheck.tracing.rules.comparisons import claims, likenesses
 from crimecheck.tracing.rules.distributions import (
-    judge_likelihood,
-    judge_own_sample,
-    judge_sample_fit,
+    recognise_likelihood,
+    recognise_own_sample,
+    recognise_sample_fit,
 )
-from crimecheck.tracing.rules.function_reuse import judge_reuse, makers
-from crimecheck.tracing.rules.iterative import judge_fit
+from crimecheck.tracing.rules.function_reuse import makers, recognise_reuse
+from crimecheck.tracing.rules.iterative import recognise_fit
 from crimecheck.tracing.rules.leaks import find_tuning
-from crimecheck.tracing.rules.linear import judge_direct
+from crimecheck.tracing.rules.linear import recognise_direct
 from crimecheck.tracing.rules.nested_loops import find_pointwise_fit
-from crimecheck.tracing.rules.operator_reuse import judge_product, products
-from crimecheck.tracing.rules.scalar_search import judge_scalar_search
+from crimecheck.tracing.rules.operator_reuse import products, recognise_product
+from crimecheck.tracing.rules.scalar_search import recognise_scalar_search
 from crimecheck.tracing.rules.unread import (
     called_on_own_output,
     reused_simulators,
@@ -51,7 +51,7 @@ class Examination:
     def __init__(self, tape: Recorder, nodes: list[Node]) -> None:
         mend_links(nodes)
         self.history = History(tape, nodes)
-        self.cases: list[Case] = []
+        self.cases: list[Inversion] = []
         self.doubts: list[str] = []
         self.taken: set[Span] = set()
 
@@ -87,7 +87,7 @@ class Examination:
         read = {place(one) for each in self.taken for one in history.between(each.start, each.end)}
         for node in thinned(filter(may_invert, loose), 4)[:400]:
             if place(node) not in read and not self._continues(node):
-                yield from self._try(node.location, judge_direct, history, node, self.cases)
+                yield from self._try(node.location, recognise_direct, history, node, self.cases)
         for span in (each for each in searches(history) if each.kind == "loop"):
             if self._explained().isdisjoint(history.between(span.start, span.end)):
                 yield from self._try(span.site.location, self._whole, span)
@@ -101,47 +101,49 @@ class Examination:
             for claim in source(history, known | hidden):
                 if claim.estimate not in self._explained():
                     where = claim.node.location
-                    yield from self._try(where, judge_claim, history, claim, self.cases)
+                    yield from self._try(where, recognise_claim, history, claim, self.cases)
 
     def _read_forwards(self, loose: list[Node]) -> Iterator[None]:
         """From the data's end, for solvers that could not be taken apart. These only convict."""
         history = self.history
         for maker in makers(history):
-            yield from self._try(maker.location, self._forwards, maker, judge_reuse)
+            yield from self._try(maker.location, self._forwards, maker, recognise_reuse)
         for maker in products(history):
-            yield from self._try(maker.location, self._forwards, maker, judge_product)
+            yield from self._try(maker.location, self._forwards, maker, recognise_product)
         fitters = (each for each in history.nodes if is_library_work(each) and solves(each))
         for node in thinned(fitters, 1)[:4]:
             yield from self._try(node.location, self._rerun, node)
         residuals = (each for each in loose if each.name == "sub" and each.size >= 8)
         for node in thinned(residuals, 1)[:40]:
             if node not in self._explained():
-                yield from self._try(node.location, judge_residual, history, node)
+                yield from self._try(node.location, recognise_residual, history, node)
 
-    def _try(self, where: str, step: Callable[..., Case | None], *args: Any) -> Iterator[None]:
+    def _try(self, where: str, step: Callable[..., Inversion | None], *args: Any) -> Iterator[None]:
         with self._guarded(where):
             if case := step(*args):
                 case.rough |= is_poorly_measured(self.history, case)
                 self.cases.append(case)
                 yield
 
-    def _own_sample(self, node: Node) -> Case | None:
-        if case := judge_own_sample(self.history, node):
+    def _own_sample(self, node: Node) -> Inversion | None:
+        if case := recognise_own_sample(self.history, node):
             self.taken.update(each for each in self.history.spans if each.site is node.site)
         return case
 
-    def _search(self, span: Span) -> Case | None:
-        if case := judge_scalar_search(self.history, span) or judge_likelihood(self.history, span):
+    def _search(self, span: Span) -> Inversion | None:
+        if case := recognise_scalar_search(self.history, span) or recognise_likelihood(
+            self.history, span
+        ):
             self.taken.add(span)
             return case
         fit, fits = None, find_fits(self.history, span)
         for fit in fits:
-            if case := judge_fit(self.history, fit, self.cases):
+            if case := recognise_fit(self.history, fit, self.cases):
                 break
         # What came nearest to the data may be a term of the Jacobian.
         for rival in fits if fit and case and not case.same_numbers else ():
             if fit and rival.data is fit.data and rival.misfit < 1.3 * fit.misfit:
-                other = judge_fit(self.history, rival, self.cases)
+                other = recognise_fit(self.history, rival, self.cases)
                 case = other if other and other.same_numbers else case
         if (
             fit
@@ -153,16 +155,18 @@ class Examination:
             other = self._whole(span)  # its matrix may be a better witness than its functions
             case = other if other and (other.same_numbers or case.mismatch is None) else case
         if not case and span.kind == "loop" and (fit := find_pointwise_fit(self.history, span)):
-            case = judge_fit(self.history, fit, self.cases)
+            case = recognise_fit(self.history, fit, self.cases)
         if case:
             self.taken.add(span)
         return case
 
-    def _whole(self, span: Span) -> Case | None:
+    def _whole(self, span: Span) -> Inversion | None:
         node = loop_as_call(self.history, span) if span.kind == "loop" else span.node
-        return judge_direct(self.history, node, self.cases) if node else None
+        return recognise_direct(self.history, node, self.cases) if node else None
 
-    def _forwards(self, maker: Node, judge: Callable[[History, Node], Case | None]) -> Case | None:
+    def _forwards(
+        self, maker: Node, judge: Callable[[History, Node], Inversion | None]
+    ) -> Inversion | None:
         """A conviction that begins at the data's maker gives way only to a sound measurement."""
         theirs = [each for each in self.cases if maker in ancestors([each.data.node])]
         takes_data = any(each.data.node in maker.inputs and each.data.noise for each in self.cases)
@@ -179,20 +183,20 @@ class Examination:
         self.cases = [each for each in self.cases if each not in dropped]
         return case
 
-    def _rerun(self, node: Node) -> Case | None:
+    def _rerun(self, node: Node) -> Inversion | None:
         theirs = [each for each in self.cases if node in each.results]
         if any(each.measured or each.no_validation for each in theirs):
             return None
-        if case := judge_rerun(self.history, node):
+        if case := recognise_rerun(self.history, node):
             self.cases = [each for each in self.cases if each not in theirs]
         return case
 
-    def _special(self, node: Node) -> Case | None:
+    def _special(self, node: Node) -> Inversion | None:
         fit = find_grid_fit(self.history, node)
         return (
-            judge_fit(self.history, fit, self.cases)
+            recognise_fit(self.history, fit, self.cases)
             if fit
-            else judge_sample_fit(self.history, node)
+            else recognise_sample_fit(self.history, node)
         )
 
     @contextlib.contextmanager
@@ -239,7 +243,7 @@ class Examination:
         return {"cases": [each.to_dict() for each in self.cases], "doubts": self.doubts[:5]}
 
 
-def _is_a_later_stage(case: Case, source: Case) -> bool:
+def _is_a_later_stage(case: Inversion, source: Inversion) -> bool:
     """Such as Aᵀy, against which an operator was measured with its regulariser in it."""
     later = source.data.node in ancestors(case.data.node.parents) and bool(source.data.noise)
     return later and case.data.node.kind == "user"

@@ -15,14 +15,14 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.history import Data, History, is_plot, place, thinned
-from crimecheck.tracing.query.inversion import Case, functions_called, identity
+from crimecheck.tracing.query.inversion import Inversion, functions_called, identity
 from crimecheck.tracing.query.models import slots
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import flat, is_multiple, np, relative
 from crimecheck.tracing.query.steering import SELECTING, searches
 from crimecheck.tracing.query.steps import APPLYING, is_library_work, loop_of
 from crimecheck.tracing.record.draws import no_noise
-from crimecheck.tracing.record.library_calls import Sample
+from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.probing import spying
 from crimecheck.tracing.record.tape import (
     Node,
@@ -41,7 +41,7 @@ class Use(NamedTuple):
     """A solver's calls of the function."""
 
     site: Site
-    calls: list[Sample]
+    calls: list[SampledCall]
     step: Node  # where they meet the data
     largest_unknown: float
 
@@ -56,14 +56,14 @@ def makers(history: History) -> list[Node]:
     return thinned(found, 1)[:60]
 
 
-def judge_reuse(history: History, maker: Node) -> Case | None:
+def recognise_reuse(history: History, maker: Node) -> Inversion | None:
     made = _call_of(history, maker)
     if made is None:
         return None
     data, factor = _data_from(history, maker)
     uses = _in_libraries(history, made, data), _on_the_tape(history, maker, made.code, data)
     for use in itertools.islice(itertools.chain(*uses), 6):
-        case = Case(use.site, place(use.step), data, history.after([use.step]))
+        case = Inversion(use.site, place(use.step), data, history.after([use.step]))
         case.comparisons = history.comparisons(case.results, data, use.step.index)
         unknowns = _varying(use.calls, made)
         true = [numbers(each.truth) for each in case.comparisons]
@@ -90,14 +90,14 @@ def judge_reuse(history: History, maker: Node) -> Case | None:
     return None
 
 
-def _is_a_round_trip(case: Case, maker: Node, use: Use) -> bool:
+def _is_a_round_trip(case: Inversion, maker: Node, use: Use) -> bool:
     """With no noise to mark them, data are made before the search, and from a claimed truth."""
     loops = set(loops_round(maker))
     claimed = any(each.truth in maker.inputs for each in case.comparisons)
     return claimed and loops.isdisjoint(enclosing(use.step.span))
 
 
-def _call_of(history: History, node: Node) -> Sample | None:
+def _call_of(history: History, node: Node) -> SampledCall | None:
     holder = history.user_calls.get(node) or node.watch
     calls = [each[0] for each in holder.samples.values() if each] if holder else []
     return min(calls, key=lambda each: each.depth, default=None)
@@ -133,7 +133,7 @@ def with_its_noise(history: History, signal: Node) -> Data:
     return Data(signal, numbers(signal), numbers(signal), [])
 
 
-def _in_libraries(history: History, made: Sample, data: Data) -> Iterator[Use]:
+def _in_libraries(history: History, made: SampledCall, data: Data) -> Iterator[Use]:
     code = made.code
     for span in searches(history):
         samples = span.all_samples
@@ -149,8 +149,8 @@ def _in_libraries(history: History, made: Sample, data: Data) -> Iterator[Use]:
             )
 
 
-def _by_receiver(calls: list[Sample], made: Sample) -> list[list[Sample]]:
-    groups: dict[int, list[Sample]] = {}
+def _by_receiver(calls: list[SampledCall], made: SampledCall) -> list[list[SampledCall]]:
+    groups: dict[int, list[SampledCall]] = {}
     wrapped = [
         (k, v) for k, v in made.variables.items() if k in made.code.co_freevars and callable(v)
     ]
@@ -202,7 +202,7 @@ def arrives_unchanged(history: History, data: Data, step: Node) -> bool:
     return True
 
 
-def _varying(calls: list[Sample], made: Sample) -> list[str]:
+def _varying(calls: list[SampledCall], made: SampledCall) -> list[str]:
     """The arguments that the solver changes, or gives a whole grid of."""
     found = []
     for name, theirs in made.variables.items():
@@ -242,13 +242,13 @@ def _is_field(values: Any, data: Data) -> bool:
     return bool(values.size * 2 > data.node.size + 1)
 
 
-def _quietly(call: Sample, changes: dict[str, Any]) -> Any:
+def _quietly(call: SampledCall, changes: dict[str, Any]) -> Any:
     with contextlib.suppress(Exception), no_noise(), spying(quiet=True):
         return flat(call.call(call.variables | changes))
     return None
 
 
-def _is_pointwise(made: Sample, unknowns: list[str], result: Any) -> bool:
+def _is_pointwise(made: SampledCall, unknowns: list[str], result: Any) -> bool:
     """Such as a change of units, which is no model."""
     for name in unknowns:
         array = as_array(made.variables[name])

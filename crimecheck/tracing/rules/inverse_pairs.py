@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.query.inversion import Case, Function, functions_called, identity
+from crimecheck.tracing.query.inversion import Function, Inversion, functions_called, identity
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
     flat,
@@ -20,7 +20,7 @@ def calls_of(nodes: list[Node], least: int = 1) -> set[Function]:
     return functions_called(each for each in nodes if each.kind == "user" and each.size > least)
 
 
-def round_trip(case: Case, evidence: str) -> None:
+def round_trip(case: Inversion, evidence: str) -> None:
     message = (
         f"The input goes through a transform and then its inverse, {evidence}. A convention that "
         "is wrong both ways cancels. Test each way against a closed form or measured values."
@@ -29,7 +29,7 @@ def round_trip(case: Case, evidence: str) -> None:
 
 
 def same_machinery(
-    case: Case, step: Node, forward: list[Node], ours: set[Node], truth: Node
+    case: Inversion, step: Node, forward: list[Node], ours: set[Node], truth: Node
 ) -> bool:
     """One routine, one module or one mesh for both directions."""
     asserted = any(each.asserted for each in case.comparisons)
@@ -85,7 +85,7 @@ def _holder(node: Node) -> Any:
     return getattr(node.function, "__self__", None)
 
 
-def _reproduces(case: Case, ours: set[Node]) -> bool:
+def _reproduces(case: Inversion, ours: set[Node]) -> bool:
     """Whether the solver's set-up ran the code that made the data, and got the same arrays."""
     made = [each.watch for each in case.data.signal if each.watch is not None]
     if not any(each.solves for each in made):

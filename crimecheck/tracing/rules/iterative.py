@@ -7,7 +7,7 @@ from typing import Any
 
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS, Fit
 from crimecheck.tracing.query.history import Data, History
-from crimecheck.tracing.query.inversion import Case, latest, same_numbers
+from crimecheck.tracing.query.inversion import Inversion, latest, same_numbers
 from crimecheck.tracing.query.models import FunctionModel, slots
 from crimecheck.tracing.query.origins import (
     frozen_residual,
@@ -27,7 +27,7 @@ from crimecheck.tracing.rules.sharing import share_in_fit
 _SECONDS = 20.0
 
 
-def judge_fit(history: History, fit: Fit, earlier: list[Case]) -> Case | None:
+def recognise_fit(history: History, fit: Fit, earlier: list[Inversion]) -> Inversion | None:
     """None if this is no fit of few parameters, and no truth that could be tried matches."""
     span = fit.span
     users = [each for each in fit.inside if each.index >= span.start] + (
@@ -44,7 +44,7 @@ def judge_fit(history: History, fit: Fit, earlier: list[Case]) -> Case | None:
         through=lambda each: each.size != 1,
     )
     data = history.data(fit.data, design)
-    case = Case(span.site, tuple(each.site for each in enclosing(span)), data, results)
+    case = Inversion(span.site, tuple(each.site for each in enclosing(span)), data, results)
     case.is_fit = True
     case.comparisons = history.comparisons(results, data, span.end)
     few = (
@@ -115,7 +115,7 @@ def _has_hidden_unknowns(fit: Fit) -> bool:
     return len({id(each.variables.get("self")) for each in model.samples}) > 2
 
 
-def _is_a_coincidence(history: History, fit: Fit, case: Case) -> bool:
+def _is_a_coincidence(history: History, fit: Fit, case: Inversion) -> bool:
     """At a slope of 1 a model equals its own design, and the solver soon leaves that point."""
     if _generator_samples(history, fit, case.data):
         return False
@@ -163,7 +163,7 @@ def _generator_samples(history: History, fit: Fit, data: Data) -> list[Any]:
     return found[:4]
 
 
-def _at_truth(history: History, fit: Fit, case: Case) -> Refit | None:
+def _at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
     """The model at each value that could be the truth, and the nearest of these to the data."""
     size, data = fit.best.size, case.data
     nodes = [each.truth for each in case.comparisons] + latest(
@@ -183,7 +183,7 @@ def _at_truth(history: History, fit: Fit, case: Case) -> Refit | None:
     return best
 
 
-def _own_result_at_truth(history: History, fit: Fit, case: Case) -> Refit | None:
+def _own_result_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
     """On the trials that were sampled, a value inside the model may have beaten its result."""
     model = fit.model
     if isinstance(model, FunctionModel) and (own := (model.sample.code, 0)) in model.rivals:
@@ -196,7 +196,7 @@ def _own_result_at_truth(history: History, fit: Fit, case: Case) -> Refit | None
 
 
 def _best_refit(
-    history: History, fit: Fit, case: Case, design: set[Node], truth: Refit | None
+    history: History, fit: Fit, case: Inversion, design: set[Node], truth: Refit | None
 ) -> Refit | None:
     def attempt(data: Data) -> Refit | None:
         starts = [fit.best] + ([truth.unknowns.real] if truth else [])
@@ -241,7 +241,7 @@ def _best_refit(
     return found
 
 
-def _look_for_bias(history: History, fit: Fit, case: Case, found: Refit) -> None:
+def _look_for_bias(history: History, fit: Fit, case: Inversion, found: Refit) -> None:
     """A discrepancy that the parameters absorb shows only against the truth that is claimed."""
     signal, pinned = case.data.signal, {}
     for each in case.comparisons:
@@ -278,7 +278,7 @@ def _estimates(fit: Fit, found: Refit) -> list[Any]:
     return [each for each in values if each.size <= max(MOST_UNKNOWNS, fit.best.size)]
 
 
-def _describe(history: History, fit: Fit, case: Case, found: Refit) -> None:
+def _describe(history: History, fit: Fit, case: Inversion, found: Refit) -> None:
     signal, count = case.data.signal, found.unknowns.size
     if not case.same_numbers and (not found.converged or case.size_of(found.residual)[0] > 0.9):
         case.mismatch = None

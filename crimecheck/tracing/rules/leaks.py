@@ -6,7 +6,7 @@ from typing import Any
 
 from crimecheck.tracing.query.fits import Fit
 from crimecheck.tracing.query.history import History, compares, place
-from crimecheck.tracing.query.inversion import Case
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import gap, np, relative
 from crimecheck.tracing.record.tape import Node, Span, ancestors, descendants, enclosing, in_order
@@ -16,7 +16,7 @@ _JOINING = {"concatenate", "hstack", "append"}  # a prior may be joined to the r
 _CHOOSING = {"argmin", "argmax", "nanargmin", "nanargmax", "idxmin", "idxmax", "argsort", "sorted"}
 
 
-def find_leaks(history: History, case: Case, fit: Fit, estimates: list[Any]) -> None:
+def find_leaks(history: History, case: Inversion, fit: Fit, estimates: list[Any]) -> None:
     data, signal, first = case.data, case.data.signal, fit.model.trials[0]
     line = ancestors([data.node])
     copies = (
@@ -134,7 +134,7 @@ def _starts_at_truth(start: Any, truth: Any) -> bool:
     return bool(telling.sum() >= 2 and gap(start, truth) < 1e-6)
 
 
-def find_field_leak(case: Case, truth: Node, solver: Node) -> None:
+def find_field_leak(case: Inversion, truth: Node, solver: Node) -> None:
     """A start, a prior or a weight that was computed from the true field."""
     data = case.data
     line = ancestors([data.node])
@@ -149,7 +149,7 @@ def find_field_leak(case: Case, truth: Node, solver: Node) -> None:
         case.find("truth-leak", message, solver.location if where is truth else where.location)
 
 
-def find_tuning(history: History, case: Case, siblings: list[Case]) -> None:
+def find_tuning(history: History, case: Inversion, siblings: list[Inversion]) -> None:
     """Several inversions of the same data, of which the nearest to the truth is kept."""
     same_data = [each for each in siblings if each.data.node is case.data.node and each.comparisons]
     for comparison in case.comparisons[:3]:
@@ -179,7 +179,7 @@ def _optimises(span: Span) -> bool:
     return searches or (name in ("min", "max") and "key" in span.keywords)
 
 
-def _tuned(case: Case, node: Node) -> None:
+def _tuned(case: Inversion, node: Node) -> None:
     message = (
         "Of several inversions of the same data, the one nearest to the truth is chosen. Choose "
         "the weight from the data: by cross-validation, the L-curve or the discrepancy principle."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crimecheck.tracing.query.history import RESHAPING, History, place
-from crimecheck.tracing.query.inversion import Case, latest, same_numbers
+from crimecheck.tracing.query.inversion import Inversion, latest, same_numbers
 from crimecheck.tracing.query.matching import Match, matches_of
 from crimecheck.tracing.query.operators import (
     design_matrices,
@@ -40,12 +40,12 @@ from crimecheck.tracing.rules.sharing import share_in_direct
 from crimecheck.tracing.values import as_array
 
 
-def judge_direct(history: History, solver: Node, earlier: list[Case]) -> Case | None:
+def recognise_direct(history: History, solver: Node, earlier: list[Inversion]) -> Inversion | None:
     inputs = [*solver.inputs, *(solver.extras[:1] if solver.kind == "library" else ())]
     loop = solver.function if solver.kind == "summary" else None
     results = history.after(history.between(loop.start, loop.end + 1) if loop else [solver])
     best: Match | None = None
-    first: Case | None = None
+    first: Inversion | None = None
     for given in arrays_in(history, solver, inputs):
         others = [each for each in inputs if each is not given]
         if is_the_matrix(given, solver) or _is_a_gram_matrix(given, others):
@@ -77,7 +77,7 @@ def judge_direct(history: History, solver: Node, earlier: list[Case]) -> Case | 
         for data in tried:
             stage = data.node
             own = results & history.after([stage]) if loop else results
-            case = Case(solver.site, place(solver), data, own)  # type: ignore[arg-type]
+            case = Inversion(solver.site, place(solver), data, own)  # type: ignore[arg-type]
             case.comparisons = history.comparisons(own, data, solver.index + 1)
             if not data.has_signal:
                 continue
@@ -98,8 +98,8 @@ def judge_direct(history: History, solver: Node, earlier: list[Case]) -> Case | 
 
 
 def _conclude(
-    history: History, case: Case, solver: Node, match: Match, earlier: list[Case]
-) -> Case | None:
+    history: History, case: Inversion, solver: Node, match: Match, earlier: list[Inversion]
+) -> Inversion | None:
     data, truth = case.data, match.truth
     case.mismatch, case.is_fit = match.size, truth is None
     case.rough = _is_one_trial(history, solver, match)
@@ -159,7 +159,9 @@ def _is_an_update(history: History, solver: Node, data: Node) -> bool:
     return any(each.site is data.site for each in later)
 
 
-def _quieten_regressors(history: History, case: Case, solver: Node, operator: Node | None) -> None:
+def _quieten_regressors(
+    history: History, case: Inversion, solver: Node, operator: Node | None
+) -> None:
     """Regressors that are made from the data carry the data's noise, which is no discrepancy."""
     data = history.data(case.data.node, set())
     if not (data.noise and data.has_signal):
@@ -175,7 +177,7 @@ def _quieten_regressors(history: History, case: Case, solver: Node, operator: No
                 case.data, case.mismatch = data, size
 
 
-def _is_an_adjoint(case: Case, truth: Node | None) -> bool:
+def _is_an_adjoint(case: Inversion, truth: Node | None) -> bool:
     """In normal equations, Aᵀ looks like an operator and the measurements like its truth."""
     if truth is None or case.data.noise or not any(map(is_transposed, case.data.node.parents)):
         return False
@@ -189,7 +191,7 @@ def _is_a_gram_matrix(given: Node, others: list[Node]) -> bool:
     return len(given.shape) == 2 and any(origins(each) & origins(given) for each in others)
 
 
-def _recovers(case: Case, solver: Node, truth: Node | None) -> bool:
+def _recovers(case: Inversion, solver: Node, truth: Node | None) -> bool:
     """Whether the step is part of an inversion, and not just one more use of the operator."""
     near = {*latest(ancestors([solver]), 30), *in_order(case.results)[:4]} - case.data.signal
     if solver.kind == "summary" or solver.name in ("sub", *REGRESSIONS) or any(map(solves, near)):
@@ -207,7 +209,7 @@ def _adds_a_draw(node: Node) -> bool:
     return node.name == "add" and any(each.kind == "draw" for each in near)
 
 
-def _is_telling(case: Case, match: Match) -> bool:
+def _is_telling(case: Inversion, match: Match) -> bool:
     """A near miss measures the discrepancy only if the value that was tried is the truth."""
     truth, data = match.truth, case.data
     if case.same_numbers or truth is None:
@@ -218,7 +220,7 @@ def _is_telling(case: Case, match: Match) -> bool:
     return claimed or (bool(data.noise) and _restores(case, truth))
 
 
-def _restores(case: Case, truth: Node) -> bool:
+def _restores(case: Inversion, truth: Node) -> bool:
     """Whether a result is more like the truth than the data are."""
     target = numbers(truth)
     before = resemblance(case.data.observed, target)

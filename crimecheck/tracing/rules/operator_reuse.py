@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from crimecheck.tracing.query.history import History, is_plot, place, thinned
-from crimecheck.tracing.query.inversion import Case
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.matching import alters
 from crimecheck.tracing.query.operators import acts_like_matrix, is_operator, is_transposed
 from crimecheck.tracing.query.replay import numbers
@@ -36,7 +36,7 @@ def products(history: History) -> list[Node]:
     return thinned(found, 1)[:40]
 
 
-def judge_product(history: History, product: Node) -> Case | None:
+def recognise_product(history: History, product: Node) -> Inversion | None:
     operator, truth = sorted(product.parents, key=_is_a_vector)
     if not is_operator(operator) or not _is_a_vector(truth) or is_transposed(operator):
         return None
@@ -64,7 +64,7 @@ def judge_product(history: History, product: Node) -> Case | None:
     if solver is None or (not data.noise and not shared.isdisjoint(enclosing(estimate.span))):
         return None
     step = solver if solver in observed else estimate
-    case = Case(step.site, place(step), data, history.after(both[:1]))  # type: ignore[arg-type]
+    case = Inversion(step.site, place(step), data, history.after(both[:1]))  # type: ignore[arg-type]
     case.comparisons = history.comparisons(case.results, data, both[0].index)
     case.mismatch = (0.0, None)
     case.share_operator(operator)

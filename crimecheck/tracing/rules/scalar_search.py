@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crimecheck.tracing.query.history import Data, History, compares
-from crimecheck.tracing.query.inversion import Case, functions_called
+from crimecheck.tracing.query.inversion import Inversion, functions_called
 from crimecheck.tracing.query.models import FunctionModel
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import gap
@@ -19,7 +19,7 @@ from crimecheck.tracing.record.tape import (
 )
 
 
-def judge_scalar_search(history: History, span: Span) -> Case | None:
+def recognise_scalar_search(history: History, span: Span) -> Inversion | None:
     """Bisection, Newton's method or a root finder, on a number that the same function made."""
     if span.kind != "loop" and not module_of(span.function).startswith("scipy.optimize"):
         return None
@@ -36,7 +36,7 @@ def judge_scalar_search(history: History, span: Span) -> Case | None:
         data = _as_the_solver_would(history, span, target, trial)
         if data is not None:
             results = history.after([*inside, *filter(None, [span.node])])
-            case = Case(span.site, tuple(each.site for each in enclosing(span)), data, results)
+            case = Inversion(span.site, tuple(each.site for each in enclosing(span)), data, results)
             case.comparisons = history.comparisons(results, data, span.end)
             claimed = any(each.truth in line for each in case.comparisons)
             if span.kind == "loop" and (span.drew or not claimed):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from crimecheck.tracing.query.fits import Fit
 from crimecheck.tracing.query.history import RESHAPING, History
 from crimecheck.tracing.query.inversion import (
-    Case,
     Function,
+    Inversion,
     functions_behind,
     functions_called,
     identity,
@@ -23,7 +23,7 @@ _APPLYING = ("matmul", "dot", "solve", "spsolve", "mul", "matvec")
 _RECASTING = {*RESHAPING, *FOURIER, "todense", "toarray", "conj", "roll", "pad", "store"}
 
 
-def share_in_fit(history: History, case: Case, fit: Fit) -> None:
+def share_in_fit(history: History, case: Inversion, fit: Fit) -> None:
     signal = case.data.signal
     for node in in_order(fit.given):
         if is_operator(node) and not 0 < node.size <= fit.data.size:
@@ -84,7 +84,7 @@ def _same_shape(fit: Fit, signal: set[Node]) -> list[Function]:
     return []
 
 
-def share_in_direct(case: Case, solver: Node, match: Match) -> None:
+def share_in_direct(case: Inversion, solver: Node, match: Match) -> None:
     node, signal = match.operator, case.data.signal - {case.data.node}
     if node is None:  # the operator was found inside a library
         if match.truth is not None and case.same_numbers:
@@ -115,7 +115,7 @@ def share_in_direct(case: Case, solver: Node, match: Match) -> None:
     case.share(sorted(shared or _column_by_column(forms, case)))
 
 
-def _column_by_column(forms: list[Node], case: Case) -> set[Function]:
+def _column_by_column(forms: list[Node], case: Inversion) -> set[Function]:
     """The function that made the data, where it gave the matrix its columns too."""
     columns = [one for each in forms if each.kind == "pack" for one in each.inputs]
     whole = [each for each in case.data.signal if is_rescaled(numbers(each), case.data.clean)]
