@@ -1,23 +1,9 @@
-"""One description of a result, shown in terminals, notebooks and pages."""
+"""Sentences, tables and numbers, as terminals, notebooks and JSON show them."""
 
 import html
 import math
 import textwrap
 from typing import Any
-
-
-class Printable:
-    """A result that describes itself. As a dataclass it needs `repr=False`."""
-
-    def describe(self) -> list[Any]:
-        """Sentences (plain text, never markup) and DataFrames, in reading order."""
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return "\n\n".join(as_text(block) for block in self.describe())
-
-    def _repr_html_(self) -> str:
-        return "\n".join(as_html(block) for block in self.describe())
 
 
 def as_text(block: Any, width: int = 100) -> str:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError, FitError, require_between
 from crimecheck.core.layout import Layout
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Parameters
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Estimate(Printable):
+class Estimate(Result):
     """A solver's answer. Everything is a dict by name, except `cov`, `df` and `level`.
 
     value: the point estimates. By default the medians of `draws`.

@@ -15,6 +15,14 @@ class Stream(enum.IntEnum):
     ANALYSIS = 3  # whatever a study draws for itself
 
 
+class Analysis(enum.IntEnum):
+    """The first position in `Stream.ANALYSIS`, which keeps each analysis's draws apart."""
+
+    LINEARISED_SOLVER = 301
+    BIAS_LIMITS = 302
+    RESIDUAL_CHECKS = 501
+
+
 def stream(seed: int, purpose: Stream, *position: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *position)))
 

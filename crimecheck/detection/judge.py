@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.result import Result
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
 
 Verdict: TypeAlias = Literal[
@@ -27,7 +27,7 @@ MEANINGS: dict[Verdict, str] = {
 
 
 @dataclass(frozen=True, repr=False)
-class Audit(Printable):
+class Audit(Result):
     verdict: Verdict
     findings: list[Finding]
     evidence: Evidence

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable, number
+from crimecheck.core.display import number
 from crimecheck.core.registry import ScenarioLike
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Parameters
 from crimecheck.discrepancy.forecast import Forecast, forecast, unknown
 from crimecheck.discrepancy.geometry import Split, split
@@ -82,7 +83,7 @@ def _why_no_split(local: Linearisation) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Anatomy(Printable):
+class Anatomy(Result):
     """`distance`, `absorbed` and `visible` are the whitened norms of δ, Pδ and (I − P)δ.
 
     The dicts are by parameter, and pointwise for a field. What has no meaning is NaN.

@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from crimecheck.core.display import Printable, with_error
+from crimecheck.core.display import with_error
 from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.result import Result
 from crimecheck.detection.judge import MEANINGS, Audit
 from crimecheck.scoring.scores import wilson
 
@@ -42,7 +43,7 @@ class Item:
 
 
 @dataclass(frozen=True, repr=False)
-class Check(Printable):
+class Check(Result):
     name: str
     items: list[Item]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from crimecheck.core.display import Printable
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.registry import Recipe, registered
+from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario
 from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
@@ -23,7 +23,7 @@ TWIN_WAIVER = "the twin commits the crime on purpose"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run(Printable):
+class Run(Result):
     """summary: a row for each parameter, every score beside its Monte Carlo standard error.
     twin: the same run with the crime committed on purpose, if that was asked for.
     notes: what a reader of the scores should know.

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import COLUMNS
+from crimecheck.core.result import Result
 from crimecheck.core.tables.read import write_csv
 from crimecheck.scoring.summary import long_table
 from crimecheck.storage.database import Store, StorePath
@@ -34,7 +34,7 @@ _RUN_COLUMNS = [
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StoredRuns(Printable):
+class StoredRuns(Result):
     """runs: a row for each run. `summary`, `replicates` and `failures` are those of `cc.run`, one
     run after another, with the columns `run` and `name` in front.
     holdout_looks: how often each scenario's holdout was asked for.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.inputs import Inputs
@@ -22,7 +22,7 @@ _MEANINGS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Checks(Printable):
+class Checks(Result):
     """`table` has a row for each statistic: its value in the data and in replicated data, and the
     posterior probability `p` that replicated data give more."""
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from crimecheck.core.display import Printable, number
+from crimecheck.core.display import number
 from crimecheck.core.errors import require_between
 from crimecheck.core.estimate import Estimate, equal_tailed
 from crimecheck.core.layout import DataLayout
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Data
 from crimecheck.solvers.bayes.checks import Checks, count_modes, predictive_checks
 from crimecheck.solvers.bayes.design import ModelOnDesign
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Band(Printable):
+class Band(Result):
     """Draws of a curve."""
 
     flat: Array

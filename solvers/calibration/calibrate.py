@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError, FitError, require_count
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Function
 from crimecheck.solvers.calibration import monte_carlo, predictions, rivals
 from crimecheck.solvers.calibration.curves import Curves
@@ -59,7 +59,7 @@ def calibrate(
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Calibration(Printable):
+class Calibration(Result):
     """A fitted curve. Call it for the response at x. `**options` are those of `Question`."""
 
     x: Array

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.display import Printable
+from crimecheck.core.result import Result
 from crimecheck.core.tables.read import write_csv
 from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.curves import Curves
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LookupTable(Printable):
+class LookupTable(Result):
     """Equally spaced inputs and their readings. Call it to interpolate; beyond it you get NaN.
 
     error: the most by which interpolation differs from the curve's own root, in units of x.

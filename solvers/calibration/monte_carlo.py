@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.display import Printable
+from crimecheck.core.result import Result
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.curves import Polynomial
@@ -24,7 +24,7 @@ _PATH = np.concatenate([-_SIDE[::-1], [0], _SIDE])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Simulation(Printable):
+class Simulation(Result):
     """The inputs that could have given a reading.
 
     A draw that has no root on the estimate's stretch of the curve has failed. It is held as −inf or

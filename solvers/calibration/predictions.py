@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.display import Printable
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.inverse import Inverse, lies_within
 from crimecheck.solvers.calibration.monte_carlo import simulate
@@ -22,7 +22,7 @@ MEANINGS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Predictions(Printable):
+class Predictions(Result):
     """Arrays with an entry for each reading. `estimate` is NaN unless there is exactly one root.
 
     flags: each name in `MEANINGS` -> the readings to which it applies.

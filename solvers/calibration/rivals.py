@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import require_count
+from crimecheck.core.result import Result
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.curves import Curves
@@ -36,7 +36,7 @@ class AlternativeCurve:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Coverage(Printable):
+class Coverage(Result):
     """`shares` has a row for each rival, the fitted curve first, and a column for each input."""
 
     rivals: list[AlternativeCurve]

@@ -14,7 +14,7 @@ from crimecheck.core.covariance import Covariance, Diagonal
 from crimecheck.core.derivatives import steps_and_jacobian
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import Layout, row_of
-from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
+from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.execution.replicates import model_arguments
 from crimecheck.execution.study import Study
@@ -22,7 +22,6 @@ from crimecheck.noise import Gaussian, Poisson
 from crimecheck.noise.combined import add_noise, covariance_of, is_symmetric
 from crimecheck.runner.replicates import batch_size
 
-_POSITION = 301  # among the streams of analyses
 _MOST_SIMULATED_VALUES = 60_000_000
 
 
@@ -72,7 +71,7 @@ class LinearisedSolver:
         self._clean = row_of(study.replicates.take(0, 1).clean, 0)
         point = self._parameters.flatten(at)
         with preserved_globals():
-            seed_globals(study.seed, Stream.ANALYSIS, _POSITION)
+            seed_globals(study.seed, Stream.ANALYSIS, Analysis.LINEARISED_SOLVER)
             self._steps, slopes = steps_and_jacobian(self._predict, point)
             misfit = self._data.flatten(self._clean) - self._predict(point)
         if not np.isfinite(slopes).all() or not slopes.any():
@@ -138,13 +137,13 @@ class LinearisedSolver:
         )
 
     def _simulate(self, count: int, exact: bool) -> Array:
-        rng = stream(self.study.seed, Stream.ANALYSIS, _POSITION)
+        rng = stream(self.study.seed, Stream.ANALYSIS, Analysis.LINEARISED_SOLVER)
         if exact:
             return self._fits[0].on_white_noise(float(self.noise.sigma), count, rng)[:, None]
         parts, size = [], max(2**17 // self._data.size, 1)
         clean = self._data.flatten(self._clean)
         with preserved_globals():
-            seed_globals(self.study.seed, Stream.ANALYSIS, _POSITION)
+            seed_globals(self.study.seed, Stream.ANALYSIS, Analysis.LINEARISED_SOLVER)
             for start in range(0, count, size):
                 data = add_noise(self.noise, self._clean, min(size, count - start), rng)
                 noise = self._data.flatten(data) - clean

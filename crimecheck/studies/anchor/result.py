@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable, number, with_error
+from crimecheck.core.display import number, with_error
 from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.core.layout import DataLayout
+from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.signatures import named_parameters
 from crimecheck.core.types import Array, Data, Function, Parameters
@@ -35,7 +36,7 @@ class Quantities:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Anchor(Printable):
+class Anchor(Result):
     """A scenario's truth, design and noise from measured data, and what else those data say.
 
     summary: for each quantity its value, the solver's stated standard error, the spread and

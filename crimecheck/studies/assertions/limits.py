@@ -9,7 +9,7 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError, require_between, suggest
 from crimecheck.core.layout import stack
 from crimecheck.core.outcomes import COLUMNS
-from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
+from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.study import Study
 from crimecheck.runner.replicates import tabulator_of
@@ -17,7 +17,6 @@ from crimecheck.scoring.fields import reduce_field
 
 Tolerance: TypeAlias = float | Mapping[str, float] | None
 
-_POSITION = 302  # among the streams of analyses
 _TRUTHS = 400  # drawn to find their mean size, to a few per cent
 
 
@@ -82,9 +81,9 @@ def _truths(study: Study) -> Parameters:
     scenario, targets = study.scenario, [study.first.target]
     if scenario.truth_varies:
         size = sum(np.size(value) for value in study.first.target.values())
-        rng = stream(study.seed, Stream.ANALYSIS, _POSITION)
+        rng = stream(study.seed, Stream.ANALYSIS, Analysis.BIAS_LIMITS)
         with preserved_globals():
-            seed_globals(study.seed, Stream.ANALYSIS, _POSITION)
+            seed_globals(study.seed, Stream.ANALYSIS, Analysis.BIAS_LIMITS)
             for _ in range(int(np.clip(4_000_000 // size, 8, _TRUTHS))):
                 targets.append(scenario.target(scenario.draw_truth(rng)))
     truths: Parameters = stack(targets)

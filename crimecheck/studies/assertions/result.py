@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
-from crimecheck.core.display import Printable
+from crimecheck.core.result import Result
 
 Status: TypeAlias = Literal["passed", "failed", "undecided"]
 Score: TypeAlias = Literal["bias", "tilt", "error", "coverage", "failed"]
@@ -68,7 +68,7 @@ class ScoreTest:
 
 
 @dataclass(frozen=True, repr=False)
-class Recovery(Printable):
+class Recovery(Result):
     """calls: the solver's, in all. causes: why it failed or is undecided, and what to do."""
 
     name: str

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from crimecheck.core.display import Printable, with_error
+from crimecheck.core.display import with_error
 from crimecheck.core.errors import CrimecheckError, require_between
 from crimecheck.core.layout import row_of, stack
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.core.registry import ScenarioLike
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Function
 from crimecheck.discrepancy.noise_free import require_model
 from crimecheck.execution.parcel import Pickled
@@ -145,7 +146,7 @@ def _inflation(checked: _Checked, alpha: float) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Detectability(Printable):
+class Detectability(Result):
     """checks: the share of fits in which each check raises an alarm, and the same in the twin.
     parameters: `coverage`; `unnoticed`, the share of fits that miss the truth and raise no alarm;
         `coverage_inflated`, once the noise is scaled up to match each fit's residuals; and

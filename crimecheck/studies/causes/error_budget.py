@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable, number
+from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.registry import ScenarioLike, as_recipe
+from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import preserved_globals
 from crimecheck.discrepancy.noise_free import noise_free_fit, require_model, true_arguments
@@ -148,7 +149,7 @@ def _effect(study: Study) -> pd.Series:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ErrorBudget(Printable):
+class ErrorBudget(Result):
     """table: a row for each parameter. `noise` is a standard deviation, and the other causes are
     signed parts of `bias`. What comes from simulation has its `_mcse`; `structural_error` is that
     of the extrapolation.

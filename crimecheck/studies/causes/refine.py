@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError, require_between
 from crimecheck.core.layout import DataLayout
 from crimecheck.core.registry import ScenarioLike, as_recipe
+from crimecheck.core.result import Result
 from crimecheck.core.types import Array
 from crimecheck.discrepancy.noise_free import NoiseFree, noise_free_fit
 from crimecheck.execution.study import Study
@@ -108,7 +108,7 @@ def _side(studies: list[Study]) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Refinement(Printable):
+class Refinement(Result):
     """table: the estimate at each resolution, its `bias`, and the `numerical` part of that.
     summary: for each parameter the observed `order`, the Richardson `limit`, the bias `remaining`
         there, and the resolution `needed`. A field is followed by its relative error.

@@ -13,7 +13,7 @@ from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.layout import Layout, row_of
 from crimecheck.core.outcomes import Outcomes, join
-from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
+from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.signatures import required_parameters
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.fitting import Fitted
@@ -23,7 +23,6 @@ from crimecheck.noise.combined import add_noise, covariance_of
 from crimecheck.runner.replicates import batch_size, tabulator_of
 
 RESIDUAL_CHECKS = ("chi-square", "autocorrelation", "runs")
-_POSITION = 501  # among the streams of analyses
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +111,7 @@ class Inspection:
         layout, seed, found = self.study.replicates.layout, self.study.seed, []
         with preserved_globals():
             seed_globals(seed, Stream.ANALYSIS, int(replicate))
-            rng = stream(seed, Stream.ANALYSIS, _POSITION, int(replicate))
+            rng = stream(seed, Stream.ANALYSIS, Analysis.RESIDUAL_CHECKS, int(replicate))
             drawn = add_noise(self.noise, layout.unflatten(curve), self.draws, rng)
             flat = np.vstack([y, layout.flatten(drawn)])
             for name in self.features:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable, number
+from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError, require_count, suggest
 from crimecheck.core.registry import ScenarioLike
+from crimecheck.core.result import Result
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
 from crimecheck.discrepancy.forecast import gradients
@@ -139,7 +140,7 @@ def _notes(parts: list[Linearisation]) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design(Printable):
+class Design(Result):
     """table: by design and parameter, the predicted `se`, the plausible `bias` and their `rmse`;
         `rmse_here` is with the scenario's own discrepancy instead.
     angles: for each design, and for "all" candidates, the principal angles in degrees between the

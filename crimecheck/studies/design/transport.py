@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable, number
+from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.estimate import critical_value
 from crimecheck.core.registry import ScenarioLike, as_recipe
+from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array
 from crimecheck.discrepancy.anatomy import Anatomy, anatomy_of
@@ -122,7 +123,7 @@ def _rms(values: Array) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Transport(Printable):
+class Transport(Result):
     """drift: each parameter as fitted in each regime, and how far its bias moved.
     errors: by regime, the error of the calibrated model's prediction: in the data's units,
         relative to their variation and in units of noise; what a fit there would leave; and the

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import require_between
 from crimecheck.core.registry import ScenarioLike, as_recipe
+from crimecheck.core.result import Result
 from crimecheck.execution.workers import Workers
 from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.breakdown_search import Search
@@ -75,7 +75,7 @@ def breakdown(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Breakdown(Printable):
+class Breakdown(Result):
     """status: "breaks", "survives", "already-broken" (with the knob off) or "undecided".
     dose, interval: where it breaks, with a 95% interval; None if no dose is known to.
     precise: False if the calls or the time ran out before the dose was known to `rtol`.

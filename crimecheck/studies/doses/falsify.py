@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import require_count
 from crimecheck.core.registry import ScenarioLike, as_recipe
+from crimecheck.core.result import Result
 from crimecheck.execution.workers import Workers
 from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.falsify_paste import pasteable_test
@@ -81,7 +81,7 @@ def falsify(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Falsification(Printable):
+class Falsification(Result):
     """status: "falsified", "survives" (no mix that was tried broke it) or "undecided".
     table: every mix that was tried, with its verdict.
     knobs, doses: the smallest mix, as values and as shares of their ranges; None if none is known.

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from crimecheck.core.display import Printable, number, with_error
+from crimecheck.core.display import number, with_error
+from crimecheck.core.result import Result
 from crimecheck.detection.judge import Audit
 from crimecheck.scoring.scores import MORE_SCORES, SCORES
 from crimecheck.scoring.summary import brief
@@ -24,7 +25,7 @@ def column_of(knob: str) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sweep(Printable):
+class Sweep(Result):
     """table: a row for each point, solver and parameter, with a run's scores; `fits` is its `n`.
     differences: each later solver's scores less the first's, with paired Monte Carlo errors.
     failures: a row for each failed fit.

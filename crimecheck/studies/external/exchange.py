@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError, describe_exception, require_between
 from crimecheck.core.estimate import Estimates
 from crimecheck.core.layout import outputs
 from crimecheck.core.outcomes import Failure, Outcomes, join
 from crimecheck.core.registry import ScenarioLike
+from crimecheck.core.result import Result
 from crimecheck.core.tables.read import find_column, locate, numbers, read_table, write_csv
 from crimecheck.core.types import Array
 from crimecheck.execution.study import Study
@@ -48,7 +48,7 @@ Then run `crimecheck import`, with the scenario and knobs of the export, and thi
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scored(Printable):
+class Scored(Result):
     """Estimates from outside, with the `summary` and `replicates` of a run."""
 
     name: str

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from crimecheck.core.batching import batched_model
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError, require_between, require_count
 from crimecheck.core.layout import Layout, row_of
 from crimecheck.core.outcomes import Failure
 from crimecheck.core.registry import ScenarioLike
+from crimecheck.core.result import Result
 from crimecheck.core.seeds import Stream, preserved_globals, stream
 from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.fitting import Fitted
@@ -30,7 +30,7 @@ _COLUMNS = ["replicate", "quantity", "truth", "rank", "draws", "position"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SBCResult(Printable):
+class SBCResult(Result):
     """`ranks` has a row for each replicate and quantity: `rank` of its `draws` lie below the truth,
     and `position` is that as a share, jittered so that it is uniform if the solver is right.
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable, number
+from crimecheck.core.display import number
 from crimecheck.core.outcomes import COLUMNS
+from crimecheck.core.result import Result
 from crimecheck.studies.stored.compare_scores import Change, call_all, changes
 from crimecheck.studies.stored.compare_sides import Side, pairs_of
 
@@ -35,7 +36,7 @@ _COLUMNS = [
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Printable):
+class Comparison(Result):
     """table: a row for each score, with its `call`: better, same, worse or undecided."""
 
     table: pd.DataFrame

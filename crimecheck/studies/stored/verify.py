@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import Printable
 from crimecheck.core.errors import CrimecheckError, require_count
 from crimecheck.core.outcomes import COLUMNS, Outcomes, join
 from crimecheck.core.registry import Recipe, as_recipe
+from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.targets import find_recipes
 from crimecheck.detection.scenario.audit import audit_study
@@ -65,7 +65,7 @@ class Verified:
 
 
 @dataclass(frozen=True, repr=False)
-class Verification(Printable):
+class Verification(Result):
     runs: list[Verified]
     notes: list[str]
 
