@@ -91,7 +91,7 @@ class _Watched:
     task: Function
     code: dict[str, set[str]]
 
-    def __call__(self, subject: Any, *arguments: Any) -> tuple[Any, dict[str, files.Use]]:
+    def __call__(self, subject: Any, *arguments: Any) -> tuple[Any, dict[str, files.FileUse]]:
         if isinstance(subject, Study) and subject not in _checked:
             for name, digests in _code_in(_walked(subject)).items():
                 if name in self.code and not digests & self.code[name]:
