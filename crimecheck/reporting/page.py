@@ -4,14 +4,13 @@ import base64
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
 from crimecheck.core.display import as_html
-from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.outputs import FilePath, write_text
 from crimecheck.reporting.style import styled
 
 
@@ -62,12 +61,8 @@ def render_page(title: str, sections: Sequence[Section]) -> str:
     return environment.get_template("page.html").render(title=title, sections=sections)
 
 
-def write_page(path: str | Path, title: str, sections: Sequence[Section]) -> None:
-    page = render_page(title, sections)
-    try:
-        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise CrimecheckError(f"Cannot write the report {str(path)!r}: {error.strerror}.") from None
+def write_page(path: FilePath, title: str, sections: Sequence[Section]) -> None:
+    write_text(path, render_page(title, sections))
 
 
 @styled

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crimecheck.core.errors import CrimecheckError, suggest
+from crimecheck.core.outputs import replacing
 from crimecheck.core.tables import dialect as dialects
 from crimecheck.core.tables.dialect import MISSING, NOT_A_ROW, SEPARATORS, SPACES, Dialect, tidy
 
@@ -126,10 +127,8 @@ def write_csv(table: pd.DataFrame, path: str | PathLike[str], *, index: bool = F
     for position, dtype in enumerate(safe.dtypes):
         if dtype.kind not in "fiubcmM":
             safe.isetitem(position, safe.iloc[:, position].astype(object).map(as_text))
-    try:
-        safe.to_csv(path, index=False)
-    except OSError as error:
-        raise CrimecheckError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with replacing(path) as draft:
+        safe.to_csv(draft, index=False)
 
 
 def _read_lines(source: str) -> list[str]:
