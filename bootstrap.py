@@ -10,6 +10,7 @@ import sys
 import venv
 from pathlib import Path
 
+OLDEST_PYTHON = (3, 11)
 ROOT = Path(__file__).resolve().parent
 HOME = Path(os.environ.get("CRIMECHECK_VENV", ROOT / ".venv"))
 PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -25,13 +26,19 @@ def install(requirement: str) -> None:
         return
     print(f"Installing into {HOME} ...", file=sys.stderr)
     if not PYTHON.exists():
-        venv.create(HOME, with_pip=True)
+        # A copied interpreter cannot find its library, with the Pythons that uv and mise install.
+        venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
     if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "-e", requirement], cwd=ROOT):
         sys.exit("The installation failed; pip gives the cause above.")
     stamp.write_bytes(wanted)
 
 
 def main() -> int:
+    if (
+        sys.version_info < OLDEST_PYTHON
+    ):  # before an environment is made that later runs would reuse
+        oldest, found = (".".join(map(str, v[:2])) for v in (OLDEST_PYTHON, sys.version_info))
+        sys.exit(f"crimecheck needs Python {oldest} or newer, and this is {found}.")
     if len(sys.argv) < 2 or sys.argv[1] not in JOBS:
         sys.exit(__doc__)
     requirement, command = JOBS[sys.argv[1]]
