@@ -13,6 +13,8 @@ from .core.scenario import Scenario as Scenario
 from .core.tables.read import read_table as read_table
 from .detection.scenario.audit import audit as audit
 from .discrepancy.anatomy import anatomy as anatomy
+from .reporting.results import plot as plot
+from .reporting.results import report as report
 from .runner.run import replay as replay
 from .runner.run import run as run
 from .storage.history import pin as pin
@@ -34,3 +36,5 @@ from .studies.external.score import score as score
 from .studies.sbc.api import sbc as sbc
 from .studies.stored.compare import compare as compare
 from .studies.stored.verify import verify as verify
+
+__version__: str

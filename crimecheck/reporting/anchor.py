@@ -25,7 +25,10 @@ class Axes:
 
 
 def anchor_section(
-    anchor: Anchor, title: str, axes: Axes | None = None, notes: Sequence[str] = ()
+    anchor: Anchor,
+    title: str = "Measured data",
+    axes: Axes | None = None,
+    notes: Sequence[str] = (),
 ) -> Section:
     axes = axes or Axes()
     blocks: list[Any] = [*anchor.caveats(), _fit(anchor, axes), *notes, anchor.brief_summary()]

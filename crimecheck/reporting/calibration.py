@@ -11,7 +11,11 @@ _MARKED_READINGS = 12
 
 
 def calibration_sections(
-    calibration: Any, predictions: Any, coverage: Any, labels: tuple[str, str], level: float
+    calibration: Any,
+    predictions: Any = None,
+    coverage: Any = None,
+    labels: tuple[str, str] = ("x", "y"),
+    level: float = 0.95,
 ) -> list[Section]:
     """From a `Calibration`, and its `Predictions` and `Coverage` where there are any."""
     sentence, *blocks = calibration.describe()

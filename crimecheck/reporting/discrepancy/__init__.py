@@ -1,5 +1,9 @@
-"""Pictures of the discrepancy analysis."""
+"""The pages of the discrepancy analysis.
 
-from crimecheck.reporting.discrepancy.page import write_report
+`page` gives each kind of result its section, with the pictures of `causes`, `doses` and `design`.
+The manual names `write_report` here; it is the function that `cc.report` is.
+"""
+
+from crimecheck.reporting.results import report as write_report
 
 __all__ = ["write_report"]

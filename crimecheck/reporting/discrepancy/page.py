@@ -1,14 +1,12 @@
 """The results of the discrepancy analysis as a page: each a sentence, a picture and its tables."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from crimecheck.core.errors import CrimecheckError
 from crimecheck.discrepancy.anatomy import Anatomy
 from crimecheck.reporting.discrepancy import causes, doses
 from crimecheck.reporting.discrepancy import design as regimes
-from crimecheck.reporting.page import Code, Picture, Section, write_page
+from crimecheck.reporting.page import Code, Picture, Section
 from crimecheck.studies.causes.detectability import Detectability
 from crimecheck.studies.causes.error_budget import ErrorBudget
 from crimecheck.studies.causes.refine import Refinement
@@ -32,18 +30,8 @@ _KINDS: dict[type, tuple[str, Callable[[Any], list[Picture]]]] = {
 
 
 def section_of(result: Any) -> Section:
-    if type(result) not in _KINDS:
-        raise CrimecheckError(
-            "This page shows results of the discrepancy analysis, such as cc.anatomy's or "
-            f"cc.sweep's; got {type(result).__name__}."
-        )
     title, draw = _KINDS[type(result)]
     blocks = result.describe()[1:]
     if isinstance(result, Falsification) and result.found:
         blocks[-1] = Code(result.test, "A test to paste")
     return Section(f"{result.name}: {title}", result.sentence, [*draw(result), *blocks])
-
-
-def write_report(path: str | Path, *results: Any) -> None:
-    """One self-contained HTML page, with a section for each result."""
-    write_page(path, "crimecheck discrepancy analysis", [section_of(each) for each in results])
