@@ -1,13 +1,11 @@
 """What the commands of the discrepancy analysis share."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from crimecheck.cli.options import parse_value
-from crimecheck.cli.output import Reply
-from crimecheck.core.errors import CrimecheckError, require_count
+from crimecheck.cli.options import parse_knobs, parse_value
+from crimecheck.core.errors import require_count
 
 VALUES = "Values are a,b,c or start:stop:count."
 _MOST_VALUES = 100_000
@@ -46,15 +44,8 @@ def parse_values(text: str) -> list[Any]:
 
 
 def parse_lists(settings: list[str] | None) -> dict[str, Any]:
-    lists = {}
-    for setting in settings or []:
-        knob, equals, values = setting.partition("=")
-        if not equals:
-            raise CrimecheckError(f"Write this as knob=values; got {setting!r}. {VALUES}")
-        if knob.strip() in lists:
-            raise CrimecheckError(f"{knob} is given twice. List its values together. {VALUES}")
-        lists[knob.strip()] = parse_values(values)
-    return lists
+    """Words of the form knob=a,b,c, as a dict of lists."""
+    return parse_knobs(settings, parse_values)
 
 
 def limits(parameters: list[str] | None, min_coverage: float, **more: Any) -> dict[str, Any]:
@@ -63,13 +54,3 @@ def limits(parameters: list[str] | None, min_coverage: float, **more: Any) -> di
         name: dict.fromkeys(parameters, limit) if parameters else limit
         for name, limit in given.items()
     }
-
-
-def reply(result: Any, report: Path | None, status: str = "passed", *more: str) -> Reply:
-    blocks = [*result.describe(), *more]
-    if report is not None:
-        from crimecheck.reporting.discrepancy.page import write_report
-
-        write_report(report, result)
-        blocks.append(f"Wrote {report}")
-    return Reply(blocks, result.to_dict(), status)

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import ast
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,17 +14,22 @@ if TYPE_CHECKING:
     from crimecheck.core.registry import Recipe
 
 
-def writable(path: Path | None) -> Path | None:
-    # Checked first, so that a long run is not lost for want of a folder.
-    if path is not None and not path.parent.is_dir():
-        raise typer.BadParameter(f"there is no folder {str(path.parent)!r}.")
+# Under this key the context gathers the files that a command will write, by option.
+OUTPUTS = "crimecheck.outputs"
+
+
+def output(context: typer.Context, option: typer.CallbackParam, path: Path | None) -> Path | None:
+    """The callback of an option that names a file to write. It is checked before any work."""
+    if path is not None:
+        context.meta.setdefault(OUTPUTS, {})[option.name] = path
     return path
 
 
-def page(path: Path | None) -> Path | None:
+def page(context: typer.Context, option: typer.CallbackParam, path: Path | None) -> Path | None:
+    """The same, for an HTML page."""
     if path is not None and path.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter(f"the report is an HTML page, so {path.name!r} must end in .html.")
-    return writable(path)
+    return output(context, option, path)
 
 
 _TARGET = "A registered name, file.py or file.py::function."
@@ -54,7 +60,7 @@ AllowCrime = Annotated[
 Reduce = Annotated[
     bool, typer.Option("--variance-reduction", help="Smaller Monte Carlo errors from as many fits.")
 ]
-# `guarded` looks for this under the name `as_json`.
+# `Command` looks for this under the name `as_json`.
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Report = Annotated[
     Path | None,
@@ -71,14 +77,31 @@ def parse_value(text: str) -> Any:
         return words.get(text.strip().lower(), text)
 
 
-def parse_knobs(settings: list[str] | None) -> dict[str, Any]:
+def parse_knobs(
+    settings: list[str] | None, parse: Callable[[str], Any] = parse_value
+) -> dict[str, Any]:
+    """Words of the form name=value, as a dict. `parse` reads each value."""
     knobs = {}
     for setting in settings or []:
         knob, equals, value = setting.partition("=")
         if not equals:
-            raise CrimecheckError(f"Set a knob as knob=value; got {setting!r}.")
-        knobs[knob.strip()] = parse_value(value)
+            raise CrimecheckError(f"Write this as knob=value; got {setting!r}.")
+        if knob.strip() in knobs:
+            raise CrimecheckError(f"{knob.strip()} is given twice. Give it once.")
+        knobs[knob.strip()] = parse(value)
     return knobs
+
+
+def import_functions(references: list[str] | None) -> dict[str, Any]:
+    """Functions by their own names, or by the whole reference where two share a name."""
+    from crimecheck.core.modules import import_function
+
+    references = references or []
+    names = [reference.rpartition("::")[2] for reference in references]
+    return {
+        name if names.count(name) == 1 else reference: import_function(reference)
+        for name, reference in zip(names, references, strict=True)
+    }
 
 
 def select(

@@ -1,18 +1,21 @@
-"""What commands print, and how they end."""
+"""What commands print, and their exit statuses."""
 
 import contextlib
-import functools
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import typer
 
 from crimecheck.core.display import as_text, jsonable
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.result import Result
+from crimecheck.core.status import Status
+from crimecheck.core.status import worst_status as worst_status
 
 EXIT_STATUS = {"passed": 0, "failed": 1, "bad-input": 2, "undecided": 3}
 
@@ -23,51 +26,43 @@ class Reply:
 
     blocks: Iterable[Any]
     document: Any
-    status: str = "passed"
+    status: Status | Literal["bad-input"] = "passed"
 
 
-def worst_status(statuses: Iterable[str]) -> str:
-    """With nothing to judge, the answer is undecided."""
-    order = ["bad-input", "failed", "undecided", "passed"]
-    return min(statuses, key=order.index, default="undecided")
+def reply(
+    result: Result, report: Path | None = None, status: Status | Literal["bad-input"] = "passed"
+) -> Reply:
+    """The reply of a command that has one result. With `report`, its page is written too."""
+    if report is not None:
+        from crimecheck.reporting.results import report as write_report
+
+        write_report(report, result)
+    return Reply(result.describe(), result, status)
 
 
-def guarded(command: Callable[..., Reply]) -> Callable[..., None]:
-    """Print a command's reply, or its error with exit status 2."""
-
-    @functools.wraps(command)
-    def run(**options: Any) -> None:
-        as_json = options.get("as_json", False)
-        try:
-            with _output_to_stderr() if as_json else contextlib.nullcontext():
-                reply = command(**options)
-        except CrimecheckError as error:
-            typer.echo(f"Error: {_harmless(str(error))}", err=True)
-            if as_json:
-                typer.echo(json.dumps({"error": str(error)}))
-            raise typer.Exit(EXIT_STATUS["bad-input"]) from None
-        if as_json:
-            typer.echo(json.dumps(jsonable(reply.document), indent=2, allow_nan=False))
-        else:
-            show(reply.blocks)
-        raise typer.Exit(EXIT_STATUS[reply.status])
-
-    return run
-
-
-def show(blocks: Iterable[Any]) -> None:
-    """Print sentences and tables."""
-    for block in blocks:
+def show_reply(reply: Reply, as_json: bool, written: Iterable[Path]) -> None:
+    """Print the reply, and name the files that the command was asked to write."""
+    if as_json:
+        typer.echo(json.dumps(jsonable(reply.document), indent=2, allow_nan=False))
+        return
+    for block in [*reply.blocks, *(f"Wrote {path}" for path in written if path.is_file())]:
         typer.echo(_harmless(as_text(block)) + "\n")
 
 
+def show_error(error: CrimecheckError, as_json: bool) -> None:
+    """Print the error for people, and with `--json` as the one document too."""
+    typer.echo(f"Error: {_harmless(str(error))}", err=True)
+    if as_json:
+        typer.echo(json.dumps({"error": str(error)}))
+
+
 def _harmless(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Escape control characters, so that users' text cannot steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 @contextlib.contextmanager
-def _output_to_stderr() -> Iterator[None]:
+def output_to_stderr() -> Iterator[None]:
     """Keep what users' code prints, compiled code and workers too, out of the JSON."""
     sys.stdout.flush()
     saved = os.dup(1)

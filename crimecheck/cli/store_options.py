@@ -5,19 +5,9 @@ from typing import Annotated
 
 import typer
 
-from crimecheck.cli.options import writable
+from crimecheck.cli.options import output
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.settings import setting
-
-
-def _not_a_store(path: Path | None) -> Path | None:
-    # `--junit runs.db` is an easy slip, and would cost the whole history.
-    if path is not None and path.is_file():
-        with path.open("rb") as file:
-            if file.read(6) == b"SQLite":
-                raise typer.BadParameter(f"{path.name!r} is a database. Name the file to write.")
-    return writable(path)
-
 
 StoreFile = Annotated[
     str | None,
@@ -27,14 +17,14 @@ StoreFile = Annotated[
 ]
 Junit = Annotated[
     Path | None,
-    typer.Option("--junit", dir_okay=False, callback=_not_a_store, help="Write JUnit XML."),
+    typer.Option("--junit", dir_okay=False, callback=output, help="Write JUnit XML."),
 ]
 Markdown = Annotated[
     Path | None,
     typer.Option(
         "--markdown",
         dir_okay=False,
-        callback=_not_a_store,
+        callback=output,
         help="Write Markdown for a pull request.",
     ),
 ]

@@ -51,7 +51,7 @@ def test_a_users_model_and_a_report_that_keeps_names_as_text(calibrate, tmp_path
     ("line", "message"),
     [
         ("--degree 4", "Too few points"),
-        ("--y amps", "no column 'amps'"),
+        ("--sigma amps", "no column 'amps'"),
         ("--reading 7 --out t.csv", "overwritten"),
         ("--reading 7 --pool", "--one-sample"),
         ("--reading nan", "finite"),

@@ -43,10 +43,8 @@ def study(tmp_path, monkeypatch):
 
 
 def test_json_is_all_that_standard_output_holds(study):
-    command = [sys.executable, "-m", "crimecheck", "run", "study.py", "--set", "offset=50"]
-    done = subprocess.run(
-        [*command, "--set", "offset=-50", "-n", "40", "--json"], capture_output=True
-    )
+    command = [sys.executable, "-m", "crimecheck", "run", "study.py", "--set", "offset=-50"]
+    done = subprocess.run([*command, "-n", "40", "--json"], capture_output=True)
     (run,) = json.loads(done.stdout)["runs"]
     assert (done.returncode, run["verdict"]) == (0, "independent")
     assert run["summary"][0]["bias"] == pytest.approx(-50, abs=0.4)

@@ -1,1 +1,1 @@
-"""One module a command, each with a function `command`. They import heavy code only when run."""
+"""One file for each command. Each imports its work only when it runs, so `--help` stays quick."""

@@ -1,5 +1,5 @@
-from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli import options
+from crimecheck.cli.output import Reply, reply
 
 
 def command(
@@ -15,4 +15,4 @@ def command(
     from crimecheck.discrepancy.anatomy import anatomy
 
     recipe = options.select_one(target, knobs, solver)
-    return analysis.reply(anatomy(recipe, level=level, seed=seed), report)
+    return reply(anatomy(recipe, level=level, seed=seed), report)

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from crimecheck.cli.options import AsJson, Jobs, Report, Seed, parse_knobs
+from crimecheck.cli.options import AsJson, Jobs, Report, Seed, import_functions, parse_knobs
 from crimecheck.cli.output import Reply
 from crimecheck.core.errors import CrimecheckError
 
@@ -80,8 +80,8 @@ def command(
         raise CrimecheckError("--unit, --db and --linear go with --ring. Convert in your model.")
     design, data, x_name, y_name = _read(table, x, y, imag, window)
     options: dict[str, Any] = {
-        "extras": _functions(extra),
-        "derived": _functions(derived),
+        "extras": import_functions(extra),
+        "derived": import_functions(derived),
         "judge": judge,
         "tolerance": tolerance,
         "replicates": replicates,
@@ -113,7 +113,6 @@ def command(
         title = table.name + (f", {window[0]:.10g} to {window[1]:.10g}" if window else "")
         section = anchor_section(result, title, Axes(x_name, y_name, shown), notes)
         write_page(report, "crimecheck anchor", [section])
-        blocks.append(f"Wrote {report}")
     return Reply(blocks, result.to_dict() | {"notes": notes}, result.status if check else "passed")
 
 
@@ -138,12 +137,6 @@ def _read(
     order = np.argsort(design, kind="stable")
     x_name, y_name = (f"column {name}" if name.isdecimal() else name for name in names)
     return design[order], data[order], x_name, y_name
-
-
-def _functions(references: list[str] | None) -> dict[str, "Function"]:
-    from crimecheck.core.modules import import_function
-
-    return {each.rpartition("::")[2]: import_function(each) for each in references or []}
 
 
 def _own_solver(

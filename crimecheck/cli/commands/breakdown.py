@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
 
 Knob = Annotated[str, typer.Argument(help="The knob to turn, from off to worst plausible.")]
 Rtol = Annotated[float, typer.Option("--rtol", help="The relative precision wanted of the dose.")]
@@ -50,4 +50,4 @@ def command(
         max_time=max_time,
         n_jobs=jobs,
     )
-    return analysis.reply(result, report, "undecided" if result.status == "undecided" else "passed")
+    return reply(result, report, "undecided" if result.status == "undecided" else "passed")

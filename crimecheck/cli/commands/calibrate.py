@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from crimecheck.cli.options import AsJson, Level, Report, Seed, parse_knobs
+from crimecheck.cli.options import AsJson, Level, Report, Seed, output, parse_knobs
 from crimecheck.cli.output import Reply
 from crimecheck.core.errors import CrimecheckError
 
@@ -12,6 +12,10 @@ _INPUTS_TRIED = 5
 
 def _option(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+def _output(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False, callback=output)
 
 
 Text = str | None
@@ -64,8 +68,8 @@ def command(
         bool, typer.Option("--absolute-sigma", help="Do not rescale them to the residuals.")
     ] = False,
     decimal: Annotated[Text, _option("--decimal", "MARK", "The tables' mark, if in doubt.")] = None,
-    out: Annotated[Path | None, _option("--out", "FILE.csv", "Write the inputs.")] = None,
-    lookup: Annotated[Path | None, _option("--lookup", "FILE.csv", "Write a lookup table.")] = None,
+    out: Annotated[Path | None, _output("--out", "FILE.csv", "Write the inputs.")] = None,
+    lookup: Annotated[Path | None, _output("--lookup", "FILE.csv", "Write a lookup table.")] = None,
     points: Annotated[int, typer.Option(help="Of the lookup table.")] = 256,
     replicates: Annotated[
         int | None, _option("--replicates", "N", "For the check of coverage; 0 leaves it out.")
@@ -82,7 +86,6 @@ def command(
     from crimecheck.solvers.calibration.calibrate import calibrate
     from crimecheck.solvers.calibration.columns import read_readings, read_standards
 
-    _require_fresh([out, lookup, report], [table, readings])
     if pool and not one_sample:
         raise CrimecheckError("--pool needs --one-sample: it pools the scatter of repeats.")
     if one_sample and repeats != 1:
@@ -131,24 +134,11 @@ def command(
         write_page(report, f"Calibration: {table.name}", sections)
     parts = [each for each in (calibration, predictions, tabulated, coverage) if each is not None]
     if not as_json:
-        written = [f"Wrote {path}." for path in (out, lookup, report) if path]
-        return Reply([*(block for part in parts for block in part.describe()), *written], None)
+        return Reply([block for part in parts for block in part.describe()], None)
     document = calibration.to_dict() | (
         predictions.to_dict() if predictions else {"predictions": []}
     )
     return Reply([], document | {"coverage": coverage, "lookup": tabulated})
-
-
-def _require_fresh(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise CrimecheckError(
-                f"{path} is named twice, and would be overwritten. Choose another."
-            )
-        if not path.parent.is_dir():
-            raise CrimecheckError(f"Cannot write {path}: there is no folder {str(path.parent)!r}.")
-        taken.add(path.resolve())
 
 
 def _inputs_to_try(predictions: Any, calibrated: tuple[float, float]) -> Any:

@@ -5,6 +5,7 @@ import typer
 from crimecheck.cli.options import AsJson
 from crimecheck.cli.output import Reply
 from crimecheck.cli.store_options import Junit, Markdown, StoreFile, required_store
+from crimecheck.core.outputs import write_text
 from crimecheck.core.settings import setting
 
 
@@ -27,7 +28,7 @@ def command(
         old, new = str(baseline), old
     comparison = compare(old, new)
     if markdown is not None:
-        formats.write_text(markdown, formats.comparison_markdown(comparison))
+        write_text(markdown, formats.comparison_markdown(comparison))
     if junit is not None:
-        formats.write_text(junit, formats.junit("compare", formats.comparison_cases(comparison)))
+        write_text(junit, formats.junit("compare", formats.comparison_cases(comparison)))
     return Reply(comparison.describe(), comparison, comparison.status)

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
 
 Count = Annotated[int, typer.Argument(help="How many of the candidates to choose.")]
 Candidates = Annotated[
@@ -42,7 +42,6 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Choose the sensors or inputs that minimise bias² + variance, beside the D-optimal ones."""
-    from crimecheck.core.modules import import_function
     from crimecheck.studies.design.choose import choose_design
 
     pool: Any = candidates
@@ -53,9 +52,9 @@ def command(
         options.select_one(target, knobs, solver),
         count,
         pool,
-        basis={each.rpartition("::")[2]: import_function(each) for each in basis or []} or None,
+        basis=options.import_functions(basis) or None,
         knobs=guarded or None,
         parameters=parameters,
         seed=seed,
     )
-    return analysis.reply(result, report)
+    return reply(result, report)

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli import options
+from crimecheck.cli.output import Reply, reply
 
 Features = Annotated[
     list[str] | None,
@@ -28,16 +28,15 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """How often the usual checks would notice, beside how often the intervals cover."""
-    from crimecheck.core.modules import import_function
     from crimecheck.studies.causes.detectability import detectability
 
     result = detectability(
         options.select_one(target, knobs, solver),
-        {each.rpartition("::")[2]: import_function(each) for each in features or []},
+        options.import_functions(features),
         replicates=replicates,
         alpha=alpha,
         seed=seed,
         level=level,
         n_jobs=jobs,
     )
-    return analysis.reply(result, report)
+    return reply(result, report)

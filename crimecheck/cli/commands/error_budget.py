@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli import options
+from crimecheck.cli.output import Reply, reply
 
 Resolution = Annotated[
     str | None,
@@ -36,4 +36,4 @@ def command(
         seed=seed,
         n_jobs=jobs,
     )
-    return analysis.reply(result, report)
+    return reply(result, report)

@@ -3,13 +3,14 @@ from typing import Annotated
 import typer
 
 from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
+from crimecheck.core.status import Status
 
 Searched = Annotated[
     list[str] | None, typer.Option("--knob", help="Search only this knob. Repeatable.")
 ]
 MaxExamples = Annotated[int, typer.Option("--max-examples", help="Mixes to try before giving up.")]
-_STATUS = {"falsified": "failed", "survives": "passed", "undecided": "undecided"}
+_STATUS: dict[str, Status] = {"falsified": "failed", "survives": "passed", "undecided": "undecided"}
 
 
 def command(
@@ -53,4 +54,4 @@ def command(
         max_time=max_time,
         n_jobs=jobs,
     )
-    return analysis.reply(result, report, _STATUS[result.status])
+    return reply(result, report, _STATUS[result.status])

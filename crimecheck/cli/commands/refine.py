@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
 
 Knob = Annotated[str, typer.Argument(help="The solver's or the generator's resolution.")]
 Values = Annotated[
@@ -45,4 +45,4 @@ def command(
         n_jobs=jobs,
     )
     settled = result.summary["limit"].notna().all()
-    return analysis.reply(result, report, "passed" if settled else "undecided")
+    return reply(result, report, "passed" if settled else "undecided")

@@ -29,6 +29,7 @@ def command(store: StoreFile = None, output: Output = None, as_json: AsJson = Fa
     if scores.empty:
         return Reply([f"{path} holds no finished run."], {"scores": []}, "undecided")
     beside = path.with_suffix(".html")
-    output = output or (beside if beside != path else path.with_suffix(".report.html"))
-    write_history_report(output, path, scores)
-    return Reply([f"Wrote {output}"], {"report": output, "scores": scores})
+    written = output or (beside if beside != path else path.with_suffix(".report.html"))
+    write_history_report(written, path, scores)
+    # A page that an option named is announced for every command alike.
+    return Reply([] if output else [f"Wrote {written}"], {"report": written, "scores": scores})

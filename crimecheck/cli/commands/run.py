@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from crimecheck.cli import options
-from crimecheck.cli.output import Reply, worst_status
+from crimecheck.cli.output import Reply
 from crimecheck.cli.store_options import Junit
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.settings import setting
+from crimecheck.core.outputs import write_text
+from crimecheck.core.status import worst_status
 
 if TYPE_CHECKING:
     from crimecheck.core.registry import Recipe
@@ -41,7 +42,6 @@ Scheduler = Annotated[
 
 
 def command(
-    context: typer.Context,
     targets: options.Targets,
     knobs: options.Knobs = None,
     tags: options.Tags = None,
@@ -72,23 +72,19 @@ def command(
     from crimecheck.runner.run import require_store, run_study, study_of, workers_for
     from crimecheck.runner.stored import keeping
 
-    def chosen(name: str, value: Any) -> Any:
-        typed = getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"
-        return value if typed else setting(name, default=value)
-
-    recipes, seed = options.select(targets, knobs, solver, tags), chosen("seed", seed)
+    recipes = options.select(targets, knobs, solver, tags)
     if replay is not None:
         if holdout:
             raise CrimecheckError("To replay a holdout, give the seed that its run printed.")
         return _replayed(recipes, replay, seed, level, bool(twin))
     if junit is not None and not check:
         raise CrimecheckError("--junit reports the checks: add --check.")
-    store, timeout = None if no_store else chosen("store", store), chosen("timeout", timeout)
+    store = None if no_store else store
     require_store(store, holdout)
     selection = json.dumps([sorted(targets), sorted(tags or [])])
     runs, errors = [], {}
     with (
-        workers_for(chosen("jobs", jobs), timeout, chosen("scheduler", scheduler)) as workers,
+        workers_for(jobs, timeout, scheduler) as workers,
         keeping(store, selection, fresh) as keeper,
     ):
         for recipe in recipes:
@@ -100,7 +96,7 @@ def command(
                 runs.append(
                     run_study(
                         study,
-                        chosen("replicates", replicates),
+                        replicates,
                         workers,
                         twin=by_default if twin is None else twin,
                         variance_reduction=variance_reduction,
@@ -127,14 +123,13 @@ def _reply(
         from crimecheck.reporting.run import write_run_report
 
         write_run_report(report, runs, errors)
-        blocks.append(f"Wrote {report}")
     if junit is not None:
         from crimecheck.reporting import formats
 
-        formats.write_text(junit, formats.junit("check", formats.check_cases(checks, errors)))
+        write_text(junit, formats.junit("check", formats.check_cases(checks, errors)))
     document = {"runs": runs, "errors": errors} | ({"checks": checks} if check else {})
-    statuses = [each.status for each in checks]
-    return Reply(blocks, document, worst_status([*statuses, "bad-input" if errors else "passed"]))
+    status = worst_status(each.status for each in checks) if check else "passed"
+    return Reply(blocks, document, "bad-input" if errors else status)
 
 
 def _replayed(

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from crimecheck.cli import options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
 
 
 def command(
@@ -26,11 +26,4 @@ def command(
     result = sbc(
         recipe, replicates, draws=draws, seed=seed, level=level, n_jobs=jobs, timeout=timeout
     )
-    blocks = result.describe()
-    if report is not None:
-        from crimecheck.reporting.page import write_page
-        from crimecheck.reporting.sbc import sbc_section
-
-        write_page(report, "Simulation-based calibration", [sbc_section(result)])
-        blocks.append(f"Wrote {report}")
-    return Reply(blocks, result, result.status)
+    return reply(result, report, result.status)

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
 
 Over = Annotated[
     list[str] | None,
@@ -20,7 +20,7 @@ Solvers = Annotated[
 ]
 Csv = Annotated[
     Path | None,
-    typer.Option("--csv", dir_okay=False, callback=options.writable, help="Write the tidy table."),
+    typer.Option("--csv", dir_okay=False, callback=options.output, help="Write the tidy table."),
 ]
 
 
@@ -66,5 +66,4 @@ def command(
     )
     if csv is not None:
         write_csv(result.table, csv)
-    status = "bad-input" if result.errors else "passed"
-    return analysis.reply(result, report, status, *[f"Wrote {csv}"] * (csv is not None))
+    return reply(result, report, "bad-input" if result.errors else "passed")

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from crimecheck.cli import analysis, options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
 
 To = Annotated[
     list[str] | None,
@@ -40,4 +40,4 @@ def command(
         level=level,
         seed=seed,
     )
-    return analysis.reply(result, report)
+    return reply(result, report)

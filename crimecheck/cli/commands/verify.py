@@ -11,6 +11,7 @@ Code = Annotated[
     typer.Argument(help="The scenarios to replay. By default those that the store names."),
 ]
 Sample = Annotated[int, typer.Option("--sample", help="Replicates to replay from each run.")]
+# Not the `seed` of the settings: whoever made the claim must not choose the sample.
 Seed = Annotated[int | None, typer.Option("--seed", help="Chooses them. By default new each time.")]
 Replay = Annotated[
     bool, typer.Option("--replay/--no-replay", help="Without the replay, no code is run.")
@@ -21,7 +22,7 @@ def command(
     store: StoreFile = None,
     targets: Code = None,
     sample: Sample = 20,
-    seed: Seed = None,
+    sample_seed: Seed = None,
     jobs: Jobs = 1,
     replay: Replay = True,
     as_json: AsJson = False,
@@ -35,5 +36,7 @@ def command(
     path = required_store(store)
     if replay:
         typer.echo("Verifying runs the scenarios' code; --no-replay runs none.", err=True)
-    result = verify(path, *targets or [], sample=sample, seed=seed, n_jobs=jobs, replay=replay)
+    result = verify(
+        path, *targets or [], sample=sample, seed=sample_seed, n_jobs=jobs, replay=replay
+    )
     return Reply(result.describe(), result, result.status)

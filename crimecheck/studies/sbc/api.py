@@ -14,6 +14,7 @@ from crimecheck.core.outcomes import Failure
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.result import Result
 from crimecheck.core.seeds import Stream, preserved_globals, stream
+from crimecheck.core.status import Status
 from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.fitting import Fitted
 from crimecheck.execution.progress import progress
@@ -60,7 +61,7 @@ class SBCResult(Result):
         return self.verdict == "calibrated"
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         return {"calibrated": "passed", "miscalibrated": "failed"}.get(self.verdict, "undecided")
 
     @property
