@@ -70,9 +70,11 @@ class Recipe:
         scenario = scenario.replace(**({"solver": self.solver} if self.solver else {}))
         reachable = self.solver is None or self.solver_target is not None
         target = self.target if reachable else None
-        origin = Origin(self.name, target, knobs, self.solver_target, self.replicates)
-        object.__setattr__(scenario, "origin", origin)
-        return scenario
+        # A registered name is what commands and stores know it by, so that one always holds.
+        name = scenario.name if scenario.is_named and self.name not in _recipes else self.name
+        return scenario.with_origin(
+            Origin(name, target, knobs, self.solver_target, self.replicates)
+        )
 
 
 # What calls accept as a scenario: itself, its function, or its registered name.

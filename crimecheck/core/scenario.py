@@ -20,6 +20,7 @@ DEFAULT_REPLICATES = 1000
 
 # `register` returns a function unchanged, so its scenarios learn their name from who builds them.
 names_by_builder: dict[CodeType, str] = {}
+_BUILDER_DEPTH = 9  # stack frames searched for that function: room for a few helpers between
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,17 @@ class Origin:
     knobs: dict[str, Any] = field(default_factory=dict)
     solver: str | None = None
     replicates: int = DEFAULT_REPLICATES
+
+
+@dataclass(frozen=True)
+class _ModelAtEstimand:
+    """The generator of a scenario that has an estimand, and no generator of its own."""
+
+    model: Function
+    estimand: Function
+
+    def __call__(self, x: Any, /, **truth: Any) -> Data:
+        return self.model(x, **self.estimand(**truth))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -53,7 +65,7 @@ class Scenario:
 
     truth: Mapping[str, Any]
     x: Any
-    generator: Function
+    generator: Function = None  # type: ignore[assignment]  # never None once built
     noise: Any
     solver: Function
     model: Function | None = None
@@ -62,9 +74,12 @@ class Scenario:
     assumed_noise: Any = None
     interchangeable: Sequence[Sequence[Any]] = ()
     weights: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Mapping[str, Function] = field(default_factory=dict)
+    name: str = ""
     # Lets `dataclasses.replace` tell a model that came with the old solver from the user's own.
     _supplied: tuple[Function, Function] | None = None
-    _label: str | None = None
+    # The name, while it is only the generator's: a new generator then brings a new name.
+    _default_name: str | None = None
     origin: Origin | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -72,10 +87,10 @@ class Scenario:
         self._set("derived", dict(self.derived or {}))
         self._set("weights", dict(self.weights or {}))
         self._set("interchangeable", tuple(self.interchangeable or ()))
-        callers = itertools.islice(traceback.walk_stack(sys._getframe()), 8)
-        for frame, _ in callers:
-            self._set("_label", names_by_builder.get(frame.f_code, self._label))
+        self._set("metrics", _checked_metrics(self.metrics))
         self._adopt_model()
+        self._adopt_generator()
+        self._adopt_name()
         self._check_functions()
 
     def _set(self, name: str, value: Any) -> None:
@@ -89,6 +104,30 @@ class Scenario:
         if self.model is None and callable(supplied := getattr(self.solver, "model", None)):
             self._set("model", supplied)
             self._set("_supplied", (self.solver, supplied))
+
+    def _adopt_generator(self) -> None:
+        """Done once, so that a copy with another solver or model still gets the same data."""
+        if self.generator is not None:
+            return
+        if self.model is None:
+            raise CrimecheckError(
+                "A Scenario needs something that makes its data: generator=, or else model=."
+            )
+        if self.estimand is None:
+            self._set("generator", self.model)
+        else:
+            self._set("generator", _ModelAtEstimand(self.model, self.estimand))
+
+    def _adopt_name(self) -> None:
+        """The name it is registered under; or else the one given; or else the generator's."""
+        if not isinstance(self.name, str | None):
+            raise CrimecheckError(f"name must be a string; got {self.name!r}.")
+        if not self.name or self.name == self._default_name:
+            self._set("_default_name", name_of(self.generator))
+            self._set("name", self._default_name)
+        callers = itertools.islice(traceback.walk_stack(sys._getframe()), _BUILDER_DEPTH)
+        for frame, _ in callers:
+            self._set("name", names_by_builder.get(frame.f_code, self.name))
 
     def _check_functions(self) -> None:
         functions = {"generator": self.generator, "solver": self.solver}
@@ -122,9 +161,17 @@ class Scenario:
             changes = {"model": None, "_supplied": None} | changes
         return dataclasses.replace(self, **changes)
 
+    def with_origin(self, origin: Origin) -> "Scenario":
+        """A copy that knows which function and knobs built it, and bears that origin's name."""
+        built = self.replace()
+        built._set("origin", origin)
+        built._set("name", origin.name)
+        return built
+
     @property
-    def name(self) -> str:
-        return self.origin.name if self.origin else self._label or name_of(self.generator)
+    def is_named(self) -> bool:
+        """Whether the name was chosen, and is not merely the generator's."""
+        return self.name != self._default_name
 
     @property
     def truth_varies(self) -> bool:
@@ -189,6 +236,15 @@ def _draw(value: Any, rng: np.random.Generator) -> Any:
         return value
     drawn = value.rvs(random_state=rng) if hasattr(value, "rvs") else value.sample(rng=rng)
     return _real("A drawn truth", drawn)
+
+
+def _checked_metrics(metrics: Any) -> dict[str, Function]:
+    metrics = {} if metrics is None else metrics
+    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+        raise CrimecheckError(
+            f"metrics must be a dict of named functions f(estimate, truth); got {metrics!r}."
+        )
+    return dict(metrics)
 
 
 def _checked_truth(truth: Any) -> Parameters:

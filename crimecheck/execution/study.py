@@ -13,8 +13,9 @@ from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Function, Parameters
 from crimecheck.execution.fitting import Fitter
 from crimecheck.execution.parcel import Pickled
-from crimecheck.execution.replicates import Replicates, TruthAndData, first_case
+from crimecheck.execution.replicates import Replicates, TruthAndData, first_case, model_arguments
 from crimecheck.noise.combined import require_fresh
+from crimecheck.scoring.tabulate import Tabulator
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,17 @@ class Study:
             timeout=self.timeout,
             fresh_solver=self._fresh_solver if self.rebuild else None,
         )
+
+    @cached_property
+    def tabulator(self) -> Tabulator:
+        """Scores this study's estimates. Making it checks the scenario against the truth."""
+        target = self.first.target
+        tabulator = Tabulator(self.scenario, target, self.level)
+        if self.twin is not None:
+            # What the model does not take has its truth from the generator, not the twin's data.
+            for name in target.keys() - model_arguments(self.scenario, target, {}).keys():
+                del tabulator.shapes[name]
+        return tabulator
 
     @cached_property
     def _solver_parcel(self) -> Pickled:

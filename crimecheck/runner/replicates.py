@@ -1,7 +1,6 @@
 """Fitting and scoring a study's replicates, here or in workers."""
 
 import shlex
-import weakref
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from crimecheck.core.layout import row_of
 from crimecheck.core.outcomes import Failure, Outcomes, join
 from crimecheck.core.types import Parameters
 from crimecheck.execution.fitting import Fitted
-from crimecheck.execution.replicates import Batch, missing_arguments, model_arguments
+from crimecheck.execution.replicates import Batch, missing_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.scoring.tabulate import Tabulator
@@ -19,18 +18,9 @@ from crimecheck.scoring.tabulate import Tabulator
 # With no success yet, this many failures of a kind show that the fault is not in the data.
 _HOPELESS = {"unreadable": 3, "timeout": 20, "crash": 20}
 
-_tabulators: weakref.WeakKeyDictionary[Study, Tabulator] = weakref.WeakKeyDictionary()
-
 
 def tabulator_of(study: Study) -> Tabulator:
-    if study not in _tabulators:
-        _tabulators[study] = tabulator = Tabulator(study.scenario, study.first.target, study.level)
-        if study.twin is not None:
-            # What the model does not take has its truth from the generator, not the twin's data.
-            target = study.first.target
-            for name in target.keys() - model_arguments(study.scenario, target, {}).keys():
-                del tabulator.shapes[name]
-    return _tabulators[study]
+    return study.tabulator
 
 
 def batch_size(study: Study) -> int:
@@ -50,9 +40,7 @@ def score_batch(study: Study, batch: Batch) -> Outcomes:
             target = (
                 batch.target if len(item.rows) == len(batch) else row_of(batch.target, item.rows)
             )
-            parts.append(
-                tabulator_of(study).tabulate(batch.start + item.rows, target, item.estimates)
-            )
+            parts.append(study.tabulator.tabulate(batch.start + item.rows, target, item.estimates))
         else:
             failures.append(item)
     return join([*parts, Outcomes(failures=failures)])
@@ -67,7 +55,7 @@ def score_span(study: Study, start: int, stop: int) -> Outcomes:
 
 def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Iterator[Outcomes]:
     """The outcomes of these replicates, chunk by chunk as they finish."""
-    tabulator_of(study)  # it checks the scenario, before any fit
+    _ = study.tabulator  # it checks the scenario, before any fit
     unit = batch_size(study) if study.fitter.batches else 1
     early: list[Failure] | None = []
     for span, result in workers.spread(study.parcel, score_span, spans, unit):

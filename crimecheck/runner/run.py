@@ -19,7 +19,7 @@ from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.gathering import gathered
 from crimecheck.runner.holdout import held_out, is_held_out
-from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, tabulator_of, twin_of
+from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, twin_of
 from crimecheck.runner.result import TWIN_WAIVER, Run
 from crimecheck.runner.stored import RunCache, keeping
 from crimecheck.runner.variance.reduction import plan_reduction
@@ -163,7 +163,7 @@ def checked_length(study: Study, replicates: int | None) -> int:
     if replicates is None:
         origin = study.scenario.origin
         replicates = origin.replicates if origin else DEFAULT_REPLICATES
-    return require_count("replicates", replicates, 1, MAX_ROWS // len(tabulator_of(study).shapes))
+    return require_count("replicates", replicates, 1, MAX_ROWS // len(study.tabulator.shapes))
 
 
 def collect(study: Study, count: int, workers: Workers) -> Outcomes:
