@@ -71,6 +71,12 @@ def _hook(name: str, *args: Any, at: Any, keywords: Any = ()) -> Any:
     return ast.copy_location(ast.Call(method, values, list(keywords)), at)
 
 
+def _unseen(node: Any) -> Any:
+    """Take the line off code that the user did not write, so that coverage tools pass over it."""
+    node.lineno = node.end_lineno = node.col_offset = node.end_col_offset = -1
+    return node
+
+
 def _words(node: ast.AST) -> set[str]:
     return {getattr(each, "id", None) or getattr(each, "attr", "") for each in ast.walk(node)}
 
@@ -147,7 +153,7 @@ class _Rewriter:
             return new_class
         if isinstance(node, (ast.Global, ast.Nonlocal)) and self.function:
             self.declared.append(node)
-            return ast.copy_location(ast.Pass(), node)
+            return _unseen(ast.Pass())
         if isinstance(node, ast.Global):
             return ast.copy_location(ast.Pass(), node)
         if traced and isinstance(node, (ast.For, ast.While)):
@@ -217,20 +223,20 @@ class _Rewriter:
         saved = self.function, self.regions, self.declared
         self.function, self.regions, self.declared = REGIONS[number], (REGIONS[number],), []
         documented = ast.get_docstring(node) is not None
-        body = node.body[documented:] or [ast.copy_location(ast.Pass(), node)]
+        body = node.body[documented:] or [_unseen(ast.Pass())]
         new, plain = copy.copy(node), self.block(body, False)
         if _words(node) & _LIFETIMES:
             both = self.guarded(number, "mute", plain, node)
         else:
-            both = ast.If(_hook("on", number, at=body[0]), self.block(body, True), plain)
-        new.body = [*node.body[:documented], *self.declared, ast.copy_location(both, body[0])]
+            both = ast.If(_unseen(_hook("on", number, at=node)), self.block(body, True), plain)
+        new.body = [*node.body[:documented], *self.declared, _unseen(both)]
         self.function, self.regions, self.declared = saved
         return new
 
     def guarded(self, number: int, hook: str, body: list[Any], at: Any) -> Any:
-        opened = ast.Expr(_hook(hook, number, at=at))
-        closed = ast.Expr(_hook("close", number, at=at))
-        return ast.copy_location(ast.Try([opened, *body], [], [], [closed]), at)
+        opened = _unseen(ast.Expr(_unseen(_hook(hook, number, at=at))))
+        closed = _unseen(ast.Expr(_unseen(_hook("close", number, at=at))))
+        return _unseen(ast.Try([opened, *body], [], [], [closed]))
 
     def loop(self, node: Any) -> Any:
         names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
@@ -240,13 +246,13 @@ class _Rewriter:
             new.iter = _hook("each", self.site(node, "item"), self.visit(node.iter), at=node.iter)
         self.regions += (REGIONS[number],)
         pauses = any(isinstance(each, _PAUSES) for each in ast.walk(node))
-        turn = _hook("lazy_turn" if pauses else "turn", number, at=node)
+        turn = _unseen(_hook("lazy_turn" if pauses else "turn", number, at=node))
         if isinstance(node, ast.While) and not isinstance(node.test, ast.Constant):
             test = ast.IfExp(_hook("live", at=node), self.in_role(node.test, "test"), node.test)
             new.test = ast.copy_location(test, node.test)
         both = ast.If(turn, self.block(node.body, True), self.block(node.body, False))
         self.regions = before
-        new.body, new.orelse = [ast.copy_location(both, node)], self.block(node.orelse, True)
+        new.body, new.orelse = [_unseen(both)], self.block(node.orelse, True)
         return new if pauses else self.guarded(number, "open", [new], node)
 
     def operand(self, node: Any) -> Any:
