@@ -1,12 +1,21 @@
-"""From evidence to a verdict."""
+"""From evidence to a verdict.
+
+Every verdict but `unknown` is a claim. A conviction needs the two sides to agree, by measurement
+or for a stated reason. A pass needs a measured δ, and no doubt left about it.
+"""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import asdict, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.result import Result
+from crimecheck.core.result import Judgement
+from crimecheck.core.status import Status
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
+from crimecheck.tracing import criteria
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Verdict: TypeAlias = Literal[
     "crime", "equivalent", "unknown", "partial", "independent", "no-validation"
@@ -24,10 +33,34 @@ MEANINGS: dict[Verdict, str] = {
     "This validation can fail.",
     "no-validation": "No synthetic truth is recovered here, so there is no validation to judge.",
 }
+_CONVICTIONS = ("crime", "equivalent")
+_PASSES = ("independent", "partial")
+_SHARING = ("shared-code", "shared-operator", "round-trip")
+_MOSTLY_ABSORBED = 0.5  # of δ's squared size
 
 
 @dataclass(frozen=True, repr=False)
-class Audit(Result):
+class Audit(Judgement):
+    """Whether a validation is rigged, and the evidence.
+
+    Attributes
+    ----------
+    verdict
+        "crime", "equivalent", "unknown", "partial", "independent" or "no-validation".
+    findings
+        What was seen, each with a `rule`, a `message` and a `location`.
+    evidence
+        The record that was judged.
+    waiver
+        The reason given as `allow_crime`, if any.
+
+    Examples
+    --------
+    >>> audit = judge(Evidence("study", mismatch=Mismatch(0.02, 4.0), separate=True))
+    >>> audit.verdict, audit.ok
+    ('independent', True)
+    """
+
     verdict: Verdict
     findings: list[Finding]
     evidence: Evidence
@@ -35,36 +68,49 @@ class Audit(Result):
 
     @property
     def leaked(self) -> bool:
+        """Whether the solver was given the truth."""
         return any(finding.rule == "truth-leak" for finding in self.findings)
 
     @property
-    def status(self) -> Literal["passed", "failed", "undecided"]:
+    def status(self) -> Status:
         if self.waiver:
             return "passed"
-        if self.verdict in ("crime", "equivalent") or self.leaked:
+        if self.verdict in _CONVICTIONS or self.leaked:
             return "failed"
-        return "passed" if self.verdict in ("independent", "partial") else "undecided"
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "passed"
+        return "passed" if self.verdict in _PASSES else "undecided"
 
     @property
     def sentence(self) -> str:
-        leak = " But the solver was given the truth, so it proves nothing." if self.leaked else ""
         meaning = MEANINGS[self.verdict]
-        if self.verdict in ("independent", "partial") and leak:
-            meaning = meaning.partition(". ")[0] + "." + leak
+        what_was_seen = meaning.partition(". ")[0].removesuffix(".") + "."
+        if self.leaked and self.verdict not in _CONVICTIONS:
+            meaning = f"{what_was_seen} But the solver was given the truth, so it proves nothing."
+        elif self.verdict in _PASSES and self.evidence.mismatch:
+            meaning += f" It was shown against a discrepancy of {_size(self.evidence.mismatch)}."
+        elif self.verdict in _CONVICTIONS and self.evidence.noise_differs:
+            meaning = (
+                f"{what_was_seen} Only the noise differs from what the solver assumes: the noise "
+                "model was tested, and the forward model was not."
+            )
         return meaning + (f" Waived: {self.waiver}" if self.waiver else "")
 
     def describe(self) -> list[Any]:
         findings = [
-            f"[{each.rule}] {each.message}" + (f"\n  {each.location}" if each.location else "")
-            for each in self.findings
+            f"[{finding.rule}] {finding.message}"
+            + (f"\n  {finding.location}" if finding.location else "")
+            for finding in self.findings
         ]
         reason = [self.evidence.no_validation] if self.verdict == "no-validation" else []
-        head = f"{self.evidence.name}: {self.verdict}. {self.sentence}"
+        repeats = f" ({self.evidence.repeats:,} inversions)" if self.evidence.repeats > 1 else ""
+        head = f"{self.evidence.name}{repeats}: {self.verdict}. {self.sentence}"
         return [head, *reason, *findings, *self.evidence.notes]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each finding."""
+        import pandas as pd
+
+        columns = [column.name for column in fields(Finding)]
+        return pd.DataFrame(map(asdict, self.findings), columns=columns)
 
     def to_dict(self) -> dict[str, Any]:
         mismatch = self.evidence.mismatch
@@ -72,16 +118,21 @@ class Audit(Result):
             "name": self.evidence.name,
             "verdict": self.verdict,
             "ok": self.ok,
+            "sentence": self.sentence,
             "waiver": self.waiver,
             "relative": mismatch.relative if mismatch else None,
             "distance": mismatch.distance if mismatch else None,
             "findings": [asdict(finding) for finding in self.findings],
             "sites": self.evidence.sites,
             "notes": self.evidence.notes,
+            "rule": self.evidence.rule or None,
+            "roles": self.evidence.roles,
+            "repeats": self.evidence.repeats,
         }
 
 
 def require_reason(allow_crime: object) -> None:
+    """Refuse a waiver that gives no reason."""
     if allow_crime is not None and not (isinstance(allow_crime, str) and allow_crime.strip()):
         raise CrimecheckError(
             'allow_crime takes the reason, such as allow_crime="a unit test of the optimiser"; '
@@ -90,47 +141,73 @@ def require_reason(allow_crime: object) -> None:
 
 
 def judge(evidence: Evidence, allow_crime: str | None = None) -> Audit:
+    """The verdict on `evidence`. Where it is `unknown`, the doubts lead the notes."""
     require_reason(allow_crime)
-    measured = _about_size(evidence.mismatch) if evidence.mismatch else []
-    return Audit(_verdict(evidence), [*evidence.findings, *measured], evidence, allow_crime)
+    verdict, findings = _verdict(evidence), list(evidence.findings)
+    if verdict in _CONVICTIONS:
+        findings.append(_agreement(evidence))
+    elif verdict in _PASSES and evidence.mismatch:
+        findings += _about_size(evidence.mismatch)
+    elif verdict == "unknown":
+        evidence = replace(evidence, notes=list(dict.fromkeys(evidence.doubts + evidence.notes)))
+    return Audit(verdict, findings, evidence, allow_crime)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on a whole, from those on its parts."""
     return min(verdicts, key=list(MEANINGS).index, default="unknown")
 
 
 def _verdict(evidence: Evidence) -> Verdict:
-    sharing = ("shared-code", "shared-operator", "round-trip")
-    shared = any(each.rule in sharing for each in evidence.findings)
+    shared = any(finding.rule in _SHARING for finding in evidence.findings)
+    # A measurement outranks an inference.
+    if evidence.mismatch.same_numbers if evidence.mismatch else evidence.inferred:
+        return "crime" if shared else "equivalent"
+    if evidence.doubts:
+        return "unknown"
     if evidence.mismatch is None:
         return "no-validation" if evidence.no_validation else "unknown"
-    if evidence.mismatch.same_numbers:
-        return "crime" if shared else "equivalent"
     if shared:
         return "partial"
     return "independent" if evidence.separate else "unknown"
 
 
+def _size(mismatch: Mismatch) -> str:
+    size = f"{100 * mismatch.relative:.3g}% of the data's variation"
+    if mismatch.distance is None:
+        return size
+    return f"{size}, a distance of {mismatch.distance:.3g} in the noise"
+
+
+def _agreement(evidence: Evidence) -> Finding:
+    if mismatch := evidence.mismatch:
+        in_noise = "" if mismatch.distance is None else f", distance {mismatch.distance:.2g}"
+        but_for = f" but for {mismatch.artefact}" if mismatch.artefact else ""
+        how, where = f"{but_for} (relative {mismatch.relative:.2g}{in_noise})", mismatch.location
+    else:
+        how, where = (
+            f". Inferred, not measured: {evidence.inferred}",
+            evidence.sites.get("made", ""),
+        )
+    remedy = evidence.advice or "Make the data with physics or a method that the solver lacks."
+    return Finding("same-numbers", f"The data and the solver's model agree{how}. {remedy}", where)
+
+
 def _about_size(mismatch: Mismatch) -> list[Finding]:
-    distance, where = mismatch.distance, mismatch.location
-    if mismatch.same_numbers:
-        in_noise = "" if distance is None else f", distance {distance:.2g}"
-        message = (
-            f"The data and the solver's model agree (relative {mismatch.relative:.2g}{in_noise}). "
-            "Make the data with physics or a method that the solver lacks."
-        )
-        return [Finding("same-numbers", message, where)]
-    findings = []
-    if distance is not None and distance < 1:
-        message = (
-            f"The discrepancy is real but lost in the noise (distance {distance:.2g}), so this "
-            "test can hardly fail. Raise the dose, or lower the noise."
-        )
-        findings.append(Finding("weak", message, where))
-    if distance and mismatch.absorbed and (share := (mismatch.absorbed / distance) ** 2) > 0.5:
+    distance, findings = mismatch.distance, []
+    if criteria.is_weak(mismatch.relative, distance):
+        if distance is None:
+            how, remedy = f"tiny (relative {mismatch.relative:.2g})", "Raise the dose."
+        else:
+            how = f"lost in the noise (distance {distance:.2g})"
+            remedy = "Raise the dose, or lower the noise."
+        message = f"The discrepancy is real but {how}, so this test can hardly fail. {remedy}"
+        findings.append(Finding("weak", message, mismatch.location))
+    share = (mismatch.absorbed / distance) ** 2 if distance and mismatch.absorbed else 0.0
+    if share > _MOSTLY_ABSORBED:
         message = (
             f"The parameters absorb {min(share, 1):.0%} of the discrepancy's squared size: it "
             "becomes bias and leaves little residual. Do not take a good fit for a right answer."
         )
-        findings.append(Finding("absorbed", message, where))
+        findings.append(Finding("absorbed", message, mismatch.location))
     return findings

@@ -9,12 +9,11 @@ import numpy as np
 from crimecheck.core.derivatives import steps_and_jacobian
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import DataLayout, Layout, outputs
+from crimecheck.core.linear import ColumnSpace
+from crimecheck.core.linear import span_of as span_of
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Parameters
 
-# Singular values, as shares of the largest, once every column has length one.
-_NULL = 1e-7  # within the error of finite differences
-_NEAR_NULL = 1e-4
 _MOST_SCALARS = 30  # pairs cost a call of the model each
 
 
@@ -35,48 +34,6 @@ def linearise(
     # A parameter that cancels out leaves only rounding, which would pass for a direction.
     rounding = 16 * np.spacing(np.abs(flatten(centre)))
     return np.where(np.all(np.abs(slopes) * steps <= rounding[:, None], axis=0), 0.0, slopes)
-
-
-@dataclass(frozen=True, eq=False)
-class ColumnSpace:
-    """The column space of a matrix A, found in a way that no column's unit affects.
-
-    basis: orthonormal columns.
-    inverse: A⁺, shape (columns, rows).
-    lengths: of A's columns, and 1 for a column of zeros.
-    null_directions: rows; combinations of columns that nearly cancel.
-    """
-
-    basis: Array
-    inverse: Array
-    lengths: Array
-    null_directions: Array
-
-    @property
-    def rank(self) -> int:
-        return int(self.basis.shape[1])
-
-    def project(self, vectors: Array) -> Array:
-        return np.asarray((vectors @ self.basis) @ self.basis.T)
-
-    def involved(self) -> Array:
-        """For each null direction, which columns take part in it."""
-        shares = np.abs(self.null_directions * self.lengths)
-        return np.asarray(shares > 0.05 * shares.max(axis=1, keepdims=True, initial=0.0))
-
-
-def span_of(matrix: Array) -> ColumnSpace:
-    lengths = np.linalg.norm(matrix, axis=0)
-    lengths = np.where(lengths > 0, lengths, 1.0)
-    rows, columns = matrix.shape
-    left, values, right = np.linalg.svd(matrix / lengths, full_matrices=columns > rows)
-    largest = values.max(initial=0.0)
-    rank, firm = (int(np.sum(values > share * largest)) for share in (_NULL, _NEAR_NULL))
-    inverse = (right[:rank].T / values[:rank]) @ left[:, :rank].T / lengths[:, None]
-    null = right[firm:] / lengths
-    return ColumnSpace(
-        left[:, :rank], inverse, lengths, null / np.linalg.norm(null, axis=1)[:, None]
-    )
 
 
 @dataclass(frozen=True, eq=False)

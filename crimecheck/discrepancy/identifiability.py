@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from crimecheck.core.linear import ColumnSpace
 from crimecheck.core.signatures import location_of
-from crimecheck.discrepancy.geometry import ColumnSpace, symmetries
+from crimecheck.discrepancy.geometry import symmetries
 from crimecheck.discrepancy.local import Linearisation
 
 

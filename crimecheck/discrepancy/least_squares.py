@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 
 from crimecheck.core.covariance import Covariance
+from crimecheck.core.linear import ColumnSpace, span_of
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
-from crimecheck.discrepancy.geometry import ColumnSpace, span_of
 
 _EXACT_TRACES = 400  # data values, beyond which traces are estimated from random probes
 _CHUNK = 512
@@ -40,7 +40,7 @@ class LinearFit:
     @cached_property
     def nominal_cov(self) -> Array:
         """The covariance that the fit reports if it takes the assumed noise as known."""
-        return np.asarray(self.span.inverse @ self.span.inverse.T)
+        return self.span.inverse_gram
 
     @property
     def df(self) -> int:
@@ -48,7 +48,7 @@ class LinearFit:
 
     def residual(self, errors: Array) -> Array:
         """What the fit leaves of errors in the data, whitened by the assumed noise."""
-        return self._outside(self.assumed.whiten(errors))
+        return self.span.residual(self.assumed.whiten(errors))
 
     def squares(self, delta: Array) -> tuple[float, float]:
         """The mean and the variance of the residual sum of squares, for Gaussian noise."""
@@ -58,13 +58,10 @@ class LinearFit:
         signs = stream(0, Stream.ANALYSIS).choice([-1 / 8, 1 / 8], (64, size))
         probes = np.eye(size) if size <= _EXACT_TRACES else signs
         images = self.residual(
-            self.noise.apply(self._transposed(self._outside(np.vstack([left, probes]))))
+            self.noise.apply(self._transposed(self.span.residual(np.vstack([left, probes]))))
         )
         mean = left @ left + np.sum(images[1:] * probes)
         return float(mean), float(2 * np.sum(images[1:] ** 2) + 4 * left @ images[0])
-
-    def _outside(self, white: Array) -> Array:
-        return np.asarray(white - self.span.project(white))
 
     def _transposed(self, rows: Array) -> Array:
         """Wᵀ v, which a covariance does not offer."""

@@ -59,6 +59,7 @@ class Trace:
         # By identity: code objects compare equal when a function is typed twice.
         self.functions: dict[int, Watched] = {}
         self._returned: Any = None
+        self._open: dict[FrameType, Any] = {}  # what to do when each watched call returns
 
     @property
     def users(self) -> list[Watched]:
@@ -66,17 +67,26 @@ class Trace:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        before = sys.gettrace(), threading.gettrace()
-        threading.settrace(self._entered)
-        sys.settrace(self._entered)
+        before = sys.getprofile(), threading.getprofile()
+        threading.setprofile(self._event)
+        sys.setprofile(self._event)
         try:
             yield
         finally:
-            sys.settrace(before[0])
-            threading.settrace(before[1])
+            _restore_profiler(before[0])
+            threading.setprofile(before[1])
+            self._open.clear()
             self._returned = None
 
-    def _entered(self, frame: FrameType, event: str, _: Any) -> Any:
+    def _event(self, frame: FrameType, event: str, result: Any) -> None:
+        """A profile function, since the trace function belongs to coverage tools and debuggers."""
+        if event == "call":
+            if follow := self._entered(frame):
+                self._open[frame] = follow
+        elif event == "return" and (follow := self._open.pop(frame, None)):
+            follow(frame, event, result)
+
+    def _entered(self, frame: FrameType) -> Any:
         code = frame.f_code
         watched = self.functions.get(id(code))
         if watched is None:
@@ -92,7 +102,6 @@ class Trace:
         given = frame.f_locals
         names = code.co_varnames[: _argument_count(code)]
         arguments = {name: self.snapshot(given[name]) for name in names if name in given}
-        frame.f_trace_lines = False
         return self._until_return(watched, Call(arguments, _user_line(frame.f_back)))
 
     def _until_return(self, watched: Watched, call: Call) -> Any:
@@ -109,6 +118,13 @@ class Trace:
             return follow
 
         return follow
+
+
+def _restore_profiler(profiler: Any) -> None:
+    if profiler is None or callable(profiler):
+        sys.setprofile(profiler)
+    else:  # cProfile's is written in C, and installs itself
+        profiler.enable()
 
 
 def _argument_count(code: CodeType) -> int:
