@@ -1,5 +1,6 @@
 """What the commands of the discrepancy analysis share."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -20,7 +21,15 @@ Parameters = Annotated[
     list[str] | None, typer.Option("--parameter", help="Judge only this parameter. Repeatable.")
 ]
 MinCoverage = Annotated[
-    float, typer.Option("--min-coverage", help="The least coverage allowed; 0 leaves it out.")
+    float | None,
+    typer.Option("--min-coverage", help="The least coverage allowed (0.85); 0 leaves it out."),
+]
+MaxFailures = Annotated[
+    float | None, typer.Option("--max-failures", help="The share of fits that may fail.")
+]
+MoreLimits = Annotated[
+    list[str] | None,
+    typer.Option("--limit", metavar="min_NAME=VALUE", help="A limit on a metric. Repeatable."),
 ]
 MaxRelBias = Annotated[
     float | None, typer.Option("--max-rel-bias", help="The most bias, as a share of the truth.")
@@ -48,9 +57,11 @@ def parse_lists(settings: list[str] | None) -> dict[str, Any]:
     return parse_knobs(settings, parse_values)
 
 
-def limits(parameters: list[str] | None, min_coverage: float, **more: Any) -> dict[str, Any]:
-    given = {"min_coverage": min_coverage or None} | more
-    return {
-        name: dict.fromkeys(parameters, limit) if parameters else limit
-        for name, limit in given.items()
-    }
+def limits(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The limits among a command's options, as the keywords of a search."""
+    given = {key: options[key] for key in ("max_rel_bias", "max_bias", "max_rmse")}
+    coverage = options["min_coverage"]
+    given["min_coverage"] = "auto" if coverage is None else coverage or None
+    if judged := options["parameters"]:
+        given = {key: dict.fromkeys(judged, limit) for key, limit in given.items()}
+    return given | {"max_failures": options["max_failures"]} | parse_knobs(options["more_limits"])

@@ -12,11 +12,12 @@ from crimecheck.core.registry import Recipe, checked_range
 from crimecheck.execution.study import Study
 
 _DECADE = 10  # a range whose ends differ by this factor is walked in equal ratios
+_SMALLEST_SCALE = 1e-6  # of the range, so that a dose at off has a scale too
 
 
 @dataclass(frozen=True)
 class Range:
-    """`whole` is for a knob that counts something."""
+    """A knob's doses, from `off` to `worst`. `whole` is for a knob that counts something."""
 
     off: float
     worst: float
@@ -30,16 +31,20 @@ class Range:
         return self.nearest(self.off + share * (self.worst - self.off))
 
     def nearest(self, dose: float) -> Any:
+        """The nearest dose that the knob can take."""
         dose = float(sorted((self.off, dose, self.worst))[1])
         return round(dose) if self.whole else dose
 
     def progress(self, dose: Any) -> Any:
+        """How far the dose is from off, whichever way the range runs."""
         return abs(dose - self.off)
 
     def scale(self, dose: float) -> float:
         """What a relative error of this dose is relative to."""
-        sizes = [self.progress(dose), *[abs(dose)] * (self.off * self.worst >= 0)]
-        return float(max(min(sizes), 1e-6 * self.progress(self.worst)))
+        size = self.progress(dose)
+        if self.off * self.worst >= 0:  # in a range that crosses zero, a small value means nothing
+            size = min(size, abs(dose))
+        return float(max(size, _SMALLEST_SCALE * self.progress(self.worst)))
 
 
 def ranges_of(
@@ -51,8 +56,10 @@ def ranges_of(
     if knobs is None:
         knobs = given or [knob for knob in known if knob not in recipe.knobs]
     names = [knobs] if isinstance(knobs, str) else list(knobs)
-    recipe.with_knobs(**dict.fromkeys(names))
-    for knob in [knob for knob in names if knob not in known] if names else ["knob"]:
+    recipe.with_knobs(**dict.fromkeys(names))  # it refuses a knob that does not exist
+    lacking = [knob for knob in names if knob not in known]
+    if lacking or not names:
+        knob = lacking[0] if lacking else "knob"
         raise CrimecheckError(
             f"{recipe.name} has no range{f' for {knob!r}' if names else ' left to search'}. Add "
             f"ranges={{{knob!r}: (off, worst plausible)}} to its @cc.register, or to this call."
@@ -61,17 +68,23 @@ def ranges_of(
     def range_of(knob: str) -> Range:
         (off, worst), default = known[knob], recipe.defaults.get(knob)
         # (0, 1) is more likely a share than a switch.
-        whole = all(isinstance(each, Integral) for each in (off, worst, default))
+        whole = all(isinstance(value, Integral) for value in (off, worst, default))
         return Range(off, worst, whole and (abs(worst - off) > 1 or isinstance(default, bool)))
 
     return {knob: range_of(knob) for knob in names}
 
 
-def study_at(recipe: Recipe, knobs: Mapping[str, Any], seed: int, level: float = 0.95) -> Study:
-    """An error in building it names the setting."""
+def study_at(
+    recipe: Recipe,
+    knobs: Mapping[str, Any],
+    seed: int,
+    level: float = 0.95,
+    timeout: float | None = None,
+) -> Study:
+    """The study at this setting of the knobs. An error in building it names the setting."""
     recipe = recipe.with_knobs(**knobs)
     try:
-        return Study.of(recipe, seed, level)
+        return Study.of(recipe, seed, level, timeout)
     except CrimecheckError as error:
         raise CrimecheckError(f"At {settings_text(knobs)}: {error}") from error
 
@@ -95,4 +108,5 @@ def distinct_texts(values: Iterable[Any]) -> list[str]:
 
 
 def settings_text(knobs: Mapping[str, Any]) -> str:
+    """A setting of the knobs as people read it: "slow = 0.03, n = 30"."""
     return ", ".join(f"{knob} = {dose_text(value)}" for knob, value in knobs.items())

@@ -10,7 +10,8 @@ from crimecheck.runner.run import collect
 from crimecheck.scoring.summary import summarise
 from crimecheck.studies.allowance import Allowance
 
-FITS = 50
+# A yardstick need only be right to a tenth, which 50 fits give; ten give it to a quarter.
+FITS, _FEWEST_FITS = 50, 10
 
 
 def spreads(
@@ -23,5 +24,5 @@ def spreads(
             return dict(parts.table["spread"])
     if study.scenario.noise is None:
         return dict.fromkeys(fit.truth, 0.0)
-    count = allowance.take(FITS, 10) if allowance else FITS
+    count = allowance.take(FITS, _FEWEST_FITS) if allowance else FITS
     return dict(summarise(collect(study, count, workers))["emp_se"])

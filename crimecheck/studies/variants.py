@@ -8,6 +8,7 @@ from crimecheck.core.scenario import Scenario
 
 
 def varied(source: ScenarioLike, change: Callable[[Scenario], Scenario]) -> Recipe:
+    """A recipe that builds the scenario, and then applies `change` to it."""
     if isinstance(source, Scenario):
         return Recipe(source.name, partial(change, source))
     recipe = as_recipe(source)

@@ -10,12 +10,15 @@ Rtol = Annotated[float, typer.Option("--rtol", help="The relative precision want
 
 
 def command(
+    context: typer.Context,
     target: options.Target,
     knob: Knob,
-    min_coverage: analysis.MinCoverage = 0.85,
+    min_coverage: analysis.MinCoverage = None,
     max_rel_bias: analysis.MaxRelBias = None,
     max_bias: analysis.MaxBias = None,
     max_rmse: analysis.MaxRmse = None,
+    max_failures: analysis.MaxFailures = None,
+    more_limits: analysis.MoreLimits = None,
     parameters: analysis.Parameters = None,
     ranges: analysis.Ranges = None,
     rtol: Rtol = 0.05,
@@ -26,6 +29,7 @@ def command(
     max_calls: analysis.MaxCalls = 20_000,
     max_time: analysis.MaxTime = None,
     jobs: options.Jobs = 1,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -35,13 +39,7 @@ def command(
     result = breakdown(
         options.select_one(target, knobs, solver),
         knob,
-        **analysis.limits(
-            parameters,
-            min_coverage,
-            max_rel_bias=max_rel_bias,
-            max_bias=max_bias,
-            max_rmse=max_rmse,
-        ),
+        **analysis.limits(context.params),
         ranges=analysis.parse_lists(ranges),
         rtol=rtol,
         seed=seed,
@@ -49,5 +47,6 @@ def command(
         max_calls=max_calls,
         max_time=max_time,
         n_jobs=jobs,
+        timeout=timeout,
     )
     return reply(result, report, "undecided" if result.status == "undecided" else "passed")

@@ -14,12 +14,15 @@ _STATUS: dict[str, Status] = {"falsified": "failed", "survives": "passed", "unde
 
 
 def command(
+    context: typer.Context,
     target: options.Target,
     searched: Searched = None,
-    min_coverage: analysis.MinCoverage = 0.85,
+    min_coverage: analysis.MinCoverage = None,
     max_rel_bias: analysis.MaxRelBias = None,
     max_bias: analysis.MaxBias = None,
     max_rmse: analysis.MaxRmse = None,
+    max_failures: analysis.MaxFailures = None,
+    more_limits: analysis.MoreLimits = None,
     parameters: analysis.Parameters = None,
     ranges: analysis.Ranges = None,
     max_examples: MaxExamples = 40,
@@ -30,6 +33,7 @@ def command(
     max_calls: analysis.MaxCalls = 40_000,
     max_time: analysis.MaxTime = None,
     jobs: options.Jobs = 1,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -39,13 +43,7 @@ def command(
     result = falsify(
         options.select_one(target, knobs, solver),
         searched or None,
-        **analysis.limits(
-            parameters,
-            min_coverage,
-            max_rel_bias=max_rel_bias,
-            max_bias=max_bias,
-            max_rmse=max_rmse,
-        ),
+        **analysis.limits(context.params),
         ranges=analysis.parse_lists(ranges),
         max_examples=max_examples,
         seed=seed,
@@ -53,5 +51,6 @@ def command(
         max_calls=max_calls,
         max_time=max_time,
         n_jobs=jobs,
+        timeout=timeout,
     )
     return reply(result, report, _STATUS[result.status])

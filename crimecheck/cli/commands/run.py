@@ -68,7 +68,6 @@ def command(
 ) -> Reply:
     """Score a solver's recovery of the truth, beside the audit's verdict."""
     from crimecheck.runner.expectations import require_expectations
-    from crimecheck.runner.replicates import tabulator_of
     from crimecheck.runner.run import require_store, run_study, study_of, workers_for
     from crimecheck.runner.stored import keeping
 
@@ -91,7 +90,7 @@ def command(
             try:
                 study = study_of(recipe, seed, level, timeout, rebuild, holdout)
                 if check:
-                    require_expectations(recipe.name, recipe.expect, tabulator_of(study).shapes)
+                    require_expectations(recipe.name, recipe.expect, study.tabulator.shapes)
                 by_default = report is not None and study.scenario.model is not None
                 runs.append(
                     run_study(

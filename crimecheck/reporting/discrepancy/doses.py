@@ -104,14 +104,14 @@ def breakdown_pictures(result: Breakdown) -> list[Picture]:
     for panel, (score, table) in zip(axes, groups, strict=True):
         for name, own in list(table.groupby("parameter", sort=False))[:_MOST_CURVES]:
             drawn = panel.errorbar(
-                own["dose"], own["value"].abs(), 2 * own["mcse"], fmt=".-", label=name
+                own["dose"], own["value"].abs(), 2 * own["mcse"], fmt=".-", label=name or "fits"
             )
             colour = "k" if table["limit"].nunique() == 1 else drawn[0].get_color()
             panel.axhline(own["limit"].iloc[0], color=colour, ls="--", lw=0.8)
         if result.interval:
             panel.axvspan(*result.interval, color=MUTED, alpha=0.3, lw=0)
             panel.axvline(result.dose, color="k", lw=0.8)
-        if score in ("coverage", "succeeded", "rel_bias"):
+        if score in ("coverage", "failed", "rel_bias"):
             percent(panel.yaxis)
         panel.set(xlabel=result.knob, ylabel=score)
         panel.legend()

@@ -20,7 +20,7 @@ from crimecheck.execution.fitting import Fitted
 from crimecheck.execution.replicates import assumed_noise, model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise.combined import add_noise, covariance_of
-from crimecheck.runner.replicates import batch_size, tabulator_of
+from crimecheck.runner.replicates import batch_size
 
 RESIDUAL_CHECKS = ("chi-square", "autocorrelation", "runs")
 
@@ -81,7 +81,7 @@ class Inspection:
                     parts.append(Outcomes(failures=[item]))
                     continue
                 numbers, target = first + item.rows, row_of(batch.target, item.rows)
-                parts.append(tabulator_of(study).tabulate(numbers, target, item.estimates))
+                parts.append(study.tabulator.tabulate(numbers, target, item.estimates))
                 good = np.isin(numbers, parts[-1].replicate)
                 if good.any():
                     values = row_of(item.estimates.value, good)

@@ -5,55 +5,88 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from crimecheck.core.errors import FitError
+from crimecheck.core.limits import Limit
 from crimecheck.discrepancy.anatomy import anatomy_of
+from crimecheck.execution.study import Study
+from crimecheck.execution.workers import WorkerLost
 from crimecheck.studies.doses.breakdown_crossing import WINDOW, crossing
-from crimecheck.studies.doses.margins import Criterion
 from crimecheck.studies.doses.point import FIRST_FITS, DosePoint, SearchSetup
 from crimecheck.studies.ranges import Range
 
+# The shares of the range that are scanned. A break narrower than their spacing can be missed.
 _GRID = np.linspace(0, 1, 9)
-_FLANK = 0.28  # of the dose, on each side of the crossing: these trials give the slope
+# The most fits for a point that only has to say on which side of the limit it lies.
 _SETTLE = 4 * FIRST_FITS
-_ENOUGH_WITH_A_MODEL = 1100  # solver calls, if the interval is then near its goal
+
+# The rest of these are shares of the dose.
+_FLANK = 0.28  # points this far on each side of the crossing give the slope
+_NEAREST_FLANK = 0.6 * _FLANK  # a nearer one says too little of it
+_GUESS_RTOL = 4e-3  # the theory's own error is larger than this
+_SAME_PLACE = 0.05  # more fits go to a point this near the crossing, and not to a new one
+_TOO_NEAR_TO_BISECT = 0.1  # a new point this near an unclear one would be unclear too
+_CENTRED = 0.02  # a crossing that moves less than this needs no new regression
+
+# A bisection keeps this share of the bracket from each end, so that it always narrows.
+_GUARD = 0.2
+# A point within this margin and this many errors of the limit is worth more in the regression.
+_NEAR_MARGIN, _NEAR_Z = 0.2, 6
+# The margin's slope is taken to change by no more than e to this power, over one dose.
+_MOST_STEEPENING = 4
+# Coverages are kept inside these, where the probit is finite.
+_PROBIT_RANGE = 1e-9, 0.9999
+
+# The interval's half-width is aimed at this share of `rtol`, so that the dose is within `rtol`
+# more often than the interval's own 95%.
+_AIM = 0.8
+# With a model, so many calls are enough if the interval is then within twice its goal.
+_ENOUGH_WITH_A_MODEL, _NEAR_ENOUGH = 1100, 2
+# Each round adds a third of the calls made so far at the crossing, and keeps a twelfth on a flank.
+_ROUND_SHARE, _FLANK_SHARE = 3, 12
 
 
 class Search:
-    """`dose`, `interval` and `criterion` always hold the best answer so far."""
+    """One knob's search. The allowance may end it at any fit, so `status`, `dose`, `interval` and
+    `criterion` always hold the best answer so far.
+    """
 
-    def __init__(self, bench: SearchSetup, knob: str, span: Range, rtol: float) -> None:
-        self.bench, self.knob, self.span, self.rtol = bench, knob, span, rtol
-        self.direction = math.copysign(1, span.worst - span.off)
-        self._trials: dict[float, DosePoint] = {}
+    def __init__(self, setup: SearchSetup, knob: str, knob_range: Range, rtol: float) -> None:
+        self.setup, self.knob, self.knob_range, self.rtol = setup, knob, knob_range, rtol
+        self.direction = math.copysign(1, knob_range.worst - knob_range.off)
+        self._points: dict[float, DosePoint] = {}
         self._steepening = 0.0
         self.status, self.precise = "undecided", False
         self.dose: Any = None
-        self.interval: tuple[Any, Any] = (span.off, span.worst)
-        self.criterion: Criterion | None = None
+        self.interval: tuple[Any, Any] = (knob_range.off, knob_range.worst)
+        self.criterion: Limit | None = None
 
     @property
-    def trials(self) -> dict[float, DosePoint]:
+    def points(self) -> dict[float, DosePoint]:
         """Those that have fits, from off to worst."""
-        doses = sorted(self._trials, key=self.span.progress)
-        return {dose: self._trials[dose] for dose in doses if self._trials[dose].fits}
+        doses = sorted(self._points, key=self.knob_range.progress)
+        return {dose: self._points[dose] for dose in doses if self._points[dose].fits}
 
-    def trial(self, dose: float) -> DosePoint:
-        dose = self.span.nearest(dose)
-        if dose not in self._trials:
-            self._trials[dose] = DosePoint(self.bench, {self.knob: dose}, len(self._trials))
-        return self._trials[dose]
+    def point(self, dose: float) -> DosePoint:
+        """The point at this dose. Each has noise of its own, as the regression assumes."""
+        dose = self.knob_range.nearest(dose)
+        if dose not in self._points:
+            self._points[dose] = DosePoint(self.setup, {self.knob: dose}, len(self._points))
+        return self._points[dose]
 
     def beside(self, dose: float, offset: float) -> float:
-        return dose + self.direction * offset * self.span.scale(dose)
+        """The dose that lies further on by `offset`, a share of the dose."""
+        return dose + self.direction * offset * self.knob_range.scale(dose)
 
     def run(self) -> None:
+        """Guess, scan the range for a break, bisect, and then sharpen by regression."""
         guess = self._guess()
         if guess is not None:
             self._steepening = self._predicted_steepening(guess)
             for offset in (-_FLANK, _FLANK):
-                self.trial(self.beside(guess, offset)).settle(_SETTLE)
+                self.point(self.beside(guess, offset)).settle(_SETTLE)
         if not self._scan():
             return
         self._bisect()
@@ -62,13 +95,13 @@ class Search:
 
     def _guess(self) -> float | None:
         """The first crossing of the scores that the anatomy predicts, at one fit a dose."""
-        scenario = self.bench.study({self.knob: self.span.off}, 0).scenario
-        if scenario.model is None or scenario.truth_varies:
+        study = self.setup.study({self.knob: self.knob_range.off}, 0)
+        if study.scenario.model is None or study.scenario.truth_varies:
             return None
         known: dict[float, float] = {}
 
         def margin(share: float) -> float:
-            if (dose := self.span.at(share)) not in known:
+            if (dose := self.knob_range.at(share)) not in known:
                 known[dose] = self._predicted_margin(dose)
             return known[dose]
 
@@ -77,119 +110,130 @@ class Search:
                 return None
             if before is not None and margin(share) < 0:
                 with contextlib.suppress(ValueError):  # a NaN on the way
-                    root = scipy.optimize.brentq(margin, before, share, rtol=4e-3, disp=False)
-                    return float(self.span.at(root))
+                    root = scipy.optimize.brentq(
+                        margin, before, share, rtol=_GUESS_RTOL, disp=False
+                    )
+                    return float(self.knob_range.at(root))
                 return None
         return None
 
     def _predicted_steepening(self, guess: float) -> float:
+        """How fast the margin's slope grows near the guess, so the regression can undo it."""
         doses = [self.beside(guess, offset) for offset in (-_FLANK, 0, _FLANK)]
-        if self.span.whole or any(self.span.nearest(dose) != dose for dose in doses):
+        if self.knob_range.whole or any(self.knob_range.nearest(dose) != dose for dose in doses):
             return 0.0
         before, after = np.diff([self._predicted_margin(dose) for dose in doses])
         falls = before < 0 and after < 0
-        return float(np.clip(np.log(after / before) / _FLANK, -4, 4)) if falls else 0.0
+        return (
+            float(np.clip(np.log(after / before) / _FLANK, -_MOST_STEEPENING, _MOST_STEEPENING))
+            if falls
+            else 0.0
+        )
 
     def _predicted_margin(self, dose: float) -> float:
-        self.bench.allowance.take(1)
+        """The least margin that the linear theory expects, from one fit to noise-free data."""
+        self.setup.allowance.take(1)
+        study = self.setup.study({self.knob: dose}, 0)
         try:
-            table = anatomy_of(self.bench.study({self.knob: dose}, 0)).table
-        except FitError:
+            table = self.setup.workers.call(study.parcel, _predicted_scores)
+        except (FitError, WorkerLost):
             return np.nan
-        table = table.assign(
-            rel_bias=table["bias"] / table["truth"].fillna(1.0).replace(0.0, np.nan),
-            rmse=np.hypot(table["bias"], table["spread"]),
-        )
-        margins = [
-            np.subtract(*scipy.special.ndtri([np.clip(table.at[name, score], 1e-9, 0.9999), limit]))
-            if score == "coverage"
-            else 1 - abs(table.at[name, score]) / limit
-            for name, score, limit in self.bench.tolerances.criteria[:-1]
-        ]
+        margins = [np.nan]
+        for limit in self.setup.tolerances.limits:
+            if limit.key == "min_coverage":
+                coverage = np.clip(table.at[limit.parameter, "coverage"], *_PROBIT_RANGE)
+                margins.append(np.subtract(*scipy.special.ndtri([coverage, limit.value])))
+            elif limit.score in ("bias", "rel_bias", "rmse"):
+                margins.append(1 - abs(table.at[limit.parameter, limit.score]) / limit.value)
         return float(np.fmin.reduce(margins))
 
     def _bracket(self) -> tuple[float | None, float | None]:
         """The first dose that is plainly broken, and the last before it that is plainly sound."""
         sound = None
-        for dose, trial in self.trials.items():
-            if trial.broken:
+        for dose, point in self.points.items():
+            if point.broken:
                 return sound, dose
-            sound = dose if trial.sound else sound
+            sound = dose if point.sound else sound
         return sound, None
 
     def _scan(self) -> bool:
         """Whether some dose is plainly broken."""
-        for dose in map(self.span.at, _GRID):
+        for dose in map(self.knob_range.at, _GRID):
             sound, broken = self._bracket()
             if broken is not None:
                 return True
-            if sound is None or self.span.progress(dose) > self.span.progress(sound):
-                self.trial(dose).settle(_SETTLE)
+            if sound is None or self.knob_range.progress(dose) > self.knob_range.progress(sound):
+                self.point(dose).settle(_SETTLE)
         while self._bracket()[1] is None:
-            unclear = [trial for trial in self.trials.values() if not trial.sound]
+            unclear = [point for point in self.points.values() if not point.sound]
             if not unclear:
                 self.status, self.precise = "survives", True
                 return False
-            trial = min(unclear, key=lambda each: each.fits)
-            trial.extend(trial.fits)
+            point = min(unclear, key=lambda point: point.fits)
+            point.extend(point.fits)
         return True
 
     def _bisect(self) -> None:
-        """Narrow the bracket for as long as trials inside it give plain answers."""
+        """Narrow the bracket for as long as points inside it give plain answers."""
         while True:
             sound, broken = self._bracket()
             if broken is None:
                 return
-            start = self.span.off if sound is None else sound
-            self.status, self.criterion = "breaks", self.trials[broken].worst
+            start = self.knob_range.off if sound is None else sound
+            self.status, self.criterion = "breaks", self.points[broken].worst
             self.dose, self.interval = self._between(start, broken, 0.0), (start, broken)
-            if broken == self.span.off:
-                self.trials[broken].require_a_success()
+            if broken == self.knob_range.off:
+                self.points[broken].require_a_success()
                 self.status, self.precise = "already-broken", True
                 return
-            if sound is None and self.span.off not in self.trials:
-                self.trial(self.span.off).settle(_SETTLE)
+            if sound is None and self.knob_range.off not in self.points:
+                self.point(self.knob_range.off).settle(_SETTLE)
                 continue
-            width, scale = abs(broken - start), self.span.scale(self.dose)
-            if sound is not None and width <= max(self.rtol * scale, self.span.whole):
-                if not (last := self.trials[sound]).certain:
+            width, scale = abs(broken - start), self.knob_range.scale(self.dose)
+            if sound is not None and width <= max(self.rtol * scale, self.knob_range.whole):
+                if not (last := self.points[sound]).certain:
                     last.extend(last.fits)
                     continue
-                self.dose, self.precise = broken if self.span.whole else self.dose, True
+                self.dose, self.precise = broken if self.knob_range.whole else self.dose, True
                 return
-            dose = self.span.nearest(self._between(start, broken, 0.2))
-            near = (abs(dose - each) < 0.1 * scale for each in self._unclear())
-            if dose in self.trials or any(near):
+            dose = self.knob_range.nearest(self._between(start, broken, _GUARD))
+            near = (abs(dose - other) < _TOO_NEAR_TO_BISECT * scale for other in self._unclear())
+            if dose in self.points or any(near):
                 return
-            self.trial(dose).settle(_SETTLE)
+            self.point(dose).settle(_SETTLE)
 
     def _unclear(self) -> list[float]:
         """The doses so near the limit that a regression will use more fits better."""
-        worst = {dose: trial.margins[trial.worst] for dose, trial in self.trials.items()}
+        worst = {dose: point.margins[point.worst] for dose, point in self.points.items()}
         return [
             dose
-            for dose, trial in self.trials.items()
-            if not (trial.sound or trial.broken)
-            or (abs(worst[dose].margin) < 0.2 and abs(worst[dose].z) < 6)
+            for dose, point in self.points.items()
+            if not (point.sound or point.broken)
+            or (abs(worst[dose].margin) < _NEAR_MARGIN and abs(worst[dose].z) < _NEAR_Z)
         ]
 
     def _between(self, start: float, broken: float, guard: float) -> float:
         """Where the margins' chord crosses zero, kept `guard` of the way from each end."""
-        before = self.trials[start].margins if start in self.trials else {}
+        before = self.points[start].margins if start in self.points else {}
         shares = [
             before[criterion].margin / (before[criterion].margin - after.margin)
-            for criterion, after in self.trials[broken].margins.items()
+            for criterion, after in self.points[broken].margins.items()
             if criterion in before and after.margin < 0 < before[criterion].margin
         ]
         return start + float(np.clip(min(shares, default=0.5), guard, 1 - guard)) * (broken - start)
 
     def _sharpen(self, guess: float | None) -> None:
+        """Add fits at the crossing and on its flanks, until the interval is narrow enough."""
+
         def room() -> int:
-            return -1 if guess is None else _ENOUGH_WITH_A_MODEL - self.bench.allowance.calls
+            """The calls left of those that should be enough; negative where none is set."""
+            return -1 if guess is None else _ENOUGH_WITH_A_MODEL - self.setup.allowance.calls
 
         centre = self.dose
         while True:
-            if not any(abs(centre - d) < _FLANK * self.span.scale(centre) for d in self._unclear()):
+            if not any(
+                abs(centre - d) < _FLANK * self.knob_range.scale(centre) for d in self._unclear()
+            ):
                 self.precise = False
                 self._bisect()  # plain answers on both sides: a jump, which no line would fit
                 if self.precise:
@@ -200,38 +244,43 @@ class Search:
                     self._flank(centre, side)
             centre, miss = self._estimate(centre)
             self.precise = miss <= 1
-            if miss <= 0.8 or (miss <= 2 and 0 <= room() < FIRST_FITS):
-                self.precise = True
+            if miss <= _AIM or (miss <= _NEAR_ENOUGH and 0 <= room() < FIRST_FITS):
                 return
-            count = max(self.bench.allowance.calls // 3, _SETTLE)
+            count = max(self.setup.allowance.calls // _ROUND_SHARE, _SETTLE)
             offsets = np.abs(self._offsets(centre))
-            nearest = list(self.trials)[offsets.argmin()] if offsets.min() < 0.05 else centre
-            self.trial(nearest).extend(min(count, room() - 1) if room() >= FIRST_FITS else count)
+            nearest = list(self.points)[offsets.argmin()] if offsets.min() < _SAME_PLACE else centre
+            self.point(nearest).extend(min(count, room() - 1) if room() >= FIRST_FITS else count)
 
     def _flank(self, centre: float, side: int) -> None:
         """See that this side has its share of the fits."""
         doses = [
             dose
-            for dose, offset in zip(self.trials, side * self._offsets(centre), strict=True)
-            if 0.6 * _FLANK < offset < WINDOW
+            for dose, offset in zip(self.points, side * self._offsets(centre), strict=True)
+            if _NEAREST_FLANK < offset < WINDOW
         ]
         aim = self.beside(centre, side * _FLANK)
-        flank = self.trial(min(doses, key=lambda dose: abs(dose - aim), default=aim))
-        if flank.fits < (wanted := max(self.bench.allowance.calls // 12, FIRST_FITS)) / 1.5:
+        flank = self.point(min(doses, key=lambda dose: abs(dose - aim), default=aim))
+        wanted = max(self.setup.allowance.calls // _FLANK_SHARE, FIRST_FITS)
+        if flank.fits < wanted * 2 / 3:  # a top-up of less than a third is not worth a round
             flank.extend(max(wanted - flank.fits, FIRST_FITS // 2))
 
     def _offsets(self, centre: float) -> Any:
-        return self.direction * (np.array(list(self.trials)) - centre) / self.span.scale(centre)
+        """Each point's distance past `centre`, as a share of that dose."""
+        return (
+            self.direction * (np.array(list(self.points)) - centre) / self.knob_range.scale(centre)
+        )
 
     def _estimate(self, centre: float) -> tuple[float, float]:
         """The crossing, and its interval's half-width as a share of the goal."""
         broken = self._bracket()[1]
-        last = self.span.worst if broken is None else broken
-        before = (d for d in self.trials if self.span.progress(d) < self.span.progress(last))
-        first = [self.span.off, *(d for d in before if self.trials[d].certain)][-1]
+        last = self.knob_range.worst if broken is None else broken
+        before = (
+            d for d in self.points if self.knob_range.progress(d) < self.knob_range.progress(last)
+        )
+        first = [self.knob_range.off, *(d for d in before if self.points[d].certain)][-1]
         low, high = sorted((first, last))
-        margins = [trial.margins for trial in self.trials.values()]
-        for _ in range(3):
+        margins = [point.margins for point in self.points.values()]
+        for _ in range(3):  # the window follows the crossing, which soon stops moving
             offsets = self._offsets(centre)
             used = np.flatnonzero(np.abs(offsets) <= max(WINDOW, np.sort(np.abs(offsets))[1]))
             found = crossing(
@@ -243,12 +292,21 @@ class Search:
                 low,
                 high,
             ).tolist()
-            if abs(step) < 0.02:
+            if abs(step) < _CENTRED:
                 break
         self.criterion = found.criterion if np.isfinite(found.offset) else self.criterion
         answers = [centre, lower, upper]
-        if self.span.whole:  # the first count past the crossing
-            answers = [int(self.direction * math.ceil(self.direction * each)) for each in answers]
+        if self.knob_range.whole:  # the first count past the crossing
+            answers = [int(self.direction * math.ceil(self.direction * end)) for end in answers]
         self.dose, self.interval = answers[0], (answers[1], answers[2])
         half = abs(answers[2] - answers[1]) / 2
-        return centre, half / (self.rtol * self.span.scale(centre))
+        return centre, half / (self.rtol * self.knob_range.scale(centre))
+
+
+def _predicted_scores(study: Study) -> pd.DataFrame:
+    """The anatomy's forecast, under the names of a run's scores."""
+    table = anatomy_of(study).table
+    return table.assign(
+        rel_bias=table["bias"] / table["truth"].fillna(1.0).replace(0.0, np.nan),
+        rmse=np.hypot(table["bias"], table["spread"]),
+    )

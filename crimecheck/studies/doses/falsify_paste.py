@@ -9,34 +9,39 @@ from crimecheck.core.registry import Recipe
 from crimecheck.core.signatures import name_of
 from crimecheck.studies.doses.point import DosePoint
 
-_WIDEST = 72
+_WIDEST = 72  # characters of a call that stays on one line
 
 
-def pasteable_test(trial: DosePoint) -> str:
+def pasteable_test(point: DosePoint) -> str:
     """It repeats the confirming run, so it fails for as long as the solver stays as it is."""
-    recipe, (name, score, limit) = trial.bench.recipe, trial.worst
-    knobs = recipe.knobs | trial.knobs
+    recipe, limit = point.setup.recipe, point.worst
+    knobs = recipe.knobs | point.knobs
     built = _call(recipe, [f"{knob}={_literal(knob, value)}" for knob, value in knobs.items()])
     if recipe.solver is not None:
         built += f".replace(solver={_reference(recipe.solver_target, name_of(recipe.solver))})"
-    level = "" if trial.study.level == 0.95 else f", level={trial.study.level!r}"
-    succeeded = ' * (1 - scores["failed"])' * bool(trial.outcomes.failures)
-    claim = {
-        "coverage": f'scores["coverage"]{succeeded} >= {limit!r}',
-        "succeeded": f'1 - scores["failed"] >= {limit!r}',
-    }.get(score, f'abs(scores["{score}"]) <= {limit!r}')
+    level = "" if point.study.level == 0.95 else f", level={point.study.level!r}"
+    row = f"loc[{limit.parameter!r}]" if limit.parameter else "iloc[0]"
     lines = [
-        *["import runpy", ""] * ("runpy." in built),
+        *(["import runpy", ""] if "runpy." in built else []),
         "import crimecheck as cc",
         "",
         "",
         f"def test_{re.sub('[^0-9a-zA-Z]+', '_', recipe.name)}_survives():",
         f"    scenario = {built}",
-        f"    run = cc.run(scenario, replicates={trial.fits}, seed={trial.study.seed}{level})",
-        f"    scores = run.summary.loc[{name!r}]",
-        f"    assert {claim}",
+        f"    run = cc.run(scenario, replicates={point.fits}, seed={point.study.seed}{level})",
+        f"    scores = run.summary.{row}",
+        f"    assert {_score(point)} {'>=' if limit.is_floor else '<='} {limit.value!r}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _score(point: DosePoint) -> str:
+    """The expression that the broken limit bounds."""
+    limit = point.worst
+    if limit.key == "min_coverage" and point.outcomes.failures:
+        return 'scores["coverage"] * (1 - scores["failed"])'
+    score = f'scores["{limit.score}"]'
+    return f"abs({score})" if "bias" in limit.score else score
 
 
 def _call(recipe: Recipe, arguments: list[str]) -> str:
@@ -45,15 +50,17 @@ def _call(recipe: Recipe, arguments: list[str]) -> str:
         function, arguments = "cc.load", [repr(recipe.name), *arguments]
     if len(line := f"{function}({', '.join(arguments)})") <= _WIDEST:
         return line
-    return "".join([f"{function}(\n", *(f"        {each},\n" for each in arguments), "    )"])
+    return "".join([f"{function}(\n", *(f"        {word},\n" for word in arguments), "    )"])
 
 
 def _reference(target: str | None, name: str) -> str:
+    """How a test file reaches a function: through its file if that is known, or by its name."""
     path, separator, function = (target or "").rpartition("::")
     return f"runpy.run_path({path!r})[{function!r}]" if separator else name
 
 
 def _literal(knob: str, value: Any) -> str:
+    """Source text for a knob's value. One that has none is left as a name for the user to fill."""
     if isinstance(value, float) and not np.isfinite(value):
         return f"float({str(value)!r})"
     if isinstance(value, np.generic | np.ndarray):

@@ -20,10 +20,14 @@ Mix: TypeAlias = tuple[int, ...]
 
 # Doses rise in equal ratios, since a solver may break at a thousandth of a range.
 _TOP, _STEPS_TO_DOUBLE = 48, 4
+# The most fits for one mix: while exploring, while shaving off the last steps, and to confirm.
 _SEARCH_FITS, _LAST_FITS, _CONFIRM_FITS = 4 * FIRST_FITS, 16 * FIRST_FITS, 64 * FIRST_FITS
+# Doses are rounded by up to this share, so that the test to paste has short numbers.
+_ROUNDING = 0.01
 
 
 def _share(step: int) -> float:
+    """The share of a knob's range that this step stands for."""
     return float(2 ** ((step - _TOP) / _STEPS_TO_DOUBLE)) if step else 0.0
 
 
@@ -38,39 +42,47 @@ def _moved(mix: Mix, index: int, step: int) -> Mix:
 class Mixes:
     """Every mix is tried on the same noise, so that its verdict is a plain function of it."""
 
-    def __init__(self, bench: SearchSetup, ranges: dict[str, Range]) -> None:
-        self.bench, self.ranges = bench, ranges
-        self.trials: dict[tuple[Any, ...], DosePoint] = {}
+    def __init__(self, setup: SearchSetup, ranges: dict[str, Range]) -> None:
+        self.setup, self.ranges = setup, ranges
+        self.points: dict[tuple[Any, ...], DosePoint] = {}
         self._mixes: dict[tuple[Any, ...], Mix] = {}
 
     def shares(self, mix: Mix) -> dict[str, float]:
         return dict(zip(self.ranges, map(_share, mix), strict=True))
 
     def knobs(self, mix: Mix) -> dict[str, Any]:
-        def short(span: Range, share: float) -> Any:
-            dose = span.at(share)
+        """The doses of a mix, each with as few digits as will do."""
+
+        def short(knob_range: Range, share: float) -> Any:
+            dose = knob_range.at(share)
             for digits in range(3, 17) if 0 < share < 1 else ():
-                if abs((rounded := float(f"{dose:.{digits}g}")) - dose) < 0.01 * span.scale(dose):
-                    return span.nearest(rounded)
+                if abs(
+                    (rounded := float(f"{dose:.{digits}g}")) - dose
+                ) < _ROUNDING * knob_range.scale(dose):
+                    return knob_range.nearest(rounded)
             return dose
 
         return {knob: short(self.ranges[knob], share) for knob, share in self.shares(mix).items()}
 
     def breaks(self, mix: Mix, fits: int = _SEARCH_FITS) -> bool:
+        """Whether up to `fits` fits show plainly that this mix breaks the solver."""
         knobs = self.knobs(mix)
         key = tuple(knobs.values())
-        trial = self.trials.get(key) or DosePoint(self.bench, knobs, 0)
-        trial.settle(fits)
-        self.trials[key], self._mixes[key] = trial, min(self._mixes.get(key, mix), mix, key=_size)
-        return trial.broken
+        point = self.points.get(key) or DosePoint(self.setup, knobs, 0)
+        point.settle(fits)
+        self.points[key], self._mixes[key] = point, min(self._mixes.get(key, mix), mix, key=_size)
+        return point.broken
 
     def _broken(self) -> list[Mix]:
-        return sorted((self._mixes[k] for k, t in self.trials.items() if t.broken), key=_size)
+        """The mixes that are known to break it, the smallest first."""
+        broken = (self._mixes[key] for key, point in self.points.items() if point.broken)
+        return sorted(broken, key=_size)
 
     def search(self, max_examples: int) -> None:
+        """Explore, then shrink: each knob alone, trades between knobs, and the last steps."""
         off = (0,) * len(self.ranges)
         if self.breaks(off):
-            next(iter(self.trials.values())).require_a_success()
+            next(iter(self.points.values())).require_a_success()
             return
         self.breaks((_TOP,) * len(off))
         self._explore(max_examples)
@@ -80,15 +92,23 @@ class Mixes:
             if self._broken()[0] == broken[0]:
                 break
         # Near its limit a mix needs more fits than a search can give to each.
-        for trial in self.trials.values():
+        for point in self.points.values():
             if not self._broken():
-                trial.settle(_CONFIRM_FITS)
-        for index in range(len(off)) if self._broken() else ():
-            mix = self._broken()[0]
-            while mix[index] and self.breaks(mix := _moved(mix, index, mix[index] - 1), _LAST_FITS):
-                pass
+                point.settle(_CONFIRM_FITS)
+        if self._broken():
+            for index in range(len(off)):
+                self._shave(index)
+
+    def _shave(self, index: int) -> None:
+        """Lower one knob of the smallest mix, a step at a time, for as long as it still breaks."""
+        mix = self._broken()[0]
+        while mix[index]:
+            mix = _moved(mix, index, mix[index] - 1)
+            if not self.breaks(mix, _LAST_FITS):
+                return
 
     def _explore(self, max_examples: int) -> None:
+        """Let Hypothesis draw mixes, and shrink one that breaks."""
         stopped: list[Exception] = []
 
         def breaks(mix: Mix) -> bool:
@@ -111,7 +131,7 @@ class Mixes:
         quiet = contextlib.suppress(hypothesis.errors.NoSuchExample, hypothesis.errors.Flaky)
         with preserved_globals(), quiet:
             space = st.tuples(*[step] * len(self.ranges))
-            hypothesis.find(space, breaks, settings=settings, random=random.Random(self.bench.seed))
+            hypothesis.find(space, breaks, settings=settings, random=random.Random(self.setup.seed))
         if stopped:
             raise stopped[0]
 
@@ -143,17 +163,17 @@ class Mixes:
     def confirm(self) -> tuple[Mix, DosePoint] | None:
         """The smallest mix that also breaks on fresh seeds, by plain Monte Carlo."""
         for series, mix in enumerate(self._broken(), start=1):
-            trial = DosePoint(self.bench, self.knobs(mix), series, reduce=False)
-            trial.settle(_CONFIRM_FITS)
-            if trial.broken:
-                return mix, trial
+            point = DosePoint(self.setup, self.knobs(mix), series, reduce=False)
+            point.settle(_CONFIRM_FITS)
+            if point.broken:
+                return mix, point
         return None
 
     def table(self) -> pd.DataFrame:
         rows = [
             {f"dose_{knob}": share for knob, share in self.shares(self._mixes[key]).items()}
-            | {"verdict": "broken" if trial.broken else "sound" if trial.sound else "unclear"}
-            for key, trial in self.trials.items()
+            | {"verdict": "broken" if point.broken else "sound" if point.sound else "unclear"}
+            for key, point in self.points.items()
         ]
         return pd.DataFrame(rows, columns=[*(f"dose_{knob}" for knob in self.ranges), "verdict"])
 

@@ -20,7 +20,6 @@ from crimecheck.detection.judge import Audit
 from crimecheck.detection.scenario.audit import audit_study, deferred_audit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
-from crimecheck.runner.replicates import tabulator_of
 from crimecheck.runner.run import checked_length, collect
 from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.scoring.summary import summarise
@@ -62,14 +61,14 @@ def sweep(
     require_count("The number of points", math.prod(map(len, values.values())), 1, MAX_POINTS)
 
     def study_of(label: str, point: dict[str, Any]) -> Study:
-        return study_at(recipes[label], point, seed, level).but(timeout=timeout)
+        return study_at(recipes[label], point, seed, level, timeout)
 
     first = {knob: each[0] for knob, each in values.items()}
     for label in recipes:
         count = checked_length(study_of(label, first), replicates)
     for knob, each in values.items():  # a bad value is refused now, and not after an hour
         for value in each[1:]:
-            tabulator_of(study_of(next(iter(recipes)), first | {knob: value}))
+            _ = study_of(next(iter(recipes)), first | {knob: value}).tabulator
 
     points = [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
     tables: list[pd.DataFrame] = []

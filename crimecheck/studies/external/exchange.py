@@ -21,7 +21,6 @@ from crimecheck.core.result import Result
 from crimecheck.core.tables.read import find_column, locate, numbers, read_table, write_csv
 from crimecheck.core.types import Array
 from crimecheck.execution.study import Study
-from crimecheck.runner.replicates import tabulator_of
 from crimecheck.runner.run import checked_length
 from crimecheck.runner.sentence import plain_reading
 from crimecheck.scoring.summary import brief, long_table, summarise
@@ -219,7 +218,7 @@ def score_estimates(
                 },
                 level=level,
             )
-            parts.append(tabulator_of(study).tabulate(rows[chosen], target, answers))
+            parts.append(study.tabulator.tabulate(rows[chosen], target, answers))
     if not (outcomes := join(parts)).replicate.size:
         source = table.attrs.get("source", "The table")
         raise CrimecheckError(

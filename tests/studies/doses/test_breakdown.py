@@ -138,3 +138,24 @@ def test_a_solver_with_no_intervals_is_not_said_to_survive():
 
     with pytest.raises(cc.CrimecheckError, match="max_rel_bias="):
         cc.breakdown(bare, "dose", ranges={"dose": (0, 4)})
+
+
+def test_the_default_limit_follows_the_level():
+    # 80% intervals against a limit of 70%.
+    shift = scipy.optimize.brentq(
+        lambda b: np.subtract(*scipy.stats.norm.cdf([1.281552, -1.281552], b)) - 0.7, 0, 2
+    )
+    found = cc.breakdown(shifted(lambda d: d), "dose", ranges={"dose": (0, 4)}, level=0.8)
+    assert found.dose == pytest.approx(shift, rel=0.07)
+
+
+def test_survivors_of_failed_fits_do_not_meet_a_limit_on_the_bias():
+    def failing(dose=0.0):
+        return shifted(lambda _: 0.0)().replace(
+            solver=lambda x, y, rng: None if rng.random() < 0.3 * dose else [y.mean()]
+        )
+
+    found = cc.breakdown(failing, "dose", ranges={"dose": (0, 1)}, max_bias=1.0, rtol=0.3)
+    assert found.dose == pytest.approx(0.05 / 0.3, rel=0.4)
+    assert "5% of the fits fail" in found.sentence
+    assert cc.breakdown(failing, "dose", ranges={"dose": (0, 1)}, max_bias=1, max_failures=0.6).ok
