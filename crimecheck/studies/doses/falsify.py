@@ -178,7 +178,8 @@ class Falsification(Result):
             return f"Even with every knob off, {self.criterion.breach}: the cause lies elsewhere."
         rest = " and the other knobs off" if len(on) < len(self.knobs) else ""
         early = "" if self.finished else " The search was cut short, so a smaller mix may exist."
-        return f"With {settings_text(on)}{rest}, {self.criterion.breach}; fresh seeds confirm it.{early}"
+        what = self.criterion.breach
+        return f"With {settings_text(on)}{rest}, {what}; fresh seeds confirm it.{early}"
 
     def describe(self) -> list[Any]:
         text = f"{self.name}: {self.sentence} It took {self.calls:,} solver calls."
