@@ -109,6 +109,7 @@ class Estimates:
     level: float = 0.95
     draws: dict[str, Array] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
+    seconds: Array | None = None
 
     def __post_init__(self) -> None:
         se = self.se if self.cov is None else _errors(self.cov, self.layout) | self.se

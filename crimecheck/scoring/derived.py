@@ -9,7 +9,13 @@ from crimecheck.core.layout import Layout
 from crimecheck.core.signatures import named_parameters, required_parameters, takes_any_name
 from crimecheck.core.types import Array, Function, Parameters
 
-_STEP = 0.01  # of a standard error
+# The step of the central differences, in standard errors: small beside the interval, and in the
+# parameter's own units whatever they are.
+_STEP = 0.01
+# The least step, in units of the last place, so that rounding does not swamp the difference.
+_LEAST_STEP = 64
+# With more parameters than this, it pays to test whether one gradient serves every replicate.
+_MANY_PARAMETERS = 20
 
 
 class Derived:
@@ -18,14 +24,14 @@ class Derived:
     def __init__(self, name: str, function: Function, target: Parameters) -> None:
         if name in target:
             raise CrimecheckError(f"derived[{name!r}] has the name of a parameter. Rename it.")
-        for needed in set(required_parameters(function)) - target.keys():
+        if unknown := [needed for needed in required_parameters(function) if needed not in target]:
             raise CrimecheckError(
-                f"derived[{name!r}] takes {needed!r}, which is not in the estimand. Name its "
-                f"arguments after the parameters. {suggest(needed, target)}"
+                f"derived[{name!r}] takes {unknown[0]!r}, which is not in the estimand. Name its "
+                f"arguments after the parameters. {suggest(unknown[0], target)}"
             )
         taken = target if takes_any_name(function) else named_parameters(function)
         self.function = function
-        self.layout = Layout.of({each: target[each] for each in target if each in taken})
+        self.layout = Layout.of({key: value for key, value in target.items() if key in taken})
         try:
             at_truth = np.asarray(self._raw(self.layout.flatten(target)))
             if at_truth.dtype.kind not in "biuf" or not np.isfinite(at_truth).all():
@@ -41,6 +47,7 @@ class Derived:
         return np.asarray(self.function(**self.layout.unflatten(rows.copy())))
 
     def _as_columns(self, rows: Array) -> Array:
+        """With axes to spare, so that the parameters broadcast against a grid in the function."""
         return self._raw(rows.reshape(len(rows), *[1] * len(self.shape), -1))
 
     def _one(self, row: Array) -> Array:
@@ -62,6 +69,7 @@ class Derived:
         return self._many(rows)
 
     def draws(self, estimates: Estimates) -> Array | None:
+        """The function at each draw. None unless all its parameters have as many draws."""
         counts = {np.shape(estimates.draws.get(name, ()))[1:2] for name in self.layout.shapes}
         return self(estimates.draws) if len(counts) == 1 and counts != {()} else None
 
@@ -82,16 +90,19 @@ class Derived:
         variance = np.sum((gradient @ cov) * gradient, axis=-1)
         with np.errstate(invalid="ignore"):
             spread = np.broadcast_to(np.sqrt(variance), (len(value), variance.shape[-1]))
-        return spread.reshape(len(value), *self.shape)
+        # An infinite error stays infinite, where the products above have made it NaN.
+        unbounded = np.isinf(se).any(axis=1, keepdims=True) & np.isnan(spread)
+        return np.where(unbounded, np.inf, spread).reshape(len(value), *self.shape)
 
     def _gradient(self, value: Array, se: Array) -> Array:
         """Shape (replicates, outputs, parameters)."""
-        if value.shape[1] > 20 and len(value) > 2:
+        if value.shape[1] > _MANY_PARAMETERS and len(value) > 2:
             # An area or a mean of a field is linear, and one gradient serves every replicate.
             ends = self._gradient(value[[0, -1]], se[[0, -1]])
             if np.allclose(ends[0], ends[1], rtol=1e-7, atol=1e-9 * np.abs(ends).max()):
                 return ends[:1]
-        steps = np.fmax(_STEP * np.where(np.isfinite(se), se, 0), 64 * np.spacing(np.abs(value)))
+        least = _LEAST_STEP * np.spacing(np.abs(value))
+        steps = np.fmax(_STEP * np.where(np.isfinite(se), se, 0), least)
         slopes = []
         for index in range(value.shape[1]):
             up, down = value.copy(), value.copy()

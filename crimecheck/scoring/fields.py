@@ -9,6 +9,14 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import FieldSums
 from crimecheck.core.types import Array
 
+# A truth whose variation is below this share of its size is constant, but for rounding.
+_CONSTANT_BELOW = 1e-12
+# Errors are also totalled in this many groups of replicates, whose scatter gives the Monte Carlo
+# errors of a field's bias and spread to about a fifth.
+_GROUPS = 16
+# A field of more points than this gets half as many groups, to spare memory.
+_LARGE_FIELD = 2**16
+
 
 @dataclass(frozen=True, eq=False)
 class Pointwise:
@@ -50,8 +58,11 @@ def reduce_field(
         return np.asarray(np.multiply(kept, weights[used], order="C").sum(axis=1))
 
     truth, error = flat["truth"], flat["estimate"] - flat["truth"]
+    # Errors are relative to the truth's variation; failing that, to its size; failing that, to 1.
     size, scale = np.sqrt(mean(truth**2)), np.sqrt(mean((truth - mean(truth)[:, None]) ** 2))
-    scale = np.where(scale > 1e-12 * size, scale, np.where(size > 0, size, 1.0))
+    scale = np.where(scale > _CONSTANT_BELOW * size, scale, np.where(size > 0, size, 1.0))
+    # Once a fit gives an interval anywhere, a point without one is a miss.
+    silent = np.isnan(flat["covered"]).all(axis=1)
     nothing = np.full(len(truth), np.nan)
     columns = {
         "truth": np.zeros(len(truth)),
@@ -59,7 +70,7 @@ def reduce_field(
         "se": np.sqrt(mean(flat["se"] ** 2)) / scale,
         "lower": nothing,
         "upper": nothing,
-        "covered": mean(flat["covered"]),
+        "covered": np.where(silent, np.nan, mean(flat["covered"] == 1)),
         "width": mean(flat["width"]) / scale,
     }
     sums = {
@@ -70,37 +81,95 @@ def reduce_field(
         "covered": np.sum(flat["covered"] == 1, axis=0),
         "intervals": np.sum(flat["covered"] >= 0, axis=0),
     }
+    groups = _group_of(replicates, weights.size)
+    for group in np.unique(groups).tolist():
+        members = np.flatnonzero(groups == group)
+        sums[f"group_{group}"] = (1 / scale[members]) @ error[members] * np.sqrt(weights)
     example = {name: points[name][0].copy() for name in ("truth", "estimate", "lower", "upper")}
     shaped = {name: total.reshape(shape) for name, total in sums.items()}
     return columns, FieldSums(len(truth), shaped, int(replicates[0]), example)
 
 
+def _group_of(replicates: Array, points: int) -> Array:
+    """By the replicate's number alone, so that chunks and workers make no difference.
+
+    Neighbours share a group, which keeps an antithetic pair together.
+    """
+    return replicates.astype(int) // 2 % (_GROUPS if points <= _LARGE_FIELD else _GROUPS // 2)
+
+
 def pointwise(totals: FieldSums) -> Pointwise:
-    means = {name: total / totals.count for name, total in totals.sums.items()}
-    with np.errstate(invalid="ignore"):
-        coverage = means["covered"] / means["intervals"]
-    truth, bias = means["truth"], means["error"]
-    return Pointwise(
-        truth, truth + bias, bias, np.sqrt(means["squared_error"]), coverage, totals.example
+    """The scores at each point, from their totals."""
+    truth, bias, mse, coverage = (
+        totals.sums[name] / totals.count for name in ("truth", "error", "squared_error", "covered")
     )
+    if not totals.sums["intervals"].any():
+        coverage = np.full(coverage.shape, np.nan)
+    return Pointwise(truth, truth + bias, bias, np.sqrt(mse), coverage, totals.example)
 
 
-def field_scores(scores: dict[str, float], totals: FieldSums) -> dict[str, float]:
-    """Split a field's mean squared relative error into bias and spread."""
+def field_scores(
+    scores: dict[str, float], totals: FieldSums, fits: tuple[Array, Array] | None = None
+) -> dict[str, float]:
+    """Split a field's mean squared relative error into bias and spread.
+
+    `fits` holds the replicates' numbers and their relative errors. Without it, or with too few,
+    the Monte Carlo errors are upper bounds, reached when the noise is all in one direction.
+    """
     count = totals.count
-    mean_squared = float(np.sum((totals.sums["relative_error"] / count) ** 2))
-    variance = max(scores["mse"] - mean_squared, 0) * count / (count - 1) if count > 1 else np.nan
-    # The mean of few noisy fields is itself noisy, and its norm would overstate the bias.
-    bias, spread = np.sqrt(max(mean_squared - variance / count, 0)), np.sqrt(variance)
-    # These errors are upper bounds, reached when the noise is all in one direction.
+    squared_bias, variance = _split(totals.sums["relative_error"], scores["mse"] * count, count)
+    bias, spread = np.sqrt(max(squared_bias, 0)), np.sqrt(variance)
+    bias_mcse, spread_mcse = spread / np.sqrt(count), spread / np.sqrt(2 * max(count - 1, 1))
+    if fits is not None and (errors := _jackknife(totals, *fits)) is not None:
+        bias_mcse = _error_of_root(bias**2, errors[0])
+        spread_mcse = _error_of_root(variance, errors[1])
+    ratio = scores["model_se"] / (spread or np.nan)
+    ratio_mcse = np.hypot(scores["model_se_mcse"], ratio * spread_mcse) / (spread or np.nan)
     return scores | {
         "truth": np.nan,
         "bias": bias,
-        "bias_mcse": spread / np.sqrt(count),
+        "bias_mcse": bias_mcse,
         "rel_bias": bias,
-        "rel_bias_mcse": spread / np.sqrt(count),
+        "rel_bias_mcse": bias_mcse,
         "emp_se": spread,
-        "emp_se_mcse": spread / np.sqrt(2 * max(count - 1, 1)),
+        "emp_se_mcse": spread_mcse,
+        "se_ratio": ratio,
+        "se_ratio_mcse": ratio_mcse,
         "skew": np.nan,
         "skew_mcse": np.nan,
     }
+
+
+def _split(total: Array, total_square: float, count: int) -> tuple[float, float]:
+    """Unbiased estimates of the squared bias and the variance, from the totals of `count` fits."""
+    if count < 2:
+        return total_square, np.nan
+    squared_mean = float(np.sum((total / count) ** 2))
+    variance = max(total_square / count - squared_mean, 0) * count / (count - 1)
+    # The mean of few noisy fields is itself noisy, and its norm would overstate the bias.
+    return squared_mean - variance / count, variance
+
+
+def _jackknife(totals: FieldSums, replicates: Array, errors: Array) -> Array | None:
+    """The standard errors of what `_split` gives, by leaving out each group in turn."""
+    total = totals.sums["relative_error"]
+    groups = _group_of(replicates, total.size)
+    sums = {group: totals.sums.get(f"group_{group}") for group in np.unique(groups).tolist()}
+    parts = {group: part for group, part in sums.items() if part is not None}
+    # A run that was stored without groups, and perhaps resumed since, has them only in part.
+    slack = 1e-9 * np.sum(errors)
+    whole = replicates.size == totals.count and np.allclose(sum(parts.values()), total, 0, slack)
+    if len(parts) < _GROUPS // 2 or not whole:
+        return None
+    left_out = np.array(
+        [
+            _split(total - part, np.sum(errors[groups != group] ** 2), np.sum(groups != group))
+            for group, part in parts.items()
+        ]
+    )
+    return np.asarray(np.sqrt((len(parts) - 1) * left_out.var(axis=0)))
+
+
+def _error_of_root(square: float, error: float) -> float:
+    """The delta method divides by the root, which may be zero. A central difference does not."""
+    return float(np.sqrt(square + error) - np.sqrt(max(square - error, 0))) / 2

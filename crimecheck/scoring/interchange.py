@@ -11,6 +11,7 @@ from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.core.estimate import Estimates
 from crimecheck.core.types import Array, Parameters
 
+# Tuples are matched by trying every order, and seven have 5,040.
 _MOST_COMPONENTS = 6
 
 
@@ -52,7 +53,7 @@ def _table(values: Parameters, names: Array) -> Array:
 
 def _order(values: Array, truth: Array) -> Array:
     """For each true member, the estimated member that stands for it."""
-    if values.shape[-1] == 1:
+    if values.shape[-1] == 1:  # for single numbers, the best match is by rank
         ranks = truth[..., 0].argsort(-1, kind="stable").argsort(-1)
         return np.take_along_axis(values[..., 0].argsort(-1), ranks, axis=-1)
     orders = np.array(list(itertools.permutations(range(values.shape[-2]))))
@@ -64,6 +65,7 @@ def _order(values: Array, truth: Array) -> Array:
 
 
 def _moved(values: Parameters, names: Array, order: Array) -> Parameters:
+    """`values` relabelled. If only some of the group have one, whose it is cannot be told."""
     if not all(name in values for name in names.flat):
         return {name: item for name, item in values.items() if name not in names}
     table = np.take_along_axis(_table(values, names), order[..., None], axis=-2)
@@ -85,7 +87,7 @@ def _align(estimates: Estimates, truth: Array, names: Array) -> Estimates:
         for end in (0, 1)
     )
     cov = estimates.cov
-    if cov is not None:
+    if cov is not None:  # its rows and columns move with the values
         layout, count = estimates.layout, len(estimates)
         places = layout.unflatten(np.tile(np.arange(layout.size), (count, 1)))
         index = layout.flatten(_moved(places, names, order)).astype(int)

@@ -1,22 +1,28 @@
 """The scores of a simulation study, after Morris, White and Crowther (2019).
 
 All come from errors, not estimates, so the truth may vary by replicate. A missing standard error
-does not discard its estimate: each score uses the replicates that have what it needs.
+does not discard its estimate, and a missing or infinite interval does not hold the truth.
 """
+
+from typing import TypeAlias
 
 import numpy as np
 
 from crimecheck.core.estimate import critical_value
+from crimecheck.core.outcomes import missing_as_misses
 from crimecheck.core.types import Array
 
 SCORES = ("bias", "rel_bias", "emp_se", "rmse", "model_se", "coverage", "width")
-MORE_SCORES = ("mse", "be_coverage", "skew", "failed")
+MORE_SCORES = ("mse", "be_coverage", "skew", "failed", "no_interval", "se_ratio", "rejection")
+
+WithError: TypeAlias = tuple[float, float]  # a score, and its Monte Carlo standard error
 _MISSING = (np.nan, np.nan)
 
 
 def covers(lower: Array, upper: Array, truth: Array) -> Array:
-    """1 or 0, and NaN where there is no interval."""
-    return np.where(np.isnan(lower) | np.isnan(upper), np.nan, (lower <= truth) & (truth <= upper))
+    """1 or 0, and NaN where there is no interval. An endless one says nothing, and scores 0."""
+    holds = (lower <= truth) & (truth <= upper) & np.isfinite(lower) & np.isfinite(upper)
+    return np.where(np.isnan(lower) | np.isnan(upper), np.nan, holds)
 
 
 def wilson(successes: float, count: float, level: float = 0.95) -> tuple[float, float]:
@@ -35,46 +41,81 @@ def score_parameter(columns: dict[str, Array], attempted: int) -> dict[str, floa
     truth = columns["truth"]
     error = columns["estimate"] - truth
     with np.errstate(all="ignore"):
-        bias, mse = _mean(error), _mean(error**2)
-        mean_truth = (truth[0] if np.ptp(truth) == 0 else truth.mean()) if truth.size else np.nan
-        size = np.copysign(_mean(np.abs(truth))[0], mean_truth) or np.nan
+        bias, mse = mean_of(error), mean_of(error**2)
+        mean_truth = _mean_truth(truth)
+        size = np.copysign(mean_of(np.abs(truth))[0], mean_truth) or np.nan
         failed = 1 - error.size / attempted
-        pairs = {
+        scores = {
             "bias": bias,
             "rel_bias": (bias[0] / size, bias[1] / abs(size)),
             "rmse": _root(mse),
-            "model_se": _root(_mean(columns["se"] ** 2)),
-            "coverage": _share(columns["covered"]),
-            "width": _mean(columns["width"]),
+            "model_se": _root(mean_of(columns["se"] ** 2)),
             "mse": mse,
-            "be_coverage": _share(covers(columns["lower"], columns["upper"], truth + bias[0])),
             "failed": (failed, np.sqrt(failed * (1 - failed) / attempted)),
         }
-        pairs["emp_se"], pairs["skew"] = _spread_and_skew(error)
+        scores["emp_se"], scores["skew"] = _spread_and_skew(error)
+        scores["se_ratio"] = _reported_over_actual(columns["se"], error)
+        scores |= _interval_scores(columns, bias[0])
     row = {"truth": mean_truth, "n": error.size}
     for name in SCORES + MORE_SCORES:
-        row[name], row[f"{name}_mcse"] = pairs[name]
+        row[name], row[f"{name}_mcse"] = scores[name]
     return row
 
 
-def _mean(values: Array) -> tuple[float, float]:
+def _mean_truth(truth: Array) -> float:
+    if not truth.size:
+        return np.nan
+    # The mean of equal numbers can differ from them by rounding.
+    return float(truth[0] if np.ptp(truth) == 0 else truth.mean())
+
+
+def _interval_scores(columns: dict[str, Array], bias: float) -> dict[str, WithError]:
+    lower, upper = columns["lower"], columns["upper"]
+    usable = np.isfinite(columns["width"])
+    excludes_zero = np.where(np.isnan(lower) | np.isnan(upper), np.nan, (lower > 0) | (upper < 0))
+    return {
+        "coverage": _share(columns["covered"]),
+        "be_coverage": _share(covers(lower, upper, columns["truth"] + bias)),
+        "rejection": _share(excludes_zero),
+        "width": mean_of(columns["width"][usable]),
+        "no_interval": _share(1.0 - usable),
+    }
+
+
+def mean_of(values: Array) -> WithError:
+    """The mean of those that are not missing."""
     values = values[~np.isnan(values)]
     if values.size < 2:
         return (values[0], np.nan) if values.size else _MISSING
     return values.mean(), values.std(ddof=1) / np.sqrt(values.size)
 
 
-def _share(values: Array) -> tuple[float, float]:
-    values = values[~np.isnan(values)]
+def _share(values: Array) -> WithError:
+    values = missing_as_misses(values)
     return (values.mean(), values.std() / np.sqrt(values.size)) if values.size else _MISSING
 
 
-def _root(square: tuple[float, float]) -> tuple[float, float]:
+def _root(square: WithError) -> WithError:
     root = np.sqrt(square[0])
     return root, square[1] / (2 * root) if root else 0.0
 
 
-def _spread_and_skew(error: Array) -> tuple[tuple[float, float], tuple[float, float]]:
+def _reported_over_actual(se: Array, error: Array) -> WithError:
+    """`model_se / emp_se`. The two come from the same fits, so their errors are not independent."""
+    reported = ~np.isnan(se)
+    if reported.sum() < 2 or np.ptp(error) == 0:
+        return _MISSING
+    claimed, actual = np.mean(se[reported] ** 2), error.var(ddof=1)
+    if claimed == 0:
+        return 0.0, 0.0
+    # What each fit adds to the logarithm of claimed / actual.
+    influence = np.where(reported, se**2 / claimed - 1, 0) / reported.mean()
+    influence -= (error - error.mean()) ** 2 / actual
+    ratio = np.sqrt(claimed / actual)
+    return ratio, ratio * mean_of(influence)[1] / 2
+
+
+def _spread_and_skew(error: Array) -> tuple[WithError, WithError]:
     """Their errors use the higher moments: normal theory halves them for heavy tails."""
     count = error.size
     if count < 2:
@@ -84,7 +125,8 @@ def _spread_and_skew(error: Array) -> tuple[tuple[float, float], tuple[float, fl
         return (0.0, 0.0), _MISSING
     z = (error - error.mean()) / error.std()
     square = z * z
+    # The variance of the sample variance, times count over the variance squared.
     excess = np.mean(square * square) * ((count - 1) / count) ** 2 - (count - 3) / (count - 1)
     skew = np.mean(square * z)
     influence = square * z - 3 * z - 1.5 * skew * square
-    return (spread, spread * np.sqrt(excess / count) / 2), (skew, _mean(influence)[1])
+    return (spread, spread * np.sqrt(excess / count) / 2), (skew, mean_of(influence)[1])

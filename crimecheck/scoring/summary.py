@@ -8,14 +8,26 @@ import pandas as pd
 from crimecheck.core.display import number, with_error
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.scoring.fields import field_scores
-from crimecheck.scoring.scores import score_parameter
+from crimecheck.scoring.scores import mean_of, score_parameter
+
+
+def score_row(outcomes: Outcomes, name: str) -> dict[str, float]:
+    """Every score of one parameter or field."""
+    columns = outcomes.of(name)
+    row = score_parameter(columns, outcomes.attempted)
+    if name not in outcomes.fields:
+        return row
+    with np.errstate(all="ignore"):
+        return field_scores(row, outcomes.fields[name], (outcomes.replicate, columns["estimate"]))
 
 
 def summarise(outcomes: Outcomes) -> pd.DataFrame:
-    rows = []
-    for name in outcomes.parameters:
-        row = score_parameter(outcomes.of(name), outcomes.attempted)
-        rows.append(field_scores(row, outcomes.fields[name]) if name in outcomes.fields else row)
+    """A row for each parameter. A metric scores the whole fit, so it is the same on every row."""
+    metrics = {}
+    with np.errstate(invalid="ignore"):  # an exact answer has an infinite PSNR
+        for name, values in outcomes.metrics.items():
+            metrics[name], metrics[f"{name}_mcse"] = mean_of(values)
+    rows = [score_row(outcomes, name) | metrics for name in outcomes.parameters]
     return pd.DataFrame(rows, index=pd.Index(outcomes.parameters, name="parameter"))
 
 
@@ -27,6 +39,10 @@ def long_table(outcomes: Outcomes) -> pd.DataFrame:
         "parameter": names.take(np.tile(np.arange(len(names)), outcomes.replicate.size)),
     }
     table |= {name: column.ravel() for name, column in outcomes.columns.items()}
+    if outcomes.replicate.size:
+        covered = [outcomes.of(name)["covered"] for name in outcomes.parameters]
+        table["covered"] = np.column_stack(covered).ravel()
+    table |= {name: np.repeat(values, len(names)) for name, values in outcomes.metrics.items()}
     return pd.DataFrame(table)
 
 

@@ -13,7 +13,9 @@ def scores(estimate, truth=0.0, se=np.nan):
     return score_parameter(columns, estimate.size)
 
 
-@pytest.mark.parametrize("score", ["bias", "emp_se", "rmse", "model_se", "coverage", "width"])
+@pytest.mark.parametrize(
+    "score", ["bias", "emp_se", "rmse", "model_se", "coverage", "width", "se_ratio", "rejection"]
+)
 def test_each_mcse_is_the_spread_of_its_score_over_studies(score):
     rng = np.random.default_rng(1)
     studies = [scores(rng.laplace(size=500), se=rng.uniform(0.5, 1.5, 500)) for _ in range(300)]
@@ -29,9 +31,10 @@ def test_a_truth_that_varies_does_not_inflate_the_error():
     assert scores(truth + rng.normal(size=400), truth)["bias_mcse"] == pytest.approx(0.05, rel=0.1)
 
 
-def test_a_missing_standard_error_keeps_its_estimate():
+def test_a_missing_standard_error_keeps_its_estimate_and_is_a_miss():
     row = scores(np.array([1.0, 2.0, 6.0]), se=np.array([1.0, 1.0, np.nan]))
-    assert (row["n"], row["bias"], row["coverage"]) == (3, 3.0, 0.5)
+    assert (row["n"], row["bias"], row["coverage"]) == (3, 3.0, 1 / 3)
+    assert row["no_interval"] == 1 / 3
     assert np.isnan(scores(np.ones(3))["coverage"])
 
 
