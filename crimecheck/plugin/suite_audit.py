@@ -1,5 +1,6 @@
-"""`pytest --crimecheck`: an audit of each test as it is written."""
+"""`pytest --crimecheck`: an audit of each test as it is written, in pytest's own process."""
 
+import tempfile
 from dataclasses import replace
 from typing import Any
 
@@ -12,34 +13,49 @@ from crimecheck.plugin.records import record_audit, waiver_of
 from crimecheck.tracing.process.suites import SuiteTracer
 from crimecheck.tracing.record.hooks import HOOKS
 
+_ADVICE = 'If that is the point of this test, mark it @pytest.mark.allow_crime("reason").'
+
 
 class SuiteAudit(SuiteTracer):
+    """Records each test's verdicts, and under `--crimecheck-strict` fails crimes and leaks."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(self._judge)
         self.strict = config.getoption("crimecheck_strict")
 
-    def _judge(self, item: pytest.Item, report: dict[str, Any], outcome: Any) -> None:
-        own = []
-        for result in HOOKS.delegated:  # the assertions record their own verdicts
-            if isinstance(result, Audit) or type(result).__name__ == "Run":
-                audit = result if isinstance(result, Audit) else result.audit
-                own.append(replace(audit, waiver=audit.waiver or waiver_of(item)))
+    def writable(self, item: pytest.Item) -> list[str]:
+        """The test has written what it always does. Calling its functions again may add nothing,
+        except to the temporary folders."""
+        own = item.config.getoption("basetemp", None)
+        return [tempfile.gettempdir(), *([str(own)] if own else [])]
+
+    def _judge(self, item: pytest.Item, report: dict[str, Any], result: pytest.TestReport) -> None:
+        waiver = waiver_of(item)
+        own = [replace(audit, waiver=audit.waiver or waiver) for audit in _audits_it_made()]
+        if result.skipped:
+            return
         if report["delegated"] and not report["cases"] and not own:
-            return
-        if outcome.excinfo and issubclass(outcome.excinfo[0], pytest.skip.Exception):
-            return
-        audits = own + (
-            audits_of(report, item.name, waiver_of(item)) if report["cases"] or not own else []
-        )
-        judged = [each for each in audits if each.verdict != "no-validation"] or audits[:1]
-        for audit in judged:
+            return  # it called an assertion of ours, which records its own verdict
+        traced = audits_of(report, item.name, waiver) if report["cases"] or not own else []
+        audits = own + traced
+        for audit in [audit for audit in audits if audit.verdict != "no-validation"] or audits[:1]:
             record_audit(item, audit)
+
         # A test that calls `cc.audit` may well expect a crime, so only its own assertions judge it.
-        failed = [each for each in judged if each.status == "failed" and each not in own]
-        if self.strict and failed and not outcome.excinfo:
-            reasons = [as_text(block) for each in failed for block in each.describe()]
-            advice = (
-                'If that is the point of this test, mark it @pytest.mark.allow_crime("reason").'
-            )
-            message = "\n\n".join([*reasons, advice])
-            outcome.force_exception(pytest.fail.Exception(message, pytrace=False))
+        failed = [audit for audit in traced if audit.status == "failed"]
+        if self.strict and failed and result.passed and not item.get_closest_marker("xfail"):
+            reasons = [as_text(block) for audit in failed for block in audit.describe()]
+            result.outcome, result.longrepr = "failed", "\n\n".join([*reasons, _ADVICE])
+
+
+def _audits_it_made() -> list[Audit]:
+    """From the test's own calls of `cc.audit` and `cc.run`."""
+    if not HOOKS.delegated:
+        return []  # which spares most suites the import
+    from crimecheck.runner.result import Run
+
+    return [
+        result.audit if isinstance(result, Run) else result
+        for result in HOOKS.delegated
+        if isinstance(result, Audit | Run)
+    ]

@@ -1,77 +1,91 @@
-"""Keeping what a process writes away from the user's files.
+"""What the operating system itself can do to protect files. It binds compiled code and
+subprocesses too, and each part does nothing where it cannot be had.
 
-On Linux the process gets a private view of the disk, in which every folder has a layer on top
-that takes the changes and is thrown away. That holds for compiled code and subprocesses too.
-Where that cannot be had, Python's own file functions are redirected to a scratch folder, and the
-kernel, if it can, refuses all other writing.
+Linux can give a process a private view of the disk, in which each folder has a layer on top that
+takes the changes: a copy of everything, at no cost. Linux (Landlock) and macOS (Seatbelt) can
+refuse all writing outside some folders.
 """
 
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from crimecheck.tracing.process.redirecting import redirect_writes
+DEVICES = ("/proc", "/sys", "/dev") if os.name == "posix" else ()
 
-_NEW_MOUNTS, _NEW_USERS, _PRIVATE_TREE = 0x20000, 0x10000000, 0x44000
-_DEVICES = ("/proc", "/sys", "/dev")
-
-
-def protect_files(scratch: Path, layers: bool = True) -> None:
-    """Call it before any thread starts."""
-    linux = sys.platform == "linux"
-    layered = _lay_over_disk(scratch / "layers") if linux and layers else []
-    writable = [*layered, str(scratch), *_DEVICES]
-    redirect_writes(scratch / "files", writable)
-    if linux:
-        _refuse_other_writes(writable)
+# From the kernel's headers: sched.h, mount.h, prctl.h and landlock.h.
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_PRIVATE_TREE = 0x44000
+_NO_NEW_PRIVILEGES = 38
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = _PATH_BENEATH = 1
+_WRITE_REMOVE_MAKE_MOVE, _TRUNCATE = 0x3FF2, 0x4000
 
 
-def _lay_over_disk(store: Path) -> list[str]:
-    """The folders that got a layer."""
-    libc, user, group = ctypes.CDLL(None), os.getuid(), os.getgid()
+def lay_over_disk(store: Path) -> list[str]:
+    """Put a private layer, in memory at `store`, on each folder. Returns those that got one."""
+    if sys.platform != "linux":
+        return []
     store.mkdir()
     try:
-        if libc.unshare(_NEW_MOUNTS):
-            if libc.unshare(_NEW_USERS | _NEW_MOUNTS):
-                return []
-            Path("/proc/self/setgroups").write_text("deny")
-            Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-            Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-        if libc.mount(None, b"/", None, ctypes.c_ulong(_PRIVATE_TREE), None):
-            return []
-        if libc.mount(b"tmpfs", bytes(store), b"tmpfs", ctypes.c_ulong(0), None):
+        if not (_take_private_mounts() and _mount("tmpfs", store)):
             return []
         lines = Path("/proc/self/mountinfo").read_text().splitlines()
     except OSError:
         return []
     mounts = {line.split()[4].replace("\\040", " ") for line in lines} - {str(store)}
-    # The store is reached through a descriptor, since its own folder gets a layer too.
-    home, here, layered = os.open(store, os.O_RDONLY), Path.cwd(), []
+    here, layered = Path.cwd(), []
     folders = list(_whole_folders(Path("/"), mounts))
-    # An ordinary user's layer cannot take a change below a folder that is someone else's.
-    folders += {_own_part(each) for each in (here, store.parent)} if user else ()
+    if os.getuid():
+        # An ordinary user's layer cannot take a change below a folder that is someone else's.
+        folders += {_own_part(here), _own_part(store.parent)}
+
+    # The store is reached through a descriptor, since its own folder gets a layer too.
+    descriptor = os.open(store, os.O_RDONLY)
     for number, folder in enumerate(folders):
-        upper, work = (Path(f"/proc/self/fd/{home}/{name}{number}") for name in ("upper", "work"))
-        upper.mkdir()
-        upper.chmod(folder.stat().st_mode)
-        work.mkdir()
-        lower = os.open(folder, os.O_PATH)
-        options = f"lowerdir=/proc/self/fd/{lower},upperdir={upper},workdir={work}"
-        for extra in (",redirect_dir=on", ",userxattr"):
-            if not libc.mount(
-                b"overlay", bytes(folder), b"overlay", ctypes.c_ulong(0), (options + extra).encode()
-            ):
-                layered.append(str(folder))
-                break
-        os.close(lower)
-    os.close(home)
-    os.chdir(here)
+        if _lay_over(folder, Path(f"/proc/self/fd/{descriptor}/{number}")):
+            layered.append(str(folder))
+    os.close(descriptor)
+    os.chdir(here)  # until now the working folder was the one beneath the layer
     return layered
+
+
+def _take_private_mounts() -> bool:
+    """Root may do so directly, and another user only inside a namespace of users."""
+    libc, user, group = ctypes.CDLL(None), os.getuid(), os.getgid()
+    if libc.unshare(_NEW_MOUNTS):
+        if libc.unshare(_NEW_USERS | _NEW_MOUNTS):
+            return False
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    return not libc.mount(None, b"/", None, ctypes.c_ulong(_PRIVATE_TREE), None)
+
+
+def _lay_over(folder: Path, store: Path) -> bool:
+    upper, work = store / "upper", store / "work"
+    upper.mkdir(parents=True)
+    upper.chmod(folder.stat().st_mode)
+    work.mkdir()
+    lower = os.open(folder, os.O_PATH)
+    options = f"lowerdir=/proc/self/fd/{lower},upperdir={upper},workdir={work}"
+    # The first lets folders be renamed, but is only for root.
+    done = any(
+        _mount("overlay", folder, f"{options},{extra}")
+        for extra in ("redirect_dir=on", "userxattr")
+    )
+    os.close(lower)
+    return done
+
+
+def _mount(kind: str, folder: Path, options: str = "") -> bool:
+    name, no_flags = kind.encode(), ctypes.c_ulong(0)
+    return not ctypes.CDLL(None).mount(name, bytes(folder), name, no_flags, options.encode())
 
 
 def _own_part(folder: Path) -> Path:
@@ -87,10 +101,10 @@ def _own_part(folder: Path) -> Path:
 
 def _whole_folders(folder: Path, mounts: set[str]) -> Iterator[Path]:
     """The largest folders that have no other file system mounted inside them."""
-    if str(folder) in _DEVICES:
+    if str(folder) in DEVICES:
         return
     prefix = str(folder).rstrip("/") + "/"
-    if not any(each.startswith(prefix) and each != "/" for each in mounts):
+    if not any(mount.startswith(prefix) and mount != "/" for mount in mounts):
         yield folder
     elif os.access(folder, os.R_OK | os.X_OK):
         for entry in os.scandir(folder):
@@ -98,18 +112,50 @@ def _whole_folders(folder: Path, mounts: set[str]) -> Iterator[Path]:
                 yield from _whole_folders(Path(entry), mounts)
 
 
-def _refuse_other_writes(writable: list[str]) -> None:
-    """Landlock, by its system calls 444 to 446. It does nothing on a kernel without it."""
+def restrict_writes(writable: list[str], trial: Path) -> bool:
+    """Have the system refuse writing outside `writable`, and return whether it now does.
+
+    The answer is measured, by trying to make the file `trial`.
+    """
+    folders = [folder for folder in writable if Path(folder).is_dir()]
+    if sys.platform == "linux":
+        accepted = _use_landlock(folders)
+    elif sys.platform == "darwin":
+        accepted = _use_seatbelt(folders)
+    else:
+        accepted = False
+    if not accepted or any(trial.is_relative_to(folder) for folder in folders):
+        return accepted  # under a layer the trial would succeed, and show nothing
+    try:
+        trial.touch()
+    except PermissionError:
+        return True
+    return False
+
+
+def _use_landlock(folders: list[str]) -> bool:
     libc = ctypes.CDLL(None)
-    version = libc.syscall(444, None, 0, 1)
+    version = libc.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
     if version < 2:  # the first version forbids moving a file between folders
-        return
-    rights = 0x3FF2 | (0x4000 if version >= 3 else 0)  # write, remove, make, move, truncate
-    rules = libc.syscall(444, struct.pack("Q", rights), 8, 0)
-    for folder in filter(os.path.isdir, writable):
+        return False
+    rights = _WRITE_REMOVE_MAKE_MOVE | (_TRUNCATE if version >= 3 else 0)
+    handled = struct.pack("Q", rights)
+    rules = libc.syscall(_CREATE_RULESET, handled, len(handled), 0)
+    for folder in folders:
         descriptor = os.open(folder, os.O_PATH)
-        libc.syscall(445, rules, 1, struct.pack("=Qi", rights, descriptor), 0)
+        libc.syscall(_ADD_RULE, rules, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
         os.close(descriptor)
-    libc.prctl(38, 1, 0, 0, 0)  # no new privileges
-    libc.syscall(446, rules, 0)
+    libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    failed = libc.syscall(_RESTRICT_SELF, rules, 0)
     os.close(rules)
+    return not failed
+
+
+def _use_seatbelt(folders: list[str]) -> bool:
+    """The call behind macOS's `sandbox-exec`. In its profile, a later rule wins."""
+    allowed = " ".join(f"(subpath {json.dumps(folder, ensure_ascii=False)})" for folder in folders)
+    profile = f"(version 1) (allow default) (deny file-write*) (allow file-write* {allowed})"
+    start = getattr(ctypes.CDLL(None), "sandbox_init", None)
+    if start is None:
+        return False
+    return not start(profile.encode(), ctypes.c_uint64(0), ctypes.byref(ctypes.c_char_p()))
