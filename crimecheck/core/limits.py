@@ -94,7 +94,7 @@ def parse_limits(
     for key, spec in given.items():
         if key not in SCORE_OF_KEY and key not in metric_of_key:
             hint = suggest(key, [*SCORE_OF_KEY, *metric_of_key])
-            raise CrimecheckError(f"There is no limit called {key!r}. {hint}")
+            raise CrimecheckError(f"{key!r} is no limit. {hint}")
         if spec is None:
             continue
         if key not in SCORE_OF_KEY:
@@ -107,7 +107,10 @@ def parse_limits(
 
 
 def by_parameter(key: str, spec: LimitSpec, parameters: list[str]) -> dict[str, float]:
-    """A number applies to every parameter, and a dict to those that it names."""
+    """A number applies to every parameter, and a dict to those that it names.
+
+    A vector's name also stands for its entries, where they are scored as p[0], p[1] and so on.
+    """
     if spec is None:
         return {}
     if not isinstance(spec, Mapping):
@@ -119,7 +122,8 @@ def by_parameter(key: str, spec: LimitSpec, parameters: list[str]) -> dict[str, 
             raise CrimecheckError(
                 f"{key} names {name!r}, which is not scored. {suggest(name, parameters)}"
             )
-    return {name: value for name, value in spec.items() if value is not None}
+    given = {name: spec.get(name, spec.get(name.partition("[")[0])) for name in parameters}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def default_min_coverage(level: float) -> float:
@@ -152,6 +156,34 @@ def coverage_of_attempts(row: Mapping[str, float]) -> tuple[float, float]:
     succeeded = 1 - row["failed"]
     mcse = math.hypot(row["coverage_mcse"] * succeeded, row["coverage"] * row["failed_mcse"])
     return row["coverage"] * succeeded, mcse
+
+
+def metric_values(outcomes: Outcomes, limit: Limit) -> Array:
+    """The metric of each fit that succeeded; NaN where it could not be computed.
+
+    An exact answer can score infinitely well, as in PSNR. It counts as the best finite score, or
+    one such fit would carry all the others over the limit.
+    """
+    values = outcomes.metrics.get(limit.parameter, np.full(outcomes.replicate.size, np.nan))
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return values
+    return np.minimum(values, finite.max()) if limit.is_floor else np.maximum(values, finite.min())
+
+
+def answered(outcomes: Outcomes, parameters: Iterable[str], metrics: Iterable[str] = ()) -> Array:
+    """The replicates that gave all that is judged. `max_failures` bounds the share of the rest.
+
+    A derived quantity or a metric may be undefined at an estimate that is not.
+    """
+    if not outcomes.replicate.size:
+        return outcomes.replicate
+    whole = np.ones(outcomes.replicate.size, dtype=bool)
+    for name in parameters:
+        whole &= np.isfinite(outcomes.of(name)["estimate"])
+    for name in metrics:
+        whole &= ~np.isnan(outcomes.metrics.get(name, np.nan))
+    return np.asarray(outcomes.replicate[whole])
 
 
 def _as_number(value: object) -> float:

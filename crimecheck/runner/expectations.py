@@ -2,13 +2,13 @@
 
 A limit fails when the score is beyond it by more than Monte Carlo error explains. It passes when
 the score is within it and the run is long enough to exclude a gross breach. Between lies undecided.
+What each limit means is in `core/limits.py`.
 """
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from numbers import Real
-from typing import Any
+from dataclasses import asdict, dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,97 +16,106 @@ import scipy
 
 from crimecheck.core.display import with_error
 from crimecheck.core.errors import CrimecheckError, suggest
+from crimecheck.core.limits import (
+    DEFAULT_MAX_FAILURES,
+    Limit,
+    answered,
+    coverage_of_attempts,
+    metric_values,
+    parse_limits,
+)
 from crimecheck.core.outcomes import Outcomes
-from crimecheck.core.result import Result
+from crimecheck.core.result import Judgement
+from crimecheck.core.status import Status, worst_status
 from crimecheck.detection.judge import MEANINGS, Audit
-from crimecheck.scoring.scores import wilson
+from crimecheck.runner.trends import patterns
+from crimecheck.scoring.scores import mean_of, wilson
 
-LIMITS = {
-    "min_coverage": "coverage",
-    "max_coverage": "coverage",
-    "max_rel_bias": "rel_bias",
-    "max_rmse": "rmse",
-}
-_KEYS = ("verdict", *LIMITS, "max_failures")
 _FALSE_FAILURE = 0.01  # for a scenario whose every score sits exactly on its limit
-_GROSS_COVERAGE, _GROSS_FACTOR = 0.05, 1.5
+_MISSED_BREACH = 0.05  # the chance that a gross breach passes
+# A gross breach is this far beyond a limit: in points of coverage, or as a share of the limit.
+_GROSS_COVERAGE, _GROSS_EXCESS = 0.05, 0.5
 
 
 @dataclass(frozen=True)
 class Item:
-    """One limit for one parameter. `status` is "passed", "failed" or "undecided"."""
+    """One limit for one parameter, and whether the run met it."""
 
     limit: str
     parameter: str
-    status: str
+    status: Status
     message: str
 
 
 @dataclass(frozen=True, repr=False)
-class Check(Result):
+class Check(Judgement):
+    """Whether a run met its expectations: what `run.check()` gives.
+
+    Attributes
+    ----------
+    name
+        The scenario's.
+    items
+        The verdict and each limit, with its `status` and `message`.
+    """
+
     name: str
     items: list[Item]
 
     @property
-    def status(self) -> str:
-        found = {item.status for item in self.items}
-        return next(each for each in ("failed", "undecided", "passed") if each in found)
+    def status(self) -> Status:
+        return worst_status(item.status for item in self.items)
 
     @property
-    def ok(self) -> bool:
-        return self.status == "passed"
+    def sentence(self) -> str:
+        passed = sum(item.status == "passed" for item in self.items)
+        return f"{self.name}: check {self.status} ({passed} of {len(self.items)} expectations met)."
 
     def describe(self) -> list[Any]:
-        passed = sum(item.status == "passed" for item in self.items)
-        head = f"{self.name}: check {self.status} ({passed} of {len(self.items)} expectations met)."
-        rest = [f"  {i.status}: {i.message}" for i in self.items if i.status != "passed"]
-        return ["\n".join([head, *rest])]
+        unmet = [
+            f"  {item.status}: {item.message}" for item in self.items if item.status != "passed"
+        ]
+        return ["\n".join([self.sentence, *unmet])]
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(map(asdict, self.items), columns=[part.name for part in fields(Item)])
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "status": self.status, "items": list(map(asdict, self.items))}
 
 
-def require_expectations(name: str, expect: Mapping[str, Any], parameters: Iterable[str]) -> None:
-    known = list(parameters)
-    for key, given in expect.items():
-        where = f"{name}: expect[{key!r}]"
-        if key not in _KEYS:
-            raise CrimecheckError(f"{name}: expect has no key {key!r}. {suggest(key, _KEYS)}")
-        if key == "verdict":
-            if not isinstance(given, str) or given not in MEANINGS:
-                raise CrimecheckError(f"{where} is no verdict. {suggest(given, MEANINGS)}")
-            continue
-        by_name = isinstance(given, Mapping) and key in LIMITS
-        for parameter in set(given) - set(known) if by_name else ():
-            raise CrimecheckError(f"{where} names {parameter!r}. {suggest(parameter, known)}")
-        most = math.inf if key in ("max_rel_bias", "max_rmse") else 1
-        for limit in given.values() if by_name else [given]:
-            if (
-                isinstance(limit, bool)
-                or not isinstance(limit, Real)
-                or not 0 <= float(limit) <= most
-            ):
-                kind = "a share from 0 to 1" if most == 1 else "a number, 0 or more"
-                raise CrimecheckError(f"{where} must be {kind}; got {limit!r}.")
+def require_expectations(
+    name: str, expect: Mapping[str, Any], parameters: Iterable[str], metrics: Iterable[str] = ()
+) -> list[Limit]:
+    """The limits in `expect`. It needs no run, so a misspelt key can be refused before any fit."""
+    verdict = expect.get("verdict")
+    if verdict is not None and not (isinstance(verdict, str) and verdict in MEANINGS):
+        raise CrimecheckError(
+            f"{name}: expect['verdict'] is no verdict. {suggest(verdict, MEANINGS)}"
+        )
+    limits = {key: value for key, value in expect.items() if key != "verdict"}
+    try:
+        return parse_limits(limits, parameters, metrics=metrics)
+    except CrimecheckError as error:
+        raise CrimecheckError(f"{name}: in expect, {error}") from None
 
 
 def check(
     name: str, expect: Mapping[str, Any], audit: Audit, outcomes: Outcomes, summary: pd.DataFrame
 ) -> Check:
-    require_expectations(name, expect, summary.index)
-    limits = [
-        (key, parameter, float(limit))
-        for key, given in expect.items()
-        if key in LIMITS
-        for parameter, limit in (
-            given if isinstance(given, Mapping) else dict.fromkeys(summary.index, given)
-        ).items()
-    ]
-    risk = _FALSE_FAILURE / max(len(limits) + ("max_failures" in expect), 1)
-    items = [_verdict(expect.get("verdict"), audit)]
-    items += [_limit(*each, summary.loc[each[1]], outcomes, risk) for each in limits]
-    if "max_failures" in expect:
-        items.append(_failures(float(expect["max_failures"]), outcomes, risk))
+    """Hold a run's audit and scores to `expect`."""
+    limits = require_expectations(name, expect, summary.index, outcomes.metrics)
+    risk = _FALSE_FAILURE / max(len(limits), 1)
+    items = [_verdict(expect.get("verdict"), audit), *_carried_state(audit)]
+    for limit in limits:
+        if limit.score == "metric":
+            items.append(_metric(limit, outcomes, risk))
+        elif limit.score != "failed":
+            item = _score(limit, summary.loc[limit.parameter], outcomes, risk)
+            if item.status != "failed":
+                item = _trend(limit, outcomes, risk) or item
+            items.append(item)
+    items += _failures(expect, limits, outcomes, risk)
     if not expect:
         message = "It expects nothing. Give it limits: @cc.register(name, expect={...})."
         items.append(Item("expect", "", "undecided", message))
@@ -115,37 +124,43 @@ def check(
 
 def _verdict(expected: str | None, audit: Audit) -> Item:
     """With none expected, the audit must simply pass."""
-    message = f"The verdict is {audit.verdict}"
-    message += f", and {expected} was expected." if expected not in (None, audit.verdict) else "."
-    message += " The solver was given the truth." * audit.leaked
-    status: str = audit.status
-    if expected == audit.verdict:
-        status = "passed" if expected in ("crime", "equivalent") else status
-    elif expected is not None:
+    message, status = f"The verdict is {audit.verdict}.", audit.status
+    if expected == audit.verdict and expected in ("crime", "equivalent"):
+        status = "passed"
+    elif expected not in (None, audit.verdict):
+        message = f"The verdict is {audit.verdict}, and {expected} was expected."
         status = "undecided" if audit.verdict == "unknown" and not audit.leaked else "failed"
+    if audit.leaked:
+        message += " The solver was given the truth."
     return Item("verdict", "", status, message)
 
 
-def _limit(
-    key: str, parameter: str, limit: float, row: Any, outcomes: Outcomes, risk: float
-) -> Item:
-    score = LIMITS[key]
-    value, error = abs(row[score]), row[f"{score}_mcse"]
-    if np.isnan(value) and score == "coverage":
-        return Item(key, parameter, "failed", f"{parameter} has no intervals, so {key} is not met.")
-    if np.isnan(value):
-        message = f"{parameter} has no {score}, as its truth is 0. Give {key} as a dict without it."
-        return Item(key, parameter, "undecided", message)
-    covered = outcomes.of(parameter)["covered"]
-    count = int(np.isfinite(covered).sum() if score == "coverage" else row["n"])
-    sign = -1 if key == "min_coverage" else 1
+def _carried_state(audit: Audit) -> list[Item]:
+    """A run's fits share a truth, so a solver that starts from its last answer starts there."""
+    if audit.waiver or not any(finding.rule == "stateful-solver" for finding in audit.findings):
+        return []
+    message = (
+        "The same data gave two answers, so each fit may have had the help of those before it. "
+        "Run with rebuild=True (--rebuild), and let the solver draw only from rng=."
+    )
+    return [Item("solver", "", "undecided", message)]
 
-    def bound(side: int, chance: float) -> float:
-        """The score's true value is beyond this, on that side, with that chance."""
-        if score != "coverage" or parameter in outcomes.fields:
-            return float(value + side * error * scipy.special.stdtrit(count - 1, 1 - chance))
+
+class _Measured(NamedTuple):
+    """A score from `count` fits. `is_count` marks a share of fits, which is binomial."""
+
+    value: float
+    mcse: float
+    count: int
+    is_count: bool = False
+
+    def bound(self, side: int, chance: float) -> float:
+        """The score's true value is beyond this, above (1) or below (−1), with that chance."""
+        value, mcse = self.value, self.mcse
+        if not self.is_count:
+            return float(value + side * mcse * scipy.special.stdtrit(self.count - 1, 1 - chance))
         # Variance reduction and antithetic pairs make the replicates count for more, or less.
-        worth = value * (1 - value) / error**2 if error > 0 and 0 < value < 1 else count
+        worth = value * (1 - value) / mcse**2 if mcse > 0 and 0 < value < 1 else self.count
         hits, misses = min(value, 1) * worth, max(1 - value, 0) * worth
         if chance > _FALSE_FAILURE:
             return wilson(hits, worth, 1 - 2 * chance)[side > 0]
@@ -153,24 +168,106 @@ def _limit(
             return float(scipy.special.betaincinv(hits + 1, misses, 1 - chance)) if misses else 1.0
         return float(scipy.special.betaincinv(hits, misses + 1, chance)) if hits else 0.0
 
-    gross = _GROSS_COVERAGE if score == "coverage" else (_GROSS_FACTOR - 1) * limit
-    shown = with_error(value, error, percent=score == "coverage")
-    message = f"The {score} of {parameter} is {shown}, and {key} is {limit:g}."
-    if sign * (bound(-sign, risk) - limit) > 0:
-        return Item(key, parameter, "failed", message)
-    if score == "coverage" and count < row["n"]:
-        # The replicates with no interval may be the very ones that would have missed.
-        value *= count / row["n"] if sign < 0 else 1
-        message += f" {int(row['n']) - count:,} fits gave no interval."
-    if sign * (value - limit) <= 0 and sign * (bound(sign, 0.05) - limit) <= gross:
-        return Item(key, parameter, "passed", message)
-    return Item(key, parameter, "undecided", f"{message} More replicates would settle it.")
+
+def _held(limit: Limit, score: _Measured, gross: float, risk: float, message: str) -> Item:
+    """`gross` is how far beyond the limit the score must be shown not to lie."""
+    outward = -1 if limit.is_floor else 1
+    status: Status = "undecided"
+    if outward * (score.bound(-outward, risk) - limit.value) > 0:
+        status = "failed"
+    elif outward * (score.value - limit.value) <= 0:
+        if outward * (score.bound(outward, _MISSED_BREACH) - limit.value) <= gross:
+            status = "passed"
+    if status == "undecided":
+        message += " More replicates would settle it."
+    return Item(limit.key, limit.parameter, status, message)
 
 
-def _failures(limit: float, outcomes: Outcomes, risk: float) -> Item:
-    failed, count = len(outcomes.failures), outcomes.attempted
-    message = f"{failed:,} of {count:,} fits failed, and max_failures is {limit:g}."
-    if failed <= limit * count:
-        return Item("max_failures", "", "passed", message)
-    surprising = scipy.special.bdtrc(failed - 1, count, limit) < risk
-    return Item("max_failures", "", "failed" if surprising else "undecided", message)
+def _score(limit: Limit, row: Any, outcomes: Outcomes, risk: float) -> Item:
+    key, name = limit.key, limit.parameter
+    if limit.score == "coverage":
+        return _coverage(limit, row, outcomes, risk)
+    if np.isnan(row[limit.score]):
+        message = (
+            f"{name} has no {limit.score}, as its truth is 0. Give {key} as a dict without it."
+        )
+        return Item(key, name, "undecided", message)
+    score = _Measured(abs(row[limit.score]), row[f"{limit.score}_mcse"], int(row["n"]))
+    shown = with_error(score.value, score.mcse)
+    message = f"The {limit.score} of {name} is {shown}, and {key} is {limit.value:g}."
+    return _held(limit, score, _GROSS_EXCESS * limit.value, risk, message)
+
+
+def _coverage(limit: Limit, row: Any, outcomes: Outcomes, risk: float) -> Item:
+    key, name = limit.key, limit.parameter
+    intervals = int(np.isfinite(outcomes.of(name)["width"]).sum())
+    if not intervals:
+        return Item(key, name, "failed", f"{name} has no intervals, so {key} is not met.")
+    if limit.is_floor:
+        (value, mcse), count = coverage_of_attempts(row), outcomes.attempted
+    else:  # here it is the misses that must not help
+        scale, count = row["n"] / intervals, intervals
+        value, mcse = min(row["coverage"] * scale, 1.0), row["coverage_mcse"] * scale
+    shown = with_error(value, mcse, percent=True)
+    message = f"The coverage of {name} is {shown}, and {key} is {limit.value:g}."
+    if without := outcomes.attempted - intervals:
+        treated = "count as misses" if limit.is_floor else "are left out"
+        message += f" {without:,} fits failed or gave no interval, and {treated}."
+    score = _Measured(value, mcse, count, is_count=name not in outcomes.fields)
+    return _held(limit, score, _GROSS_COVERAGE, risk, message)
+
+
+def _metric(limit: Limit, outcomes: Outcomes, risk: float) -> Item:
+    values = metric_values(outcomes, limit)
+    values = values[~np.isnan(values)]
+    if not values.size:
+        message = f"{limit.parameter} could not be computed for any fit."
+        return Item(limit.key, limit.parameter, "failed", message)
+    with np.errstate(invalid="ignore"):
+        value, mcse = mean_of(values)
+    score = _Measured(value, 0.0 if math.isinf(value) else mcse, values.size)
+    shown = with_error(value, mcse)
+    message = f"The mean {limit.parameter} is {shown}, and {limit.key} is {limit.value:g}."
+    # A metric has no natural zero, so no breach can be called small: all must be excluded.
+    return _held(limit, score, 0.0, risk, message)
+
+
+def _trend(limit: Limit, outcomes: Outcomes, risk: float) -> Item | None:
+    """A failure, if the bias is surely beyond its limit at some truths and cancels over all."""
+    if limit.score not in ("bias", "rel_bias") or limit.parameter in outcomes.fields:
+        return None
+    columns = outcomes.of(limit.parameter)
+    errors = columns["estimate"] - columns["truth"]
+    if limit.score == "rel_bias":
+        errors = errors / (np.abs(columns["truth"]).mean() or np.nan)
+    truths = dict(zip(outcomes.parameters, outcomes.columns["truth"].T, strict=True))
+    found = patterns(truths, errors)
+    for clause, signs in found.items():
+        value, mcse = mean_of(errors * signs)
+        score = _Measured(abs(value), mcse, int(np.isfinite(errors).sum()))
+        if score.bound(-1, risk / len(found)) > limit.value:
+            message = (
+                f"The part of the {limit.score} of {limit.parameter} that {clause} is "
+                f"{with_error(score.value, mcse)}, and {limit.key} is {limit.value:g}."
+            )
+            return Item(limit.key, limit.parameter, "failed", message)
+    return None
+
+
+def _failures(
+    expect: Mapping[str, Any], limits: list[Limit], outcomes: Outcomes, risk: float
+) -> list[Item]:
+    """Of this run's fits. The default limit is listed only where some failed."""
+    metrics = {limit.parameter for limit in limits if limit.score == "metric"}
+    names = {limit.parameter for limit in limits if limit.score not in ("metric", "failed")}
+    count = outcomes.attempted
+    failed = count - answered(outcomes, names, metrics).size
+    most = expect.get("max_failures", DEFAULT_MAX_FAILURES if failed else None)
+    if most is None:
+        return []
+    by_default = "" if "max_failures" in expect else " by default"
+    message = f"{failed:,} of {count:,} fits failed, and max_failures is {most:g}{by_default}."
+    if failed <= most * count:
+        return [Item("max_failures", "", "passed", message)]
+    surprising = scipy.special.bdtrc(failed - 1, count, most) < risk
+    return [Item("max_failures", "", "failed" if surprising else "undecided", message)]

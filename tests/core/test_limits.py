@@ -55,3 +55,8 @@ def test_failed_fits_and_missing_or_infinite_intervals_do_not_cover():
 def test_coverage_of_attempts_has_the_binomial_error():
     row = {"coverage": 0.9, "coverage_mcse": (0.09 / 80) ** 0.5, "failed": 0.2, "failed_mcse": 0.04}
     assert coverage_of_attempts(row) == pytest.approx((0.72, (0.72 * 0.28 / 100) ** 0.5))
+
+
+def test_a_vectors_name_stands_for_its_entries():
+    limits = parse_limits({"max_rel_bias": {"p": 1, "p[1]": 2}}, ["p", "p[0]", "p[1]", "q"])
+    assert {limit.parameter: limit.value for limit in limits} == {"p": 1, "p[0]": 1, "p[1]": 2}

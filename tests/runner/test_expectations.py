@@ -3,11 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 from typer.testing import CliRunner
 
 import crimecheck as cc
 from crimecheck.cli.app import app
 from crimecheck.core.registry import registered
+from crimecheck.core.status import worst_status
 from crimecheck.runner.expectations import require_expectations
 
 
@@ -54,6 +56,75 @@ def run(count=2000, shift=0.0, se=0.05, seed=0):
 )
 def test_a_run_is_held_to_its_limits(options, expect, status):
     assert run(**options).check({"verdict": "crime"} | expect).status == status
+
+
+def checked(solver, expect, count=400, **fields):
+    """The status of the mean of four points, whose scatter is 0.05."""
+    fields = {"truth": {"mean": 1.0}, "generator": flat, "noise": cc.noise.Gaussian(0.1)} | fields
+    scenario = cc.Scenario(x=None, solver=solver, model=fields["generator"], **fields)
+    result = cc.run(scenario, count).check(expect)
+    assert len(result.to_frame()) == len(result.items)
+    return worst_status(item.status for item in result.items[1:])  # the first is the verdict
+
+
+def failing(rate, se=0.05):
+    def solver(x, y, rng):
+        if rng.random() < rate:
+            raise RuntimeError("no convergence")
+        return cc.Estimate(value={"mean": y.mean()}, se={"mean": se})
+
+    return solver
+
+
+def test_a_few_survivors_do_not_pass_for_the_whole():
+    assert checked(failing(0.2), {"max_rmse": 0.06}) == "failed"
+    assert checked(failing(0.02), {"max_rmse": 0.06}) == "passed"
+    assert checked(failing(0.2), {"max_rmse": 0.06, "max_failures": None}) == "passed"
+
+
+def test_a_failed_fit_helps_neither_limit_on_coverage():
+    allowed = {"max_failures": 0.3}
+    assert checked(failing(0.2), {"min_coverage": 0.85} | allowed) == "failed"  # 0.8 × 0.95
+    assert checked(failing(0.2), {"min_coverage": 0.7} | allowed) == "passed"
+    assert checked(failing(0.2, se=1), {"max_coverage": 0.9} | allowed) == "failed"
+
+
+def test_a_bias_that_cancels_over_drawn_truths_fails():
+    def solver(gain):
+        return lambda x, y: {"mean": gain * y.mean()}
+
+    truth = {"mean": stats.norm()}
+    assert checked(solver(1.0), {"max_bias": 0.03}, truth=truth) == "passed"
+    assert checked(solver(1.1), {"max_bias": 0.03}, truth=truth) == "failed"
+
+
+@pytest.mark.parametrize(
+    ("expect", "status"),
+    [
+        ({"max_miss": 0.05}, "passed"),  # the mean absolute error is 0.05 √(2/π) = 0.04
+        ({"max_miss": 0.03}, "failed"),
+        ({"min_miss": 0.05}, "failed"),
+        ({"max_patchy": 1}, "failed"),
+        ({"min_lucky": 5}, "failed"),
+    ],
+)
+def test_a_metric_is_held_to_its_limit(expect, status):
+    metrics = {
+        "miss": lambda estimate, truth: abs(estimate["mean"] - truth["mean"]),
+        "patchy": lambda estimate, truth: 0.0 if estimate["mean"] > 1 else np.nan,
+        "lucky": lambda estimate, truth: np.inf if estimate["mean"] > 1.1 else 1.0,
+    }
+    assert checked(failing(0), expect, metrics=metrics) == status
+
+
+def test_a_solver_that_carries_state_is_not_passed():
+    last = [0.0]
+
+    def solver(x, y):
+        last[0] += 0.5 * (y.mean() - last[0])
+        return {"mean": last[0]}
+
+    assert checked(solver, {"max_rmse": 0.1}) == "undecided"
 
 
 def test_with_no_verdict_expected_the_audit_must_pass():
