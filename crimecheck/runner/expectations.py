@@ -172,14 +172,17 @@ class _Measured(NamedTuple):
 def _held(limit: Limit, score: _Measured, gross: float, risk: float, message: str) -> Item:
     """`gross` is how far beyond the limit the score must be shown not to lie."""
     outward = -1 if limit.is_floor else 1
-    status: Status = "undecided"
-    if outward * (score.bound(-outward, risk) - limit.value) > 0:
+
+    def excess(value: float) -> float:
+        return outward * (value - limit.value)
+
+    status: Status
+    if excess(score.bound(-outward, risk)) > 0:
         status = "failed"
-    elif outward * (score.value - limit.value) <= 0:
-        if outward * (score.bound(outward, _MISSED_BREACH) - limit.value) <= gross:
-            status = "passed"
-    if status == "undecided":
-        message += " More replicates would settle it."
+    elif excess(score.value) <= 0 and excess(score.bound(outward, _MISSED_BREACH)) <= gross:
+        status = "passed"
+    else:
+        status, message = "undecided", f"{message} More replicates would settle it."
     return Item(limit.key, limit.parameter, status, message)
 
 
