@@ -41,13 +41,8 @@ def run_isolated(work: Work, seconds: float, writable: list[str] | None) -> list
 
     It may change files only in the folders `writable`, or anywhere if that is None.
     """
-
-    def quiet_work(out: IO[str]) -> None:
-        with _silence(), contextlib.nullcontext() if writable is None else _writing_only(writable):
-            work(out)
-
     run = _in_fork if can_fork() else _in_place
-    return run(quiet_work, seconds).split("\n")[:-1]
+    return run(work, seconds, writable).split("\n")[:-1]
 
 
 def can_fork() -> bool:
@@ -69,12 +64,13 @@ def _stop_blas_threads() -> None:
             ctypes.CDLL(library).blas_thread_shutdown_()
 
 
-def _in_fork(work: Work, seconds: float) -> str:
+def _in_fork(work: Work, seconds: float, writable: list[str] | None) -> str:
     reading, writing = os.pipe()
     child = os.fork()
     if not child:
         try:
-            work(os.fdopen(writing, "w"))
+            with _silence(), _writing_only(writable), os.fdopen(writing, "w") as out:
+                work(out)
         finally:
             os._exit(0)
     os.close(writing)
@@ -91,9 +87,9 @@ def _in_fork(work: Work, seconds: float) -> str:
     return received.decode()
 
 
-def _in_place(work: Work, seconds: float) -> str:
+def _in_place(work: Work, seconds: float, writable: list[str] | None) -> str:
     out = io.StringIO()
-    with contextlib.ExitStack() as afterwards:
+    with _silence(), _writing_only(writable), contextlib.ExitStack() as afterwards:
         for restore in _saved_state():
             afterwards.callback(restore)
         # As in a fork, a failure only cuts the lines short. The caller sees that they are.
@@ -119,8 +115,10 @@ def _time_limit(seconds: float) -> Iterator[None]:
     try:
         yield
     finally:
-        finished.set()
-        watcher.join()
+        while watcher.is_alive():  # one more interruption may be on its way
+            with contextlib.suppress(_OutOfTime):
+                finished.set()
+                watcher.join()
 
 
 def _saved_state() -> list[Callable[[], object]]:
@@ -181,7 +179,10 @@ def _silence() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _writing_only(folders: list[str]) -> Iterator[None]:
+def _writing_only(folders: list[str] | None) -> Iterator[None]:
+    if folders is None:
+        yield
+        return
     guard = _guard()
     guard.allow_only([*folders, *DEVICES])
     guard.active = True

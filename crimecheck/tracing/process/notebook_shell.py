@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import importlib
 import inspect
 import linecache
@@ -92,7 +93,9 @@ class NotebookShell:
         if magic_name == "run":
             self._run(line)
         elif magic_name == "cd":
-            os.chdir(Path(_words(line)[-1] if line.strip() else "~").expanduser())
+            folder = " ".join(word for word in _words(line) if word != "-q")
+            with contextlib.suppress(OSError):  # IPython prints the error, and goes on
+                os.chdir(Path(folder or "~").expanduser())
         elif magic_name == "pwd":
             return str(Path.cwd())
         elif magic_name in ("env", "set_env"):
@@ -124,7 +127,7 @@ class NotebookShell:
 
     def system(self, cmd: str) -> None:
         """Shell commands are not run: they install packages and fetch files, as a rule."""
-        words = _words(self._expanded(cmd))
+        words = _words(self._expanded(cmd).partition(" #")[0])
         if words[:1] == ["mkdir"]:
             for folder in words[1:]:
                 if not folder.startswith("-"):
@@ -201,7 +204,7 @@ def _remember(value: object) -> None:
 def _words(line: str) -> list[str]:
     """Split as a shell does, but a backslash stays, since on Windows it is part of a path."""
     lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split, lexer.escape = True, ""
+    lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
     try:
         return list(lexer)
     except ValueError:  # an open quote

@@ -29,7 +29,7 @@ LARGEST_SURROUNDINGS = Size(megabytes=100, files=2000)
 
 _MARKS_OF_A_PROJECT = (".git", ".hg", "pyproject.toml", "setup.py")
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
-_TOOLS_FOLDERS = {".git", ".hg", ".tox", ".nox", ".mypy_cache", ".ruff_cache", "node_modules"}
+_TOOLS_FOLDERS = (".git", ".hg", ".tox", ".mypy_cache", "node_modules", "site-packages")
 
 
 class ProjectTooLarge(Exception):
@@ -53,10 +53,12 @@ class ProjectCopy:
         self.root, self.may_link = root, may_link
         self.copied: list[Path] = []
         self.left_out: list[Path] = []
+        self._needed: tuple[Path, ...] = ()
         self._drives: dict[str, Path] = {}  # "/", "C:\\" or "\\\\server\\share\\": its folder here
 
     def make(self, working_folder: Path, *code_folders: Path) -> None:
         """Copy the project around each folder."""
+        self._needed = (working_folder, *code_folders)
         for folder in code_folders:
             if not self._copy_around(folder):
                 raise ProjectTooLarge(
@@ -145,6 +147,8 @@ class ProjectCopy:
                 yield from self._survey(path, top, seen)
 
     def _is_not_the_projects(self, folder: Path) -> bool:
+        if any(needed.is_relative_to(folder) for needed in self._needed):
+            return False  # as after `python -m venv .`
         return (
             folder.name in _TOOLS_FOLDERS
             or _holds_any(folder, _MARKS_OF_AN_ENVIRONMENT)

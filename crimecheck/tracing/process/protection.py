@@ -1,7 +1,7 @@
 """Keeping what a process writes away from the user's files.
 
-The code always runs on a copy that is thrown away, and may write nowhere else. No file function is
-replaced, so the code sees its own changes exactly as it would without an audit.
+The code always runs on a copy that is thrown away, and may write nowhere else. No reading or
+writing is redirected, so the code sees its own changes just as it would without an audit.
 
 | | the copy | other writing is refused by |
 |---|---|---|
@@ -51,6 +51,11 @@ def _move_into(copy: ProjectCopy) -> None:
     """Work in the copy, and import the project's modules from it."""
     os.chdir(copy.mirror(Path.cwd()))
     os.environ["PWD"] = str(Path.cwd())
+    # Many scripts begin by going to their own folder, by its full path.
+    change_folder = os.chdir
+    os.chdir = lambda path: change_folder(
+        path if isinstance(path, int) else copy.inside(os.fsdecode(path))
+    )
     sys.path[:] = map(copy.inside, sys.path)
     if search := os.environ.get("PYTHONPATH"):
         os.environ["PYTHONPATH"] = os.pathsep.join(map(copy.inside, search.split(os.pathsep)))

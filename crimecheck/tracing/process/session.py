@@ -70,13 +70,17 @@ class Session:
         """One of the user's paths, as this process sees it."""
         return self._copy.inside(path) if self._copy else path
 
+    def with_real_paths(self, json_text: str) -> str:
+        """JSON in which the paths that this process sees have become the user's again."""
+        return self._copy.with_real_paths(json_text) if self._copy else json_text
+
     def say(self, message: dict[str, Any]) -> None:
         """Send a message to the parent."""
         self.write(json.dumps(message, default=repr) + "\n")
 
     def write(self, lines: str) -> None:
-        """Send whole lines of JSON, in which the copy's paths become the user's again."""
-        self._messages.write(self._copy.with_real_paths(lines) if self._copy else lines)
+        """Send whole lines of JSON."""
+        self._messages.write(self.with_real_paths(lines))
         self.flush()
 
     def flush(self) -> None:

@@ -1,0 +1,108 @@
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from crimecheck.core.errors import CrimecheckError
+from crimecheck.detection.scripts.audit import audit_script
+
+CRIME = """import numpy as np
+A, truth = np.tri(9), np.sin(np.arange(9.0))
+assert np.allclose(np.linalg.solve(A, A @ truth), truth)
+"""
+HONEST = """import numpy as np
+t = np.linspace(0, 1, 30)
+y = np.sin(0.5 * t) + np.random.default_rng(0).normal(0, 1e-4, 30)
+assert abs(np.polyfit(t, y, 1)[0] - 0.5) < 0.05
+"""
+CASES = f"""import unittest
+class Cases(unittest.TestCase):
+    def test_honest(self):
+{textwrap.indent(HONEST, " " * 8)}
+    def test_crash(self):
+        open("missing.csv")
+    def test_failure(self):
+        self.assertEqual(1, 2)
+    def test_subtest(self):
+        with self.subTest():
+            [][0]
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def verdicts(found):
+    return {audit.evidence.name.split("::")[-1]: audit.verdict for audit in found.validations}
+
+
+def test_the_result_has_the_common_interface_and_a_pattern_finds_its_files():
+    Path("a.py").write_text(CRIME)
+    found = audit_script(Path("*.py"))
+    assert (found.verdict, found.ok, found.status) == ("crime", False, "failed")
+    assert "shared-operator" in [finding.rule for finding in found.findings]
+    assert found.to_frame()[["verdict", "inverted"]].to_numpy().tolist() == [["crime", "a.py:3"]]
+    assert list(json.loads(json.dumps(found.to_dict()))) == [
+        *("verdict", "ok", "findings", "validations")
+    ]
+    assert found.sentence in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "cause"),
+    [
+        ("ring/exact", {}, "use cc.audit"),
+        (len, {}, "use cc.audit"),
+        ([], {}, "takes the paths"),
+        ("a.py", {"arguments": "-n 3"}, "a list of words"),
+        ("a.py", {"timeout": 0}, "timeout"),
+    ],
+)
+def test_bad_arguments_are_refused(path, options, cause):
+    Path("a.py").write_text("")
+    with pytest.raises(CrimecheckError, match=cause):
+        audit_script(path, **options)
+
+
+def test_windows_and_prompts_stop_nothing():
+    Path("a.py").write_text(
+        "import matplotlib\nmatplotlib.use('TkAgg')\nimport matplotlib.pyplot as plt\n"
+        "plt.switch_backend('QtAgg')\nplt.figure()\nplt.pause(99)\nplt.waitforbuttonpress()\n"
+        "plt.show()\ninput('Press Enter')\nbreakpoint()\n"
+    )
+    assert audit_script("a.py", timeout=60).verdict == "no-validation"
+
+
+def test_a_suites_own_options_and_its_broken_parts_hide_no_test():
+    Path("pytest.ini").write_text("[pytest]\naddopts = -x --ff --pdb --crimecheck-strict\n")
+    Path("test_a.py").write_text("import not_installed\n")
+    Path("test_b.py").write_text(CASES)
+    found = audit_script(".")
+    assert verdicts(found) == {
+        "test_a.py": "unknown",
+        "test_honest": "independent",
+        **dict.fromkeys(("test_crash", "test_failure", "test_subtest"), "unknown"),
+    }
+    assert not found.ok
+    for cause in ("not_installed", "FileNotFoundError", "1 != 2", "IndexError"):
+        assert cause in str(found)
+
+
+def test_a_crash_that_unittest_swallows_keeps_a_script_from_passing():
+    Path("a.py").write_text(CASES + "unittest.main(exit=False)\n")
+    found = audit_script("a.py")
+    assert (found.verdict, found.ok) == ("unknown", False)
+    assert "FileNotFoundError" in str(found)
+
+
+def test_a_suite_with_threads_is_audited_without_a_fork():
+    Path("test_a.py").write_text(
+        "import os, threading\nthreading.Thread(target=threading.Event().wait).start()\n"
+        "os.fork = os.abort\n"
+        f"def test_crime():\n{textwrap.indent(CRIME, '    ')}"
+        f"def test_honest():\n{textwrap.indent(HONEST, '    ')}"
+    )
+    assert verdicts(audit_script("test_a.py"))["test_crime"] == "crime"
