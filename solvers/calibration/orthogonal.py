@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.curves import Curves, Polynomial, linear_fit
 
@@ -48,7 +49,13 @@ def orthogonal(curves: Curves, x: Array, ys: Array, sigma_x: Array) -> Curves:
 
 
 def _one(curve: Curves, x: Array, y: Array, sigma_x: Array) -> tuple[Array, Array, float]:
-    import odrpack
+    try:
+        import odrpack
+    except ImportError:
+        raise CrimecheckError(
+            "Errors in x need the package odrpack, for any curve but a line with equal errors. "
+            "Install it with `pip install odrpack`; it is crimecheck's extra 'odr'."
+        ) from None
 
     # Work in standard errors from the ordinary fit, and in calibrated ranges: no units are left.
     start, (low, high) = curve.parameters[:, 0], curve.range
