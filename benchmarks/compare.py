@@ -14,7 +14,8 @@ import pandas as pd
 import scipy
 
 from crimecheck.core.outcomes import Failure, Outcomes
-from crimecheck.studies.stored.compare_scores import call_all, changes
+from crimecheck.studies.stored.compare_calls import call_all
+from crimecheck.studies.stored.compare_scores import changes
 
 REPLICATES = 1000
 KINDS = ["normal", "biased", "heavy-tailed", "skewed", "failing"]

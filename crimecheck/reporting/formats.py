@@ -3,16 +3,15 @@
 import re
 import xml.etree.ElementTree as ET
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from crimecheck.core.errors import CrimecheckError
 from crimecheck.runner.expectations import Check
-from crimecheck.studies.stored.compare import Comparison
+from crimecheck.studies.stored.compare_result import CALLS, STATUS_OF_CALL, Comparison
 
 _MOST_ROWS = 150  # of a table: GitHub takes 65,536 characters in a comment
+_LONGEST_TEXT = 300
 
 
 class JUnitCase(NamedTuple):
@@ -25,18 +24,19 @@ class JUnitCase(NamedTuple):
 
 
 def _printable(text: str) -> str:
+    """On one line, with no control character: XML cannot hold those."""
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
 def as_code(text: str) -> str:
     """A code span, since outside one GitHub makes links of addresses, @names and #numbers."""
-    text = _printable(text if len(text) <= 300 else text[:300] + "…")
+    text = _printable(text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if text.strip() else ""
 
 
 def _cell(text: str) -> str:
-    if re.fullmatch(r"[A-Za-z0-9 ,%→–+-]*|[-+.\de%]*", text):
+    if re.fullmatch(r"[A-Za-z0-9 ,%→–+-]*|[-+.\de%]*( m?s)?", text):  # plain words, or a number
         return text
     # In a table a bar ends the cell even inside a code span, unless it is escaped.
     return as_code(re.sub(r"\\(?=\|)", r"\\ ", text)).replace("|", r"\|")
@@ -54,24 +54,27 @@ def _table(rows: pd.DataFrame) -> str:
 
 
 def comparison_markdown(comparison: Comparison) -> str:
+    """What moved comes first, and what stayed the same is folded away."""
     moved, same = comparison.shown("worse", "undecided", "better", "new"), comparison.shown("same")
-    blocks = [f"### crimecheck\n\n**{comparison.sentence}**", *[_table(moved)] * bool(len(moved))]
+    blocks = [f"### crimecheck\n\n**{comparison.sentence}**"]
+    if len(moved):
+        blocks.append(_table(moved))
     if len(same):
         blocks.append(
             f"<details><summary>{len(same):,} the same</summary>\n\n{_table(same)}\n\n</details>"
         )
-    blocks += [f"- {as_code(note)}" for note in comparison.notes]
+    blocks += [f"- {as_code(note)}" for note in comparison.remarks]
     return "\n\n".join(blocks) + "\n"
 
 
 def comparison_cases(comparison: Comparison) -> list[JUnitCase]:
-    statuses = {"worse": "failed", "undecided": "undecided"}
-    rows = comparison.shown("worse", "undecided", "better", "same", "new").sort_index()
+    """A case for each score."""
+    rows = comparison.shown(*CALLS).sort_index()
     return [
         JUnitCase(
             row.scenario,
             f"{row.parameter} {row.score}".strip(),
-            statuses.get(row.call, "passed"),
+            STATUS_OF_CALL.get(row.call, "passed"),
             " ".join(
                 filter(None, [f"{row.call}:", row.old and f"{row.old} → {row.new}", row.note])
             ),
@@ -81,6 +84,7 @@ def comparison_cases(comparison: Comparison) -> list[JUnitCase]:
 
 
 def check_cases(checks: list[Check], errors: dict[str, str]) -> list[JUnitCase]:
+    """A case for each limit, and for each scenario that could not be run."""
     return [
         JUnitCase(check.name, f"{item.parameter} {item.limit}".strip(), item.status, item.message)
         for check in checks
@@ -102,10 +106,3 @@ def junit(title: str, cases: Iterable[JUnitCase]) -> str:
     suite.attrib |= {name: str(len(list(suite.iter(tag)))) for name, tag in counts.items()}
     ET.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ET.tostring(root, "unicode") + "\n"
-
-
-def write_text(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise CrimecheckError(f"Cannot write {path}: {error.strerror}.") from None

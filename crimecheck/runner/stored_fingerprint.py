@@ -1,5 +1,7 @@
-"""All that could change a study's results, and how a store names the study."""
+"""What a study is made of, and how a store names it."""
 
+import contextlib
+import functools
 import json
 import sys
 import weakref
@@ -8,35 +10,31 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.layout import outputs
 from crimecheck.core.registry import Recipe, registered
+from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Function
 from crimecheck.execution.parcel import Pickled
+from crimecheck.execution.replicates import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.storage import environment, files
 from crimecheck.storage.fingerprint import Fingerprint
+from crimecheck.storage.identity import StudyKey, knob_text, label_of
+from crimecheck.storage.paths import portable_target
 
-FIRST_DATA = "the first noise-free data"
-_emptied: set[Any] = set()
+# The workers' copies of studies whose code was found to be the same as this process has.
 _checked: weakref.WeakSet[Study] = weakref.WeakSet()
 
 
 def fingerprint_of(study: Study) -> Fingerprint:
     """Call it before the solver has run."""
-    fingerprint = _walked(study)
-    # A cache that was filled before anyone watched would hide the files behind it.
-    for cache in set(fingerprint.caches) - _emptied:
-        cache.cache_clear()
-        _emptied.add(cache)
-    return fingerprint
-
-
-def _walked(study: Study) -> Fingerprint:
     scenario = study.scenario
-    names = [each.name for each in fields(scenario) if each.init and each.name[0] != "_"]
-    parts = {f"the scenario's {name}": getattr(scenario, name) for name in names}
-    parts[FIRST_DATA] = study.first.clean
+    roles = [role.name for role in fields(scenario) if role.init and role.name[0] != "_"]
+    parts = {f"the scenario's {role}": getattr(scenario, role) for role in roles if role != "name"}
     if isinstance(source := study.source, Recipe):
         given = {"the scenario function": source.function, "the swapped solver": source.solver}
         given |= {f"the knob {knob}": value for knob, value in sorted(source.knobs.items())}
@@ -49,9 +47,50 @@ def digest_of(
 ) -> str:
     """The files that were read are not in it: they are known only later, and checked apart."""
     settings = study.seed, study.level, study.timeout, bool(study.rebuild), bool(reduce)
-    pieces = sorted((*key, each.digest) for key, each in fingerprint.ingredients.items())
-    whole = [study.scenario.name, settings, pieces, packages, environment.machine()]
+    pieces = sorted((*key, piece.digest) for key, piece in fingerprint.ingredients.items())
+    installed = packages, environment.interpreter()
+    whole = [study.scenario.name, settings, pieces, installed, _first_prediction(study)]
     return environment.short_hash(json.dumps(whole).encode())
+
+
+def _first_prediction(study: Study) -> str | None:
+    """The verdict rests on the model, which a replay does not call unless the solver does."""
+    scenario = study.scenario
+    with contextlib.suppress(CrimecheckError), preserved_globals(), np.errstate(all="ignore"):
+        seed_globals(study.seed, Stream.TRUTH, 0)
+        prediction = outputs(scenario.predict(model_arguments(scenario, study.first.target, {})))
+        # In single precision, since threads may change the last digits.
+        parts = [np.asarray(part).astype(np.complex64).tobytes() for part in prediction.values()]
+        return environment.short_hash(b"".join(parts))
+    return None
+
+
+def knobs_of(study: Study) -> dict[str, str]:
+    """The knobs that were set, as text."""
+    origin = study.scenario.origin
+    return {knob: knob_text(value) for knob, value in origin.knobs.items()} if origin else {}
+
+
+def key_of(study: Study) -> StudyKey:
+    """What tells this study from others in a store's history."""
+    scenario, source = study.scenario, study.source
+    origin = scenario.origin
+    target = portable_target(origin.solver) if origin else None
+    swapped = target is not None or (isinstance(source, Recipe) and source.solver is not None)
+    label = label_of(scenario.name, knobs_of(study), target)
+    own = origin is not None and not swapped
+    return StudyKey(scenario.name, label, target, solver_name(scenario.solver), own)
+
+
+def solver_name(solver: Any) -> str:
+    """`file.py::name` of a function, or the class of an object."""
+    while isinstance(solver, functools.partial):
+        solver = solver.func
+    name = getattr(solver, "__qualname__", type(solver).__qualname__).replace(".<locals>", "")
+    namespace = getattr(solver, "__globals__", {})
+    if "<lambda>" in name:  # it goes by the global that holds it, if one does
+        name = next((key for key, value in namespace.items() if value is solver), name)
+    return f"{Path(file).name}::{name}" if (file := namespace.get("__file__")) else str(name)
 
 
 def target_of(study: Study) -> str | None:
@@ -61,18 +100,15 @@ def target_of(study: Study) -> str | None:
         return None
     recipe = source if isinstance(source, Recipe) else registered(discover=False).get(origin.name)
     if recipe is None or origin.target not in (None, origin.name):
-        return origin.target
+        return portable_target(origin.target)
     function = getattr(recipe.function, "held_out_from", recipe.function)
-    module, name = (getattr(function, each, "") for each in ("__module__", "__name__"))
+    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
     namespace = vars(sys.modules[module]) if module in sys.modules else {}
     file = namespace.get("__file__") or ""
     # To import a script would be to run all of it again.
     is_plain_file = file.endswith(".py") and module != "__main__" and "." not in module
     if is_plain_file and namespace.get(name) is function and not environment.is_installed(file):
-        path = Path(file)
-        return (
-            f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}::{name}"
-        )
+        return portable_target(f"{file}::{name}")
     return origin.target
 
 
@@ -93,7 +129,7 @@ class _Watched:
 
     def __call__(self, subject: Any, *arguments: Any) -> tuple[Any, dict[str, files.FileUse]]:
         if isinstance(subject, Study) and subject not in _checked:
-            for name, digests in _code_in(_walked(subject)).items():
+            for name, digests in _code_in(fingerprint_of(subject)).items():
                 if name in self.code and not digests & self.code[name]:
                     raise CrimecheckError(
                         f"A worker has loaded another version of {name} than this process has. "

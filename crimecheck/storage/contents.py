@@ -1,12 +1,11 @@
 """The digest of any Python value, by its contents."""
 
+import contextlib
 import copyreg
 import hashlib
 import io
 import os
 import random
-import threading
-import weakref
 from collections.abc import Callable, MappingView
 from functools import cached_property
 from types import BuiltinMethodType, MappingProxyType, MethodType, ModuleType
@@ -14,15 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_PLAIN = {type(None), bool, int, float, complex, type(...), type(NotImplemented), range}
-_STATELESS = type(threading.Lock()), type(threading.RLock()), threading.local
-_DESCRIPTORS = ("member_descriptor", "getset_descriptor")
+_PLAIN = {type(None), bool, int, complex, type(...), type(NotImplemented), range}
 # The harness seeds these before each call, so their state now is of no account.
 _GLOBAL_GENERATORS = {id(np.random.mtrand._rand), id(random._inst)}
+# A number this short was typed. A longer one was computed, and another processor may differ on it.
+_TYPED_DIGITS = 8
+_MOST_TYPED = 1000  # entries of an array that someone wrote out
+_LONG_LIST = 50  # beyond this, a list of floats is quicker to digest as an array
 
 
 class Ingredient(NamedTuple):
-    """`portable` ignores what differs between machines: folders, last digits, Python's version."""
+    """`portable` leaves out what differs between machines: folders, computed numbers, bytecode."""
 
     digest: str
     portable: str
@@ -31,8 +32,8 @@ class Ingredient(NamedTuple):
 class Contents:
     """`name_of` gives a name for code, which is digested apart, and None for other values.
 
-    texts: the strings that were met, which may name files.
-    opaque: the objects whose contents cannot be seen.
+    An object that cannot be seen into counts by its class alone: a change there is left to the
+    replay. `texts` holds the strings that were met, which may name files.
     """
 
     def __init__(self, value: Any, name_of: Callable[[Any], Any]) -> None:
@@ -40,11 +41,8 @@ class Contents:
         self._exact, self._portable = hashlib.sha256(), hashlib.sha256()
         self._seen: dict[int, tuple[int, Any]] = {}
         self.texts: set[str] = set()
-        self.opaque: list[Any] = []
-        try:
+        with contextlib.suppress(Exception):  # too deep, or an object that answers oddly
             self._add(value)
-        except Exception:  # too deep, or an object that answers oddly
-            self.opaque.append(value)
 
     @property
     def ingredient(self) -> Ingredient:
@@ -56,10 +54,10 @@ class Contents:
 
     def _add(self, item: Any) -> None:
         kind = type(item)
-        if kind in _PLAIN:
-            self._feed(
-                hex(item) if kind is int else repr(item), f"{item:.9g}" if kind is float else None
-            )
+        if kind is float:
+            self._feed(repr(item), None if _is_typed(item) else "computed")
+        elif kind in _PLAIN:  # Python refuses to write a huge integer in decimals
+            self._feed(hex(item) if kind is int else repr(item))
         elif kind is str or isinstance(item, os.PathLike):
             text = os.fsdecode(item)
             self.texts.add(text)
@@ -77,10 +75,10 @@ class Contents:
         kind = type(item)
         if kind in (list, tuple):
             self._feed(f"{kind.__name__} {len(item)}")
-            if len(item) > 50 and set(map(type, item)) == {float}:
+            if len(item) > _LONG_LIST and set(map(type, item)) == {float}:
                 item = [np.array(item)]
-            for each in item:
-                self._add(each)
+            for member in item:
+                self._add(member)
         elif kind in (dict, MappingProxyType):
             self._add(("dict", *item.items()))
         elif kind in (set, frozenset):
@@ -97,18 +95,19 @@ class Contents:
 
     def _add_array(self, array: Any) -> None:
         self._feed(f"{array.dtype} {array.shape}")
-        if array.dtype.hasobject or (array.dtype.kind in "UT" and array.size < 1000):
+        if array.dtype.hasobject or (array.dtype.kind in "UT" and array.size < _MOST_TYPED):
             self._add(array.tolist())
             return
         digest = hashlib.sha256(np.ascontiguousarray(array).ravel().view(np.uint8).data).hexdigest()
-        with np.errstate(all="ignore"):
-            rough = f"{np.nansum(np.abs(array)):.6g}" if array.dtype.kind in "fc" else None
-        self._feed(digest, rough)
+        is_portable = array.dtype.kind not in "fc" or (
+            array.dtype == float and array.size < _MOST_TYPED and all(map(_is_typed, array.flat))
+        )
+        self._feed(digest, None if is_portable else "computed")
 
     def _parts(self, item: Any) -> Any:
         """Simpler values that stand for this one."""
         kind = type(item)
-        if id(item) in _GLOBAL_GENERATORS or kind in _STATELESS or kind.__name__ in _DESCRIPTORS:
+        if id(item) in _GLOBAL_GENERATORS:
             return kind.__name__
         if kind is MethodType:
             return item.__func__, item.__self__
@@ -118,8 +117,6 @@ class Contents:
             return item.fget, item.fset
         if kind in (staticmethod, classmethod, cached_property):
             return kind.__name__, item.func if kind is cached_property else item.__func__
-        if isinstance(item, weakref.ref):
-            return item()
         if isinstance(item, io.IOBase) and hasattr(item, "name"):
             return str(item.name) if not item.closed and item.readable() else "output"
         if isinstance(item, MappingView):
@@ -129,21 +126,20 @@ class Contents:
         if kind.__module__ == "lmfit.parameter" and isinstance(item, dict):
             state: Any = item.__reduce__()[2]  # its symbols come in any order
             return state["params"], sorted(state["unique_symbols"].items())
-        if kind.__name__ == "SuperLU":
-            return item.L, item.U, item.perm_r, item.perm_c
         if hasattr(kind, "py_func") or "py_func" in getattr(item, "__dict__", ()):  # Numba's
             return item.py_func, getattr(item, "targetoptions", None)
         return self._pickled_parts(item)
 
     def _pickled_parts(self, item: Any) -> Any:
+        """What pickling would save. Nothing is pickled, so lambdas and locks are no obstacle."""
         kind, attributes = type(item), getattr(item, "__dict__", None)
         try:
             reducer: Any = copyreg.dispatch_table.get(kind)
             parts = reducer(item) if reducer else item.__reduce_ex__(4)
         except Exception:
             if kind.__module__ == "ctypes" or "CDLL" in kind.__qualname__:
+                # A library's file; its handle differs from one process to the next.
                 return getattr(item, "_name", None) or getattr(item, "_objects", None)
-            self.opaque.append(item)
             return kind, attributes
         if isinstance(parts, str):
             return kind, parts
@@ -151,6 +147,10 @@ class Contents:
         library = self._name_of(kind).startswith("installed ")
         return (
             *parts[:3],
-            [list(each or ()) for each in parts[3:5]],
+            [list(members or ()) for members in parts[3:5]],
             None if library else attributes,
         )
+
+
+def _is_typed(number: float) -> bool:
+    return float(f"{number:.{_TYPED_DIGITS}g}") == number

@@ -13,7 +13,9 @@ StorePath: TypeAlias = str | PathLike[str]
 
 FORMAT = 1
 _APPLICATION = b"crck"
-_LOCK_SECONDS = 120
+_LOCK_SECONDS = 120  # to wait for another writer
+# Where SQLite's header keeps these.
+_HEADER_SIZE, _MAGIC, _USER_VERSION, _APPLICATION_ID = 100, slice(16), slice(60, 64), slice(68, 72)
 # Checking a file means reading all of it. A large one is spared if it is as this process left it.
 _CHECKED_EVERY_TIME = 1_000_000
 _last_sound: list[int] = []
@@ -46,6 +48,12 @@ _TABLES = {
         PRIMARY KEY (run, path)) WITHOUT ROWID""",
     "pins": "(label TEXT, run INTEGER, session INTEGER, PRIMARY KEY (label, run)) WITHOUT ROWID",
 }
+# Added when a store is opened for a new run. A reader passes over a table that it does not know,
+# so these need no new format, and every release still opens the file.
+_OPTIONAL_TABLES = {
+    "extras": """(run INTEGER, first INTEGER, layout TEXT NOT NULL, arrays BLOB NOT NULL,
+        checksum INTEGER NOT NULL, PRIMARY KEY (run, first))""",
+}
 
 
 class StoreError(CrimecheckError):
@@ -69,10 +77,10 @@ class Store:
             raise StoreError(f"A store is the path of a file, such as runs.db; got {path!r}.")
         self.path = Path(path).expanduser()
         self._check_header(create)
-        address = f"{self.path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
         with self._explained():
+            # By its path: SQLite refuses the URI of a file on a Windows share.
             self._connection = sqlite3.connect(
-                address, uri=True, timeout=_LOCK_SECONDS, isolation_level=None
+                self.path.absolute(), timeout=_LOCK_SECONDS, isolation_level=None
             )
         try:
             self._check_contents(create)
@@ -89,18 +97,25 @@ class Store:
             _last_sound[:] = self._stamp()
 
     def _stamp(self) -> list[int]:
+        """What changes whenever a large file does. It is empty for a small one."""
         try:
             status = self.path.stat()
         except OSError:
             return []
-        large = status.st_size > _CHECKED_EVERY_TIME
-        return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns] * large
+        if status.st_size <= _CHECKED_EVERY_TIME:
+            return []
+        return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+    def has_table(self, name: str) -> bool:
+        """Whether an optional table is there."""
+        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", name).fetchone())
 
     def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
-        cleaned = [storable(each) if isinstance(each, str) else each for each in values]
+        cleaned = [storable(value) if isinstance(value, str) else value for value in values]
         return self._connection.execute(statement, cleaned)
 
     def insert(self, table: str, **row: Any) -> int:
+        """Add a row, and give its number."""
         statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
         return self.execute(statement, *row.values()).lastrowid or 0
 
@@ -108,6 +123,7 @@ class Store:
         self._connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", rows)
 
     def select(self, statement: str, *values: Any) -> list[dict[str, Any]]:
+        """The rows of a query, each by its columns' names."""
         cursor = self.execute(statement, *values)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor]
@@ -141,17 +157,19 @@ class Store:
         # From the bytes, since SQLite may write to another program's database just by opening it.
         try:
             with self.path.open("rb") as file:
-                header = file.read(100)
+                header = file.read(_HEADER_SIZE)
         except OSError as error:
             if create and isinstance(error, FileNotFoundError) and self.path.parent.is_dir():
                 return
             raise StoreError(f"Cannot open the store {self.path}: {error.strerror}.") from None
-        if header and (header[:16] != b"SQLite format 3\0" or header[68:72] != _APPLICATION):
+        if header and (
+            header[_MAGIC] != b"SQLite format 3\0" or header[_APPLICATION_ID] != _APPLICATION
+        ):
             raise StoreError(
                 f"{self.path} is not a crimecheck store, or its start is damaged. It was left as "
                 "it is. Name a file that `crimecheck run --store` made, or a new one."
             )
-        if (version := int.from_bytes(header[60:64])) > FORMAT:
+        if (version := int.from_bytes(header[_USER_VERSION])) > FORMAT:
             raise StoreError(
                 f"{self.path} has format {version}, which is newer than this release reads "
                 f"({FORMAT}). It was left as it is. Upgrade crimecheck."
@@ -165,6 +183,9 @@ class Store:
             self.execute(f"PRAGMA synchronous = {'OFF' if new else 'FULL'}")
             self._check_tables(create, new)
             self.execute("PRAGMA synchronous = FULL")
+            for name, columns in _OPTIONAL_TABLES.items():
+                if create and not self.has_table(name):
+                    self.execute(f"CREATE TABLE IF NOT EXISTS {name} {columns}")
 
     def _check_tables(self, create: bool, new: bool) -> None:
         with self.transaction(write=new):
@@ -174,10 +195,11 @@ class Store:
             if not found:
                 self.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION)}")
                 self.execute(f"PRAGMA user_version = {FORMAT}")
-                for name, columns in _TABLES.items():
+                for name, columns in (_TABLES | _OPTIONAL_TABLES).items():
                     self.execute(f"CREATE TABLE {name} {columns}")
                 return
-            for name, columns in _TABLES.items():
+            optional = {name: text for name, text in _OPTIONAL_TABLES.items() if name in found}
+            for name, columns in (_TABLES | optional).items():
                 if str(found.get(name)).split() != f"CREATE TABLE {name} {columns}".split():
                     raise self.damaged(f"its table {name} is missing or altered")
             if self.execute("SELECT 1 FROM sqlite_master WHERE type = 'trigger'").fetchone():
@@ -189,6 +211,7 @@ class Store:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn SQLite's errors into advice. Any that has no known cause is damage."""
         try:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as error:

@@ -10,18 +10,15 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from crimecheck.tracing.plumbing import installed_package
+
 _HARNESS = Path(__file__).parents[1]
-# What can change a result. In a checkout the last three lie beside the package, not inside it.
+# The rooms whose code can change a result.
 _OWN_PARTS = [
-    "core",
-    "detection",
-    "discrepancy",
-    "execution",
-    "noise",
-    "runner",
-    "scoring",
-    "tracing",
+    *("core", "detection", "discrepancy", "execution"),
+    *("noise", "runner", "scoring", "tracing"),
 ]
+# In a checkout these lie beside the package, not inside it.
 _MODEL_PARTS = ["generators", "scenarios", "solvers"]
 _MODELS = [
     _HARNESS / part if (_HARNESS / part).is_dir() else _HARNESS.parent / part
@@ -31,21 +28,21 @@ _OWN = tuple(f"{folder}{os.sep}" for folder in [_HARNESS, *_MODELS])
 _STANDARD = tuple(
     f"{folder}{os.sep}" for folder in {sysconfig.get_path("stdlib"), Path(os.__file__).parent}
 )
-_INSTALLED = re.compile(r"[\\/](site|dist)-packages([\\/]|$)|^<frozen ")
 _METADATA = re.compile(r"([^-]+)-([^-]+?)(?:-.*)?\.(?:dist|egg)-info")
 
 
 def short_hash(data: bytes) -> str:
+    """128 bits of SHA-256, as text."""
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+@functools.lru_cache(maxsize=4096)
 def is_installed(filename: str) -> bool:
     """Whether a version number stands for this file: Python's, a package's or crimecheck's."""
-    return filename.startswith(_OWN + _STANDARD) or bool(_INSTALLED.search(filename))
-
-
-def is_own(filename: str) -> bool:
-    return filename.startswith(_OWN)
+    if filename.startswith((*_OWN, *_STANDARD, "<frozen ")):
+        return True
+    # With one more part, the folder that packages are installed in counts too.
+    return installed_package(f"{filename}/_") is not None
 
 
 def packages() -> dict[str, str]:
@@ -54,9 +51,10 @@ def packages() -> dict[str, str]:
     All count, since compiled libraries and optional back ends are used without being imported.
     """
     found: dict[str, str] = {}
-    readable = [each for each in map(Path, sys.path) if os.access(each, os.R_OK) and each.is_dir()]
-    for folder in readable:
-        changed = folder.stat().st_mtime_ns  # as any installation does
+    for folder in map(Path, sys.path):
+        if not (os.access(folder, os.R_OK) and folder.is_dir()):
+            continue
+        changed = folder.stat().st_mtime_ns  # any installation moves it, which renews the cache
         for name in os.listdir(folder):  # noqa: PTH208
             if name.endswith("-info") and (match := _METADATA.fullmatch(name)):
                 version = match[2] + _local_build(f"{folder}/{name}", changed)
@@ -72,18 +70,21 @@ def _local_build(metadata: str, changed: int) -> str:
         return ""
     record = Path(metadata, "RECORD")
     lines = record.read_bytes().splitlines() if record.is_file() else []
+    # The record holds a hash of each installed file. These lines differ for the same source.
     kept = [line for line in lines if not re.search(rb"-info/|\.pyc,|^\.\./|__editable__", line)]
     return "+" + short_hash(b"".join(sorted(kept)))[:12]
 
 
 @functools.cache
 def _own_source() -> str:
+    """An editable install of crimecheck changes without a new version."""
     folders = [*(_HARNESS / part for part in _OWN_PARTS), *_MODELS]
     files = [file for folder in folders for file in sorted(map(str, folder.rglob("*.py")))]
     return short_hash(b"".join(Path(file).read_bytes() for file in files))[:12]
 
 
-def machine() -> dict[str, str]:
+def interpreter() -> dict[str, str]:
+    """Python's version, and the system that it was built for."""
     return {"python": sys.version.split()[0], "platform": f"{sys.platform} {platform.machine()}"}
 
 

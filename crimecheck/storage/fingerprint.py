@@ -1,7 +1,9 @@
 """The code and values that a scenario can reach, each under a name that a person can find.
 
-Watching the code run would slow every fit and miss the branch that only a rare replicate takes.
-So the compiled code is followed instead, through globals, closures, attributes and imports.
+A stored run is also replayed before it is reused, and that sees any change to most fits, however
+it came about. The fingerprint is for the changes that a few replicates would miss: a branch that
+one fit in a thousand takes, its threshold, one member of a family of truths. Watching the code run
+would miss those too, so the compiled code is followed, through globals, closures and imports.
 """
 
 import builtins
@@ -11,7 +13,6 @@ import importlib.util
 import os
 import re
 import sys
-import uuid
 from collections import Counter, deque
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -22,19 +23,22 @@ from crimecheck.storage import files
 from crimecheck.storage.bytecode import Reach, reach_of, source_digest
 from crimecheck.storage.contents import Contents
 from crimecheck.storage.contents import Ingredient as Ingredient
-from crimecheck.storage.environment import is_installed, is_own
+from crimecheck.storage.environment import is_installed
 
-# By kind ("code", "value", "package" or "setting") and name.
+# By kind and name. The kinds are "code", "value", and "built": a value that follows from those.
 Ingredients: TypeAlias = dict[tuple[str, str], Ingredient]
 
+# Code that uses one of these names may reach any global.
 _ANY_GLOBAL = {"globals", "eval", "exec", "modules"}
-_ANY_MODULE = {"import_module", "__import__", "modules"}
+# What Python keeps in a class for itself.
 _BOOKKEEPING = re.compile(
     r"__(module|doc|dict|weakref|annotat\w+|dataclass_\w+|slotnames|firstlineno|orig_bases"
     r"|parameters|static_attributes)__|_abc_impl"
 )
 _FILE_NAME = re.compile(r"[^\s*?{}%]{0,250}\w\.[A-Za-z]\w{0,7}")
-_MOST_TEXTS = 5000
+_LONGEST_PATH = 1000
+_MOST_TEXTS = 5000  # each is looked for on the disk
+_COMPILED = (".so", ".pyd")
 _CACHE = type(functools.cache(len))
 
 # What runs in this process did to values: a counter, a cache. Each is (holder, name, digest after)
@@ -47,48 +51,41 @@ _REPLACED = int, float, complex, str, bytes, tuple, frozenset, type(None)  # nev
 class Fingerprint:
     """Of `given` (what the user wrote) and `built` (what a scenario function made from that).
 
-    ingredients: the digest of each piece of code and each value.
-    functions: the user's functions among them, as `files.function_key` names them.
-    remembers: whether a value may hold what an earlier run in this process read.
-    opaque: the names of values that cannot be seen into; a run with any is never reused.
+    `ingredients` holds the digest of each piece of code and each value.
     """
 
     def __init__(self, given: dict[str, Any], built: dict[str, Any]) -> None:
         self._roots = given, built
         self.ingredients: Ingredients = {}
-        self.functions: set[str] = set()
-        self.opaque: list[str] = []
-        self.caches: list[Any] = []
-        self.remembers = False
-        self._as_found: dict[str, tuple[Any, str]] = {}
-        self._names: dict[int, tuple[Any, Any]] = {}
+        self._as_found: dict[tuple[str, str], tuple[Any, str]] = {}  # holder and digest
+        self._names: dict[int, tuple[Any, Any]] = {}  # of the code that was met, by its id
         self._taken: Counter[tuple[str, str]] = Counter()
         self._globals: set[tuple[int, str]] = set()
-        self._waiting: deque[tuple[str, Any, Any]] = deque()
-        self._texts: set[str] = set()
+        self._waiting: deque[tuple[str, Any, Any]] = deque()  # name, holder and value
+        self._texts: set[str] = set()  # any of them may name a file or a variable
         self._folders = {Path()}
-        self._reads_environment = self._imports_by_name = False
+        self._reads_environment = False
         with files.unwatched(), preserved_globals():
-            # What a scenario function builds follows from its code and values, seen into or not.
-            for roots, trusted in ((given, False), (built, True)):
+            for kind, roots in (("value", given), ("built", built)):
                 self._waiting.extend((name, value, value) for name, value in roots.items())
                 while self._waiting:
-                    self._add_value(*self._waiting.popleft(), trusted)
-        for name in self._texts & os.environ.keys() if self._reads_environment else ():
-            value = Contents(os.environ[name], self._name_of).ingredient
-            self.ingredients["value", f"environment variable {name}"] = value
+                    self._add_value(kind, *self._waiting.popleft())
+        if self._reads_environment:
+            for name in self._texts & os.environ.keys():
+                value = Contents(os.environ[name], self._name_of).ingredient
+                self.ingredients["value", f"environment variable {name}"] = value
 
     def forgive_own_changes(self) -> None:
         """After a run: what it did to its own counters and caches is no change by the user."""
-        for name, (holder, digest) in Fingerprint(*self._roots)._as_found.items():
-            if name in self._as_found and self._as_found[name][1] != digest:
-                _left_by_runs[id(holder), name, digest] = holder, self.ingredients["value", name]
-        for key in list(_left_by_runs)[:-_MOST_REMEMBERED]:
-            del _left_by_runs[key]
+        for key, (holder, digest) in Fingerprint(*self._roots)._as_found.items():
+            if key in self._as_found and self._as_found[key][1] != digest:
+                _left_by_runs[id(holder), key[1], digest] = holder, self.ingredients[key]
+        for oldest in list(_left_by_runs)[:-_MOST_REMEMBERED]:
+            del _left_by_runs[oldest]
 
     def named_files(self) -> dict[str, str]:
         """The digests of files that the code or its values name, also of those not there yet."""
-        short = (text for text in self._texts if 0 < len(text) < 1000 and "\n" not in text)
+        short = (text for text in self._texts if 0 < len(text) < _LONGEST_PATH and "\n" not in text)
         texts = sorted(short, key=lambda text: (not _FILE_NAME.fullmatch(text), text))
         paths = {
             str(folder / text)
@@ -96,23 +93,17 @@ class Fingerprint:
             for folder in self._folders
             if _FILE_NAME.fullmatch(text) or os.path.isfile(os.path.join(folder, text))  # noqa: PTH113, PTH118
         }
-        if self._imports_by_name:
-            paths |= {_file_of(module) for module in list(sys.modules.values())} - {""}
         return {path: files.digest_of(path) for path in sorted(paths) if files.matters(path)}
 
-    def _add_value(self, name: str, holder: Any, value: Any, trusted: bool) -> None:
+    def _add_value(self, kind: str, name: str, holder: Any, value: Any) -> None:
+        """`holder` is the namespace or cell in which a run could replace the value."""
         contents, name = Contents(value, self._name_of), self._unique("value", name)
         found = contents.ingredient
         self._texts |= contents.texts
-        if contents.opaque and not trusted:
-            self.opaque.append(f"{name} (a {type(contents.opaque[0]).__name__})")
-
-            found = Ingredient(uuid.uuid4().hex, found.portable)
         holder = holder if isinstance(value, _REPLACED) else value
-        self._as_found[name] = holder, found.digest
+        self._as_found[kind, name] = holder, found.digest
         earlier = _left_by_runs.get((id(holder), name, found.digest))
-        self.remembers |= bool(earlier or self.caches)
-        self.ingredients["value", name] = earlier[1] if earlier else found
+        self.ingredients[kind, name] = earlier[1] if earlier else found
 
     def _unique(self, kind: str, name: str) -> str:
         self._taken[kind, name] += 1
@@ -131,7 +122,6 @@ class Fingerprint:
                 name = reach_of(item).digest
             elif isinstance(item, _CACHE):
                 name = ("cached", item.__wrapped__)
-                self.caches += [] if _is_library(item.__wrapped__) else [item]
             elif item is os.environ or item is os.getenv:
                 name, self._reads_environment = "environment", True
             else:
@@ -146,7 +136,6 @@ class Fingerprint:
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if _is_library(function):
             name = f"installed {function.__globals__.get('__name__')}.{code.co_qualname}"
-            self._note_library_file(function.__globals__)
             if "<locals>" not in code.co_qualname:
                 return name
             # A library's wrapper or closure may hold the user's functions and values.
@@ -154,9 +143,8 @@ class Fingerprint:
         reach = reach_of(code)
         name = self._unique("code", _label(function.__globals__, code.co_qualname))
         self.ingredients["code", name] = Ingredient(reach.digest, source_digest(code))
-        self.functions.add(files.function_key(code))
         self._waiting.extend(
-            (f"{each} in {name}", cell, _held(cell)) for each, cell in cells.items()
+            (f"{variable} in {name}", cell, _held(cell)) for variable, cell in cells.items()
         )
         extras = function.__defaults__, function.__kwdefaults__, vars(function)
         if any(extras):
@@ -165,10 +153,10 @@ class Fingerprint:
         return name
 
     def _follow(self, reach: Reach, namespace: dict[str, Any]) -> None:
+        """Queue the globals and modules that a function's code reaches for."""
         self._texts |= reach.texts
         self._folders.add(Path(namespace.get("__file__") or "").parent)
         self._reads_environment |= bool(reach.names & {"environ", "getenv"})
-        self._imports_by_name |= bool(reach.names & _ANY_MODULE)
         for first, *attributes in reach.chains:
             space, name = namespace, first
             for attribute in attributes:  # of a module, only what is taken from it counts
@@ -208,33 +196,32 @@ class Fingerprint:
                 return
             builtins.__import__(name, fromlist=names)
             space = vars(sys.modules[name])
-            if names and all(each in space for each in names):
-                for each in names:
-                    self._add_global(space, each)
+            if names and all(imported in space for imported in names):
+                for imported in names:
+                    self._add_global(space, imported)
             else:
                 self._name_of(sys.modules[top])
                 self._name_of(sys.modules[name])
 
     def _class(self, kind: type) -> str:
         module = sys.modules.get(kind.__module__)
-        methods = [each for each in vars(kind).values() if isinstance(each, FunctionType)]
+        methods = [member for member in vars(kind).values() if isinstance(member, FunctionType)]
         # A class that a file defines may outlive the file's place among the modules.
-        if not (_is_users_module(module) if module else not all(map(_is_library, methods))):
-            self._note_library_file(vars(module) if module else {})
+        is_users = _is_users_module(module) if module else not all(map(_is_library, methods))
+        if not is_users:
             return f"installed {kind.__module__}.{kind.__qualname__}"
         self._note_extension(kind)
         name = self._unique(
             "code", "class " + _label(vars(module) if module else {}, kind.__qualname__)
         )
-        members = {key: each for key, each in vars(kind).items() if not _BOOKKEEPING.fullmatch(key)}
+        members = {key: item for key, item in vars(kind).items() if not _BOOKKEEPING.fullmatch(key)}
         self._waiting.append((name, kind, (kind.__bases__, members)))
         return name
 
     def _module(self, module: ModuleType) -> str:
         if not _is_users_module(module):
-            self._note_library_file(vars(module))
             return f"installed {module.__name__}"
-        if _file_of(module).endswith((".so", ".pyd")):
+        if _file_of(module).endswith(_COMPILED):
             self._texts.add(_file_of(module))
         else:
             self._add_namespace(vars(module))
@@ -243,16 +230,8 @@ class Fingerprint:
     def _note_extension(self, item: Any) -> None:
         """The user's compiled code counts by its file."""
         with contextlib.suppress(Exception):
-            if (file := _file_of(sys.modules[item.__module__])).endswith((".so", ".pyd")):
+            if (file := _file_of(sys.modules[item.__module__])).endswith(_COMPILED):
                 self._texts.add(file)
-
-    def _note_library_file(self, namespace: dict[str, Any]) -> None:
-        """A file that the user's code calls directly may have been patched in place."""
-        file, name = namespace.get("__file__") or "", str(namespace.get("__name__"))
-        unchanging = name.partition(".")[0] in {*sys.stdlib_module_names, "numpy", "scipy"}
-        if file.endswith(".py") and not unchanging and not is_own(file):
-            digest = files.digest_of(file)
-            self.ingredients["package", name] = Ingredient(digest, digest)
 
 
 def _label(namespace: dict[str, Any], name: str) -> str:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.storage.database import Store, StorePath
+from crimecheck.storage.identity import StudyKey
 from crimecheck.storage.records import Record, record_of, records
 
 BASELINE = "baseline"
+_LARGEST_ID = 2**62  # SQLite refuses integers past 64 bits
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,12 @@ class Visit:
     error: str | None = None
 
     @property
-    def label(self) -> str:
-        return self.record.label if self.record else self.name
+    def key(self) -> StudyKey:
+        return self.record.key if self.record else StudyKey(self.name, self.name)
+
+    @property
+    def finished(self) -> bool:
+        return self.record is not None and self.record.state == "finished"
 
 
 def split_reference(reference: StorePath) -> tuple[StorePath, str | None]:
@@ -29,7 +35,8 @@ def split_reference(reference: StorePath) -> tuple[StorePath, str | None]:
     if not isinstance(reference, str | Path) or Path(reference).exists():
         return reference, None
     path, at, which = str(reference).rpartition("@")
-    return (path, which) if at and "/" not in which else (reference, None)
+    in_folder_name = bool(set(which) & set("/\\"))
+    return (path, which) if at and not in_folder_name else (reference, None)
 
 
 def visits(store: Store) -> list[Visit]:
@@ -42,6 +49,13 @@ def visits(store: Store) -> list[Visit]:
             Visit(row["session"], row["name"], row["run"] and known[row["run"]], row["error"])
             for row in rows
         ]
+
+
+def holdout_looks(store: Store) -> dict[str, int]:
+    """How often each scenario's holdout was asked for."""
+    query = "SELECT name, count(*) FROM visits WHERE holdout AND run IS NOT NULL GROUP BY name"
+    with store.transaction():
+        return dict(store.execute(query).fetchall())
 
 
 def vanished(store: Store, history: list[Visit]) -> dict[str, int]:
@@ -65,16 +79,16 @@ def latest(store: Store) -> list[Visit]:
     """The last visit to each study that has not vanished, oldest first."""
     history = visits(store)
     gone = vanished(store, history)
-    found: dict[str, Visit] = {}
-    for visit in (each for each in history if each.name not in gone):
+    by_name: dict[str, list[Visit]] = {}
+    for visit in history:
         # An error stands for every study of its name, until the name runs again.
-        found = {
-            label: other
-            for label, other in found.items()
-            if label != visit.label
-            and not (other.name == visit.name and (other.error or visit.error))
-        } | {visit.label: visit}
-    return list(found.values())
+        by_name[visit.name] = [
+            earlier
+            for earlier in by_name.get(visit.name, [])
+            if not (earlier.key.is_study_of(visit.key) or earlier.error or visit.error)
+        ] + [visit]
+    kept = {id(visit) for name in by_name.keys() - gone.keys() for visit in by_name[name]}
+    return [visit for visit in history if id(visit) in kept]
 
 
 def chosen(store: Store, which: str | None) -> list[Visit]:
@@ -82,7 +96,7 @@ def chosen(store: Store, which: str | None) -> list[Visit]:
     if which is None:
         return latest(store)
     if which.isdecimal():
-        record = record_of(store, min(int(which), 2**62))
+        record = record_of(store, min(int(which), _LARGEST_ID))
         return [Visit(record.session, record.name, record)]
     with store.decoding():
         rows = store.select("SELECT run, session FROM pins WHERE label = ? ORDER BY run", which)
@@ -96,6 +110,7 @@ def chosen(store: Store, which: str | None) -> list[Visit]:
 
 
 def pins(store: Store) -> dict[str, list[int]]:
+    """Each pin's name, and the runs that it holds."""
     found: dict[str, list[int]] = {}
     with store.decoding():
         for label, run in store.execute("SELECT label, run FROM pins"):
@@ -104,22 +119,44 @@ def pins(store: Store) -> dict[str, list[int]]:
 
 
 def pin(reference: StorePath, label: str = BASELINE) -> list[Record]:
-    """Pin a store's latest runs in place of the old pin, or one run in place of its study's."""
-    if not label or label.isdecimal() or set(label) & set("@/"):
-        raise CrimecheckError(f"A pin's name is a word, with no @ or /; got {label!r}.")
+    """Mark runs as the ones that `compare` holds later runs to, so that slow decay shows.
+
+    Parameters
+    ----------
+    reference
+        A store, whose latest runs take the place of the old pin; or `"runs.db@12"`, one run, which
+        takes the place of its own study's.
+    label
+        The pin's name. `compare` uses `"baseline"` unless it is given another.
+
+    Returns
+    -------
+    list of Record
+        The runs that were pinned, each with its `id` and `label`.
+
+    Examples
+    --------
+    >>> import tempfile, crimecheck as cc
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = cc.run("ring/exact", 10, store=f"{folder}/runs.db")
+    ...     [record.label for record in cc.pin(f"{folder}/runs.db")]
+    ['ring/exact']
+    """
+    if not label or label.isdecimal() or set(label) & set("@/\\"):
+        raise CrimecheckError(f"A pin's name is a word, with no @ or slash; got {label!r}.")
     path, which = split_reference(reference)
     with Store(path) as store, store.transaction(write=True):
         wanted = chosen(store, which)
         for visit in wanted:
-            if visit.record is None or visit.record.state != "finished":
+            if not visit.finished:
                 raise CrimecheckError(
-                    f"The last run of {visit.label} did not finish. Run it again."
+                    f"The last run of {visit.key.label} did not finish. Run it again."
                 )
         if not wanted:
             raise CrimecheckError(f"{store.path} holds no run to pin.")
-        labels = {visit.label for visit in wanted}
         for run in pins(store).get(label, []):
-            if which is None or record_of(store, run).label in labels:
+            study = record_of(store, run).key
+            if which is None or any(study.is_study_of(visit.key) for visit in wanted):
                 store.execute("DELETE FROM pins WHERE label = ? AND run = ?", label, run)
         last = store.execute("SELECT max(id) FROM sessions").fetchone()[0]
         kept = [visit.record for visit in wanted if visit.record]

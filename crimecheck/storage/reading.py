@@ -14,7 +14,7 @@ from crimecheck.core.result import Result
 from crimecheck.core.tables.read import write_csv
 from crimecheck.scoring.summary import long_table
 from crimecheck.storage.database import Store, StorePath
-from crimecheck.storage.history import chosen, pins, split_reference
+from crimecheck.storage.history import chosen, holdout_looks, pins, split_reference
 from crimecheck.storage.records import (
     Record,
     altered,
@@ -24,7 +24,6 @@ from crimecheck.storage.records import (
     sessions,
     stored_summary,
 )
-from crimecheck.storage.writing import holdout_looks
 
 _RUN_COLUMNS = [
     *("run", "name", "knobs", "solver", "seed", "level", "replicates", "saved", "state"),
@@ -44,6 +43,20 @@ class StoredRuns(Result):
     records: list[Record]
     runs: pd.DataFrame
     holdout_looks: dict[str, int]
+
+    json_keys = ("runs", "summary", "holdout_looks")
+
+    @property
+    def sentence(self) -> str:
+        count, names = len(self.records), {record.name for record in self.records}
+        if not count:
+            return f"{self.path.name} holds no runs."
+        runs = "1 run" if count == 1 else f"{count:,} runs"
+        scenarios = "1 scenario" if len(names) == 1 else f"{len(names):,} scenarios"
+        return f"{self.path.name} holds {runs} of {scenarios}."
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.runs
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -90,32 +103,62 @@ class StoredRuns(Result):
 
     def describe(self) -> list[Any]:
         if not self.records:
-            return [f"{self.path} holds no runs."]
+            return [self.sentence]
+        keys = [record.key for record in self.records]
         table = pd.DataFrame(
             {
                 "run": self.runs["run"],
                 "started (UTC)": self.runs["started"].dt.strftime("%Y-%m-%d %H:%M"),
                 "commit": self.runs["git_commit"].fillna("–").astype(str).str[:8],
-                "scenario": [record.label for record in self.records],
-                "replicates": [
-                    f"{r.replicates:,}"
-                    if r.state == "finished"
-                    else f"{r.saved:,} of {r.replicates:,}"
-                    for r in self.records
-                ],
-                "verdict": [(r.verdict or "") + " (waived)" * bool(r.waiver) for r in self.records],
+                "scenario": [key.label_among(keys) for key in keys],
+                "replicates": [_length(record) for record in self.records],
+                "verdict": [_verdict(record) for record in self.records],
                 "pins": self.runs["pins"],
             }
         )
-        looks = ", ".join(f"{name} {count}" for name, count in self.holdout_looks.items())
-        return [table, *([f"Looks at the holdout: {looks}."] if looks else [])]
+        return [table, *about_looks(self.holdout_looks)]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"runs": self.runs, "summary": self.summary, "holdout_looks": self.holdout_looks}
+
+def about_looks(looks: dict[str, int]) -> list[str]:
+    """A sentence on the looks at the holdout, if there were any."""
+    counts = ", ".join(f"{name} {count}" for name, count in looks.items())
+    return [f"Looks at the holdout: {counts}."] if counts else []
+
+
+def _length(record: Record) -> str:
+    whole = f"{record.replicates:,}"
+    return whole if record.state == "finished" else f"{record.saved:,} of {whole}"
+
+
+def _verdict(record: Record) -> str:
+    verdict = record.verdict or ""
+    if record.leaked:
+        verdict += " (truth leak)"
+    return f"{verdict} (waived)" if record.waiver else verdict
 
 
 def read_runs(store: StorePath) -> StoredRuns:
-    """The runs in `runs.db`, or just `runs.db@12` or `runs.db@baseline`. No code is run."""
+    """Read a store as pandas tables. No code is run.
+
+    Parameters
+    ----------
+    store
+        A store, such as `"runs.db"`; or just one run of it, `"runs.db@12"`, or one pin,
+        `"runs.db@baseline"`.
+
+    Returns
+    -------
+    StoredRuns
+        With the tables `.runs`, `.summary`, `.replicates` and `.failures`, and `.to_csv(folder)`.
+
+    Examples
+    --------
+    >>> import tempfile, crimecheck as cc
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = cc.run("ring/exact", 10, store=f"{folder}/runs.db")
+    ...     cc.read_runs(f"{folder}/runs.db").sentence
+    'runs.db holds 1 run of 1 scenario.'
+    """
     path, which = split_reference(store)
     with Store(path) as opened, opened.decoding():
         found, made, pinned = referred_to(opened, which), sessions(opened), pins(opened)
@@ -135,6 +178,7 @@ def read_runs(store: StorePath) -> StoredRuns:
 
 
 def referred_to(store: Store, which: str | None) -> list[Record]:
+    """Every run, or those that the part of a reference after its @ names."""
     if which is None:
         return records(store)
     return [visit.record for visit in chosen(store, which) if visit.record]

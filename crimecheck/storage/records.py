@@ -1,9 +1,7 @@
 """What a store says about a run: how it was made, its verdict and its scores."""
 
-import ast
 import hashlib
 import json
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +13,12 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.storage.database import Store, StoreError, storable
 from crimecheck.storage.fingerprint import Ingredient, Ingredients
+from crimecheck.storage.identity import StudyKey, label_of
 from crimecheck.storage.replicates import load_outcomes
+
+# Raise it when a release would give other scores or another verdict for the same solver and data.
+# Runs that record none were made under the first rules.
+RULES = 2
 
 _AS_JSON = {"knobs": dict, "options": dict, "parameters": list, "audit": dict, "notes": list}
 _PLAIN = {
@@ -33,8 +36,11 @@ class Record:
     """A row of `runs`.
 
     knobs: each as the text that `--set` takes.
-    options: `timeout`, `rebuild`, `variance_reduction`, `antithetic`, `fresh`, a twin's
-        `nuisance`, and `from_function`: whether the scenario came as its function.
+    options: `timeout`, `rebuild`, `variance_reduction`, `antithetic`, a twin's `nuisance`,
+        `fresh` (no earlier run may be used again) and `from_function` (the scenario came as its
+        function). Since the second `rules`, also `solver_name` and `own_solver` (see `StudyKey`),
+        the names of its `metrics`, and `arithmetic`, `machine` and `crowding`
+        (see `storage.machine`), which are None where the fits ran on several computers.
     state: "started", "finished", or "failed" if no fit succeeded.
     """
 
@@ -62,39 +68,35 @@ class Record:
 
     @property
     def label(self) -> str:
-        """What tells this study from others: runs with one label form a history."""
-        kind = " (holdout)" * self.holdout + " (twin)" * bool(self.twin_of)
-        return label_of(self.name, self.knobs, self.solver) + kind
+        """The study, as people see it."""
+        label = label_of(self.name, self.knobs, self.solver)
+        if self.holdout:
+            label += " (holdout)"
+        return f"{label} (twin)" if self.twin_of else label
+
+    @property
+    def key(self) -> StudyKey:
+        """What tells this study from others."""
+        came_by_name = self.target is not None or self.options.get("from_function")
+        own = self.options.get("own_solver", bool(came_by_name and not self.solver))
+        return StudyKey(self.name, self.label, self.solver, self.options.get("solver_name"), own)
+
+    @property
+    def rules(self) -> int:
+        """Which release's rules gave its scores and its verdict."""
+        return int(self.options.get("rules", 1))
 
     @property
     def leaked(self) -> bool:
-        return any(each["rule"] == "truth-leak" for each in self.audit.get("findings", []))
+        return any(finding["rule"] == "truth-leak" for finding in self.audit.get("findings", []))
 
     def row(self) -> dict[str, Any]:
         row = vars(self) | {"seed": str(self.seed)}  # a seed may have more than 64 bits
         return row | {name: json.dumps(row[name], default=jsonable) for name in _AS_JSON}
 
 
-def label_of(name: str, knobs: dict[str, str], solver: str | None) -> str:
-    words = [name, *(f"{knob}={text}" for knob, text in sorted(knobs.items()))]
-    return " ".join(words + ([f"--solver {solver}"] if solver else []))
-
-
-def knob_text(value: Any) -> str:
-    plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    text = re.sub(r" at 0x\w+", "", repr(plain))
-    return text if len(text) <= 2000 else f"<{type(value).__name__}>"
-
-
-def knob_value(text: str) -> Any:
-    """Raises ValueError for what was no plain value, such as a function."""
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, RecursionError):
-        return float(text)  # inf and nan are not literals
-
-
 def records(store: Store, where: str = "1", *values: Any) -> list[Record]:
+    """The runs that meet an SQL condition, oldest first."""
     with store.decoding():
         rows = store.select(f"SELECT * FROM runs WHERE {where} ORDER BY id", *values)
         for row in rows:
@@ -104,8 +106,8 @@ def records(store: Store, where: str = "1", *values: Any) -> list[Record]:
 
 
 def record_of(store: Store, run: int) -> Record:
-    for record in records(store, "id = ?", run):
-        return record
+    if found := records(store, "id = ?", run):
+        return found[0]
     raise CrimecheckError(f"{store.path} has no run {run}. `crimecheck runs` lists them.")
 
 
@@ -124,6 +126,13 @@ def ingredients_of(store: Store, run: int) -> Ingredients:
     query = "SELECT kind, name, digest, portable FROM ingredients WHERE run = ?"
     with store.decoding():
         return {(kind, name): Ingredient(*both) for kind, name, *both in store.execute(query, run)}
+
+
+def files_of(store: Store, run: int) -> dict[str, tuple[str, str | None]]:
+    """Path -> its digest when first read, and as the run left it if it also wrote there."""
+    with store.transaction():
+        rows = store.execute("SELECT path, digest, left_as FROM files WHERE run = ?", run)
+        return {str(path): (digest, left_as) for path, digest, left_as in rows}
 
 
 def finish(store: Store, run: int, summary: pd.DataFrame, notes: list[str]) -> None:
@@ -156,12 +165,14 @@ def checksum_of(store: Store, run: int) -> str:
 
 
 def is_intact(store: Store, record: Record) -> bool:
+    """Whether a finished run's row, scores, ingredients and files are as they were sealed."""
     with store.decoding():
         sealed = record.state == "finished" or record.checksum is not None
         return not sealed or record.checksum == checksum_of(store, record.id)
 
 
 def stored_summary(store: Store, run: int) -> pd.DataFrame:
+    """The summary as it was reported when the run finished."""
     query = "SELECT parameter, score, value FROM scores WHERE run = ? ORDER BY position"
     rows: dict[str, dict[str, float]] = {}
     with store.decoding():
@@ -178,7 +189,9 @@ def intact_outcomes(store: Store, run: int) -> Outcomes:
         record = record_of(store, run)
         loaded = load_outcomes(store, run, tuple(record.parameters))
         complete = loaded.outcomes.attempted == record.saved
-        if loaded.edited or loaded.edited_fields or not complete or not is_intact(store, record):
+        if loaded.outcomes.replicate.size:
+            complete &= loaded.outcomes.metrics.keys() == set(record.options.get("metrics", ()))
+        if not (loaded.is_intact and complete and is_intact(store, record)):
             raise altered(store, record)
     return loaded.outcomes
 

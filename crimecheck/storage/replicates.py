@@ -10,8 +10,10 @@ import numpy as np
 from crimecheck.core.outcomes import COLUMNS, Failure, FieldSums, Outcomes
 from crimecheck.core.types import Array
 from crimecheck.storage.database import Store, storable
+from crimecheck.storage.extras import blob_checksum, save_extras, with_extras
 
-_ROWS_AT_ONCE = 65536
+_ROWS_AT_ONCE = 65536  # bounds the memory that Python's own numbers take on the way
+_WIDTH = 2 + len(COLUMNS) + 1  # of a row as it is read: replicate, parameter, columns, checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +26,16 @@ class Loaded:
     outcomes: Outcomes
     edited: list[tuple[int, str]] = field(default_factory=list)
     edited_fields: list[str] = field(default_factory=list)
+    edited_extras: bool = False
+
+    @property
+    def is_intact(self) -> bool:
+        return not (self.edited or self.edited_fields or self.edited_extras)
 
 
 def numbers_of(outcomes: Outcomes) -> Array:
     """The replicates that were tried, in order."""
-    failed = np.array([each.replicate for each in outcomes.failures], dtype=int)
+    failed = np.array([failure.replicate for failure in outcomes.failures], dtype=int)
     return np.sort(np.concatenate([outcomes.replicate, failed]))
 
 
@@ -51,9 +58,11 @@ def save_outcomes(store: Store, run: int, outcomes: Outcomes) -> None:
         columns = [*keys, *(outcomes.columns[name][chosen].ravel() for name in COLUMNS)]
         checksums = _checksums(np.column_stack(columns))
         rows = zip(repeat(run), *(column.tolist() for column in columns), checksums)
-        store.insert_many("estimates", 11, rows)
-    failures = [each._replace(message=storable(each.message)) for each in outcomes.failures]
-    store.insert_many("failures", 5, [(run, *each, _failure_checksum(each)) for each in failures])
+        store.insert_many("estimates", 1 + _WIDTH, rows)
+    for failure in outcomes.failures:
+        saved = failure._replace(message=storable(failure.message))
+        store.insert("failures", run=run, **saved._asdict(), checksum=_failure_checksum(saved))
+    save_extras(store, run, outcomes)
     earlier = _load_fields(store, run)[0] if outcomes.fields else {}
     for name, totals in outcomes.fields.items():
         _save_field(store, run, name, earlier[name] + totals if name in earlier else totals)
@@ -68,7 +77,7 @@ def load_outcomes(store: Store, run: int, parameters: tuple[str, ...]) -> Loaded
             "WHERE run = ? ORDER BY replicate, parameter",
             run,
         )
-        blocks, edited = [np.zeros((0, 10))], []
+        blocks, edited = [np.zeros((0, _WIDTH))], []
         while rows := cursor.fetchmany(_ROWS_AT_ONCE):
             blocks.append(block := np.array(rows, dtype=float))
             wrong = block[block[:, -1] != _checksums(block[:, :-1])]
@@ -76,16 +85,18 @@ def load_outcomes(store: Store, run: int, parameters: tuple[str, ...]) -> Loaded
         table = np.concatenate(blocks)
         numbers, counts = np.unique(table[:, 0].astype(int), return_counts=True)
         whole = counts == len(parameters)
-        cube = table[np.repeat(whole, counts)].reshape(-1, len(parameters), 10)
+        cube = table[np.repeat(whole, counts)].reshape(-1, len(parameters), _WIDTH)
         columns = {name: cube[..., at].copy() for at, name in enumerate(COLUMNS, start=2)}
         failures = []
         query = "SELECT replicate, kind, message, checksum FROM failures WHERE run = ? ORDER BY 1"
         for replicate, kind, message, checksum in store.execute(query, run):
             failures.append(failure := Failure(int(replicate), kind, message))
-            edited += [(failure.replicate, "")] * (checksum != _failure_checksum(failure))
+            if checksum != _failure_checksum(failure):
+                edited.append((failure.replicate, ""))
         fields, edited_fields = _load_fields(store, run)
-    outcomes = Outcomes(parameters, numbers[whole], columns, failures, fields)
-    return Loaded(outcomes, edited, edited_fields)
+        outcomes = Outcomes(parameters, numbers[whole], columns, failures, fields)
+        outcomes, extras_intact = with_extras(store, run, outcomes)
+    return Loaded(outcomes, edited, edited_fields, not extras_intact)
 
 
 def _checksums(rows: Array) -> list[int]:
@@ -110,11 +121,12 @@ def _save_field(store: Store, run: int, name: str, totals: FieldSums) -> None:
         }
     )
     data = arrays.tobytes()
-    row = run, name, layout, data, zlib.crc32(data, zlib.crc32(layout.encode()))
+    row = run, name, layout, data, blob_checksum(layout, data)
     store.execute("INSERT OR REPLACE INTO fields VALUES (?, ?, ?, ?, ?)", *row)
 
 
 def _load_fields(store: Store, run: int) -> tuple[dict[str, FieldSums], list[str]]:
+    """The totals of each field, and the names of those that were edited."""
     fields, edited = {}, []
     query = "SELECT parameter, layout, arrays, checksum FROM fields WHERE run = ?"
     for name, text, data, checksum in store.execute(query, run).fetchall():
@@ -123,5 +135,6 @@ def _load_fields(store: Store, run: int) -> tuple[dict[str, FieldSums], list[str
         sums = dict(zip(layout["sums"], arrays, strict=False))
         example = dict(zip(layout["example"], arrays[len(sums) :], strict=True))
         fields[name] = FieldSums(layout["count"], sums, layout["example_replicate"], example)
-        edited += [name] * (checksum != zlib.crc32(data, zlib.crc32(text.encode())))
+        if checksum != blob_checksum(text, data):
+            edited.append(name)
     return fields, edited

@@ -9,13 +9,16 @@ from functools import cached_property
 from pathlib import Path
 
 from crimecheck.core.outcomes import Outcomes
-from crimecheck.storage import environment, files
+from crimecheck.storage import environment, files, machine
 from crimecheck.storage.database import Store, StoreError
 from crimecheck.storage.fingerprint import Ingredients
-from crimecheck.storage.records import Record, record_of, records, save_ingredients
+from crimecheck.storage.records import Record, files_of, record_of, records, save_ingredients
 from crimecheck.storage.replicates import holds_any, save_outcomes
 
 MOST_UNSAVED_SECONDS = 0.25  # of work; a chunk in progress comes on top
+# Between saves, rest this many times as long as the last one took, so that a slow disk costs 5%...
+_REST_FACTOR, _LONGEST_REST = 20, 0.75
+_SLOW_FIT = 0.5  # ...unless one fit takes this many seconds, and is worth a save of its own
 
 
 class Session:
@@ -39,7 +42,7 @@ class Session:
             folder=str(Path.cwd()),
             git_commit=self._commit,
             packages=json.dumps(self.packages),
-            **environment.machine(),
+            **environment.interpreter(),
         )
 
     def visit(self, name: str, run: int | None, holdout: bool, error: str | None = None) -> None:
@@ -48,7 +51,13 @@ class Session:
             row = {"name": name, "run": run, "holdout": holdout, "error": error}
             self.store.insert("visits", session=self.id, **row)
 
+    def visits_so_far(self) -> int:
+        """In the whole store."""
+        with self.store.transaction():
+            return int(self.store.execute("SELECT count(*) FROM visits").fetchone()[0])
+
     def close(self) -> None:
+        """Note that the command got to its end, so that what it did not run has vanished."""
         if self.selection is None:  # each commit costs a short run several percent
             return
         with self.store.transaction(write=True):
@@ -59,28 +68,16 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def holdout_looks(store: Store) -> dict[str, int]:
-    query = "SELECT name, count(*) FROM visits WHERE holdout AND run IS NOT NULL GROUP BY name"
-    with store.transaction():
-        return dict(store.execute(query).fetchall())
-
-
-def files_of(store: Store, run: int) -> dict[str, tuple[str, str | None]]:
-    """Path -> its digest when first read, and as the run left it if it also wrote there."""
-    with store.transaction():
-        rows = store.execute("SELECT path, digest, left_as FROM files WHERE run = ?", run)
-        return {str(path): (digest, left_as) for path, digest, left_as in rows}
-
-
 def like_runs(store: Store, fingerprint: str, *, twins: bool) -> list[Record]:
-    """The runs whose replicates are what this study would compute, newest first."""
+    """The runs that no fingerprint or file tells from this study, newest first."""
     found = []
     for record in reversed(records(store, "fingerprint = ?", fingerprint)):
-        if record.state != "failed" and (record.twin_of is not None) == twins:
+        is_twin = record.twin_of is not None
+        if record.state != "failed" and record.saved and is_twin == twins:
             read = files_of(store, record.id)
             if all(files.digest_of(path) in digests for path, digests in read.items()):
                 found.append(record)
-        if record.options.get("fresh") and record.twin_of is None:  # the user distrusted the rest
+        if record.options.get("fresh") and (twins or not is_twin):  # the rest were distrusted
             break
     return found
 
@@ -99,7 +96,8 @@ class Writer:
     """Saves one run's outcomes, often enough that little is lost, and seldom enough to be cheap.
 
     begin: enters the run in the store and gives its number. It is called with the first save.
-    named, functions: as for `files.dependencies`.
+    named: as for `files.dependencies`.
+    lanes: how many workers fit, or 0 if this process does.
     """
 
     def __init__(
@@ -107,11 +105,11 @@ class Writer:
         store: Store,
         begin: Callable[[], int],
         named: dict[str, str],
-        functions: set[str],
         lanes: int,
     ) -> None:
         self.store, self._begin = store, begin
-        self._named, self._functions, self._lanes = named, functions, max(lanes, 1)
+        self._named, self._lanes = named, max(lanes, 1)
+        self._crowding = machine.Crowding(lanes)
         self._unsaved: list[Outcomes] = []
         self._started = self._saved_at = time.perf_counter()
         self._count, self._cost, self._saving = 0, 0.0, False
@@ -122,13 +120,14 @@ class Writer:
         return self._begin()
 
     def add(self, part: Outcomes) -> Outcomes:
+        """Take a finished chunk, save if it is time, and hand the chunk on."""
         self._unsaved.append(part)
         self._count += part.attempted
         now = time.perf_counter()
         one_fit = (now - self._started) * self._lanes / self._count
-        work = one_fit * sum(each.attempted for each in self._unsaved)
-        rested = now - self._saved_at >= min(20 * self._cost, 0.75)
-        if work >= MOST_UNSAVED_SECONDS and (rested or one_fit > 0.5):
+        work = one_fit * sum(unsaved.attempted for unsaved in self._unsaved)
+        rested = now - self._saved_at >= min(_REST_FACTOR * self._cost, _LONGEST_REST)
+        if work >= MOST_UNSAVED_SECONDS and (rested or one_fit > _SLOW_FIT):
             self.save()
             self._saved_at = time.perf_counter()
             self._cost = self._saved_at - now
@@ -137,7 +136,7 @@ class Writer:
     def save(self) -> None:
         parts, self._unsaved, self._saving = self._unsaved, [], True
         with self.store.transaction(write=True):
-            if record_of(self.store, self.run).state == "finished":
+            if (record := record_of(self.store, self.run)).state == "finished":
                 self.shared = True
             else:
                 for part in parts:
@@ -147,6 +146,8 @@ class Writer:
                     else:
                         save_outcomes(self.store, self.run, part)
                 self._save_files()
+                if parts:
+                    self._save_conditions(record)
         self._saving = False
 
     def abandon(self) -> None:
@@ -159,8 +160,19 @@ class Writer:
             if self._count and not self.store.execute(query, self.run).fetchone():
                 self.store.execute("UPDATE runs SET state = 'failed' WHERE id = ?", self.run)
 
+    def _save_conditions(self, record: Record) -> None:
+        """Where the fits ran and how busy it was there, without which their seconds say little."""
+        options = dict(record.options)
+        options["crowding"] = max(options.get("crowding") or 1.0, self._crowding.so_far())
+        for name, here in (("machine", machine.identity()), ("arithmetic", machine.arithmetic())):
+            if options.get(name) != here:  # it was begun elsewhere
+                options[name] = None
+        self.store.execute(
+            "UPDATE runs SET options = ? WHERE id = ?", json.dumps(options), self.run
+        )
+
     def _save_files(self) -> None:
-        for path, use in files.dependencies(self._named, self._functions).items():
+        for path, use in files.dependencies(self._named).items():
             if use.digest is None:
                 self.store.execute("DELETE FROM files WHERE run = ? AND path = ?", self.run, path)
                 continue

@@ -1,175 +1,182 @@
 """`cc.compare`: has a solver got worse?"""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
-from crimecheck.core.outcomes import COLUMNS
-from crimecheck.core.result import Result
-from crimecheck.studies.stored.compare_scores import Change, call_all, changes
-from crimecheck.studies.stored.compare_sides import Side, pairs_of
+from crimecheck.core.limits import DEFAULT_MAX_FAILURES, covered_by_attempt, default_min_coverage
+from crimecheck.scoring.scores import wilson
+from crimecheck.studies.stored.compare_calls import call_all, change_in_time
+from crimecheck.studies.stored.compare_pairs import Pair, pairs_of
+from crimecheck.studies.stored.compare_result import Comparison
+from crimecheck.studies.stored.compare_scores import Change, changes
+from crimecheck.studies.stored.compare_sides import Side
 
-CALLS = ("worse", "undecided", "better", "same", "new")
-_RANKS = {
-    "crime": 0,
-    "equivalent": 1,
-    "unknown": 2,
-    "no-validation": 2,
-    "partial": 3,
-    "independent": 4,
-}
+# How much a validation shows, from nothing up. One with a truth leak shows less than any.
+_RANKS = {"crime": 1, "equivalent": 2, "unknown": 3, "partial": 4, "independent": 5}
 _COLUMNS = [
-    "scenario",
-    "parameter",
-    "score",
-    "old",
-    "new",
-    "p",
-    "call",
-    "note",
-    "old_run",
-    "new_run",
+    *("scenario", "parameter", "score", "old", "new"),
+    *("p", "call", "note", "old_run", "new_run"),
 ]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Result):
-    """table: a row for each score, with its `call`: better, same, worse or undecided."""
-
-    table: pd.DataFrame
-    notes: list[str]
-
-    @property
-    def status(self) -> str:
-        calls = set(self.table["call"]) - {"new"}
-        if "worse" in calls:
-            return "failed"
-        return "undecided" if "undecided" in calls or not calls else "passed"
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "passed"
-
-    @property
-    def sentence(self) -> str:
-        counts = self.table["call"].value_counts()
-        if set(counts.index) <= {"new"}:
-            return "Undecided: there is no earlier run to compare with."
-        head = {"failed": "Worse", "undecided": "Undecided", "passed": "No regression"}[self.status]
-        return f"{head}: {', '.join(f'{counts[c]} {c}' for c in CALLS if c in counts)}."
-
-    def shown(self, *calls: str) -> pd.DataFrame:
-        """The rows with these calls as text, the worst first."""
-        rows = pd.concat([self.table[self.table["call"] == call] for call in calls])
-        texts = {
-            side: [
-                _text(score, value) for score, value in zip(rows["score"], rows[side], strict=True)
-            ]
-            for side in ("old", "new")
-        }
-        return rows.assign(**texts)[
-            ["call", "scenario", "parameter", "score", "old", "new", "note"]
-        ]
-
-    def describe(self) -> list[Any]:
-        moved = self.shown("worse", "undecided", "better", "new")
-        return [self.sentence, *([moved] if len(moved) else []), *self.notes]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"status": self.status, "scores": self.table, "notes": self.notes}
+_OF_INTERVALS = ("coverage", "width", "no_interval")
+_SURELY = 0.99  # the confidence with which a score is called poor
 
 
 def compare(old: Any, new: Any = None) -> Comparison:
     """Call each score better, same, worse or undecided.
 
-    Each side is a store (its latest runs), `"runs.db@12"` (one run), `"runs.db@baseline"` (a pin),
-    or results of `cc.run`. Given one store alone, its latest runs meet its baseline if it has one,
-    and otherwise the runs before them.
-
     "Worse" needs a change that is both large enough to matter and significant after correction for
     the number of scores. "Same" excludes a fall in coverage of 0.05.
+
+    Parameters
+    ----------
+    old, new
+        Each is a store (its latest runs), `"runs.db@12"` (one run), `"runs.db@baseline"` (a pin),
+        or one or more results of `cc.run`. Given one store alone, its latest runs meet its
+        baseline if it has one, and otherwise the runs before them.
+
+    Returns
+    -------
+    Comparison
+        With `.ok`, `.status`, a `.table` of the scores and their calls, and `.shortfalls`: what is
+        poor, though no worse than before.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> before = cc.run(cc.load("ring/exact", n=100), 50)
+    >>> after = cc.run(cc.load("ring/exact", n=100, backscatter=0.5), 50)
+    >>> cc.compare(before, after).status
+    'failed'
     """
     pairs = pairs_of(old, new)
-    levels = [after.level if after else 0.0 for _, after in pairs]
-    rows, notes = [], []
-    for (before, after), study in zip(
-        pairs, call_all([_changes(*p) for p in pairs], levels), strict=True
-    ):
-        side = after or before
-        assert side is not None
-        if before and after and before.outcomes and after.outcomes:
-            notes += _notes(before, after)
-            if _is_unchanged(before, after):
-                study = [replace(each, call="same") for each in study]
+    levels = [pair.new.level if pair.new else 0.0 for pair in pairs]
+    keys = [side.key for pair in pairs if (side := pair.new or pair.old)]
+    rows, notes, shortfalls = [], [], {}
+    called = call_all([_changes(pair) for pair in pairs], levels)
+    for pair, key, study in zip(pairs, keys, called, strict=True):
+        label, before, after = key.label_among(keys), pair.old, pair.new
         runs = {"old_run": before and before.run, "new_run": after and after.run}
-        rows += [vars(each) | runs | {"scenario": side.label} for each in study]
+        if before and after and before.outcomes and after.outcomes and not pair.doubt:
+            study = _allowing_for_rules(before, after, study)
+            notes += [f"{label}: {note}." for note in _notes(before, after)]
+            if poor := _shortfalls(after, study):
+                shortfalls[label] = list(poor.values())
+                study = [
+                    replace(c, note=_noted(c, poor.get((c.parameter, c.score)))) for c in study
+                ]
+            if before.seal and before.seal == after.seal:
+                runs["old_run"] = None  # there is only the one
+        rows += [vars(change) | runs | {"scenario": label} for change in study]
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"old_run": "Int64", "new_run": "Int64"})
     if (table["p"].notna() & (table["call"] == "undecided")).any():
         notes.append("More replicates, on the same seed, would settle the undecided scores.")
-    return Comparison(table, notes)
+    return Comparison(table, notes, shortfalls)
 
 
-def _changes(old: Side | None, new: Side | None) -> list[Change]:
-    def about(score: str, call: str, note: str) -> Change:
-        return Change("", score, np.nan, np.nan, call=call, note=note)
+def _changes(pair: Pair) -> list[Change]:
+    old, new = pair.old, pair.new
+    if pair.doubt:
+        call, note = "undecided", pair.doubt
+    elif new is None:
+        call, note = "worse", "it has vanished"
+    elif new.outcomes is None:
+        call, note = new.trouble
+    elif old is None:
+        call, note = "new", "no earlier run"
+    elif old.outcomes is None:
+        call = "better" if old.trouble[0] == "worse" else "undecided"
+        note = f"before, {old.trouble[1]}"
+    else:
+        return _between(old, new)
+    return [Change("", "scenario", call=call, note=note)]
 
-    if new is None:
-        return [about("scenario", "worse", "it has vanished")]
-    if new.outcomes is None:
-        return [about("scenario", *new.trouble)]
-    if old is None:
-        return [about("scenario", "new", "no earlier run")]
-    if old.outcomes is None:
-        mended = old.trouble[0] == "worse"
-        return [about("scenario", "better" if mended else "undecided", f"before, {old.trouble[1]}")]
-    ranks = [(not side.leaked) * (1 + _RANKS.get(side.verdict, 2)) for side in (old, new)]
-    call = "same" if ranks[0] == ranks[1] else "better" if ranks[0] < ranks[1] else "worse"
-    verdicts = [side.verdict + " with a truth leak" * side.leaked for side in (old, new)]
-    verdict = about("verdict", call, " → ".join(dict.fromkeys(verdicts)))
-    found = changes(old.outcomes, new.outcomes, 2 if old.antithetic or new.antithetic else 1)
+
+def _between(old: Side, new: Side) -> list[Change]:
+    assert old.outcomes and new.outcomes
+    pair = 2 if old.antithetic or new.antithetic else 1
+    found = [_verdict(old, new), *changes(old.outcomes, new.outcomes, pair)]
+    if new.repeats(old):  # no statistics are needed, however short the run
+        return [replace(c, p=np.nan, call="same", note=c.note or "unchanged") for c in found]
     if old.level != new.level:
         note = f"the level was {old.level:g}, and is {new.level:g}"
         found = [
-            Change(c.parameter, c.score, c.old, c.new, note=note)
-            if c.score in ("coverage", "width")
-            else c
+            Change(c.parameter, c.score, c.old, c.new, note=note) if c.score in _OF_INTERVALS else c
             for c in found
         ]
-    return [verdict, *found]
+    # Under other knobs a fit may rightly take longer.
+    if old.machine and old.machine == new.machine and old.key.label == new.key.label:
+        crowding = old.crowding, new.crowding
+        found += change_in_time(old.outcomes.seconds, new.outcomes.seconds, crowding)
+    return found
 
 
-def _is_unchanged(old: Side, new: Side) -> bool:
-    """The same code gave the same numbers: no statistics are needed, however short the run."""
-    before, after = old.outcomes, new.outcomes
-    if not before or not after or old.fingerprint is None or old.fingerprint != new.fingerprint:
-        return False
-    return (old.verdict, old.leaked, before.failures) == (
-        new.verdict,
-        new.leaked,
-        after.failures,
-    ) and all(
-        np.array_equal(before.columns[name], after.columns[name], equal_nan=True)
-        for name in COLUMNS
-    )
+def _verdict(old: Side, new: Side) -> Change:
+    was, now = (0 if side.leaked else _RANKS.get(side.verdict, 3) for side in (old, new))
+    call = "same" if was == now else "better" if was < now else "worse"
+    words = [f"{s.verdict} with a truth leak" if s.leaked else s.verdict for s in (old, new)]
+    return Change("", "verdict", call=call, note=" → ".join(dict.fromkeys(words)))
+
+
+def _allowing_for_rules(old: Side, new: Side, study: list[Change]) -> list[Change]:
+    """Releases differ in how they read intervals and failures, and in their verdicts.
+
+    If none of the user's functions has changed, a change in those may not be the solver's.
+    """
+    if old.rules == new.rules or old.code != new.code:
+        return study
+    note = "the code is unchanged, and another release judged the old run"
+    return [
+        replace(change, p=np.nan, call="undecided", note=_noted(change, note))
+        if change.call in ("worse", "better")
+        and change.score in (*_OF_INTERVALS, "verdict", "failed")
+        else change
+        for change in study
+    ]
+
+
+def _noted(change: Change, more: str | None) -> str:
+    return "; ".join(filter(None, [change.note, more]))
+
+
+def _shortfalls(new: Side, study: list[Change]) -> dict[tuple[str, str], str]:
+    """By parameter and score, what passed the comparison but is beyond the default limits."""
+    assert new.outcomes
+    count, found = new.outcomes.attempted, {}
+    for change in study:
+        name, score = change.parameter, change.score
+        if change.call not in ("same", "better"):
+            continue
+        if score == "coverage":
+            covered = covered_by_attempt(new.outcomes, name).sum()
+            if wilson(covered, count, _SURELY)[1] < default_min_coverage(new.level):
+                found[name, score] = f"{name} covers {covered / count:.0%}, not {new.level:.0%}"
+        elif (name, score) == ("", "failed"):
+            failed = len(new.outcomes.failures)
+            if wilson(failed, count, _SURELY)[0] > DEFAULT_MAX_FAILURES:
+                found[name, score] = f"{failed / count:.0%} of fits fail"
+        elif score == "verdict" and not new.waiver:
+            if new.leaked:
+                found[name, score] = "the solver is given the truth"
+            elif new.verdict in ("crime", "equivalent"):
+                found[name, score] = f"the verdict is {new.verdict}"
+    return found
 
 
 def _notes(old: Side, new: Side) -> list[str]:
+    """What a reader should know of a pair, as one clause or none."""
     assert old.outcomes and new.outcomes
     counts = old.outcomes.attempted, new.outcomes.attempted
     notes = {
-        f"it is set against {old.label}": old.label != new.label,
+        f"it is set against {old.key.label}": old.key.label != new.key.label,
+        f"the old run's solver is {old.key.solver_name}": not new.key.has_solver_of(old.key),
         "the seeds differ, so small changes are harder to see": old.seed != new.seed,
         f"the first {min(counts):,} replicates of each are compared": counts[0] != counts[1],
+        "releases with other rules made the two runs, so pin a new baseline": old.rules
+        != new.rules,
         f"the audit is waived: {new.waiver}": bool(new.waiver),
     }
     said = [note for note, applies in notes.items() if applies]
-    return [f"{new.label}: {'; '.join(said)}."] if said else []
-
-
-def _text(score: str, value: float) -> str:
-    if np.isnan(value):
-        return ""
-    return f"{value:.1%}" if score in ("coverage", "failed") else number(value)
+    return ["; ".join(said)] if said else []

@@ -1,24 +1,31 @@
-"""Which old run stands against which new one."""
+"""One side of a comparison: a run from a store or from memory, in the same form."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.outcomes import COLUMNS, Outcomes
 from crimecheck.runner.result import Run
-from crimecheck.storage import history
-from crimecheck.storage.database import Store, StorePath
-from crimecheck.storage.history import BASELINE, Visit
-from crimecheck.storage.records import intact_outcomes, knob_text, label_of
+from crimecheck.runner.stored_fingerprint import key_of
+from crimecheck.storage import machine
+from crimecheck.storage.database import Store
+from crimecheck.storage.history import Visit
+from crimecheck.storage.identity import StudyKey
+from crimecheck.storage.records import RULES, ingredients_of, intact_outcomes
 
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """A run, stored or not. With no outcomes, `trouble` is the call for that and the reason."""
+    """A run, stored or not. With no outcomes, `trouble` is the call for that and the reason.
 
-    name: str
-    label: str
+    seal: the checksum of a stored run, which its copies in other files share.
+    code: the digests of the user's functions.
+    rules, machine, crowding: as in `storage.records.Record`.
+    """
+
+    key: StudyKey
     outcomes: Outcomes | None = None
     trouble: tuple[str, str] = ("", "")
     run: int | None = None
@@ -30,131 +37,72 @@ class Side:
     leaked: bool = False
     waiver: str | None = None
     fingerprint: str | None = None
+    seal: str | None = None
+    code: frozenset[str] = frozenset()
+    rules: int = RULES
+    machine: str | None = None
+    crowding: float = 1.0
+
+    def repeats(self, other: "Side") -> bool:
+        """Whether the same code gave the same numbers, in the replicates that both have.
+
+        It is so for a run that was read back, made longer or shorter, or made afresh.
+        """
+        if self.fingerprint is None or self.fingerprint != other.fingerprint:
+            return False
+        assert self.outcomes and other.outcomes
+        count = min(self.outcomes.attempted, other.outcomes.attempted)
+        mine, theirs = self.outcomes.first(count), other.outcomes.first(count)
+        arrays = [(mine.replicate, theirs.replicate)]
+        arrays += [(mine.columns[name], theirs.columns[name]) for name in COLUMNS]
+        arrays += [
+            (mine.metrics[name], theirs.metrics.get(name, np.zeros(0))) for name in mine.metrics
+        ]
+        return (self.verdict, self.leaked) == (other.verdict, other.leaked) and all(
+            np.array_equal(first, second, equal_nan=True) for first, second in arrays
+        )
 
 
-Pair = tuple[Side | None, Side | None]
-
-
-def pairs_of(old: Any, new: Any) -> list[Pair]:
-    if new is None:
-        return _within(old)
-    (before, old_file, pinned), (after, new_file, _) = _sides(old), _sides(new)
-    if len(before) == len(after) == 1 and _is_one_run(old) and _is_one_run(new):
-        return [(before[0], after[0])]
-    if pinned and old_file == new_file and history.split_reference(new)[1] is None:
-        return _since_pin(before, after, history.split_reference(new)[0])
-    return _matched(before, after)
-
-
-def _is_one_run(source: Any) -> bool:
-    if isinstance(source, Run | list | tuple):
-        return isinstance(source, Run)
-    return (history.split_reference(source)[1] or "").isdecimal()
-
-
-def _sides(source: Any) -> tuple[list[Side], Path | None, bool]:
-    """With their store, and whether they are a pin."""
-    if isinstance(source, Run | list | tuple):
-        runs = [source] if isinstance(source, Run) else source
-        return [_of_run(run) for run in runs], None, False
-    path, which = history.split_reference(source)
-    with Store(path) as store:
-        sides = [_of_visit(store, visit) for visit in history.chosen(store, which)]
-        return sides, store.path.resolve(), which is not None and not which.isdecimal()
-
-
-def _matched(before: list[Side], after: list[Side]) -> list[Pair]:
-    """By name, knobs and solver; what is left over, by name alone."""
-    exact = {side.label: side for side in after}
-    labels = {side.label for side in before}
-    spare = [side for side in after if side.label not in labels]
-    pairs: list[Pair] = []
-    for old in reversed(before):
-        new = exact.get(old.label) or next((s for s in reversed(spare) if s.name == old.name), None)
-        spare = [side for side in spare if side is not new]
-        pairs.insert(0, (old, new))
-    return pairs + [(None, side) for side in spare]
-
-
-def _since_pin(pinned: list[Side], latest: list[Side], path: StorePath) -> list[Pair]:
-    since, there = {side.name: side.session for side in pinned}, {side.name for side in latest}
-    pairs: list[Pair] = []
-    with Store(path) as store:
-        good = _finished(history.visits(store))
-        for old, new in _matched(pinned, [s for s in latest if s.session > since.get(s.name, 0)]):
-            if old and not new and old.name in there:
-                new = Side(
-                    old.name, old.label, trouble=("undecided", "not run since it was pinned")
-                )
-            elif new and not old:  # added after the pin, so its own first run stands in
-                first = [v for v in good if v.label == new.label and v.session < new.session][:1]
-                old = _of_visit(store, first[0]) if first else None
-            pairs.append((old, new))
-    return pairs
-
-
-def _finished(visits: list[Visit]) -> list[Visit]:
-    return [each for each in visits if each.record and each.record.state == "finished"]
-
-
-def _within(path: StorePath) -> list[Pair]:
-    """A store's latest runs against its baseline, or else each against the one before."""
-    if isinstance(path, Run | list | tuple):
-        raise CrimecheckError("compare needs an old run and a new one, or one store.")
-    file, which = history.split_reference(path)
-    with Store(file) as store:
-        if which is not None or BASELINE in history.pins(store):
-            return pairs_of(f"{file}@{which or BASELINE}", file)
-        visits = history.visits(store)
-        good = _finished(visits)
-        pairs: list[Pair] = []
-        for visit in history.latest(store):
-            earlier = [e for e in good if e.name == visit.name and e.session < visit.session]
-            alike = [each for each in earlier if each.label == visit.label]
-            is_last = visit.session == max(e.session for e in visits if e.name == visit.name)
-            before = alike or (earlier if is_last else [])
-            pairs.append(
-                (_of_visit(store, before[-1]) if before else None, _of_visit(store, visit))
-            )
-        for name, times in history.vanished(store, visits).items():
-            pairs += [(Side(name, name), None)] * (times == 1)
-        return pairs
-
-
-def _of_visit(store: Store, visit: Visit) -> Side:
-    name, label, record = visit.name, visit.label, visit.record
+def side_of_visit(store: Store, visit: Visit) -> Side:
+    """A run that was edited after it was saved is refused."""
+    record = visit.record
     if record is None:
-        return Side(name, label, trouble=("worse", f"broken: {visit.error}"), session=visit.session)
+        return Side(visit.key, trouble=("worse", f"broken: {visit.error}"), session=visit.session)
     if record.state != "finished":
         unfinished = "undecided", f"stopped at {record.saved:,} of {record.replicates:,} replicates"
         trouble = ("worse", "every fit failed") if record.state == "failed" else unfinished
-        return Side(name, label, trouble=trouble, run=record.id, session=visit.session)
+        return Side(visit.key, trouble=trouble, run=record.id, session=visit.session)
+    ingredients = ingredients_of(store, record.id)
     return Side(
-        name,
-        label,
+        visit.key,
         intact_outcomes(store, record.id),
         run=record.id,
         session=visit.session,
         seed=record.seed,
         level=record.level,
         antithetic=record.options["antithetic"],
-        verdict=record.verdict or "crime",  # a twin
+        verdict=record.verdict or "crime",  # a twin has no audit of its own
         leaked=record.leaked,
         waiver=record.waiver,
         fingerprint=record.fingerprint,
+        seal=record.checksum,
+        code=frozenset(
+            piece.portable for (kind, _), piece in ingredients.items() if kind == "code"
+        ),
+        rules=record.rules,
+        machine=record.options.get("machine"),
+        crowding=record.options.get("crowding") or 1.0,
     )
 
 
-def _of_run(run: Any) -> Side:
+def side_of_run(run: Any) -> Side:
+    """A result of `cc.run`. Fits that were read from a store may have been timed elsewhere."""
     if not isinstance(run, Run):
         raise CrimecheckError(
             f"compare takes stores or results of cc.run; got {type(run).__name__}."
         )
-    name, origin = run.scenario.name, run.scenario.origin
-    knobs = {knob: knob_text(value) for knob, value in origin.knobs.items()} if origin else {}
     return Side(
-        name,
-        label_of(name, knobs, origin.solver if origin else None),
+        key_of(run.study),
         run.outcomes,
         run=run.stored_as,
         seed=run.study.seed,
@@ -163,4 +111,6 @@ def _of_run(run: Any) -> Side:
         verdict=run.audit.verdict,
         leaked=run.audit.leaked,
         waiver=run.audit.waiver,
+        machine=None if run.reused else machine.identity(),
+        crowding=machine.load_per_core(),
     )

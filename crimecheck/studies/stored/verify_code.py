@@ -1,6 +1,7 @@
 """Finding a stored run's scenario in the code at hand, and naming what differs there."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,18 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.targets import find_recipes
 from crimecheck.execution.study import Study
 from crimecheck.runner.run import study_of
+from crimecheck.runner.stored_fingerprint import solver_name
 from crimecheck.storage import environment, files
 from crimecheck.storage.fingerprint import Ingredients
-from crimecheck.storage.records import Record, knob_text, knob_value
+from crimecheck.storage.identity import knob_text, knob_value
+from crimecheck.storage.paths import located, within
+from crimecheck.storage.records import Record
+from crimecheck.studies.stored.verify_result import Verified, listed
 
-_MOST_NAMED = 8
+_LARGEST_TEXT_FILE = 50_000_000  # bytes that are read whole, to try other line endings
 
 
-def rebuilt(record: Record, given: list[Scenario | Recipe], folder: Path, store: Path) -> Study:
+def rebuilt(record: Record, given: list[Scenario | Recipe], folder: str, store: Path) -> Study:
     """`folder` is where the run was made. Raises CrimecheckError if the scenario is not found."""
     source = _source(record, given, folder, store)
     if isinstance(source, Recipe):
@@ -31,6 +36,13 @@ def rebuilt(record: Record, given: list[Scenario | Recipe], folder: Path, store:
             source = replace(source, solver=solver, solver_target=record.solver)
         if not record.options["from_function"]:
             source = Study.of(source).scenario
+    key, at_hand = record.key, source.solver
+    by_hand = not (key.own_solver or key.solver_target)
+    if by_hand and at_hand is not None and key.solver_name not in (None, solver_name(at_hand)):
+        raise CrimecheckError(
+            f"Its solver was {key.solver_name}, and the scenario at hand has "
+            f"{solver_name(at_hand)}. Pass that scenario: cc.verify(store, scenario)."
+        )
     options = record.options
     return study_of(
         source, record.seed, record.level, options["timeout"], options["rebuild"], record.holdout
@@ -38,17 +50,23 @@ def rebuilt(record: Record, given: list[Scenario | Recipe], folder: Path, store:
 
 
 def _source(
-    record: Record, given: list[Scenario | Recipe], folder: Path, store: Path
+    record: Record, given: list[Scenario | Recipe], folder: str, store: Path
 ) -> Scenario | Recipe:
     if not given and record.target is None:
         raise CrimecheckError(
             "The store does not know where its scenario is defined. Name it: crimecheck verify "
             "STORE file.py::function, or cc.verify(store, scenario)."
         )
-    choices: list[Any] = given or find_recipes([_located(record.target or "", folder, store)])
-    for choice in choices:
-        if choice.name == record.name:
-            return choice  # type: ignore[no-any-return]
+    choices: Sequence[Scenario | Recipe] = given or find_recipes(
+        [_located(record.target or "", folder, store)]
+    )
+    named = [choice for choice in choices if choice.name == record.name]
+    for choice in named:  # several may have one name, each with its own solver
+        solver = choice.solver and solver_name(choice.solver)
+        if record.key.solver_name in (None, solver):
+            return choice
+    if named:
+        return named[0]
     for choice in choices:  # a Scenario that was built by hand goes by its generator's name
         with contextlib.suppress(CrimecheckError):
             if isinstance(choice, Recipe) and choice.function().name == record.name:
@@ -56,19 +74,11 @@ def _source(
     raise CrimecheckError(f"No scenario at hand is named {record.name!r}.")
 
 
-def _located(target: str, folder: Path, store: Path) -> str:
-    """A reviewer's copy of a file lies in the working folder, or beside the store."""
+def _located(target: str, folder: str, store: Path) -> str:
     path, separator, function = target.partition("::")
-    if not path.endswith(".py"):
-        return target
-    inside = moved(path, folder)
-    places = [Path(inside), store.parent / inside, folder / path]
-    return f"{next((p for p in places if p.is_file()), path)}{separator}{function}"
-
-
-def moved(path: str, folder: Path) -> str:
-    """A path within the author's working folder, as one within ours."""
-    return str(Path(path).relative_to(folder)) if Path(path).is_relative_to(folder) else path
+    return (
+        f"{located(path, folder, store)}{separator}{function}" if path.endswith(".py") else target
+    )
 
 
 def _knobs(record: Record, recipe: Recipe) -> dict[str, Any]:
@@ -89,45 +99,85 @@ def _knobs(record: Record, recipe: Recipe) -> dict[str, Any]:
     return knobs
 
 
-def changed_code(then: Ingredients, now: Ingredients, same_place: bool) -> list[str]:
-    """On another machine, what differs only as machines do is no change."""
-    changed: dict[str, list[str]] = {"code": [], "value": [], "package": []}
+def changed_code(
+    then: Ingredients, now: Ingredients, *, same_place: bool, same_release: bool
+) -> list[str]:
+    """Name the functions and values that differ.
+
+    same_place: the folder, the versions and the arithmetic are the author's. Elsewhere only what a
+        person wrote is compared, and computed values are left to the replay.
+    same_release: whether values were digested as they are now. If not, only code is compared.
+    """
+    kinds = ["code"]
+    if same_release:
+        kinds += ["value", "built"] if same_place else ["value"]
+    changed: dict[str, list[str]] = {"code": [], "values": []}
     for (kind, name), old in then.items():
-        new = now.get((kind, name))
+        names, new = changed["code" if kind == "code" else "values"], now.get((kind, name))
+        if kind not in kinds:
+            continue
         if new is None:
-            changed[kind].append(f"{name} (no longer used)")
+            names.append(f"{name} (no longer used)")
         elif new.digest != old.digest and (same_place or new.portable != old.portable):
-            changed[kind].append(name)
-    changed["code"] += [
-        f"{name} (new)" for kind, name in now.keys() - then.keys() if kind == "code"
-    ]
-    what = {"code": "code", "value": "values"}
-    return [
-        f"Changed {what[kind]}: {listed(sorted(changed[kind]))}." for kind in what if changed[kind]
-    ]
+            names.append(name)
+    if same_release:
+        added = now.keys() - then.keys()
+        changed["code"] += [f"{name} (new)" for kind, name in added if kind == "code"]
+    return [f"Changed {what}: {listed(sorted(names))}." for what, names in changed.items() if names]
 
 
-def changed_files(read: dict[str, tuple[str, str | None]], folder: Path, store: Path) -> list[str]:
-    changed = []
+def check_files(
+    read: dict[str, tuple[str, str | None]], folder: str, store: Path, result: Verified
+) -> None:
+    """Hold the files that a run read to their digests.
+
+    A program, and what lies outside the author's folder, is another on a reviewer's computer even
+    when all is well. So those are named, and the replay decides.
+    """
+    changed: list[str] = []
+    foreign: list[str] = []
     for path, digests in read.items():
-        inside = moved(path, folder)
-        places = [Path(inside), store.parent / inside, folder / path]
-        here = next((place for place in places if place.exists()), places[0])
-        if (digest := files.digest_of(str(here))) not in digests:
-            changed.append(inside + " (missing)" * (digest == files.MISSING))
-    return [f"Changed files: {listed(changed)}."] if changed else []
+        here, inside = located(path, folder, store), within(path, folder)
+        digest = files.digest_of(str(here))
+        if digest in digests or _with_other_line_ends(here) in digests:
+            continue
+        name = inside.as_posix() + (" (missing)" if digest == files.MISSING else "")
+        elsewhere = Path(folder) != Path.cwd()
+        is_foreign = elsewhere and (bool(inside.anchor) or here.is_dir() or _is_compiled(here))
+        (foreign if is_foreign else changed).append(name)
+    if changed:
+        result.add("changed", [f"Changed files: {listed(changed)}."])
+    if foreign:
+        result.notes.append(f"Programs, folders or outside files differ here: {listed(foreign)}.")
+
+
+def _with_other_line_ends(file: Path) -> str:
+    """The digest of a text file as Git would check it out on the other kind of system."""
+    try:
+        if not file.is_file() or file.stat().st_size > _LARGEST_TEXT_FILE:
+            return ""
+        data = file.read_bytes()
+    except OSError:
+        return ""
+    old, new = (b"\r\n", b"\n") if b"\r\n" in data else (b"\n", b"\r\n")
+    return environment.short_hash(data.replace(old, new))
+
+
+def _is_compiled(file: Path) -> bool:
+    """By the first bytes of a program or a library on Linux, Windows and macOS."""
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(4).startswith((b"\x7fELF", b"MZ\x90", b"\xcf\xfa\xed\xfe"))
+    return False
 
 
 def other_versions(session: dict[str, Any]) -> list[str]:
+    """What is installed both here and there, in different versions."""
     then = session["packages"] | {name: session[name] for name in ("python", "platform")}
-    now = environment.packages() | environment.machine()
+    now = environment.packages() | environment.interpreter()
     return [
         f"{name} {then[name]} → {now[name]}"
         for name in then
         if now.get(name, then[name]) != then[name]
     ]
-
-
-def listed(items: list[Any]) -> str:
-    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
-    return ", ".join(map(str, items[:_MOST_NAMED])) + more

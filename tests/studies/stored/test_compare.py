@@ -12,7 +12,8 @@ from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.registry import Recipe
 from crimecheck.reporting import formats
 from crimecheck.storage.history import pin
-from crimecheck.studies.stored.compare_scores import call_all, changes
+from crimecheck.studies.stored.compare_calls import call_all
+from crimecheck.studies.stored.compare_scores import changes
 
 HOSTILE = "<script>x</script> | `a` [b](c) @all\n# \x1b"
 
