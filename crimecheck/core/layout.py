@@ -1,7 +1,12 @@
-"""Parameters and data as flat real vectors, and back."""
+"""Parameters and data as flat real vectors, and back; and many data sets as one batch.
 
+A data set is an array, or a dict of arrays with one for each output. For data that fit no array,
+see `irregular`.
+"""
+
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -9,7 +14,10 @@ from typing import Any, Self
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.frameworks import to_numpy
 from crimecheck.core.types import Array, Data, Parameters
+
+_STACKABLE = (np.ndarray, np.generic, int, float, complex, list)
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class Layout:
 
     @classmethod
     def of(cls, parameters: Mapping[str, Any], leading: int = 0) -> Self:
+        """The layout of these values, whose first `leading` axes count replicates or draws."""
         return cls({name: np.shape(value)[leading:] for name, value in parameters.items()})
 
     @cached_property
@@ -55,11 +64,60 @@ def _join(pieces: list[tuple[Any, tuple[int, ...]]]) -> Array:
 
 def outputs(data: Data) -> dict[str | None, Any]:
     """The arrays of a data set by output. A lone array has the key None."""
+    if type(data) is np.ndarray:  # asked first, since the test for a Mapping is slow
+        return {None: data}
     return dict(data) if isinstance(data, Mapping) else {None: data}
 
 
 def from_outputs(arrays: Mapping[str | None, Any]) -> Data:
+    """The inverse of `outputs`."""
     return arrays[None] if None in arrays else dict(arrays)
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether this is a NumPy array of numbers, or one NumPy number."""
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"
+
+
+def copy_of(data: Data) -> Data:
+    """A data set that a solver may change at will."""
+    return data.copy() if is_numeric(data) else copy.deepcopy(data)
+
+
+def copy_of_design(x: Any) -> Any:
+    """An array or a table is copied. Any other design may be large, or hold caches, and is not."""
+    return x.copy() if type(x) is np.ndarray or hasattr(x, "iloc") else x
+
+
+def numbers_in(data: Data, *, finite: bool = True) -> Array:
+    """The numbers of any data set as one real vector, by default without its gaps."""
+    if isinstance(data, Mapping):
+        data = list(data.values())
+    elif hasattr(data, "dtypes") and hasattr(data, "columns") and hasattr(data, "iloc"):
+        data = [column.to_numpy() for _, column in data.items()]
+    if isinstance(data, list | tuple):
+        return np.concatenate([np.zeros(0), *(numbers_in(part, finite=finite) for part in data)])
+    array = np.asarray(data)
+    if not is_numeric(array):
+        return np.zeros(0)
+    flat = np.ravel([array.real, array.imag] if array.dtype.kind == "c" else array).astype(float)
+    return flat[np.isfinite(flat)] if finite else flat
+
+
+class Ragged:
+    """Data sets that make no single array, one for each replicate. It is indexed as arrays are."""
+
+    def __init__(self, data_sets: Sequence[Data]) -> None:
+        self.data_sets = list(data_sets)
+
+    def __len__(self) -> int:
+        return len(self.data_sets)
+
+    def __getitem__(self, index: Any) -> Any:
+        """A copy of one data set; or for a slice or an array of rows, those rows."""
+        if isinstance(index, int | np.integer):
+            return copy_of(self.data_sets[index])
+        return Ragged([self.data_sets[row] for row in np.arange(len(self))[index]])
 
 
 def row_of(data: Data, index: Any) -> Data:
@@ -70,10 +128,20 @@ def row_of(data: Data, index: Any) -> Data:
 
 
 def stack(data_sets: list[Data]) -> Data:
-    """Data sets, or dicts of parameters, along a new leading axis."""
-    if isinstance(data_sets[0], Mapping):
-        return {name: np.array([each[name] for each in data_sets]) for name in data_sets[0]}
-    return np.array(data_sets)
+    """Data sets, or dicts of parameters, along a new leading axis; `Ragged` if they make none."""
+    by_output = [outputs(data) for data in data_sets]
+    names, arrays = by_output[0].keys(), {}
+    if any(parts.keys() != names for parts in by_output):
+        return Ragged(data_sets)
+    for name in names:
+        rows = [parts[name] for parts in by_output]
+        if not all(issubclass(kind, _STACKABLE) for kind in set(map(type, rows))):
+            return Ragged(data_sets)
+        try:
+            arrays[name] = np.array(rows)
+        except ValueError:  # their lengths differ
+            return Ragged(data_sets)
+    return from_outputs(arrays) if all(map(is_numeric, arrays.values())) else Ragged(data_sets)
 
 
 @dataclass(frozen=True)
@@ -145,7 +213,7 @@ def checked_data(data: Data, who: str) -> Data:
     for name, value in outputs(data).items():
         where = who if name is None else f"{who} (output {name!r})"
         try:
-            array = np.array(value)
+            array = np.array(to_numpy(value))
         except ValueError:
             array = np.array(None)
         if array.dtype.kind not in "biufc" or array.size == 0:

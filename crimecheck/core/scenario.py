@@ -6,15 +6,21 @@ import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import CodeType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError, describe_exception, suggest
-from crimecheck.core.layout import checked_data
-from crimecheck.core.signatures import name_of, named_parameters, require_call
-from crimecheck.core.types import Array, Data, Function, Parameters
+from crimecheck.core.frameworks import Caller
+from crimecheck.core.irregular import checked_draw
+from crimecheck.core.layout import checked_data, copy_of_design
+from crimecheck.core.seeds import Stream, preserved_globals, stream
+from crimecheck.core.signatures import name_of, require_call
+from crimecheck.core.truths import StoredTruth, TruthList, checked_truth, draw_truth, real_value
+from crimecheck.core.truths import is_distribution as is_distribution
+from crimecheck.core.types import Data, Function, Parameters
 
 DEFAULT_REPLICATES = 1000
 
@@ -34,15 +40,17 @@ class Origin:
     replicates: int = DEFAULT_REPLICATES
 
 
-@dataclass(frozen=True)
 class _ModelAtEstimand:
     """The generator of a scenario that has an estimand, and no generator of its own."""
 
-    model: Function
-    estimand: Function
+    def __init__(self, model: Function, estimand: Function) -> None:
+        self.model, self.estimand = Caller(model, 1), estimand
 
     def __call__(self, x: Any, /, **truth: Any) -> Data:
         return self.model(x, **self.estimand(**truth))
+
+    def with_rng(self, x: Any, /, rng: np.random.Generator, **truth: Any) -> Data:
+        return self.model(x, rng=rng, **self.estimand(**truth))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -63,7 +71,7 @@ class Scenario:
     weights: field name -> cell volumes or a mask, for its score.
     """
 
-    truth: Mapping[str, Any]
+    truth: Any
     x: Any
     generator: Function = None  # type: ignore[assignment]  # never None once built
     noise: Any
@@ -83,7 +91,7 @@ class Scenario:
     origin: Origin | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self._set("truth", _checked_truth(self.truth))
+        self._set("truth", checked_truth(self.truth))
         self._set("derived", dict(self.derived or {}))
         self._set("weights", dict(self.weights or {}))
         self._set("interchangeable", tuple(self.interchangeable or ()))
@@ -116,7 +124,8 @@ class Scenario:
         if self.estimand is None:
             self._set("generator", self.model)
         else:
-            self._set("generator", _ModelAtEstimand(self.model, self.estimand))
+            composed = _ModelAtEstimand(self.model, self.estimand)
+            self._set("generator", composed.with_rng if composed.model.is_random else composed)
 
     def _adopt_name(self) -> None:
         """The name it is registered under; or else the one given; or else the generator's."""
@@ -145,12 +154,12 @@ class Scenario:
                         f"{role} must be a noise model such as cc.noise.Gaussian(0.1), a function "
                         f"noise(clean, rng), a dict of these by output, or None; got {each!r}."
                     )
-        require_call(self.generator, "generator", 1, self.truth)
-        require_call(self.solver, "solver", 2, {"rng"} & set(named_parameters(self.solver, 2)))
+        require_call(self.generator, "generator", 1, self.truth_names)
+        require_call(self.solver, "solver", 2, [])
         if self.estimand is not None:
-            require_call(self.estimand, "estimand", 0, self.truth)
+            require_call(self.estimand, "estimand", 0, self.truth_names)
         elif self.model is not None:
-            require_call(self.model, "model", 1, self.truth, partly=True)
+            require_call(self.model, "model", 1, self.truth_names, partly=True)
 
     def replace(self, **changes: Any) -> "Scenario":
         """A copy with other fields. A new solver resets `model`, unless that is given too."""
@@ -174,68 +183,116 @@ class Scenario:
         return self.name != self._default_name
 
     @property
+    def is_family(self) -> bool:
+        """Whether `truth` is a list of truths, or a function that draws one."""
+        return not isinstance(self.truth, dict)
+
+    @property
+    def members(self) -> int | None:
+        """The length of a list of truths. Replicate r has member r % members."""
+        return len(self.truth) if isinstance(self.truth, TruthList) else None
+
+    @cached_property
     def truth_varies(self) -> bool:
-        return any(is_distribution(value) for value in self.truth.values())
+        """Whether replicates have truths of their own."""
+        return self.is_family or any(is_distribution(value) for value in self.truth.values())
 
-    def draw_truth(self, rng: np.random.Generator) -> Parameters:
-        return {name: _draw(value, rng) for name, value in self.truth.items()}
+    @cached_property
+    def truth_names(self) -> list[str]:
+        if not self.is_family:
+            return list(self.truth)
+        with preserved_globals():
+            return list(self.draw_truth(stream(0, Stream.TRUTH, 0), 0))
 
-    def generate(self, truth: Parameters) -> Data:
-        """Noise-free data at this truth."""
-        return checked_data(_call("generator", self.generator, [self.x], truth), "The generator")
+    def draw_truth(self, rng: np.random.Generator, replicate: int | None = None) -> Parameters:
+        """One truth. A list gives that replicate's member, or with none named, one at random."""
+        return draw_truth(self.truth, rng, replicate)
 
-    def predict(self, parameters: Parameters) -> Data:
-        """What the solver's model expects at these parameters."""
+    @cached_property
+    def generator_caller(self) -> Caller:
+        return Caller(self.generator, 1, self.truth_names)
+
+    @cached_property
+    def model_caller(self) -> Caller:
         if self.model is None:
             raise CrimecheckError(
                 "This needs the solver's forward model. Add model= to the Scenario: a function "
                 "model(x, **parameters)."
             )
-        return checked_data(_call("model", self.model, [self.x], parameters), "The model")
+        return Caller(self.model, 1, self.truth_names)
+
+    def generate(self, truth: Parameters, rng: np.random.Generator | None = None) -> Data:
+        """Noise-free data at this truth, as finite arrays. `rng` is by default one fixed stream."""
+        return checked_data(self.raw_output("generator", truth, rng), "The generator")
+
+    def simulate(self, truth: Parameters, rng: np.random.Generator | None = None) -> Data:
+        """As `generate`, but the data may have any length or type, and gaps."""
+        return checked_draw(self.raw_output("generator", truth, rng), "The generator")
+
+    def predict(self, parameters: Parameters, rng: np.random.Generator | None = None) -> Data:
+        """What the solver's model expects at these parameters, as finite arrays."""
+        return checked_data(self.raw_output("model", parameters, rng), "The model")
+
+    def raw_output(
+        self,
+        side: Literal["generator", "model"],
+        parameters: Parameters,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """What one side returns at these parameters, unchecked."""
+        if isinstance(parameters, StoredTruth) and side == "generator" and self.is_stored:
+            return self.generator.data_of_run(parameters.row)  # type: ignore[attr-defined]
+        caller = self.generator_caller if side == "generator" else self.model_caller
+        if rng is None and caller.is_random:
+            rng = stream(0, Stream.GENERATOR, 0)
+        try:
+            return caller(copy_of_design(self.x), rng=rng, **_copies(parameters))
+        except Exception as error:
+            raise _explained(error, side, caller.function)  # noqa: B904
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the generator is a file of runs, which has data for its own truths alone."""
+        return hasattr(self.generator, "data_of_run")
 
     def target(self, truth: Parameters) -> Parameters:
         """The truth in the model's parameters: what the solver should return."""
         if self.estimand is None:
             return truth
-        target = _call("estimand", self.estimand, [], truth)
+        try:
+            target = self.estimand(**_copies(truth))
+        except Exception as error:
+            raise _explained(error, "estimand", self.estimand)  # noqa: B904
         if not isinstance(target, Mapping) or not target:
             raise CrimecheckError(
                 f"The estimand must return a dict, name -> true value; got {type(target).__name__}."
             )
-        return {name: _real(f"estimand()[{name!r}]", value) for name, value in target.items()}
+        return {name: real_value(f"estimand()[{name!r}]", value) for name, value in target.items()}
 
     def __repr__(self) -> str:
         return (
-            f"<Scenario {self.name}: {', '.join(self.truth)} through {name_of(self.generator)}, "
-            f"solved by {name_of(self.solver)}>"
+            f"<Scenario {self.name}: {', '.join(self.truth_names)} through "
+            f"{name_of(self.generator)}, solved by {name_of(self.solver)}>"
         )
 
 
-def _call(role: str, function: Function, design: list[Any], parameters: Parameters) -> Any:
-    # Copies, because a function that changes its arguments would change the truth.
-    copies = {
+def _copies(parameters: Parameters) -> Parameters:
+    """A function that changes its arguments must not change the truth."""
+    return {
         name: value.copy() if isinstance(value, np.ndarray) else value
         for name, value in parameters.items()
     }
-    try:
-        return function(*[x.copy() if type(x) is np.ndarray else x for x in design], **copies)
-    except CrimecheckError:
-        raise
-    except Exception as error:
-        raise CrimecheckError(
-            f"The {role} {name_of(function)}() raised {describe_exception(error)}"
-        ) from error
 
 
-def is_distribution(value: Any) -> bool:
-    return hasattr(value, "rvs") or (hasattr(value, "sample") and hasattr(value, "icdf"))
-
-
-def _draw(value: Any, rng: np.random.Generator) -> Any:
-    if not is_distribution(value):
-        return value
-    drawn = value.rvs(random_state=rng) if hasattr(value, "rvs") else value.sample(rng=rng)
-    return _real("A drawn truth", drawn)
+def _explained(error: Exception, role: str, function: Function) -> CrimecheckError:
+    """An error of the user's function, as one that says whose it is."""
+    if isinstance(error, CrimecheckError):
+        return error
+    explained = CrimecheckError(
+        f"The {role} {name_of(function)}() raised {describe_exception(error)}"
+    )
+    explained.__cause__ = error
+    return explained
 
 
 def _checked_metrics(metrics: Any) -> dict[str, Function]:
@@ -245,29 +302,3 @@ def _checked_metrics(metrics: Any) -> dict[str, Function]:
             f"metrics must be a dict of named functions f(estimate, truth); got {metrics!r}."
         )
     return dict(metrics)
-
-
-def _checked_truth(truth: Any) -> Parameters:
-    if not isinstance(truth, Mapping) or not truth or not all(isinstance(n, str) for n in truth):
-        raise CrimecheckError(
-            f"truth must be a dict of named values, such as {{'rate': 1.3}}; got {truth!r}."
-        )
-    return {
-        name: value if is_distribution(value) else _real(f"truth[{name!r}]", value)
-        for name, value in truth.items()
-    }
-
-
-def _real(what: str, value: Any) -> float | Array:
-    try:
-        array = np.array(value)
-    except ValueError:
-        array = np.array(None)
-    if array.dtype.kind == "c":
-        raise CrimecheckError(f"{what} is complex. Give its real and imaginary parts a name each.")
-    if array.dtype.kind not in "biuf" or array.size == 0 or not np.isfinite(array).all():
-        raise CrimecheckError(
-            f"{what} must be a finite number, an array of them, or a frozen scipy.stats "
-            f"distribution; got {value!r}."
-        )
-    return array.astype(float) if array.ndim else float(array)

@@ -1,4 +1,8 @@
-"""Random streams, each named by the run's seed, its purpose and a position."""
+"""Random streams, each named by the run's seed, its purpose and a position.
+
+A stream depends on nothing else, so any replicate can be made alone, in any process. Stored runs
+are checked by replaying them: a change to any number here would change the data of every seed.
+"""
 
 import contextlib
 import enum
@@ -7,12 +11,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from crimecheck.core.frameworks import global_state, restore_global_state, torch_generator
+
+_ODD_MULTIPLIER = 2654435761  # being odd, it keeps the positions of a run distinct in 32 bits
+# PyTorch's generator is NumPy's Mersenne Twister: from one key they would draw the same bits.
+_TORCH_MASK = 0x5BD1E995
+
 
 class Stream(enum.IntEnum):
+    """What random numbers are for. Streams of different purposes are independent."""
+
     TRUTH = 0
     NOISE = 1
     SOLVER = 2
     ANALYSIS = 3  # whatever a study draws for itself
+    GENERATOR = 4  # the `rng` of a random simulator
+    HIDDEN = 5  # generators that a simulator holds or makes for itself
 
 
 class Analysis(enum.IntEnum):
@@ -24,36 +38,55 @@ class Analysis(enum.IntEnum):
 
 
 def stream(seed: int, purpose: Stream, *position: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *position)))
+    """A new generator, at the start of the stream of this name."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(purpose), *position))
+    return np.random.Generator(np.random.PCG64(sequence))
+
+
+def short_key(seed: int, purpose: Stream, position: int) -> int:
+    """A stream's name in 32 bits, for generators that take no longer seed."""
+    return (hash((seed, int(purpose))) + _ODD_MULTIPLIER * position) % 2**32
 
 
 def seed_globals(seed: int, purpose: Stream, position: int) -> None:
-    """Seed `random` and `np.random`, for users' code that draws from them."""
-    # NumPy takes 32 bits; an odd multiplier keeps the positions of one run distinct.
-    key = (hash((seed, int(purpose))) + 2654435761 * position) % 2**32
+    """Seed the global generators of Python, NumPy and PyTorch, for code that draws from them."""
+    key = short_key(seed, purpose, position)
     random.seed(key)
     np.random.seed(key)
+    if generator := torch_generator():
+        generator.manual_seed(key ^ _TORCH_MASK)
 
 
 @contextlib.contextmanager
 def preserved_globals() -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    """Leave the global generators as they were found."""
+    state = global_state()
     try:
         yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        restore_global_state(state)
 
 
 class GlobalWatch:
-    """Tells whether anyone has drawn from the global generators, by drawing in step with them."""
+    """Tells whether anyone has drawn from the global generators, by drawing in step with them.
 
-    def __init__(self) -> None:
-        self._python, self._numpy = random.Random(0), np.random.RandomState(0)
-        random.seed(0)
-        np.random.seed(0)
+    That is far quicker than reading their states. It seeds them, so use `preserved_globals`.
+    """
+
+    def __init__(self, position: int = 0) -> None:
+        seed_globals(0, Stream.ANALYSIS, position)
+        key = short_key(0, Stream.ANALYSIS, position)
+        self._python, self._numpy = random.Random(key), np.random.RandomState(key)
+        self._torch = _torch_state()
 
     def untouched(self) -> bool:
         return (
-            random.random() == self._python.random() and np.random.random() == self._numpy.random()
+            random.random() == self._python.random()
+            and np.random.random() == self._numpy.random()
+            and _torch_state() == self._torch
         )
+
+
+def _torch_state() -> bytes | None:
+    generator = torch_generator()
+    return generator.get_state().numpy().tobytes() if generator else None

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,11 +10,14 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Function
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_JAX_KEYS = ("key", "rng_key")
 
 
 def _signature(function: Function) -> inspect.Signature | None:
     try:
-        return inspect.signature(function)
+        # A PyTorch module takes anything, and hands it on to `forward`.
+        is_module = hasattr(function, "_forward_hooks")
+        return inspect.signature(getattr(function, "forward") if is_module else function)  # noqa: B009
     except (TypeError, ValueError):  # compiled functions may have none
         return None
 
@@ -22,18 +26,44 @@ def named_parameters(function: Function, skip: int = 0) -> dict[str, Any]:
     """Name -> default (`inspect.Parameter.empty` if none), after the first `skip` arguments."""
     signature = _signature(function)
     parameters = list(signature.parameters.values())[skip:] if signature else []
-    return {each.name: each.default for each in parameters if each.kind in _NAMED}
+    return {p.name: p.default for p in parameters if p.kind in _NAMED}
+
+
+def random_argument(function: Function, skip: int, given: Iterable[str] = ()) -> str | None:
+    """The parameter by which a function asks for its random stream, if it does.
+
+    `rng` gets a NumPy generator. Where JAX is in use, a `key` or `rng_key` with no default gets a
+    JAX key. Names that are `given` values of their own do not count.
+    """
+    defaults = named_parameters(function, skip)
+    asked = ["rng"] if "rng" in defaults else []
+    if "jax" in sys.modules:
+        asked += [name for name in _JAX_KEYS if defaults.get(name) is inspect.Parameter.empty]
+    return next((name for name in asked if name not in given), None)
+
+
+def forward_parameters(function: Function) -> dict[str, Any]:
+    """Name -> default for a generator or a model: all but its design and its random stream."""
+    defaults = named_parameters(function, 1)
+    defaults.pop(random_argument(function, 1) or "", None)
+    return defaults
 
 
 def required_parameters(function: Function, skip: int = 0) -> list[str]:
-    defaults = named_parameters(function, skip)
-    return [name for name, default in defaults.items() if default is inspect.Parameter.empty]
+    """The names with no default, after the first `skip`. The random stream is not among them."""
+    supplied = random_argument(function, skip) if skip else None
+    return [
+        name
+        for name, default in named_parameters(function, skip).items()
+        if default is inspect.Parameter.empty and name != supplied
+    ]
 
 
 def takes_any_name(function: Function) -> bool:
+    """Whether it has `**kwargs`, or cannot say what it takes."""
     signature = _signature(function)
     return signature is None or any(
-        each.kind is each.VAR_KEYWORD for each in signature.parameters.values()
+        parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()
     )
 
 
@@ -44,6 +74,8 @@ def require_call(
     signature, names = _signature(function), list(names)
     if signature is None:
         return
+    if supplied := random_argument(function, positional, names):
+        names.insert(0, supplied)
     bind = signature.bind_partial if partly else signature.bind
     try:
         bind(*[None] * positional, **dict.fromkeys(names))
@@ -61,6 +93,7 @@ def _innermost(function: Any) -> Any:
 
 
 def name_of(function: Function) -> str:
+    """A callable's name, through decorators and partials; an object goes by its class."""
     function = _innermost(function)
     return str(getattr(function, "__name__", type(function).__name__))
 

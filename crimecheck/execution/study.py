@@ -1,21 +1,34 @@
 """A scenario made ready for fitting, in a form that can be sent to workers."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import cloudpickle
 
-from crimecheck.core.errors import require_between, require_count
+from crimecheck.core.errors import CrimecheckError, require_between, require_count
 from crimecheck.core.registry import Recipe, ScenarioLike, as_recipe
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
-from crimecheck.core.types import Function, Parameters
+from crimecheck.core.types import Data, Function, Parameters
 from crimecheck.execution.fitting import Fitter
+from crimecheck.execution.needs import Need, NotApplicable
 from crimecheck.execution.parcel import Pickled
-from crimecheck.execution.replicates import Replicates, TruthAndData, first_case, model_arguments
-from crimecheck.noise.combined import require_fresh
+from crimecheck.execution.replicates import Replicates, assumed_noise
+from crimecheck.execution.simulation import (
+    Habits,
+    Simulator,
+    TruthAndData,
+    examine,
+    model_arguments,
+)
+from crimecheck.noise.assumed import belief_about_simulator
+from crimecheck.noise.combined import check_noise
 from crimecheck.scoring.tabulate import Tabulator
+
+_DRAWS_FOR_SCATTER = (
+    200  # they give one point's standard deviation to 5%, and a record's far better
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +39,8 @@ class Study:
     twin: None, or for a twin the values of the model's nuisance parameters.
     rebuild: whether each fit gets a new solver.
     antithetic: whether each odd replicate has the truth of the one before, and its noise negated.
+    nature: how the generator behaves from call to call.
+    irregular_noise: whether the data, once they have their noise, are irregular.
     """
 
     source: Scenario | Recipe
@@ -36,6 +51,8 @@ class Study:
     rebuild: bool = False
     twin: Parameters | None = None
     antithetic: bool = False
+    nature: Habits = field(default_factory=Habits)
+    irregular_noise: bool = False
 
     @classmethod
     def of(
@@ -50,9 +67,11 @@ class Study:
         seed, level = require_count("seed", seed, 0), require_between("level", level, 0, 1)
         source = source if isinstance(source, Scenario) else as_recipe(source)
         scenario = _build(source)
-        first = first_case(scenario, seed)
-        require_fresh(scenario.noise, first.clean)
-        study = cls(source, first, seed, level, timeout, rebuild)
+        first, nature = examine(scenario, seed)
+        irregular = check_noise(scenario.noise, first.clean)
+        study = cls(
+            source, first, seed, level, timeout, rebuild, nature=nature, irregular_noise=irregular
+        )
         vars(study)["scenario"] = scenario
         return study
 
@@ -63,7 +82,7 @@ class Study:
         return study
 
     def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
     def prepare(self) -> None:
         _ = self.fitter, self.replicates
@@ -76,9 +95,96 @@ class Study:
     def scenario(self) -> Scenario:
         return _build(self.source)
 
+    @property
+    def is_random(self) -> bool:
+        """Whether the clean data differ from call to call, so that `first.clean` is one draw."""
+        return self._habits.random
+
+    @property
+    def is_irregular(self) -> bool:
+        """Whether the data vary in length, have gaps, or are not arrays."""
+        return self.nature.irregular or self.irregular_noise or self._habits.irregular
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the same seed gives the same data."""
+        return self._habits.repeatable
+
+    @cached_property
+    def model_is_random(self) -> bool:
+        if self.scenario.model is None:
+            return False
+        try:
+            return self.but(twin=self.twin or {}).is_random
+        except CrimecheckError:  # it cannot be called until a fit has given its other parameters
+            return self.scenario.model_caller.is_random
+
+    @property
+    def most_replicates(self) -> int | None:
+        """How many different data sets there are, where a list of truths is all that varies."""
+        return self.replicates.most
+
+    def why_not(self, *needs: Need) -> str:
+        """Why an analysis with these needs cannot be made of this study; "" if it can."""
+        lacking = {
+            Need.DETERMINISTIC: self.is_random,
+            Need.REGULAR: self.is_irregular,
+            Need.ANY_TRUTH: self.scenario.is_stored and self.twin is None,
+        }
+        return next((need.value for need in needs if lacking[need]), "")
+
+    def require(self, analysis: str, *needs: Need) -> None:
+        """Raise `NotApplicable`, in the name of `analysis`, unless this study meets its needs."""
+        if reason := self.why_not(*needs):
+            raise NotApplicable(f"{analysis} {reason}")
+
+    def draws(
+        self,
+        count: int,
+        truth: Parameters | None = None,
+        *,
+        model: bool = False,
+        nuisance: Parameters | None = None,
+    ) -> list[Data]:
+        """Clean data sets at one truth, by default the first. Those that fail are left out.
+
+        They come from the generator, or with `model` from the model at that truth's estimand and
+        the `nuisance` values. Draw i has the same random streams on both sides.
+        """
+        twin = (nuisance or self.twin or {}) if model else None
+        simulator = Simulator(self.scenario, self.seed, twin)
+        with simulator.session():
+            return list(simulator.draws(self.first.truth if truth is None else truth, count))
+
+    @cached_property
+    def _habits(self) -> Habits:
+        """Those of whichever side makes this study's data."""
+        if self.twin is None:
+            return self.nature
+        habits = examine(self.scenario, self.seed, self.twin)[1]
+        return replace(habits, irregular=habits.irregular or self.nature.irregular)
+
+    @cached_property
+    def _noise(self) -> Any:
+        scenario = self.scenario
+        if self.twin is None:
+            return scenario.noise
+        unstated = scenario.noise is None and scenario.assumed_noise is None
+        if unstated and self.nature.random and not self.is_random:
+            # All the scatter is the simulator's own, and the model gives only a mean.
+            return belief_about_simulator(self.draws(_DRAWS_FOR_SCATTER))
+        return assumed_noise(scenario, self.first.clean)
+
     @cached_property
     def replicates(self) -> Replicates:
-        return Replicates(self.scenario, self.seed, self.first, self.twin, self.antithetic)
+        return Replicates(
+            Simulator(self.scenario, self.seed, self.twin),
+            self.first,
+            self._habits,
+            self._noise,
+            one_by_one=self.scenario.truth_varies or self.nature.random or self.is_random,
+            antithetic=self.antithetic,
+        )
 
     @cached_property
     def fitter(self) -> Fitter:

@@ -7,6 +7,7 @@ along the data's last axis.
 from crimecheck.noise.base import Noise
 from crimecheck.noise.correlated import AR1, Correlated, Drift, Kernel, OneOverF
 from crimecheck.noise.independent import (
+    Binomial,
     Gaussian,
     LevelDependent,
     LogNormal,
@@ -17,6 +18,7 @@ from crimecheck.noise.independent import (
 
 __all__ = [
     "AR1",
+    "Binomial",
     "Correlated",
     "Drift",
     "Gaussian",

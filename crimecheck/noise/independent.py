@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.covariance import Covariance, Diagonal
-from crimecheck.core.errors import CrimecheckError, require_between
+from crimecheck.core.errors import CrimecheckError, require_between, require_count
 from crimecheck.core.types import Array
 from crimecheck.noise.base import Noise
 
@@ -145,3 +145,34 @@ class Poisson(Noise):
 
     def _covariance(self, level: Array) -> Covariance:
         return Diagonal(np.maximum(self.scale * level, 1.0) / self.scale**2)
+
+
+@dataclass(frozen=True)
+class Binomial(Noise):
+    """The share of successes in `trials` tries, each of probability `clean`: by default 0 or 1."""
+
+    trials: int = 1
+
+    def __post_init__(self) -> None:
+        require_count("trials", self.trials)
+
+    @property
+    def symmetric(self) -> bool:
+        return False
+
+    def sample(self, clean: Array, count: int, rng: np.random.Generator) -> Array:
+        if np.iscomplexobj(clean) or np.min(clean) < 0 or np.max(clean) > 1:
+            raise CrimecheckError(
+                "Binomial noise needs probabilities, from 0 to 1; these data run from "
+                f"{np.min(clean):.3g} to {np.max(clean):.3g}."
+            )
+        chance = np.asarray(clean, dtype=float)
+        return np.asarray(rng.binomial(self.trials, chance, (count, *chance.shape)) / self.trials)
+
+    def _errors(self, level: Array, count: int, rng: np.random.Generator) -> Array:
+        return np.asarray(self.sample(level, count, rng) - level)
+
+    def _covariance(self, level: Array) -> Covariance:
+        # Floored, as Poisson's is: a certain outcome is allowed one miss in the whole record.
+        floor = 1 / (self.trials * level.size)
+        return Diagonal(np.maximum(level * (1 - level), min(floor, 0.25)) / self.trials)

@@ -18,6 +18,10 @@ from crimecheck.scoring.tabulate import Tabulator
 # With no success yet, this many failures of a kind show that the fault is not in the data.
 _HOPELESS = {"unreadable": 3, "timeout": 20, "crash": 20}
 
+_NUMBERS_IN_BATCH = 2**20  # 8 MB of data
+_BATCH_RANGE = 16, 4096
+_MOST_SIMULATED_AT_ONCE = 128  # where each replicate costs a call of the generator
+
 
 def tabulator_of(study: Study) -> Tabulator:
     return study.tabulator
@@ -26,23 +30,24 @@ def tabulator_of(study: Study) -> Tabulator:
 def batch_size(study: Study) -> int:
     """Replicates held at once. Batches start at its multiples, so that results repeat exactly."""
     block = study.replicates.block
-    wanted = int(np.clip(2**20 // study.replicates.layout.size, 16, 4096))
-    if study.scenario.truth_varies:  # each replicate then costs a call of the generator
-        wanted = min(wanted, 128)
+    wanted = int(np.clip(_NUMBERS_IN_BATCH // study.replicates.numbers_each, *_BATCH_RANGE))
+    if study.replicates.one_by_one:
+        wanted = min(wanted, _MOST_SIMULATED_AT_ONCE)
     wanted = min(wanted, getattr(study.fitter.solver, "batch_size", wanted))
     return wanted // block * block or wanted
 
 
 def score_batch(study: Study, batch: Batch) -> Outcomes:
-    parts, failures = [], []
-    for item in study.fitter.fit(batch):
-        if isinstance(item, Fitted):
-            target = (
-                batch.target if len(item.rows) == len(batch) else row_of(batch.target, item.rows)
-            )
-            parts.append(study.tabulator.tabulate(batch.start + item.rows, target, item.estimates))
-        else:
-            failures.append(item)
+    """Fit a batch and set the estimates beside their truths. Every row is scored, or has failed."""
+    parts, failures = [], list(batch.failures)
+    for sound in batch.sound_parts():
+        for item in study.fitter.fit(sound):
+            if not isinstance(item, Fitted):
+                failures.append(item)
+                continue
+            whole = len(item.rows) == len(sound)
+            target = sound.target if whole else row_of(sound.target, item.rows)
+            parts.append(study.tabulator.tabulate(sound.start + item.rows, target, item.estimates))
     return join([*parts, Outcomes(failures=failures)])
 
 

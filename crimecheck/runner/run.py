@@ -163,7 +163,10 @@ def checked_length(study: Study, replicates: int | None) -> int:
     if replicates is None:
         origin = study.scenario.origin
         replicates = origin.replicates if origin else DEFAULT_REPLICATES
-    return require_count("replicates", replicates, 1, MAX_ROWS // len(study.tabulator.shapes))
+        replicates = min(replicates, study.most_replicates or replicates)
+    count = require_count("replicates", replicates, 1, MAX_ROWS // len(study.tabulator.shapes))
+    study.replicates.require_length(count)
+    return count
 
 
 def collect(study: Study, count: int, workers: Workers) -> Outcomes:
@@ -201,6 +204,9 @@ def replay(
     )
     study = study.but(antithetic=antithetic)
     study = twin_of(study, Workers()) if twin else study
-    data = row_of(study.replicates.take(replicate, replicate + 1).data, 0)
+    batch = study.replicates.take(replicate, replicate + 1)
+    if batch.failures:
+        raise CrimecheckError(f"This replicate has no data. {batch.failures[0].message}")
+    data = row_of(batch.data, 0)
     with preserved_globals():
         return study.fitter.reader.estimate(study.fitter.call(data, replicate))
