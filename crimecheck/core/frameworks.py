@@ -3,6 +3,7 @@
 Neither library is imported here unless the user's code has imported it already.
 """
 
+import importlib
 import random
 import re
 import sys
@@ -47,9 +48,9 @@ def _is_foreign(value: Any) -> bool:
 
 def jax_key(rng: np.random.Generator) -> Any:
     """A JAX key drawn from `rng`, for code that takes its randomness in that form."""
-    import jax
-
-    return jax.numpy.asarray(rng.integers(2**32, size=2, dtype=np.uint32))
+    return importlib.import_module("jax").numpy.asarray(
+        rng.integers(2**32, size=2, dtype=np.uint32)
+    )
 
 
 class Caller:
@@ -201,10 +202,7 @@ def precision_settings() -> dict[str, Any]:
 def apply_precision_settings(settings: dict[str, Any]) -> None:
     """Make a worker compute as the process that gave these `precision_settings` does."""
     if "torch" in settings:
-        import torch
-
+        torch = importlib.import_module("torch")
         torch.set_default_dtype(getattr(torch, settings["torch"]))
     if "jax" in settings:
-        import jax
-
-        jax.config.update("jax_enable_x64", True)
+        importlib.import_module("jax").config.update("jax_enable_x64", True)

@@ -39,7 +39,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(np.result_type(value, 1.0)).filled(np.nan)
+        return np.where(value.mask, np.nan, value.data)
     if type(value) is tuple and not _alike(parts := tuple(map(_plain, value))):
         return parts  # as one array, (choices, rewards) would lose its integers
     if isinstance(value, Number | np.generic | np.ndarray) or type(value) in (list, tuple):

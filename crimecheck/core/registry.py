@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
@@ -168,9 +169,14 @@ def as_recipe(source: ScenarioLike) -> Recipe:
     """The recipe of a name, a scenario function or a `functools.partial` of one."""
     if isinstance(source, Recipe):
         return source
-    if isinstance(source, str):
-        recipes = registered()
+    if isinstance(source, str | os.PathLike):
+        source, recipes = str(source), registered()
         if source not in recipes:
+            if source.partition("::")[0].lower().endswith((".py", ".ipynb")):
+                raise CrimecheckError(
+                    f"{source!r} is a file, not the name of a scenario. To audit a script, a "
+                    f"notebook or tests, use cc.audit_script({source!r})."
+                )
             raise CrimecheckError(f"No scenario is named {source!r}. {suggest(source, recipes)}")
         return recipes[source]
     if isinstance(source, Scenario):

@@ -120,7 +120,7 @@ def _comparable(state: Any) -> Any:
 
 def _reseed(generator: Any, source: np.random.Generator) -> None:
     if isinstance(generator, np.random.PCG64):
-        generator.state = source.bit_generator.state
+        _set_state(generator, source.bit_generator.state)
     elif isinstance(generator, np.random.BitGenerator):
         generator.state = type(generator)(source.bit_generator.seed_seq).state  # type: ignore[arg-type]
     elif hasattr(generator, "manual_seed"):
