@@ -149,6 +149,8 @@ class ProjectCopy:
     def _is_not_the_projects(self, folder: Path) -> bool:
         if any(needed.is_relative_to(folder) for needed in self._needed):
             return False  # as after `python -m venv .`
+        if self._is_too_wide(folder.parent) and not _holds_any(folder, ("__init__.py",)):
+            return True  # a script that lies in the home folder does not own all that is there
         return (
             folder.name in _TOOLS_FOLDERS
             or _holds_any(folder, _MARKS_OF_AN_ENVIRONMENT)

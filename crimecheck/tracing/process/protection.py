@@ -30,7 +30,7 @@ def protect_files(scratch: Path, targets: list[Path], layers: bool = True) -> Pr
     if their own paths are safe to use.
     """
     folders = [Path.cwd(), *(path if path.is_dir() else path.parent for path in targets)]
-    layered = lay_over_disk(scratch / "layers") if layers else []
+    layered = lay_over_disk(scratch / "layers", folders) if layers else []
     writable = [*layered, str(scratch), *DEVICES]
     # The scratch folder's parent is the audit's own, so a trial write there harms nothing.
     guarded = restrict_writes(writable, trial=scratch.parent / "trial")

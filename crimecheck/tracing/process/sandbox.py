@@ -27,11 +27,18 @@ _ASK_VERSION = _PATH_BENEATH = 1
 _WRITE_REMOVE_MAKE_MOVE, _TRUNCATE = 0x3FF2, 0x4000
 
 
-def lay_over_disk(store: Path) -> list[str]:
-    """Put a private layer, in memory at `store`, on each folder. Returns those that got one."""
+def lay_over_disk(store: Path, needed: list[Path]) -> list[str]:
+    """Put a private layer, in memory at `store`, on each folder. Returns those that got one.
+
+    `needed` are the folders in which the code is most likely to write.
+    """
     if sys.platform != "linux":
         return []
     store.mkdir()
+    here = Path.cwd()
+    # An ordinary user's layer cannot take a change below a folder that is someone else's, so
+    # their own folders get another. Owners can be told apart only before the next step.
+    own = {_own_part(folder) for folder in (store.parent, *needed)} if os.getuid() else set()
     try:
         if not (_take_private_mounts() and _mount("tmpfs", store)):
             return []
@@ -39,11 +46,7 @@ def lay_over_disk(store: Path) -> list[str]:
     except OSError:
         return []
     mounts = {line.split()[4].replace("\\040", " ") for line in lines} - {str(store)}
-    here, layered = Path.cwd(), []
-    folders = list(_whole_folders(Path("/"), mounts))
-    if os.getuid():
-        # An ordinary user's layer cannot take a change below a folder that is someone else's.
-        folders += {_own_part(here), _own_part(store.parent)}
+    folders, layered = [*_whole_folders(Path("/"), mounts), *sorted(own)], []
 
     # The store is reached through a descriptor, since its own folder gets a layer too.
     descriptor = os.open(store, os.O_RDONLY)

@@ -147,6 +147,15 @@ def test_the_copy_narrows_to_what_fits_and_leaves_environments_out(study, tmp_pa
         ProjectCopy(tmp_path / "copy", may_link=False).make(study, study)
 
 
+def test_of_the_home_folder_only_its_files_and_packages_are_copied(study, tmp_path, monkeypatch):
+    write(study, {"Documents/letter.txt": "", "model/__init__.py": ""})
+    monkeypatch.setenv("HOME", str(study))
+    copy = ProjectCopy(tmp_path / "copy", may_link=False)
+    copy.make(study, study)
+    files = {path.name for path in copy.root.rglob("*") if path.is_file()}
+    assert files == {"kept.txt", "__init__.py"}
+
+
 @pytest.mark.parametrize("real", [r"C:\Users\ada\a.py", r"\\server\share\ada\a.py"])
 def test_windows_paths_lead_into_the_copy_and_back(real, monkeypatch):
     copy = ProjectCopy(PureWindowsPath(r"D:\Temp\copy"), may_link=False)
