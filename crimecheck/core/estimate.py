@@ -1,28 +1,56 @@
 """What a solver says of the parameters: for one data set, and for many at once."""
 
-from collections.abc import Mapping
+import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import scipy
 
+from crimecheck.core.answers.numbers import own, unit_of
+from crimecheck.core.display import with_error
 from crimecheck.core.errors import CrimecheckError, FitError, require_between
 from crimecheck.core.layout import Layout
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Parameters
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Estimate(Result):
     """A solver's answer. Everything is a dict by name, except `cov`, `df` and `level`.
 
-    value: the point estimates. By default the medians of `draws`.
-    se: standard errors, for a normal interval, or Student's with `df`. By default from `cov`.
-    cov: the covariance matrix, in the order of `value` (fields flattened).
-    interval: name -> (lower, upper), at the confidence `level`.
-    draws: name -> draws along the first axis, for an equal-tailed interval.
+    Its numbers may be tensors, or quantities with units. They are copied.
+
+    Parameters
+    ----------
+    value : dict
+        The point estimates. By default the medians of `draws`.
+    se : dict
+        Standard errors, for a normal interval, or Student's with `df`. By default from `cov`.
+    cov : array or DataFrame
+        The covariance matrix: by its labels, or else in the order of `value` (fields flattened).
+    df : float, optional
+        The degrees of freedom of a variance that was estimated from residuals.
+    interval : dict
+        name -> (lower, upper), at the confidence `level`. It takes the place of any other.
+    level : float
+        The confidence level of `interval`.
+    draws : dict
+        Draws along the first axis, or by chain and draw along the first two, for an equal-tailed
+        interval.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> estimate = cc.Estimate(value={"rate": 1.3}, se={"rate": 0.1}, df=4)
+    >>> [round(float(end), 2) for end in estimate.limits()["rate"]]
+    [1.02, 1.58]
     """
+
+    json_keys = ("value", "se", "cov", "df", "interval", "level")
 
     value: Parameters = field(default_factory=dict)
     se: Parameters = field(default_factory=dict)
@@ -31,36 +59,55 @@ class Estimate(Result):
     interval: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     level: float = 0.95
     draws: dict[str, Array] = field(default_factory=dict)
+    # The unit that each name came in, if it had one. All its numbers here are in that unit.
+    units: dict[str, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        for part in ("value", "se", "interval", "draws"):
-            given = getattr(self, part)
-            if given is not None and not isinstance(given, Mapping):
-                raise CrimecheckError(
-                    f"Estimate's {part} must be a dict by parameter name; "
-                    f"got {type(given).__name__}."
-                )
-            # Copies, because solvers reuse their buffers.
-            copies = {name: own(item) for name, item in (given or {}).items() if item is not None}
-            object.__setattr__(self, part, copies)
+        for part in ("value", "draws", "interval", "se"):
+            object.__setattr__(self, part, self._copy_of(part))
         if self.level != 0.95:
             require_between("Estimate's level", self.level, 0, 1)
         for name, draws in self.draws.items():
-            if np.ndim(draws) == 0 or len(draws) < 2:
+            if np.size(draws) < 2:
                 raise CrimecheckError(f"draws[{name!r}] must hold at least two draws.")
             if name not in self.value:
                 self.value[name] = np.median(draws, axis=0)
         if not self.value:
             raise CrimecheckError("An Estimate needs value= or draws=.")
-        for name in (self.se.keys() | self.interval.keys()) - self.value.keys():
-            raise CrimecheckError(f"The Estimate gives an uncertainty for {name!r}, but no value.")
+        if stray := [name for name in (*self.se, *self.interval) if name not in self.value]:
+            raise CrimecheckError(
+                f"The Estimate gives an uncertainty for {stray[0]!r}, but no value."
+            )
         for name, limits in self.interval.items():
             if np.shape(limits)[:1] != (2,):
                 raise CrimecheckError(f"interval[{name!r}] must be a pair (lower, upper).")
             self.interval[name] = (limits[0], limits[1])
         if self.cov is not None:
-            object.__setattr__(self, "cov", np.atleast_2d(own(self.cov)))
+            object.__setattr__(self, "cov", _in_order(self.cov, list(self.value)))
             object.__setattr__(self, "se", _errors(self.cov, Layout.of(self.value)) | self.se)
+
+    def _copy_of(self, part: str) -> Parameters:
+        """Copies, because solvers reuse their buffers."""
+        given = getattr(self, part)
+        if given is not None and not hasattr(given, "items"):
+            raise CrimecheckError(
+                f"Estimate's {part} must be a dict by parameter name; got {type(given).__name__}."
+            )
+        copies = {}
+        for name, item in () if given is None else given.items():
+            if isinstance(item, float):
+                copies[name] = item
+            elif item is not None:
+                if (unit := unit_of(item)) is not None:
+                    unit = self.units.setdefault(name, unit)
+                copies[name] = own(item, unit)
+        return copies
+
+    def with_df(self, df: float | None) -> Self:
+        """The same answer, with other degrees of freedom."""
+        changed = copy.copy(self)
+        object.__setattr__(changed, "df", df)
+        return changed
 
     def limits(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
         """name -> (lower, upper), for each parameter that has an uncertainty."""
@@ -75,7 +122,8 @@ class Estimate(Result):
                 limits[name] = (value - half, value + half)
         return limits
 
-    def describe(self) -> list[Any]:
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each parameter that is a single number."""
         import pandas as pd
 
         limits = self.limits(self.level)
@@ -85,20 +133,49 @@ class Estimate(Result):
             if np.ndim(value) == 0
         }
         table = pd.DataFrame.from_dict(rows, "index", columns=["value", "se", "lower", "upper"])
+        return table.rename_axis("parameter")
+
+    @property
+    def sentence(self) -> str:
+        """Each value, with its standard error."""
+        parts = [
+            f"{name} is a field of shape {np.shape(value)}"
+            if np.ndim(value)
+            else f"{name} = {with_error(value, self.se.get(name, np.nan))}"
+            for name, value in self.value.items()
+        ]
+        return ", ".join(parts) + "."
+
+    def describe(self) -> list[Any]:
+        table = self.to_frame()
         fields = [
             f"{name}: a field of shape {np.shape(value)}"
             for name, value in self.value.items()
-            if name not in rows
+            if name not in table.index
         ]
-        return [*([table.rename_axis("parameter")] if rows else []), *fields]
+        return fields if table.empty else [table, *fields]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Estimates:
     """Many answers at once, from a solver's `fit_many(x, ys)`; `ys` has a leading replicate axis.
 
-    The parts are those of `Estimate`, with that leading axis. What all replicates share (`se`,
-    `cov`, `df`) may leave it out. `failures` maps a row to the reason why its fit failed.
+    Parameters
+    ----------
+    value, se, cov, df, interval, level, draws
+        As in `Estimate`, with that leading axis. What all replicates share (`se`, `cov`, `df`) may
+        leave it out.
+    failures : dict
+        row -> the reason why its fit failed.
+    seconds : array, optional
+        The time of each fit. A run fills it in.
+
+    Examples
+    --------
+    >>> import numpy as np, crimecheck as cc
+    >>> many = cc.Estimates(value={"mean": np.array([4.9, 5.2])}, se={"mean": 0.5})
+    >>> len(many), float(many[1].value["mean"])
+    (2, 5.2)
     """
 
     value: dict[str, Array]
@@ -112,9 +189,17 @@ class Estimates:
     seconds: Array | None = None
 
     def __post_init__(self) -> None:
-        se = self.se if self.cov is None else _errors(self.cov, self.layout) | self.se
-        spread = {name: np.broadcast_to(each, self.value[name].shape) for name, each in se.items()}
-        object.__setattr__(self, "se", spread)
+        for part in ("value", "se", "draws"):
+            arrays = {name: _array(item) for name, item in getattr(self, part).items()}
+            object.__setattr__(self, part, arrays)
+        ends = {name: (_array(low), _array(high)) for name, (low, high) in self.interval.items()}
+        object.__setattr__(self, "interval", ends)
+        se = self.se
+        if self.cov is not None:
+            object.__setattr__(self, "cov", _array(self.cov))
+            se = _errors(self.cov, self.layout) | se
+        se = {name: np.broadcast_to(error, self.value[name].shape) for name, error in se.items()}
+        object.__setattr__(self, "se", se)
 
     @property
     def layout(self) -> Layout:
@@ -137,19 +222,27 @@ class Estimates:
         )
 
 
-def own(value: Any) -> Any:
-    """A private copy in double precision: a float, or an array."""
-    if isinstance(value, float):
-        return value
-    try:
-        if np.iscomplexobj(value):
-            raise TypeError
-        return np.array(value, dtype=float)[()]
-    except (TypeError, ValueError):
-        raise CrimecheckError(f"An estimate must hold real numbers; got {value!r:.80}.") from None
+def _array(item: Any) -> Array:
+    """In double precision, and copied only if it was not."""
+    return item if type(item) is np.ndarray and item.dtype == float else np.asarray(own(item))
+
+
+def _in_order(cov: Any, names: list[str]) -> Array:
+    """A covariance matrix as an array, sorted by its labels if it has them."""
+    table = cov.to_pandas() if hasattr(cov, "dims") and cov.ndim == 2 else cov
+    for axis, labels in enumerate(table.axes if hasattr(table, "columns") else []):
+        if not all(isinstance(label, str) for label in labels):
+            continue
+        if sorted(labels) != sorted(names):
+            raise CrimecheckError(
+                f"The covariance is labelled {list(labels)}, but the values are {names}."
+            )
+        table = table.reindex(names, axis=axis)
+    return np.atleast_2d(own(table))
 
 
 def _errors(cov: Any, layout: Layout) -> Parameters:
+    """The standard errors on a covariance's diagonal, by name."""
     if cov.shape[-2:] != (layout.size, layout.size):
         raise CrimecheckError(
             f"cov has shape {cov.shape}, but there are {layout.size} values "
@@ -172,6 +265,7 @@ def critical_value(level: float, df: Any = None) -> Any:
 
 
 def equal_tailed(draws: Array, level: float, axis: int = 0) -> tuple[Any, Any]:
+    """The ends of the interval that leaves as many draws below it as above."""
     # These plotting positions make an exact posterior cover at `level` with few draws too.
     tails = [(1 - level) / 2, (1 + level) / 2]
     lower, upper = np.quantile(draws, tails, axis=axis, method="weibull")

@@ -2,219 +2,255 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from crimecheck.core.answers.fits import (
+    LEASTSQ_REFUSAL,
+    from_fit_object,
+    from_full_output,
+    from_scipy,
+)
+from crimecheck.core.answers.fitted_to import fitted_to, require_shape
+from crimecheck.core.answers.forms import Freedom, Unnamed, Unsettled, Vector
+from crimecheck.core.answers.labelled import (
+    from_entries,
+    from_labelled,
+    has_labels,
+    size_of,
+    with_covariance,
+)
+from crimecheck.core.answers.numbers import is_uncertain, own, unit_of
+from crimecheck.core.answers.robust import LeastSquaresCovariance
 from crimecheck.core.errors import CrimecheckError, FitError
-from crimecheck.core.estimate import Estimate, Estimates, own
+from crimecheck.core.estimate import Estimate, Estimates
 from crimecheck.core.layout import Layout
-from crimecheck.core.signatures import named_parameters
+from crimecheck.core.signatures import forward_parameters
 from crimecheck.core.types import Array, Function, Parameters
 
+Reading: TypeAlias = Vector | Estimate
 
-class Vector(NamedTuple):
-    """An answer by position: far cheaper to make than an `Estimate`, for fast fits."""
-
-    layout: Layout
-    value: Array
-    cov: Array | None = None
-    df: float | None = None
-
-    def named(self) -> Estimate:
-        return Estimate(value=self.layout.unflatten(self.value), cov=self.cov, df=self.df)
+_FLOATS = {float, np.float64}
 
 
 class Reader:
-    """Reads answers about `target`, from a solver that was given `data_size` numbers."""
+    """Reads answers about `target`, from a solver that is usually given `data_size` numbers.
 
-    def __init__(self, target: Parameters, model: Function | None, data_size: int) -> None:
-        self.shapes, self.data_size = Layout.of(target).shapes, data_size
-        signature = list(named_parameters(model, 1)) if model else []
+    `units` holds those of the truths that have one; an answer with a unit is converted to it.
+    `refuses_leastsq` is for when no one can watch the solver, to tell that from `curve_fit`.
+    """
+
+    def __init__(
+        self,
+        target: Parameters,
+        model: Function | None,
+        data_size: int,
+        units: Mapping[str, Any] | None = None,
+        *,
+        refuses_leastsq: bool = True,
+    ) -> None:
+        self.refuses_leastsq = refuses_leastsq
+        self.shapes, self.data_size, self.units = Layout.of(target).shapes, data_size, units or {}
+        signature = list(forward_parameters(model)) if model else []
         signature += [name for name in target if name not in signature]
         # An array holds the estimand alone, or the signature up to some point, as curve_fit's does.
         last = max(signature.index(name) for name in target)
         orders = [signature[:stop] for stop in range(last + 1, len(signature) + 1)]
         orders.append([name for name in signature if name in target])
-        layouts = [Layout({name: self.shapes.get(name, ()) for name in each}) for each in orders]
+        layouts = [Layout({name: self.shapes.get(name, ()) for name in order}) for order in orders]
         self.layouts = {layout.size: layout for layout in layouts}
         self.exact = layouts[-1]
         self._exact_shapes = tuple(self.exact.shapes.values())
+        self._layouts_by_names: dict[tuple[str, ...], Layout | None] = {}
+        self._covariance = LeastSquaresCovariance()
 
     def estimate(self, result: Any) -> Estimate:
-        reading = self.read(result)
-        return reading.named() if isinstance(reading, Vector) else reading
+        """The answer by name. If it leaves its degrees of freedom open, they are taken as n − p.
 
-    def read(self, result: Any) -> Vector | Estimate:
+        Only the solver can say whether that is right, so to score an interval use a `Fitter`.
+        """
+        reading = self.read(result)
+        if isinstance(reading, Unsettled):
+            if reading.may_be_leastsq and self.refuses_leastsq:
+                raise CrimecheckError(LEASTSQ_REFUSAL)
+            reading = settled(reading, Freedom(), self.data_size)
+        return as_estimate(reading)
+
+    def read(self, result: Any) -> Reading | Unsettled:
         """Raises FitError for an unsuccessful result, and CrimecheckError for an unreadable one."""
-        if type(result) is tuple and len(result) == 2 and self._is_fit_and_covariance(*result):
-            value, cov = np.array(result[0], dtype=float), np.array(result[1], dtype=float)
-            return Vector(self._layout(value), value, cov, self.data_size - value.size)
+        # The two commonest forms come first, since a quick fit takes only a hundred microseconds.
+        if type(result) is tuple and len(result) == 2:
+            value, cov = result
+            if type(value) is type(cov) is np.ndarray and self._is_plain_pair(value, cov):
+                vector = Vector(self._layout(value), value.astype(float), cov.astype(float))
+                return Unsettled(vector, value.size)
+        elif type(result) is dict and (layout := self._layout_of_floats(result)):
+            return Vector(layout, np.array(list(result.values())))
+        answer = self._recognised(result)
+        if isinstance(answer, Unsettled):
+            return answer._replace(answer=self._named(answer.answer))
+        return self._named(answer)
+
+    def _layout_of_floats(self, result: Parameters) -> Layout | None:
+        """None unless the dict holds nothing but floats, and the whole estimand among them."""
+        if not _FLOATS.issuperset(map(type, result.values())):
+            return None
+        if (names := tuple(result)) not in self._layouts_by_names:
+            whole = all(name in result and not shape for name, shape in self.shapes.items())
+            plain = whole and "success" not in result
+            self._layouts_by_names[names] = Layout.of(result) if plain else None
+        return self._layouts_by_names[names]
+
+    def _is_plain_pair(self, value: Array, cov: Array) -> bool:
+        square = value.ndim == 1 and cov.shape == value.shape * 2 and value.dtype.kind == "f"
+        return square and (value.shape, cov.shape) != self._exact_shapes
+
+    def _recognised(self, result: Any) -> Unnamed | Reading | Unsettled:
         if result is None:
             raise FitError("The solver returned None.")
+        if isinstance(result, Estimate):
+            return result
+        if type(result) is np.ndarray and result.dtype.kind == "f":
+            return Unnamed(own(result))
         if isinstance(result, dict) and type(result).__name__.endswith("OptimizeResult"):
-            return self._from_scipy(result)
-        if (estimate := _by_name(result)) is not None:
-            return self._checked(estimate)
+            return from_scipy(result, self._covariance)
+        if type(result) in (tuple, list):
+            return self._from_sequence(result)
+        for adapter in (from_fit_object, from_labelled):
+            if (answer := adapter(result)) is not None:
+                return answer
         return self._from_values(result)
 
-    def _is_fit_and_covariance(self, value: Any, cov: Any) -> bool:
-        shapes = _shape(value), _shape(cov)
-        square = len(shapes[0]) == 1 and shapes[1] == shapes[0] * 2
-        return square and shapes != self._exact_shapes
+    def _from_sequence(self, items: Any) -> Unnamed | Reading | Unsettled:
+        if is_uncertain(items) and len(items) != len(self._exact_shapes):
+            return self._from_values(items)
+        shapes = tuple(map(_shape, items)) if len(items) <= len(self._exact_shapes) else None
+        if shapes == self._exact_shapes:  # one item for each name
+            if is_uncertain(items) or any(unit_of(item) is not None for item in items):
+                return from_entries(dict(zip(self.exact.shapes, items, strict=True)))
+            return Vector(self.exact, np.concatenate([np.ravel(own(item)) for item in items]))
+        if type(items) is tuple and len(items) == 5 and isinstance(items[2], Mapping):
+            return from_full_output(*items)
+        if len(items) == 2 and (size := size_of(items[0])) and _shape(items[1]) == (size, size):
+            return Unsettled(with_covariance(*items), size)
+        if type(items) is tuple and any(_shape(item) != () for item in items):
+            raise CrimecheckError(
+                f"The solver returned a tuple of {len(items)} that is not (popt, pcov). "
+                f"Return that pair, the values alone, or {self._example()}."
+            )
+        self._refuse_values_with_errors(len(items))
+        return self._from_values(items)
+
+    def _refuse_values_with_errors(self, count: int) -> None:
+        """Twice as many numbers as the estimand has may be values and errors, or nuisances."""
+        layout = self.layouts.get(count)
+        if layout is None or count != 2 * self.exact.size:
+            return
+        if list(layout.shapes)[: len(self.exact.shapes)] != list(self.exact.shapes) or count > 2:
+            raise CrimecheckError(
+                f"The solver returned {count} numbers, which could be ({', '.join(layout.shapes)}) "
+                f"or values with their errors. Return a dict by name, or {self._example()}."
+            )
+
+    def _from_values(self, result: Any) -> Unnamed | Estimate:
+        if is_uncertain(result) or unit_of(result) is not None:
+            return from_entries(self._split(result))
+        if has_labels(result):
+            raise CrimecheckError(
+                f"The solver returned a labelled table of shape {result.shape}, whose rows could "
+                "be draws, steps or statistics. Return one row or column of it, "
+                f"cc.Estimate(draws=table), or {self._example()}."
+            )
+        try:
+            return Unnamed(own(result))
+        except CrimecheckError as error:
+            raise CrimecheckError(
+                f"{error} A {type(result).__name__} is no result that is known here. Return a "
+                f"dict by name, (popt, pcov), or {self._example()}."
+            ) from None
+
+    def _split(self, values: Any) -> Parameters:
+        """Values by position, cut up by name with their units or uncertainties still on."""
+        if len(self.exact.shapes) == 1 and math.prod(_shape(values) or ()) == self.exact.size:
+            return dict.fromkeys(self.exact.shapes, values)
+        layout = self._layout(np.empty(_shape(values) or ()))
+        return {
+            name: values[where] if layout.shapes[name] else values[where.start]
+            for name, where in layout.slices.items()
+        }
+
+    def _named(self, answer: Unnamed | Reading) -> Reading:
+        if isinstance(answer, Estimate):
+            self._require_names(answer.value)
+            return fitted_to(answer, self.shapes, self.units)
+        if isinstance(answer, Vector):
+            return answer
+        value = np.asarray(answer.value)
+        layout = self._layout(value)
+        squeezed = tuple(length for length in value.shape if length > 1)
+        if len(squeezed) > 1 and self._exact_shapes not in ((value.shape,), (squeezed,)):
+            raise CrimecheckError(
+                f"The solver returned an array of shape {value.shape}, but the estimand is "
+                f"{self.exact.shapes}. Return those shapes."
+            )
+        return Vector(layout, value.ravel(), answer.cov, answer.df)
 
     def _layout(self, value: Array) -> Layout:
         if value.size not in self.layouts:
             raise CrimecheckError(
                 f"The solver returned {value.size} values, but the estimand has {self.exact.size} "
                 f"({', '.join(self.exact.shapes)}). Return a dict by name, or name the extra "
-                "parameters in model=."
+                "parameters in model=. If they are draws, return cc.Estimate(draws={name: draws})."
             )
         return self.layouts[value.size]
 
-    def _from_values(self, result: Any) -> Vector:
-        shapes = list(self.exact.shapes.values())
-        if isinstance(result, tuple | list):
-            if [np.shape(item) for item in result if not isinstance(item, dict)] == shapes:
-                return Vector(self.exact, np.concatenate([np.ravel(own(item)) for item in result]))
-            if isinstance(result, tuple) and not all(map(np.isscalar, result)):
-                raise CrimecheckError(
-                    f"The solver returned a tuple of {len(result)} that is not (popt, pcov). "
-                    "Return that pair, the values alone, or a cc.Estimate."
-                )
-        try:
-            value = np.asarray(own(result))
-        except CrimecheckError as error:
+    def _example(self) -> str:
+        """A form that works, with this estimand's first name."""
+        name = next(iter(self.exact.shapes))
+        return f"cc.Estimate(value={{{name!r}: …}}, se={{{name!r}: …}})"
+
+    def _require_names(self, value: Parameters) -> None:
+        if missing := [name for name in self.shapes if name not in value]:
             raise CrimecheckError(
-                f"{error} Return a dict, an array, (popt, pcov), a SciPy, lmfit or iminuit result, "
-                "or a cc.Estimate."
-            ) from None
-        layout = self._layout(value)
-        if np.squeeze(value).ndim > 1 and [value.shape] != shapes:
-            raise CrimecheckError(
-                f"The solver returned an array of shape {value.shape}, but the estimand is "
-                f"{self.exact.shapes}. Return those shapes."
+                f"The solver returned real numbers for {list(value)}, with no {missing[0]!r}. Make "
+                f"its names agree with the truth's, as in {self._example()}, or add estimand= to "
+                "translate the truth."
             )
-        return Vector(layout, value.ravel())
-
-    def _from_scipy(self, result: Any) -> Vector:
-        if not result.get("success", True):
-            raise FitError(f"The optimiser did not succeed: {result.get('message', '')}")
-        reading = self._from_values(result["x"])
-        jac = result.get("jac") if "cost" in result else None  # `minimize` has a gradient there
-        jac = jac.toarray() if jac is not None and hasattr(jac, "toarray") else jac
-        if not isinstance(jac, np.ndarray) or (df := jac.shape[0] - jac.shape[1]) < 1:
-            return reading
-        return reading._replace(cov=_inverse_gram(jac) * 2 * result["cost"] / df, df=df)
-
-    def _checked(self, estimate: Estimate) -> Estimate:
-        self.require(estimate.value)
-        for name, shape in self.shapes.items():
-            parts = {
-                "se": estimate.se.get(name),
-                "interval": estimate.interval[name][0] if name in estimate.interval else None,
-                "draws": estimate.draws[name][0] if name in estimate.draws else None,
-            }
-            for part, item in parts.items():
-                if item is not None and np.size(item) not in (1, math.prod(shape)):
-                    raise CrimecheckError(
-                        f"The solver's {part} for {name!r} has shape {np.shape(item)}, but the "
-                        f"truth has shape {shape}. Draws go along the first axis."
-                    )
-        return estimate
 
     def require(self, value: Parameters, leading: int = 0) -> None:
+        """Refuse values that lack a name of the estimand, or have another shape than it."""
+        self._require_names(value)
         for name, shape in self.shapes.items():
-            if name not in value:
-                raise CrimecheckError(
-                    f"The solver returned {list(value)}, with no {name!r}. Make its names agree "
-                    "with the truth's, or add estimand= to translate the truth."
-                )
-            given = np.shape(value[name])[leading:]
-            if given not in (shape, (math.prod(shape),)):
-                raise CrimecheckError(
-                    f"The solver's {name!r} has shape {given}, but the truth's has {shape}. Add "
-                    "estimand= to carry the truth onto the solver's grid."
-                )
+            require_shape(name, np.shape(value[name])[leading:], shape)
 
 
-def _shape(item: Any) -> tuple[int, ...]:
-    return tuple(item.shape if type(item) is np.ndarray else np.shape(item))
-
-
-def _inverse_gram(jac: Array) -> Array:
-    """(JᵀJ)⁻¹; NaN where J is singular, since a pseudo-inverse would claim false precision."""
-    scale = np.linalg.norm(jac, axis=0)
-    if np.all(np.isfinite(scale) & (scale > 0)):
-        _, values, vectors = np.linalg.svd(jac / scale, full_matrices=False)
-        if values[-1] > 1e-13 * values[0]:
-            root = vectors / values[:, None] / scale
-            return np.asarray(root.T @ root)
-    return np.full((scale.size, scale.size), np.nan)
-
-
-def _by_name(result: Any) -> Estimate | None:
-    if isinstance(result, Estimate):
-        return result
-    if hasattr(result, "valuesdict"):
-        return Estimate(value=result.valuesdict())
-    if hasattr(getattr(result, "params", None), "valuesdict"):
-        return _from_lmfit(result)
-    if hasattr(result, "migrad"):
-        return _from_minuit(result)
-    if hasattr(result, "_asdict"):
-        result = result._asdict()
-    elif hasattr(result, "to_dict") and not hasattr(result, "columns"):  # a Series, by its labels
-        labelled = result.to_dict()
-        result = labelled if all(isinstance(name, str) for name in labelled) else result
-    if not isinstance(result, Mapping):
-        return None
-    if "success" in result and not result["success"]:
-        raise FitError(f"The solver did not succeed: {result.get('message', '')}")
-    return Estimate(value={name: item for name, item in result.items() if _is_real(item)})
-
-
-def _is_real(item: Any) -> bool:
-    if isinstance(item, float):
-        return True
+def _shape(item: Any) -> tuple[int, ...] | None:
+    """None for what is no array of numbers."""
+    if hasattr(item, "shape"):
+        return tuple(item.shape)
+    if is_uncertain(item):
+        return np.shape(item)
     try:
-        return np.asarray(item).dtype.kind in "biuf"
-    except ValueError:
-        return False
+        return np.shape(own(item))
+    except CrimecheckError:
+        return None
 
 
-def _from_lmfit(result: Any) -> Estimate:
-    if not result.success:
-        raise FitError(f"lmfit did not succeed: {getattr(result, 'message', '')}")
-    params = result.params
-    names = list(params)
-    cov = None
-    if getattr(result, "covar", None) is not None:
-        cov = np.zeros((len(names), len(names)))
-        varied = [names.index(name) for name in result.var_names]
-        cov[np.ix_(varied, varied)] = result.covar
-        # lmfit gives a constrained parameter's standard error, but not its covariances.
-        constrained = [index for index, name in enumerate(names) if params[name].expr]
-        cov[constrained, :] = cov[:, constrained] = np.nan
-    return Estimate(
-        value={name: params[name].value for name in names},
-        se={name: params[name].stderr or np.nan for name in names},
-        cov=cov,
-        df=result.nfree if getattr(result, "scale_covar", True) else None,
-    )
+def settled(unsettled: Unsettled, freedom: Freedom, data_size: int) -> Reading:
+    """The reading with its degrees of freedom, for a fit of `data_size` numbers."""
+    answer, df = unsettled.answer, freedom.df(unsettled, data_size)
+    if isinstance(answer, Vector):
+        return Vector(answer.layout, answer.value, answer.cov, df)
+    assert isinstance(answer, Estimate)
+    return answer.with_df(df)
 
 
-def _from_minuit(result: Any) -> Estimate:
-    if not result.valid:
-        raise FitError("Minuit found no valid minimum.")
-    return Estimate(
-        value=result.values.to_dict(),
-        se={name: np.nan for name in result.parameters if result.fixed[name]},
-        cov=None if result.covariance is None else np.array(result.covariance),
-    )
+def as_estimate(reading: Reading) -> Estimate:
+    return reading.named() if isinstance(reading, Vector) else reading
 
 
-def form_of(reading: Vector | Estimate) -> tuple[Any, ...]:
+def form_of(reading: Reading) -> tuple[Any, ...]:
     """Readings of one form can be stacked."""
     if isinstance(reading, Vector):
         return id(reading.layout), reading.cov is None
@@ -226,16 +262,17 @@ def form_of(reading: Vector | Estimate) -> tuple[Any, ...]:
     return *shapes, *reading.interval, reading.level, reading.cov is None
 
 
-def stack_readings(readings: list[Any]) -> Estimates:
+def stack_readings(readings: list[Any], seconds: Array | None = None) -> Estimates:
+    """Readings of one form as one batch. `seconds` is what each took."""
     first = readings[0]
-    cov = None if first.cov is None else np.array([each.cov for each in readings])
-    df = np.array([np.inf if each.df is None else each.df for each in readings], dtype=float)
+    cov = None if first.cov is None else np.array([one.cov for one in readings])
+    df = np.array([np.inf if one.df is None else one.df for one in readings], dtype=float)
     if isinstance(first, Vector):
-        value = first.layout.unflatten(np.array([each.value for each in readings]))
-        return Estimates(value=value, cov=cov, df=df)
+        value = first.layout.unflatten(np.array([one.value for one in readings]))
+        return Estimates(value=value, cov=cov, df=df, seconds=seconds)
 
     def stacked(part: str) -> dict[str, Array]:
-        items = [getattr(each, part) for each in readings]
+        items = [getattr(one, part) for one in readings]
         return {name: np.array([item[name] for item in items]) for name in items[0]}
 
     value = stacked("value")
@@ -256,4 +293,5 @@ def stack_readings(readings: list[Any]) -> Estimates:
         },
         level=first.level,
         draws=stacked("draws"),
+        seconds=seconds,
     )

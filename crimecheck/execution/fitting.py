@@ -4,24 +4,32 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from crimecheck.core.answers.forms import Freedom, Unsettled, Vector
 from crimecheck.core.errors import CrimecheckError, FitError, describe_exception
 from crimecheck.core.estimate import Estimate, Estimates
-from crimecheck.core.layout import DataLayout, row_of, stack
+from crimecheck.core.frameworks import Caller
+from crimecheck.core.layout import copy_of, outputs, row_of
 from crimecheck.core.outcomes import Failure
-from crimecheck.core.readings import Reader, Vector, form_of, stack_readings
+from crimecheck.core.readings import Reader, Reading, as_estimate, form_of, settled, stack_readings
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import GlobalWatch, Stream, preserved_globals, seed_globals, stream
-from crimecheck.core.signatures import named_parameters
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.design_guard import DesignGuard
+from crimecheck.execution.freedom import MOST_EXTRA_CALLS as MOST_EXTRA_CALLS
+from crimecheck.execution.freedom import FreedomFinder, size_of_data
 from crimecheck.execution.replicates import Batch, TruthAndData
 
 _MOST_HELD = 4_000_000  # numbers of draws and covariances, before they are scored and let go
+# Seeding the global generators takes some 20 µs, which matters only beside a fit this quick,
+_QUICK_SECONDS = 2e-3
+# and watching them instead pays only over this many fits.
+_FEWEST_WATCHED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +40,25 @@ class Fitted:
     estimates: Estimates
 
 
+@dataclass
+class _Pile:
+    """Readings of one form, waiting to be stacked. There is `room` for so many."""
+
+    room: int
+    rows: list[int] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+
+    def stacked(self, seconds: Array) -> Fitted:
+        return Fitted(np.array(self.rows), stack_readings(self.readings, seconds[self.rows]))
+
+
 class Fitter:
-    """`fresh_solver`, if given, builds the solver anew for each fit."""
+    """Fits data sets with a scenario's solver, and reads its answers.
+
+    `fresh_solver`, if given, builds the solver anew for each fit. The first answer that leaves its
+    degrees of freedom open costs up to `MOST_EXTRA_CALLS` more calls: see `freedom.py`. A caller
+    that needs no intervals may turn `may_probe` off; `skipped_probe` then says if that mattered.
+    """
 
     def __init__(
         self,
@@ -48,96 +73,134 @@ class Fitter:
         self.x, self.seed, self.level = scenario.x, seed, level
         self.timeout, self.fresh_solver = timeout or math.inf, fresh_solver
         self.solver = self._at_level(scenario.solver)
-        self.reader = Reader(first.target, scenario.model, DataLayout.of(first.clean).size)
-        self.takes_rng = "rng" in named_parameters(self.solver, 2)
+        self.reader = Reader(
+            first.target,
+            scenario.model,
+            size_of_data(first.clean),
+            getattr(scenario, "units", None),
+            refuses_leastsq=False,
+        )
+        self._caller = Caller(self.solver, 2)
+        self.takes_rng = self._caller.is_random
         self.batches = hasattr(self.solver, "fit_many") and fresh_solver is None
         self._guard = DesignGuard(scenario.x)
+        self._finder = FreedomFinder(
+            scenario, first.clean, seed, lambda y: self.reader.read(self.call(y, 0))
+        )
+        self.may_probe, self.skipped_probe = True, False
         self._draws_globally = False
+        self._seconds = math.nan  # of the latest call
 
     def _at_level(self, solver: Any) -> Any:
         return solver.at_level(self.level) if hasattr(solver, "at_level") else solver
 
+    @cached_property
+    def freedom(self) -> Freedom:
+        """What the solver means by a bare covariance."""
+        seconds = self._seconds
+        freedom = self._finder.find()
+        self._seconds = seconds
+        return freedom
+
+    @property
+    def extra_calls(self) -> int:
+        """The calls that finding `freedom` has taken in this process."""
+        return self._finder.calls
+
     def call(self, y: Data, replicate: int, *, seeded: bool = True) -> Any:
         """The solver's own result. It may change `y`, and the global generators are seeded."""
-        solver = self._at_level(self.fresh_solver()) if self.fresh_solver else self.solver
+        if self.fresh_solver:
+            self._caller.function = self._at_level(self.fresh_solver())
         if seeded:
             seed_globals(self.seed, Stream.SOLVER, replicate)
+        rng = stream(self.seed, Stream.SOLVER, replicate) if self.takes_rng else None
+        started = time.perf_counter()
         try:
-            if self.takes_rng:
-                return solver(self.x, y, rng=stream(self.seed, Stream.SOLVER, replicate))
-            return solver(self.x, y)
+            return self._caller(self.x, y, rng=rng)
         finally:
+            self._seconds = time.perf_counter() - started
             self._guard.restore()
+
+    def replay(self, y: Data, replicate: int) -> Estimate:
+        """One fit as a run makes it, but with the solver's own errors let through."""
+        with preserved_globals():
+            return as_estimate(self._read(self.call(copy_of(y), replicate), size_of_data(y)))
 
     def estimate(self, y: Data, replicate: int = 0) -> Estimate:
         """One fit, of a copy of `y`. Any failure of the solver's is a FitError."""
         with preserved_globals():
-            reading = self._attempt(row_of(stack([y]), 0), replicate)
+            reading = self._attempt(copy_of(y), size_of_data(y), replicate)
         if isinstance(reading, Failure):
             raise (CrimecheckError if reading.kind == "unreadable" else FitError)(reading.message)
-        estimate = reading.named() if isinstance(reading, Vector) else reading
+        estimate = as_estimate(reading)
         for name in self.reader.shapes:
             if not np.isfinite(estimate.value[name]).all():
                 raise FitError(f"The solver returned NaN or infinity for {name!r}.")
         return estimate
 
     def fit(self, batch: Batch) -> Iterator[Fitted | Failure]:
+        """Every row of the batch, as estimates or as a failure, in no set order."""
         with preserved_globals():
-            at_once = self._fit_at_once(batch) if self.batches else None
-            yield from at_once or self._fit_singly(batch)
+            at_once = self._fit_at_once(batch) if self.batches and not batch.is_ragged else None
+            yield from [at_once] if at_once else self._fit_singly(batch)
 
-    def _fit_at_once(self, batch: Batch) -> list[Fitted | Failure] | None:
+    def _fit_at_once(self, batch: Batch) -> Fitted | None:
         seed_globals(self.seed, Stream.SOLVER, batch.start)
+        started = time.perf_counter()
         try:
             estimates = self.solver.fit_many(self.x, batch.data)
         except Exception:  # single fits will show whose fault it was
             return None
         finally:
+            seconds = np.full(len(batch), (time.perf_counter() - started) / len(batch))
             self._guard.restore()
         self.reader.require(estimates.value, leading=1)
-        return [Fitted(np.arange(len(batch)), estimates)]
+        return Fitted(np.arange(len(batch)), replace(estimates, seconds=seconds))
 
     def _fit_singly(self, batch: Batch) -> Iterator[Fitted | Failure]:
-        groups: dict[tuple[Any, ...], tuple[list[int], list[Any], int]] = {}
+        piles: dict[tuple[Any, ...], _Pile] = {}
+        seconds = np.empty(len(batch))
         for row, reading in enumerate(self._attempts(batch)):
             if isinstance(reading, Failure):
                 yield reading
                 continue
-            if (form := form_of(reading)) not in groups:
-                groups[form] = [], [], _MOST_HELD // _size(reading)
-            rows, readings, room = groups[form]
-            rows.append(row)
-            readings.append(reading)
-            if len(rows) > room:
-                del groups[form]
-                yield Fitted(np.array(rows), stack_readings(readings))
-        for rows, readings, _ in groups.values():
-            yield Fitted(np.array(rows), stack_readings(readings))
+            seconds[row] = self._seconds
+            if (pile := piles.get(form := form_of(reading))) is None:
+                pile = piles[form] = _Pile(_MOST_HELD // _size(reading))
+            pile.rows.append(row)
+            pile.readings.append(reading)
+            if len(pile.rows) > pile.room:
+                yield piles.pop(form).stacked(seconds)
+        for pile in piles.values():
+            yield pile.stacked(seconds)
 
-    def _attempts(self, batch: Batch) -> Iterator[Vector | Estimate | Failure]:
-        """Seeding the global generators costs a tenth of a quick fit, so quick solvers go without
-        until one is caught drawing from them. That fit is then made again, seeded."""
-        data, started = row_of(batch.data, np.arange(len(batch))), time.perf_counter()
-        yield self._attempt(row_of(data, 0), batch.start)
-        quick = time.perf_counter() - started < 2e-3 and len(batch) >= 64
+    def _attempts(self, batch: Batch) -> Iterator[Reading | Failure]:
+        """Quick solvers go unseeded until one is caught drawing from the global generators.
+
+        That fit is then made again, seeded, so the results are as if all had been.
+        """
+        data, sizes = row_of(batch.data, np.arange(len(batch))), _sizes_of_data(batch)
+        yield self._attempt(row_of(data, 0), sizes[0], batch.start)
+        quick = self._seconds < _QUICK_SECONDS and len(batch) >= _FEWEST_WATCHED
         watch = GlobalWatch() if quick and not self._draws_globally else None
         for row in range(1, len(batch)):
-            reading = self._attempt(row_of(data, row), batch.start + row, seeded=watch is None)
+            replicate = batch.start + row
+            reading = self._attempt(row_of(data, row), sizes[row], replicate, seeded=watch is None)
             if watch and not watch.untouched():
                 watch, self._draws_globally = None, True
-                reading = self._attempt(row_of(batch.data, row), batch.start + row)
+                reading = self._attempt(row_of(batch.data, row), sizes[row], replicate)
             yield reading
 
     def _attempt(
-        self, y: Data, replicate: int, *, seeded: bool = True
-    ) -> Vector | Estimate | Failure:
-        started, modules = time.perf_counter(), len(sys.modules)
+        self, y: Data, size: int, replicate: int, *, seeded: bool = True
+    ) -> Reading | Failure:
+        modules = len(sys.modules)
         try:
             result = self.call(y, replicate, seeded=seeded)
             # A first fit that imports half of SciPy is not a slow fit.
-            if time.perf_counter() - started > self.timeout and len(sys.modules) == modules:
+            if self._seconds > self.timeout and len(sys.modules) == modules:
                 return Failure(replicate, "timeout", f"No answer within {self.timeout:g} s.")
-            return self.reader.read(result)
+            return self._read(result, size)
         except FitError as error:
             return Failure(replicate, "unsuccessful", str(error))
         except CrimecheckError as error:
@@ -145,8 +208,29 @@ class Fitter:
         except (Exception, SystemExit) as error:
             return Failure(replicate, "exception", describe_exception(error))
 
+    def _read(self, result: Any, size: int) -> Reading:
+        reading = self.reader.read(result)
+        if not isinstance(reading, Unsettled):
+            return reading
+        if self.may_probe or self._finder.calls:
+            return settled(reading, self.freedom, size)
+        self.skipped_probe = True
+        return settled(reading, Freedom(), size)
 
-def _size(reading: Vector | Estimate) -> int:
+
+def _sizes_of_data(batch: Batch) -> list[int]:
+    """`size_of_data` for each row, before a solver can change it."""
+    if batch.is_ragged:
+        return [size_of_data(data) for data in batch.data.data_sets]
+    sizes = np.zeros(len(batch), dtype=int)
+    for array in outputs(batch.data).values():
+        present = np.isfinite(array).reshape(len(batch), -1).sum(axis=1)
+        sizes += present * (2 if np.iscomplexobj(array) else 1)
+    return list(sizes.tolist())
+
+
+def _size(reading: Reading) -> int:
+    """How many numbers it holds."""
     size = 0 if reading.cov is None else reading.cov.size
     if isinstance(reading, Vector):
         return size + reading.value.size

@@ -7,28 +7,60 @@ from typing import Any
 
 import pandas as pd
 
+from crimecheck.core.display import number
+from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.readable import duration, plus_minus
 from crimecheck.core.registry import Recipe, registered
 from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario
+from crimecheck.core.status import Status
+from crimecheck.core.types import Array
 from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
 from crimecheck.runner.expectations import Check, check
 from crimecheck.runner.replicates import replay_command
-from crimecheck.runner.sentence import plain_reading
+from crimecheck.runner.sentence import plain_reading, solver_status
 from crimecheck.scoring.fields import Pointwise, pointwise
-from crimecheck.scoring.summary import brief, long_table
+from crimecheck.scoring.members import member_table, worst_members
+from crimecheck.scoring.scores import mean_of
+from crimecheck.scoring.summary import brief, long_table, metric_table
 
 TWIN_WAIVER = "the twin commits the crime on purpose"
+
+_HONESTY_MARKS = {"passed": "Yes", "failed": "NO", "undecided": "Cannot tell"}
+_SOLVER_MARKS = {"passed": "Well", "failed": "BADLY", "undecided": "Not settled"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run(Result):
-    """summary: a row for each parameter, every score beside its Monte Carlo standard error.
-    twin: the same run with the crime committed on purpose, if that was asked for.
-    notes: what a reader of the scores should know.
-    stored_as: its number in the store, if it has one.
-    reused: how many replicates were read from the store, and not fitted now.
+    """How well a solver recovered the truth, and whether the test was honest.
+
+    Attributes
+    ----------
+    summary : DataFrame
+        A row for each parameter, with every score beside its Monte Carlo standard error.
+    twin : Run or None
+        The same run with the crime committed on purpose, if that was asked for.
+    notes : list of str
+        What a reader of the scores should know.
+    stored_as : int or None
+        Its number in the store, if it has one.
+    reused : int
+        How many replicates were read from the store, and not fitted now.
+
+    Examples
+    --------
+    >>> import numpy as np, crimecheck as cc
+    >>> scenario = cc.Scenario(
+    ...     truth={"mean": 5.0},
+    ...     x=np.zeros(16),
+    ...     generator=lambda x, mean: x + mean + 2.0,
+    ...     noise=cc.noise.Gaussian(0.1),
+    ...     solver=lambda x, y: cc.Estimate(value={"mean": y.mean()}, se={"mean": 0.025}),
+    ... )
+    >>> cc.run(scenario, 50).sentence
+    'The 95% intervals of mean hold the truth 0% of the time.'
     """
 
     study: Study
@@ -42,10 +74,12 @@ class Run(Result):
 
     @property
     def scenario(self) -> Scenario:
+        """What was run."""
         return self.study.scenario
 
     @cached_property
     def audit(self) -> Audit:
+        """Whether the test was honest."""
         return self.get_audit()
 
     @cached_property
@@ -64,29 +98,120 @@ class Run(Result):
         """The pointwise scores of each field."""
         return {name: pointwise(totals) for name, totals in self.outcomes.fields.items()}
 
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each of the scenario's metrics: `value`, `mcse`, `n`, `higher_is_better`."""
+        return metric_table(self.outcomes)
+
+    @property
+    def seconds(self) -> float:
+        """The solver's mean wall time for one fit that succeeded; NaN if none was timed."""
+        return float(mean_of(self.outcomes.seconds)[0])
+
+    @property
+    def reconstructions(self) -> dict[str, Array]:
+        """Each field's estimates, with a row for each of `outcomes.replicate`."""
+        if self.outcomes.fields and not self.outcomes.kept:
+            raise CrimecheckError(
+                "This run kept no reconstructions. Run with keep_fields=True, or make one again "
+                "with cc.replay(scenario, replicate)."
+            )
+        return self.outcomes.kept
+
+    @cached_property
+    def members(self) -> pd.DataFrame:
+        """Truth against estimate, for each parameter and each truth of a family.
+
+        Where truths are drawn, each replicate is a member. `error` is the rms error.
+        """
+        count = self.scenario.members if self.scenario.truth_varies else 1
+        return member_table(self.outcomes, count)
+
+    @property
+    def worst(self) -> pd.DataFrame:
+        """For each parameter, the row of `members` with the largest error."""
+        return worst_members(self.members)
+
+    @property
+    def solver_status(self) -> Status:
+        """Whether its fits succeeded and its error bars were right; `audit.status` is the test's.
+
+        A solver that gives no uncertainty is "undecided": hold it to a limit with `check`.
+        """
+        return solver_status(self.summary, self.study.level)
+
     @property
     def sentence(self) -> str:
+        """How the solver did."""
         twin = self.twin.summary if self.twin else pd.DataFrame()
         return plain_reading(self.summary, twin, self.study.level)
 
     def failures_by_kind(self) -> list[str]:
+        """A paragraph for each kind of failure, which ends with the command to replay one."""
         return [
-            f"{len(rows):,} of {self.outcomes.attempted:,} fits failed ({kind}); the scores leave "
-            f"them out. The first: {rows['message'].iloc[0]}\n  {rows['replay'].iloc[0]}"
+            f"{len(rows):,} of {self.outcomes.attempted:,} "
+            + ("simulations failed" if kind == "simulation" else f"fits failed ({kind})")
+            + f"; the scores leave them out. The first: {rows['message'].iloc[0]}"
+            + f"\n  {rows['replay'].iloc[0]}"
             for kind, rows in self.failures.groupby("kind", sort=False)
         ]
 
     def describe(self) -> list[Any]:
-        size = f"{self.outcomes.attempted:,} replicates, seed {self.study.seed}."
-        blocks = [*self.audit.describe(), f"{size} {self.sentence}", brief(self.summary)]
+        """The two answers, then the scores, then the evidence."""
+        blocks = [self._headline(), brief(self.summary), *self.about_metrics()]
+        blocks += self.about_members()
         if self.twin:
             blocks += ["The twin, with data from the solver's own model:", brief(self.twin.summary)]
-            blocks += self.twin.failures_by_kind()
-        blocks += [*self.failures_by_kind(), *self.notes]
+            blocks += [*self.twin.about_metrics(), *self.twin.failures_by_kind()]
+        findings = self.audit.describe()[1:]  # its first block is the verdict, given above
+        blocks += [*self.failures_by_kind(), *findings, *self.notes]
         if self.stored_as is not None:
             had = f"; {self.reused:,} of its replicates were there already" if self.reused else ""
             blocks.append(f"Stored as run {self.stored_as}{had}.")
         return blocks
+
+    def _headline(self) -> str:
+        audit = self.audit
+        honest = "Waived" if audit.waiver else _HONESTY_MARKS[audit.status]
+        cost = f", {duration(self.seconds)} a fit" if self.seconds > 0 else ""
+        return (
+            f"{self.scenario.name}: {self.outcomes.attempted:,} replicates, "
+            f"seed {self.study.seed}{cost}.\n"
+            f"Is the test honest? {honest}: {audit.verdict}. {audit.sentence}\n"
+            f"How did the solver do? {_SOLVER_MARKS[self.solver_status]}. {self.sentence}"
+        )
+
+    def about_metrics(self) -> list[str]:
+        """A paragraph with a line for each metric, or nothing if there are none."""
+        lines, fits = [], self.outcomes.replicate.size
+        for name, value, mcse, count, higher in self.metrics.itertuples():
+            lacking = (
+                f" It could not be computed for {fits - count:,} fits." if count < fits else ""
+            )
+            better = "higher" if higher else "lower"
+            lines.append(f"{name}: {plus_minus(value, mcse)} ({better} is better).{lacking}")
+        return ["\n".join(lines)] if lines else []
+
+    def about_members(self) -> list[str]:
+        """A paragraph on the worst members, or nothing unless the truths are a family."""
+        if not self.scenario.is_family:
+            return []
+        noun = "member" if self.scenario.members else "replicate"
+        lines = []
+        for name, row in self.worst.iterrows():
+            if name in self.outcomes.fields:
+                harm = f"its error is {row['error']:.1%}"
+            else:
+                harm = f"{number(row['truth'])} came back as {number(row['estimate'])}"
+            lines.append(f"The worst for {name} is {noun} {int(row['member'])}: {harm}.")
+        never = self.members.groupby("member")["n"].max().loc[lambda fits: fits == 0].index
+        if self.scenario.members and len(never):
+            lines.append(f"No fit succeeded for {len(never):,} members; the first is {never[0]}.")
+        return ["\n".join(lines)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The summary."""
+        return self.summary
 
     def check(self, expect: Mapping[str, Any] | None = None) -> Check:
         """Hold the run to `expect`; by default, to what its scenario was registered with."""
@@ -106,7 +231,11 @@ class Run(Result):
             "replicates": self.outcomes.attempted,
             "verdict": self.audit.verdict,
             "audit": self.audit,
+            "solver_status": self.solver_status,
+            "sentence": self.sentence,
             "summary": self.summary,
+            "metrics": self.metrics,
+            "seconds": self.seconds,
             "failures": self.failures,
             "twin": {"summary": twin.summary, "failures": twin.failures} if twin else None,
             "notes": self.notes,

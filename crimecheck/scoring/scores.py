@@ -87,7 +87,8 @@ def mean_of(values: Array) -> WithError:
     values = values[~np.isnan(values)]
     if values.size < 2:
         return (values[0], np.nan) if values.size else _MISSING
-    return values.mean(), values.std(ddof=1) / np.sqrt(values.size)
+    with np.errstate(invalid="ignore"):  # an exact answer has an infinite PSNR, with no spread
+        return values.mean(), values.std(ddof=1) / np.sqrt(values.size)
 
 
 def _share(values: Array) -> WithError:

@@ -5,10 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number, with_error
+from crimecheck.core.display import number
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.readable import plus_minus
 from crimecheck.scoring.fields import field_scores
 from crimecheck.scoring.scores import mean_of, score_parameter
+
+_HEADINGS = {"bias": "bias", "emp_se": "spread", "model_se": "reported error", "rmse": "rms error"}
+# An error outside these shares of the truth is given in the truth's own units.
+_LEAST_IN_PERCENT, _MOST_IN_PERCENT = 1e-4, 10.0
 
 
 def score_row(outcomes: Outcomes, name: str) -> dict[str, float]:
@@ -24,9 +29,8 @@ def score_row(outcomes: Outcomes, name: str) -> dict[str, float]:
 def summarise(outcomes: Outcomes) -> pd.DataFrame:
     """A row for each parameter. A metric scores the whole fit, so it is the same on every row."""
     metrics = {}
-    with np.errstate(invalid="ignore"):  # an exact answer has an infinite PSNR
-        for name, values in outcomes.metrics.items():
-            metrics[name], metrics[f"{name}_mcse"] = mean_of(values)
+    for name, values in outcomes.metrics.items():
+        metrics[name], metrics[f"{name}_mcse"] = mean_of(values)
     rows = [score_row(outcomes, name) | metrics for name in outcomes.parameters]
     return pd.DataFrame(rows, index=pd.Index(outcomes.parameters, name="parameter"))
 
@@ -46,15 +50,41 @@ def long_table(outcomes: Outcomes) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
+def sizes_of_truths(summary: pd.DataFrame) -> pd.Series:
+    """What each row's errors can be given as a share of, and NaN where nothing can.
+
+    A field's are relative already. A truth that is zero, or is drawn on both sides of zero, has no
+    size: its `rel_bias` is then not its bias over its mean.
+    """
+    size = summary["truth"].abs()
+    one_sign = np.isclose(summary["rel_bias"].abs() * size, summary["bias"].abs(), 1e-6, 0)
+    return size.where((size > 0) & one_sign).mask(size.isna(), 1.0)
+
+
 def brief(summary: pd.DataFrame) -> pd.DataFrame:
-    """The main scores as text, each ± its Monte Carlo error. A field's are relative."""
+    """The main scores as text, each ± its Monte Carlo error, in percent where that reads well."""
+    sizes = sizes_of_truths(summary) if "rel_bias" in summary else summary["truth"] * np.nan
+    rows = [_brief_row(row, size) for (_, row), size in zip(summary.iterrows(), sizes, strict=True)]
+    return pd.DataFrame(rows, index=summary.index)
 
-    def row_of(row: Any) -> dict[str, str]:
-        field = bool(np.isnan(row["truth"]))
-        texts = {"truth": "field" if field else number(row["truth"])}
-        for score in ("bias", "emp_se", "model_se", "rmse", "coverage"):
-            percent = field or score == "coverage"
-            texts[score] = with_error(row[score], row[f"{score}_mcse"], percent=percent)
-        return texts
 
-    return pd.DataFrame([row_of(row) for _, row in summary.iterrows()], index=summary.index)
+def _brief_row(row: Any, size: float) -> dict[str, str]:
+    is_field = bool(np.isnan(row["truth"]))
+    percent = is_field or _LEAST_IN_PERCENT < row["rmse"] / size < _MOST_IN_PERCENT
+    unit = size if percent and not is_field else 1.0
+    texts = {"truth": "field" if is_field else number(row["truth"])}
+    for score, heading in _HEADINGS.items():
+        value, error = row[score] / unit, row[f"{score}_mcse"] / unit
+        signed = score == "bias" and not is_field
+        texts[heading] = plus_minus(value, error, percent=percent, signed=signed)
+    return texts | {"coverage": plus_minus(row["coverage"], row["coverage_mcse"], percent=True)}
+
+
+def metric_table(outcomes: Outcomes) -> pd.DataFrame:
+    """A row for each metric: its mean, over the `n` fits for which it could be computed."""
+    rows = {
+        name: [*mean_of(values), np.sum(~np.isnan(values)), name in outcomes.higher_is_better]
+        for name, values in outcomes.metrics.items()
+    }
+    columns = ["value", "mcse", "n", "higher_is_better"]
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("metric")

@@ -1,0 +1,151 @@
+"""The interval that a solver means, against the degrees of freedom that its own sums have."""
+
+import lmfit
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.optimize import curve_fit, least_squares, leastsq
+
+import crimecheck as cc
+from crimecheck.execution.fitting import MOST_EXTRA_CALLS
+from crimecheck.execution.study import Study
+
+X = np.linspace(0, 4, 12)
+REPEATS = np.repeat([0, 0.5, 1, 2.0], 3)
+SIGMA = np.linspace(0.02, 0.1, 12)
+
+
+def line(x, a, b):
+    return a + b * x
+
+
+def decay(x, a, b):
+    return a * np.exp(-b * x)
+
+
+def by_hand(x, y, sigma=1.0, *, known=False):
+    """The normal equations, with no library fit to be seen."""
+    design = np.column_stack([np.ones_like(x), x]) / np.reshape(sigma, (-1, 1))
+    inverse = np.linalg.inv(design.T @ design)
+    value = inverse @ design.T @ (y / sigma)
+    squares = np.sum((y / sigma - design @ value) ** 2)
+    return value, inverse * (1 if known else squares / (len(x) - 2))
+
+
+def binned(values, bins=4):
+    return values.reshape(bins, -1).mean(axis=1)
+
+
+def rescaled(x, y):
+    value, cov = curve_fit(decay, x, y, sigma=SIGMA, absolute_sigma=True)
+    return value, cov * np.sum(((y - decay(x, *value)) / SIGMA) ** 2) / 10
+
+
+def in_logarithms(x, y):
+    value, cov = curve_fit(lambda x, a, b: decay(x, np.exp(a), np.exp(b)), binned(x), binned(y))
+    return np.exp(value), cov * np.outer(np.exp(value), np.exp(value))
+
+
+def with_lmfit(x, y, **options):
+    start = lmfit.create_params(a=1, b=1)
+    return lmfit.minimize(lambda p: (decay(x, p["a"], p["b"]) - y) / 0.05, start, **options)
+
+
+def study(solver, model=line, x=X, **changes):
+    fields = {"truth": {"a": 2.0, "b": 0.7}, "noise": cc.noise.Gaussian(0.05), "model": model}
+    fields["generator"] = lambda x, a, b: model(x, a, b) + 0.003 * x**2
+    return cc.Scenario(x=x, solver=solver, **fields | changes)
+
+
+def factors(run):
+    return (
+        (run.replicates["upper"] - run.replicates["estimate"]) / run.replicates["se"]
+    ).to_numpy()
+
+
+CASES = {
+    "plain": (lambda x, y: curve_fit(decay, x, y), decay, X, 10),
+    "absolute": (lambda x, y: curve_fit(decay, x, y, None, SIGMA, True), decay, X, np.inf),
+    "binned": (lambda x, y: curve_fit(decay, binned(x), binned(y)), decay, X, 2),
+    "cut": (lambda x, y: curve_fit(decay, x[:7], y[:7], bounds=(0, 9)), decay, X, 5),
+    "full": (lambda x, y: curve_fit(decay, x[:5], y[:5], full_output=True), decay, X, 3),
+    "full, absolute": (
+        lambda x, y: curve_fit(decay, x, y, None, SIGMA, True, full_output=True),
+        decay,
+        X,
+        np.inf,
+    ),
+    "rescaled": (rescaled, decay, X, 10),
+    "in logarithms": (in_logarithms, decay, REPEATS, 2),
+    "polyfit": (lambda x, y: np.polyfit(x, y, 1, cov=True), lambda x, b, a: a + b * x, X, 10),
+    "lmfit": (with_lmfit, decay, X, 10),
+    "lmfit, unscaled": (lambda x, y: with_lmfit(x, y, scale_covar=False), decay, X, np.inf),
+    "by hand": (by_hand, line, X, 10),
+    "by hand, known": (lambda x, y: by_hand(x, y, 0.05, known=True), line, X, np.inf),
+    "by hand, weighted": (lambda x, y: by_hand(x, y, SIGMA), line, X, 10),
+    "by hand, weighted and cut": (lambda x, y: by_hand(x[:5], y[:5], SIGMA[:5]), line, X, 3),
+    "by hand, repeats": (lambda x, y: by_hand(binned(x), binned(y)), line, REPEATS, 2),
+    "by hand, neighbours": (lambda x, y: by_hand(binned(x, 3), binned(y, 3)), line, X, 1),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_interval_has_the_solvers_own_degrees_of_freedom(case):
+    solver, model, x, df = CASES[case]
+    run = cc.run(
+        study(solver, model, x, generator=lambda x, a, b: model(x, a=a, b=b) + 1e-3 * x**2), 3
+    )
+    assert factors(run) == pytest.approx(stats.t.ppf(0.975, df))
+    assert 0 < run.study.fitter.extra_calls <= MOST_EXTRA_CALLS
+
+
+@pytest.mark.parametrize(("known", "df"), [(True, np.inf), (False, 10)])
+def test_a_known_variance_is_told_from_an_estimated_one_with_no_model(known, df):
+    scenario = study(lambda x, y: by_hand(x, y, 0.05, known=known)).replace(model=None)
+    assert factors(cc.run(scenario, 3)) == pytest.approx(stats.t.ppf(0.975, df))
+
+
+def test_each_fit_of_data_with_gaps_has_its_own_count():
+    def gaps(clean, rng):
+        return np.where(rng.random(12) < 0.3, np.nan, rng.normal(clean, 0.05))
+
+    scenario = study(lambda x, y: curve_fit(line, x, y, nan_policy="omit"), noise=gaps)
+    present = np.isfinite(Study.of(scenario).replicates.take(0, 20).data).sum(axis=1)
+    assert np.ptp(present) > 2
+    assert factors(cc.run(scenario, 20))[::2] == pytest.approx(stats.t.ppf(0.975, present - 2))
+
+
+def test_a_replay_and_a_shorter_run_agree_with_the_run():
+    scenario = study(*CASES["binned"][:3])
+    rows = cc.run(scenario, 70).replicates
+    pd.testing.assert_frame_equal(rows[:10], cc.run(scenario, 5).replicates)
+    limits = Study.of(scenario).fitter.replay(
+        Study.of(scenario).replicates.take(69, 70).data[0], 69
+    )
+    assert limits.limits()["b"] == pytest.approx(tuple(rows.iloc[-1][["lower", "upper"]]))
+
+
+def test_the_full_output_of_leastsq_is_refused():
+    def solver(x, y):
+        return leastsq(lambda p: line(x, *p) - y, [1, 1], full_output=True)
+
+    with pytest.raises(cc.CrimecheckError, match="cov_x"):
+        cc.run(study(solver), 5)
+
+
+@pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy", "arctan"])
+def test_a_robust_fit_has_error_bars_the_size_of_its_spread(loss):
+    naive = []
+
+    def solver(x, y):
+        fit = least_squares(lambda p: line(x, *p) - y, [2, 0.7], loss=loss, f_scale=0.15)
+        naive.append(np.linalg.inv(fit.jac.T @ fit.jac)[1, 1] * 2 * fit.cost / 38)
+        return fit
+
+    noise = cc.noise.Gaussian(0.05) + cc.noise.Outliers(0.1, 3)
+    row = cc.run(study(solver, x=np.linspace(0, 4, 40), noise=noise), 100).summary.loc["b"]
+    assert row["no_interval"] == 0
+    assert abs(row["se_ratio"] - 1) < 3 * row["se_ratio_mcse"] < 0.4
+    if loss in ("soft_l1", "huber"):  # the control: the cost, taken for a variance
+        assert np.sqrt(np.mean(naive)) > 2 * row["emp_se"]
