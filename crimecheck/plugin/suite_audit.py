@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -24,10 +25,11 @@ class SuiteAudit(SuiteTracer):
         self.strict = config.getoption("crimecheck_strict")
 
     def writable(self, item: pytest.Item) -> list[str]:
-        """The test has written what it always does. Calling its functions again may add nothing,
-        except to the temporary folders."""
-        own = item.config.getoption("basetemp", None)
-        return [tempfile.gettempdir(), *([str(own)] if own else [])]
+        """Only temporary folders: the test itself has already written what it always does."""
+        temporary = Path(tempfile.gettempdir()).resolve()
+        holds_project = item.config.rootpath.resolve().is_relative_to(temporary)
+        own = getattr(item, "funcargs", {}).get("tmp_path")
+        return [str(folder) for folder in (None if holds_project else temporary, own) if folder]
 
     def _judge(self, item: pytest.Item, report: dict[str, Any], result: pytest.TestReport) -> None:
         waiver = waiver_of(item)

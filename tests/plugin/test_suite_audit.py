@@ -71,3 +71,29 @@ def test_strict_fails_the_crimes_that_are_not_waived(suite):
     result = suite.runpytest_subprocess("--crimecheck-strict", "-rf")
     result.assert_outcomes(passed=3, failed=2, skipped=1)
     result.stdout.fnmatch_lines(["FAILED*test_crime*"])
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_examining_a_test_changes_neither_its_files_nor_the_next_test(pytester, threads):
+    pytester.makepyfile(f"""
+        import os, threading, numpy as np
+        from scipy.optimize import curve_fit
+        for _ in range({threads}):
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        calls, counts = [], []
+
+        def model(t, rate):
+            calls.append(rate)
+            with open("log.txt", "a") as log:
+                log.write("x")
+            return np.exp(-rate * t)
+
+        def test_fit():
+            t = np.linspace(0, 4, 30)
+            assert abs(curve_fit(model, t, model(t, 1.3))[0][0] - 1.3) < 1e-6
+            counts.append(len(calls))
+
+        def test_next():
+            assert [os.path.getsize("log.txt")] == [len(calls)] == counts
+    """)
+    pytester.runpytest_subprocess("--crimecheck").assert_outcomes(passed=2)

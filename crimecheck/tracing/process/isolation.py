@@ -17,13 +17,14 @@ import random
 import select
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from crimecheck.tracing.process.sandbox import DEVICES
+from crimecheck.tracing.process.sandbox import DEVICES, lay_over_disk
 from crimecheck.tracing.process.write_guard import WriteGuard
 
 Work = Callable[[IO[str]], None]
@@ -65,11 +66,23 @@ def _stop_blas_threads() -> None:
 
 
 def _in_fork(work: Work, seconds: float, writable: list[str] | None) -> str:
+    def isolated(out: IO[str]) -> None:
+        folders = writable
+        if folders is not None:  # under a private layer, a model that keeps a log still works
+            folders = [*folders, *lay_over_disk(Path(scratch, "layers"), [Path.cwd()])]
+        with _silence(), _writing_only(folders):
+            work(out)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        return _output_of_fork(isolated, seconds)
+
+
+def _output_of_fork(work: Work, seconds: float) -> str:
     reading, writing = os.pipe()
     child = os.fork()
     if not child:
         try:
-            with _silence(), _writing_only(writable), os.fdopen(writing, "w") as out:
+            with os.fdopen(writing, "w") as out:
                 work(out)
         finally:
             os._exit(0)
