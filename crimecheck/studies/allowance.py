@@ -1,4 +1,4 @@
-"""The solver calls and the time that a search may spend."""
+"""The solver calls and the time that a search or an assertion may spend."""
 
 import contextlib
 import math
@@ -13,6 +13,11 @@ class BudgetSpent(Exception):
 
 
 class Allowance:
+    """A budget that starts when it is made. None is no limit.
+
+    calls: those spent so far. A caller adds any that it made without asking.
+    """
+
     def __init__(self, max_calls: int | None, max_time: float | None = None) -> None:
         self.calls = 0
         self.max_calls = math.inf if max_calls is None else require_count("max_calls", max_calls)
@@ -21,7 +26,13 @@ class Allowance:
 
     @property
     def late(self) -> bool:
+        """Whether the time has run out."""
         return time.perf_counter() > self._deadline
+
+    @property
+    def left(self) -> float:
+        """The calls that may still be made."""
+        return 0 if self.late else max(self.max_calls - self.calls, 0)
 
     def take(self, wanted: int, least: int | None = None) -> int:
         """Up to `wanted` calls, and at least `least` (by default, all of them)."""

@@ -3,7 +3,13 @@
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.runner.variance.controls import allowance
+from crimecheck.runner.variance.means import errors_of, guarded_share_error, two_largest_squares
+from crimecheck.runner.variance.tails import (
+    UNTRIED_DEPARTURE,
+    Tails,
+    departure_weights,
+    largest_departure,
+)
 from crimecheck.scoring.scores import covers
 
 # A pair's sum must vary far less than its difference. At a ratio of one, pairs gain nothing.
@@ -20,41 +26,76 @@ def cancels(first: Array, second: Array) -> bool:
     return bool(even.var(ddof=1) <= _MOST_EVEN * np.mean(odd**2))
 
 
-def paired_errors(columns: dict[str, Array], row: dict[str, float]) -> dict[str, float]:
+def paired_errors(
+    name: str, columns: dict[str, Array], row: dict[str, float], tails: Tails | None
+) -> dict[str, float]:
     """A summary row's Monte Carlo errors, with the pair as the unit that is independent.
 
     `columns` has a row for each replicate from 0, and NaN where the fit failed.
     """
-    error = columns["estimate"] - columns["truth"]
+    errors = {}
+    for scores, influence in _influences(columns, row).items():
+        effect = design_effect(influence, guarded=scores[0] in _LONG_TAILED)
+        errors |= {f"{score}_mcse": row[f"{score}_mcse"] * effect for score in scores}
+    if np.isfinite(row["coverage"]):  # the two fits of a pair nearly always cover together
+        guarded = guarded_share_error(row["coverage"], row["n"] / 2)
+        errors["coverage_mcse"] = max(errors["coverage_mcse"], guarded)
+    unmet = _unmet_departure(name, columns["estimate"] - columns["truth"], row, tails) / row["n"]
+    errors["bias_mcse"] = float(np.hypot(errors["bias_mcse"], unmet))
+    errors["rel_bias_mcse"] = errors["bias_mcse"] / (np.nanmean(np.abs(columns["truth"])) or np.nan)
+    return errors
+
+
+def _influences(columns: dict[str, Array], row: dict[str, float]) -> dict[tuple[str, ...], Array]:
+    """For each score, values whose mean moves as that score does."""
+    error, lower, upper = columns["estimate"] - columns["truth"], columns["lower"], columns["upper"]
     z = (error - row["bias"]) / (row["emp_se"] or np.nan)
-    influences = {
-        ("bias", "rel_bias"): error,
+    return {
+        ("bias",): error,
         ("mse", "rmse"): error**2,
         ("emp_se",): z**2,
         ("skew",): z**3 - 3 * z - 1.5 * row["skew"] * z**2,
         ("model_se",): columns["se"] ** 2,
+        ("se_ratio",): (columns["se"] / row["model_se"]) ** 2 - z**2,
         ("width",): columns["width"],
         ("coverage",): columns["covered"],
-        ("be_coverage",): covers(
-            columns["lower"], columns["upper"], columns["truth"] + row["bias"]
-        ),
-        ("failed",): np.isnan(error) * 1.0,
-    }
-    return {
-        f"{score}_mcse": row[f"{score}_mcse"]
-        * _design_effect(values, guarded=scores[0] in _LONG_TAILED)
-        for scores, values in influences.items()
-        for score in scores
+        ("be_coverage",): covers(lower, upper, columns["truth"] + row["bias"]),
+        ("rejection",): covers(lower, upper, np.zeros(1)),
+        ("no_interval",): np.where(np.isnan(error), np.nan, np.isnan(columns["width"])),
+        ("failed",): np.isnan(error).astype(float),
     }
 
 
-def _design_effect(values: Array, *, guarded: bool) -> float:
+def design_effect(values: Array, *, guarded: bool = False) -> float:
+    """The error of the mean of paired `values`, over what it would be if they were independent."""
     known = np.isfinite(values)
     if known.sum() < 2 or np.ptp(values[known]) == 0:
         return 1.0
-    centred = np.where(known, values - values[known].mean(), 0.0)
-    pairs = np.add.reduceat(centred, np.arange(0, centred.size, 2))
+    pairs = _pair_sums(values)
     if pairs.size < 2:
         return np.nan
-    squares = np.sum(pairs**2) * pairs.size / (pairs.size - 1) + guarded * allowance(pairs)
-    return float(np.sqrt(squares / (np.sum(centred**2) * known.sum() / (known.sum() - 1))))
+    squares = np.sum(pairs**2) * pairs.size / (pairs.size - 1)
+    if guarded:
+        squares += two_largest_squares(pairs)
+    return float(np.sqrt(squares / (values[known].var(ddof=1) * known.sum())))
+
+
+def _pair_sums(values: Array) -> Array:
+    """About the mean, to which a missing value is set."""
+    known = np.isfinite(values)
+    centred = np.where(known, values - values[known].mean(), 0.0)
+    return np.add.reduceat(centred, np.arange(0, centred.size, 2))
+
+
+def _unmet_departure(name: str, errors: Array, row: dict[str, float], tails: Tails | None) -> float:
+    """How far the most extreme pairs are from cancelling, beyond what curvature explains."""
+    if tails is None:
+        return UNTRIED_DEPARTURE * row["emp_se"]
+    bias, extreme = row["bias"], errors_of(tails.outcomes, name, tails.replicates)
+    partners = extreme.reshape(-1, 2)[:, ::-1].ravel()
+    # Each fit should be its partner's mirror image. Only one of a pair need depart to show.
+    predicted = np.where(np.isnan(partners), extreme, 2 * bias - partners)
+    predicted = np.where(np.isnan(predicted), bias, predicted)
+    usual = float(np.sqrt(np.mean(_pair_sums(errors) ** 2)))
+    weights = departure_weights(extreme, predicted, bias, usual)
+    return largest_departure(extreme, predicted, bias, weights)

@@ -2,112 +2,20 @@
 
 A solver's errors, and the ends of its intervals, are regressed on the stand-in's controls. A score
 is then the regression's own, known from simulation, plus the mean of what the regression leaves.
-Monte Carlo errors come from leave-one-out residuals, so that overfitting cannot shrink them.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.runner.variance.linearised import LinearisedSolver
+from crimecheck.runner.variance.means import FEWEST_FITS, Mean, two_largest_squares
+from crimecheck.runner.variance.regression import ControlRegression, regress
 
-FEWEST_FITS = 10
-_LEAST_GAIN = 3.0  # below it the solver is not smooth enough to trust a regression
-_WILD = 8.0  # robust standard deviations
-_EDGE = 0.5  # of the errors' spread: how near the truth an interval's end is a close call
-
-
-class Mean(NamedTuple):
-    value: float
-    mcse: float
-
-
-@dataclass(frozen=True, eq=False)
-class ControlRegression:
-    """`held_out` predicts each replicate from the others."""
-
-    weighting: int
-    columns: Array
-    slopes: Array
-    intercept: float
-    held_out: Array
-
-    def __call__(self, controls: Array) -> Array:
-        return np.asarray(controls[:, self.weighting, self.columns] @ self.slopes + self.intercept)
-
-
-def regress(
-    values: Array, controls: Array, *, with_scatter: bool = False
-) -> ControlRegression | None:
-    """The choice of controls that predicts best; None if none helps. NaN values are left out."""
-    known = np.isfinite(values)
-    count, size = int(known.sum()), controls.shape[2] - 1
-    if count < FEWEST_FITS or np.ptp(values[known]) == 0:
-        return None
-    centred, scatter = values[known] - values[known].mean(), [size] * with_scatter
-    best, least = None, np.sum(centred**2) / _LEAST_GAIN
-    for weighting in range(controls.shape[1]):
-        closest = int(
-            np.argmax(np.abs(centred @ _standardised(controls[known, weighting, :-1])[0]))
-        )
-        choices = [[closest]] + [list(range(size))] * (1 < size <= count / 4 - 1)
-        for columns in choices:
-            fit = _least_squares(values, known, controls, weighting, np.array(columns + scatter))
-            if (left := np.sum((values - fit.held_out)[known] ** 2)) < least:
-                best, least = fit, left
-    return best
-
-
-def _standardised(columns: Array) -> tuple[Array, Array]:
-    centred = columns - columns.mean(axis=0)
-    lengths = np.sqrt(np.sum(centred**2, axis=0))
-    lengths[lengths == 0] = 1.0
-    return centred / lengths, lengths
-
-
-def _least_squares(
-    values: Array, known: Array, controls: Array, weighting: int, columns: Array
-) -> ControlRegression:
-    design, wanted = controls[:, weighting, columns], values[known]
-    standard, lengths = _standardised(design[known])
-    left, sizes, right = np.linalg.svd(standard, full_matrices=False)
-    kept = sizes > 1e-10
-    slopes = ((wanted - wanted.mean()) @ left[:, kept] / sizes[kept]) @ right[kept] / lengths
-    intercept = wanted.mean() - design[known].mean(axis=0) @ slopes
-    held_out = design @ slopes + intercept
-    leverage = (np.sum(left[:, kept] ** 2, axis=1) + 1 / wanted.size).clip(max=1 - 1e-9)
-    held_out[known] = wanted - (wanted - held_out[known]) / (1 - leverage)
-    return ControlRegression(weighting, columns, slopes, intercept, held_out)
-
-
-def robust_spread(errors: Array) -> float:
-    """The standard deviation of the bulk."""
-    return float(1.4826 * np.nanmedian(np.abs(errors - np.nanmedian(errors))))
-
-
-def wild(errors: Array) -> Array:
-    """Which errors lie far outside the bulk."""
-    return np.asarray(np.abs(errors - np.nanmedian(errors)) > _WILD * robust_spread(errors))
-
-
-def allowance(residuals: Array) -> float:
-    """The two largest squares, to be counted twice.
-
-    When a few replicates carry the variance, a run that met too few of them has both a wrong mean
-    and too small an error. Counting two more mends that, as it does for a small Poisson count.
-    """
-    return float(np.sum(np.sort(residuals**2)[-2:]))
-
-
-def plain_mean(values: Array, suspect: Array) -> Mean:
-    """The mean of the finite values, with an allowance for those of the `suspect` fits."""
-    known = np.isfinite(values)
-    count, mean = int(known.sum()), float(values[known].mean())
-    centred = values[known] - mean
-    squares = np.sum(centred**2) + allowance(centred[suspect[known]])
-    return Mean(mean, float(np.sqrt(squares / count / (count - 1))) if count > 1 else np.nan)
+_CLOSE_CALL = 0.5  # of the errors' spread: an interval that ends this near the truth
+_FEWEST_DISAGREEMENTS = 0.1  # on coverage, to allow for in a run however well the ends agree
+_LEAST_COVERAGE_GAIN = 1.5  # in variance; a smaller one may be luck
 
 
 def _controlled(
@@ -120,29 +28,27 @@ def _controlled(
     """
     known = np.isfinite(values)
     count, plain = int(known.sum()), values[known].mean()
-    chance = fitted.mean() - expected.value
-    mean = plain - chance * values.size / count
+    luck = fitted.mean() - expected.value
+    mean = plain - luck * values.size / count
     residuals = np.where(known, values, mean) - held_out  # a failed fit moves the mean nowhere
     return float(mean), (residuals - residuals.mean()) / count, expected.mcse * values.size / count
 
 
-def _with_error(values: Array, fitted: Array, held_out: Array, expected: Mean) -> Mean:
+def controlled_mean(values: Array, fitted: Array, held_out: Array, expected: Mean) -> Mean:
+    """The mean of `values`, less the luck seen in `fitted`, whose true mean is `expected`."""
     mean, parts, rest = _controlled(values, fitted, held_out, expected)
-    return Mean(mean, float(np.sqrt(np.sum(parts**2) + allowance(parts) + rest**2)))
+    return Mean(mean, float(np.sqrt(np.sum(parts**2) + two_largest_squares(parts) + rest**2)))
 
 
 def _simulated_mean(values: Array) -> Mean:
     return Mean(float(values.mean()), float(values.std() / np.sqrt(values.size)))
 
 
-def controlled_bias(
-    errors: Array, fit: ControlRegression, controls: Array, stand_in: LinearisedSolver
-) -> Mean:
+def expectation(fit: ControlRegression, stand_in: LinearisedSolver) -> Mean:
+    """The regression's mean over all noise."""
     if stand_in.centred:
-        expected = Mean(fit.intercept, 0.0)
-    else:
-        expected = _simulated_mean(fit(stand_in.simulated(errors.size)))
-    return _with_error(errors, fit(controls), fit.held_out, expected)
+        return Mean(fit.intercept, 0.0)
+    return _simulated_mean(fit(stand_in.simulated(fit.held_out.size)))
 
 
 def controlled_squares(
@@ -161,8 +67,8 @@ def controlled_squares(
         middle = simulated.mean() if stand_in.centred else centre
         value = float(np.mean((simulated - centre) ** 2))
         expected = Mean(value, _simulated_mean((simulated - middle) ** 2).mcse)
-        squares = [(each - centre) ** 2 for each in (errors, fitted, fit.held_out)]
-        means.append(_with_error(squares[0], squares[1], squares[2], expected))
+        own, mimicked, held_out = ((part - centre) ** 2 for part in (errors, fitted, fit.held_out))
+        means.append(controlled_mean(own, mimicked, held_out, expected))
     return means
 
 
@@ -174,10 +80,17 @@ class Interval:
     upper: ControlRegression
 
     def covers(self, controls: Array) -> Array:
+        """1 or 0 for each replicate."""
         return np.asarray((self.lower(controls) <= 0) & (self.upper(controls) >= 0), dtype=float)
 
 
-def mimic_interval(lower: Array, upper: Array, controls: Array) -> Interval | None:
+def _ends(columns: dict[str, Array]) -> tuple[Array, Array]:
+    return columns["lower"] - columns["truth"], columns["upper"] - columns["truth"]
+
+
+def mimic_interval(columns: dict[str, Array], controls: Array) -> Interval | None:
+    """From one parameter's columns. None if the controls do not predict both of its ends."""
+    lower, upper = _ends(columns)
     if np.sum(np.isfinite(lower) & np.isfinite(upper)) < 2 * FEWEST_FITS:
         return None
     low, high = (regress(end, controls, with_scatter=True) for end in (lower, upper))
@@ -185,29 +98,27 @@ def mimic_interval(lower: Array, upper: Array, controls: Array) -> Interval | No
 
 
 def controlled_coverage(
-    lower: Array, upper: Array, covered: Array, controls: Array, stand_in: LinearisedSolver
+    columns: dict[str, Array], controls: Array, stand_in: LinearisedSolver
 ) -> Mean | None:
-    """None where the stand-in is no help. The ends have the truth taken off."""
-    if (interval := mimic_interval(lower, upper, controls)) is None:
+    """One parameter's coverage; None where the stand-in is no help."""
+    if (interval := mimic_interval(columns, controls)) is None:
         return None
-    low, high = interval.lower.held_out, interval.upper.held_out
-    mimicked = np.asarray((low <= 0) & (high >= 0), dtype=float)
+    covered, scored = columns["covered"], np.isfinite(columns["covered"])
+    mimicked_ends = np.array([interval.lower.held_out, interval.upper.held_out])
+    mimicked = np.asarray((mimicked_ends[0] <= 0) & (mimicked_ends[1] >= 0), dtype=float)
     expected = _simulated_mean(interval.covers(stand_in.simulated(covered.size)))
     mean, parts, rest = _controlled(covered, mimicked, mimicked, expected)
 
     # The two may disagree so seldom that a count says nothing. How far their ends lie apart in
     # the close calls tells how often they would.
-    band, count = _EDGE * np.std(low + high) / 2, int(np.isfinite(covered).sum())
-    gaps = [
-        np.nan_to_num(np.abs(own - end), nan=np.inf) for own, end in [(lower, low), (upper, high)]
-    ]
-    likely = sum(
-        np.sum(np.minimum(gap / (2 * band), 1)[(np.abs(end) < band) & np.isfinite(covered)])
-        for gap, end in zip(gaps, (low, high), strict=True)
-    )
+    band, count = _CLOSE_CALL * np.std(mimicked_ends.mean(axis=0)), int(scored.sum())
+    gaps = np.nan_to_num(np.abs(np.array(_ends(columns)) - mimicked_ends), nan=np.inf)
+    close_calls = (np.abs(mimicked_ends) < band) & scored
+    likely = np.sum(np.minimum(gaps[close_calls], 2 * band)) / (2 * band)
     plain = count * max(mean * (1 - mean), expected.value * (1 - expected.value))
-    squares = max(np.sum(parts**2), max(likely, min(plain, 1) / 10) / count**2)
-    squares += allowance(parts[np.maximum(*gaps) > 2 * band])
-    if squares + rest**2 > plain / count**2 / 1.5:
+    disagreements = max(likely, _FEWEST_DISAGREEMENTS * min(plain, 1))
+    variance = max(np.sum(parts**2), disagreements / count**2) + rest**2
+    variance += two_largest_squares(parts[gaps.max(axis=0) > 2 * band])
+    if variance > plain / count**2 / _LEAST_COVERAGE_GAIN:
         return None
-    return Mean(float(np.clip(mean, 0, 1)), float(np.sqrt(squares + rest**2)))
+    return Mean(float(np.clip(mean, 0, 1)), float(np.sqrt(variance)))

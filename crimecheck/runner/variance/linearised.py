@@ -14,15 +14,25 @@ from crimecheck.core.covariance import Covariance, Diagonal
 from crimecheck.core.derivatives import steps_and_jacobian
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import Layout, row_of
+from crimecheck.core.linear import span_of
 from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Data, Parameters
-from crimecheck.execution.replicates import model_arguments
+from crimecheck.execution.simulation import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise import Gaussian, Poisson
 from crimecheck.noise.combined import add_noise, covariance_of, is_symmetric
 from crimecheck.runner.replicates import batch_size
 
-_MOST_SIMULATED_VALUES = 60_000_000
+_RANK_CUT = 1e-9  # lower than usual: a control that is only rounding does no harm
+_FEWEST_AT_ONCE = 64  # replicates whose controls are made together, to spread the overhead
+
+# Simulated data sets for each fit, so that their error is small beside the run's. More are made
+# where they are cheap, and where the bias rests on them.
+_MANY_SIMULATED, _SOME_SIMULATED, _FEWEST_SIMULATED = 200, 40, 4
+_SHORTEST_RUN = 100  # a shorter one gets as many as this would
+# Caps that keep a simulation to a second or so, and its memory small.
+_MOST_CONTROLS, _MOST_NOISE_VALUES, _MOST_DATA_SETS = 4_000_000, 60_000_000, 200_000
+_VALUES_AT_ONCE = 2**17
 
 
 def is_centred(noise: Any) -> bool:
@@ -35,16 +45,12 @@ class _LinearFit:
     """`slopes` has a row for each parameter; `misfit` is what the noise-free fit leaves over."""
 
     def __init__(self, whiten: Callable[[Array], Array], slopes: Array, misfit: Array) -> None:
-        self.whiten, white = whiten, whiten(slopes)
-        lengths = np.linalg.norm(white, axis=1)
-        lengths[lengths == 0] = 1.0
-        turn, sizes, basis = np.linalg.svd(white / lengths[:, None], full_matrices=False)
-        kept = sizes > 1e-9 * sizes[0]
-        self.basis, self.to_shifts = basis[kept], (turn[:, kept] / sizes[kept]).T / lengths
-        misfit = whiten(misfit)
-        self.misfit = misfit - (misfit @ self.basis.T) @ self.basis
+        self.whiten, space = whiten, span_of(whiten(slopes).T, _RANK_CUT)
+        self.basis, self.to_shifts = space.basis.T, space.from_basis.T
+        self.misfit = space.residual(whiten(misfit))
 
     def __call__(self, noise: Array) -> Array:
+        """The controls of each row of `noise`."""
         white = self.whiten(noise) + self.misfit
         along = white @ self.basis.T
         left = np.einsum("ij,ij->i", white, white) - np.einsum("ij,ij->i", along, along)
@@ -62,12 +68,16 @@ class LinearisedSolver:
     """`forward(at)` gives data. With drawn truths, each replicate is linearised at its own.
 
     A control variate is valid however poorly it mimics the solver, so nothing here need be exact.
+
+    varies: whether the truth is drawn.
+    size, data_size: how many numbers the parameters and one data set hold.
     """
 
     def __init__(self, study: Study, forward: Callable[[Parameters], Data], at: Parameters) -> None:
         self.study, self._forward, self.at, self._parameters = study, forward, at, Layout.of(at)
         self.noise, self._data = study.replicates.noise, study.replicates.layout
         self.varies = study.scenario.truth_varies
+        self.size, self.data_size = self._parameters.size, self._data.size
         self._clean = row_of(study.replicates.take(0, 1).clean, 0)
         point = self._parameters.flatten(at)
         with preserved_globals():
@@ -89,18 +99,26 @@ class LinearisedSolver:
         assumed = self.study.scenario.assumed_noise
         noises = [self.noise] + ([] if assumed is None or assumed is self.noise else [assumed])
         covariances = [covariance_of(noise, self._clean) for noise in noises]
-        return [np.asarray, *(each.whiten for each in covariances if not _is_white(each))]
+        return [np.asarray, *(cov.whiten for cov in covariances if not _is_white(cov))]
 
     def controls(self, replicates: Array) -> Array:
-        parts, stop = [self._known], int(replicates.max()) + 1
-        size = 1 if self.varies else min(max(stop - len(self._known), 64), batch_size(self.study))
-        for start in range(len(self._known), stop, size):
-            batch = self.study.replicates.take(start, start + size)
-            noise = self._data.flatten(batch.data) - self._data.flatten(batch.clean)
-            fits = self._fits_at(row_of(batch.target, 0)) if self.varies else self._fits
-            parts.append(np.stack([fit(noise) for fit in fits], axis=1))
-        self._known = np.concatenate(parts) if len(parts) > 1 else self._known
+        """Those of these replicates. All the earlier ones are made too, and kept."""
+        known, stop = len(self._known), int(replicates.max()) + 1
+        if known < stop:
+            size = min(max(stop - known, _FEWEST_AT_ONCE), batch_size(self.study))
+            size = 1 if self.varies else size
+            made = [self._of_span(start, start + size) for start in range(known, stop, size)]
+            self._known = np.concatenate([self._known, *made])
         return np.asarray(self._known[replicates])
+
+    def _of_span(self, start: int, stop: int) -> Array:
+        batch = self.study.replicates.take(start, stop)
+        if batch.failures:  # the generator failed at a drawn truth, so no noise was added
+            return np.zeros((stop - start, *self._known.shape[1:]))
+        noise = self._data.flatten(batch.data) - self._data.flatten(batch.clean)
+        return _controls(
+            self._fits_at(row_of(batch.target, 0)) if self.varies else self._fits, noise
+        )
 
     def _fits_at(self, target: Parameters) -> list[_LinearFit]:
         point = self._parameters.flatten(model_arguments(self.study.scenario, target, self.at))
@@ -108,7 +126,7 @@ class LinearisedSolver:
             with preserved_globals():
                 moved = np.array([self._predict(row) for row in point + np.diag(self._steps)])
                 slopes = (moved - self._predict(point)) / self._steps[:, None]
-        except CrimecheckError:
+        except CrimecheckError:  # the slopes at the first truth will do
             return self._fits
         return [_LinearFit(whiten, slopes, np.zeros(self._data.size)) for whiten in self._whiteners]
 
@@ -120,14 +138,18 @@ class LinearisedSolver:
     def simulated(self, fits: int) -> Array:
         """Controls for fresh noise: enough that their mean adds little error to `fits` fits."""
         exact = self._is_plain()
-        count = (200 if exact or not self.centred else 40) * max(fits, 100)
-        most = 4_000_000 // self._known.shape[2] if exact else _MOST_SIMULATED_VALUES
-        count = max(min(count, most if exact else min(most // self._data.size, 200_000)), 4 * fits)
+        for_each = _MANY_SIMULATED if exact or not self.centred else _SOME_SIMULATED
+        if exact:
+            most = _MOST_CONTROLS // self._known.shape[2]
+        else:
+            most = min(_MOST_NOISE_VALUES // self.data_size, _MOST_DATA_SETS)
+        count = max(min(for_each * max(fits, _SHORTEST_RUN), most), _FEWEST_SIMULATED * fits)
         if len(self._simulated) < count / 2:
             self._simulated = self._simulate(count, exact)
         return self._simulated
 
     def _is_plain(self) -> bool:
+        """Whether the noise is white and Gaussian, so that the controls' distribution is known."""
         return (
             type(self.noise) is Gaussian
             and np.ndim(self.noise.sigma) == 0
@@ -140,18 +162,24 @@ class LinearisedSolver:
         rng = stream(self.study.seed, Stream.ANALYSIS, Analysis.LINEARISED_SOLVER)
         if exact:
             return self._fits[0].on_white_noise(float(self.noise.sigma), count, rng)[:, None]
-        parts, size = [], max(2**17 // self._data.size, 1)
+        parts, size = [], max(_VALUES_AT_ONCE // self._data.size, 1)
         clean = self._data.flatten(self._clean)
         with preserved_globals():
             seed_globals(self.study.seed, Stream.ANALYSIS, Analysis.LINEARISED_SOLVER)
             for start in range(0, count, size):
                 data = add_noise(self.noise, self._clean, min(size, count - start), rng)
-                noise = self._data.flatten(data) - clean
-                parts.append(np.stack([fit(noise) for fit in self._fits], axis=1))
+                parts.append(_controls(self._fits, self._data.flatten(data) - clean))
         return np.concatenate(parts)
 
 
+def _controls(fits: list[_LinearFit], noise: Array) -> Array:
+    # A noise function may leave a gap so seldom that the data passed for regular.
+    noise = np.nan_to_num(noise, posinf=0.0, neginf=0.0)
+    return np.stack([fit(noise) for fit in fits], axis=1)
+
+
 def _is_white(covariance: Covariance) -> bool:
+    """Whether weighting by it is the same as weighting all the data equally."""
     while hasattr(covariance, "stretch"):
         covariance = covariance.stretch
     return isinstance(covariance, Diagonal) and np.ptp(covariance.variance) == 0

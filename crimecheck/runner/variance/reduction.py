@@ -1,8 +1,8 @@
-"""Variance reduction: smaller Monte Carlo errors from as many solver calls."""
+"""Choosing a method of variance reduction for a study, and applying it to the outcomes."""
 
 import contextlib
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,28 +12,27 @@ from crimecheck.core.layout import Layout, row_of
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.core.signatures import named_parameters
 from crimecheck.core.types import Array, Parameters
-from crimecheck.execution.replicates import model_arguments
+from crimecheck.execution.simulation import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.noise.combined import is_symmetric
-from crimecheck.runner.replicates import outcomes_of, tabulator_of
-from crimecheck.runner.variance.antithetic import cancels, paired_errors
-from crimecheck.runner.variance.controls import (
-    FEWEST_FITS,
-    Mean,
-    controlled_bias,
-    controlled_coverage,
-    controlled_squares,
-    plain_mean,
-    regress,
-    wild,
-)
+from crimecheck.runner.replicates import outcomes_of
+from crimecheck.runner.variance.antithetic import cancels, design_effect, paired_errors
 from crimecheck.runner.variance.linearised import LinearisedSolver, is_centred
+from crimecheck.runner.variance.means import (
+    LONG_RUN,
+    about_wild_fits,
+    attempted,
+    errors_of,
+    with_failures,
+)
+from crimecheck.runner.variance.notes import ABOUT_PAIRS, about_controls
+from crimecheck.runner.variance.sharpening import controlled_scores, guarded_scores
+from crimecheck.runner.variance.tails import IGNORED_TAILS, MOST_PROBED, Tails
 from crimecheck.scoring.summary import summarise
 
-MOST_PARAMETERS = 60  # of a model that is linearised
-LONG_RUN = 300  # meets wild fits at a rate of 2% often enough to allow for them
-_TRIAL_PAIRS = 3
+MOST_PARAMETERS = 60  # of a model that is linearised: each costs several calls of it
+_TRIAL_PAIRS = 3  # the fewest that show whether errors cancel, if one of them fails
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,143 +42,109 @@ class Reduction:
     stand_in: the source of control variates, if there is one.
     obstacle: why neither they nor antithetic pairs can be used, if so.
     calls: the solver calls that planning took.
+    tails: the solver's fits of extreme data. With None, the errors assume the worst.
     """
 
     study: Study
     stand_in: LinearisedSolver | None = None
     obstacle: str = ""
     calls: int = 0
+    tails: Tails | None = IGNORED_TAILS
 
     def summarise(self, outcomes: Outcomes) -> tuple[pd.DataFrame, list[str]]:
-        summary = summarise(outcomes)
-        rows, helped = summary.to_dict("index"), []
-        replicates = attempted(outcomes)
+        """The sharpened summary, and notes on what was done."""
+        plain = summarise(outcomes)
+        rows, replicates, savings = plain.to_dict("index"), attempted(outcomes), {}
         if self.study.antithetic:
             replicates = np.arange(replicates[-1] + 1)
         controls = self.stand_in.controls(replicates) if self.stand_in else None
-        for name in (name for name in outcomes.parameters if name not in outcomes.fields):
-            columns, row = with_failures(outcomes, name, replicates), rows[name]
-            if row["n"] < 2:
+        for name, row in rows.items():
+            if name in outcomes.fields or row["n"] < 2:
                 continue
+            columns = with_failures(outcomes, name, replicates)
             with np.errstate(all="ignore"):
                 if self.study.antithetic:
-                    row |= paired_errors(columns, row)
-                elif self._sharpen(row, columns, controls):
-                    helped.append(name)
-        reduced = pd.DataFrame(list(rows.values()), index=summary.index)
-        return reduced, self._notes(outcomes, helped, summary["bias_mcse"] / reduced["bias_mcse"])
+                    row |= paired_errors(name, columns, row, self.tails)
+                elif sharper := self._controlled(name, columns, row, controls):
+                    savings[name] = (row["bias_mcse"] / sharper["bias_mcse"]) ** 2
+                    row |= sharper
+                else:
+                    row |= guarded_scores(columns, row)
+        summary = pd.DataFrame(list(rows.values()), index=plain.index)
+        if self.study.antithetic:
+            _pair_metrics(summary, outcomes, replicates.size)
+        return summary, self._notes(outcomes, savings)
 
-    def _sharpen(
-        self, row: dict[str, float], columns: dict[str, Array], controls: Array | None
-    ) -> bool:
-        """Change the row's scores; True if control variates helped."""
-        truth, stand_in = columns["truth"], self.stand_in
-        error = columns["estimate"] - truth
-        suspect = wild(error)
-        bias = plain_mean(error, suspect)
-        mean, fit = bias.value, None if controls is None else regress(error, controls)
-        if stand_in and fit and controls is not None:
-            sharp = controlled_bias(error, fit, controls, stand_in)
-            bias, fit = (sharp, fit) if sharp.mcse < bias.mcse else (bias, None)
-        skewed = suspect | (fit is not None)  # squares have a long tail in any case
-        mse, variance = (plain_mean((error - centre) ** 2, skewed) for centre in (0, mean))
-        variance = Mean(row["emp_se"] ** 2, variance.mcse)
-        if stand_in and fit and controls is not None and not stand_in.varies:
-            squares = controlled_squares(error, [0, bias.value], fit, controls, stand_in)
-            if min(each.value for each in squares) > 0:
-                mse, variance = squares
-            ends = columns["lower"] - truth, columns["upper"] - truth
-            if coverage := controlled_coverage(*ends, columns["covered"], controls, stand_in):
-                row["coverage"], row["coverage_mcse"] = coverage
-        if fit or suspect.any():
-            size = np.copysign(np.nanmean(np.abs(truth)), row["truth"]) or np.nan
-            row["bias"] = bias.value
-            row["bias_mcse"] = max(bias.mcse, float(np.spacing(np.nanmax(np.abs(truth + error)))))
-            row["rel_bias"], row["rel_bias_mcse"] = bias.value / size, row["bias_mcse"] / abs(size)
-            row["mse"], row["mse_mcse"] = mse
-            for score, square in (("rmse", mse), ("emp_se", variance)):
-                row[score] = np.sqrt(square.value)
-                row[f"{score}_mcse"] = square.mcse / (2 * row[score])
-        return fit is not None
+    def _controlled(
+        self, name: str, columns: dict[str, Array], row: dict[str, float], controls: Array | None
+    ) -> dict[str, float]:
+        if self.stand_in is None or controls is None:
+            return {}
+        return controlled_scores(name, columns, row, controls, self.stand_in, self.tails)
 
-    def _notes(self, outcomes: Outcomes, helped: list[str], ratio: pd.Series) -> list[str]:
-        plain = [name for name in outcomes.parameters if name not in helped]
-        fields = [name for name in plain if name in outcomes.fields]
+    def _notes(self, outcomes: Outcomes, savings: dict[str, float]) -> list[str]:
+        independent = outcomes.attempted
         if self.obstacle:
             notes = [f"Plain Monte Carlo was used: {self.obstacle}."]
         elif self.study.antithetic:
-            notes = [
-                "Variance reduction by antithetic pairs, which sharpen the bias alone, and can "
-                "double the cost of other scores. With model= in the Scenario, control variates "
-                "would sharpen coverage too."
-            ]
+            notes, independent = [ABOUT_PAIRS], (outcomes.attempted + 1) // 2
         else:
-            gains = ", ".join(f"{name} {_times(ratio[name] ** 2)}" for name in helped[:8])
-            notes = [
-                f"Variance reduction by control variates. For the bias, plain Monte Carlo would "
-                f"need this many times the fits: {gains}{', …' * (len(helped) > 8)}."
-            ] * bool(helped)
-            reason = "the solver is not smooth enough, or does not follow its model's slopes"
-            if outcomes.replicate.size < FEWEST_FITS:
-                reason = f"control variates need {FEWEST_FITS} fits"
-            elif self.study.scenario.truth_varies:
-                reason = "the solver is not smooth enough, or the drawn truth makes the scatter"
-            if rough := [name for name in plain if name not in fields]:
-                notes.append(f"Fell back to plain Monte Carlo for {', '.join(rough)}: {reason}.")
-            if fields:
-                notes.append(f"Fields are scored by plain Monte Carlo: {', '.join(fields)}.")
-        independent = -(-outcomes.attempted // 2) if self.study.antithetic else outcomes.attempted
-        return notes + [about_wild_fits(independent)] * (outcomes.attempted < LONG_RUN)
+            notes = about_controls(outcomes, savings, truth_varies=self.study.scenario.truth_varies)
+        if outcomes.attempted < LONG_RUN:
+            notes.append(about_wild_fits(independent))
+        return notes
 
 
-def _times(saving: float) -> str:
-    return f"{float(f'{saving:.2g}'):,.0f}×" if saving < 1e6 else "over a million"
+def _pair_metrics(summary: pd.DataFrame, outcomes: Outcomes, count: int) -> None:
+    """Most metrics ignore an error's sign, so the second fit of a pair adds little to the first."""
+    for name, values in outcomes.metrics.items():
+        in_order = np.full(count, np.nan)
+        in_order[outcomes.replicate] = values
+        summary[f"{name}_mcse"] *= design_effect(in_order)
 
 
-def about_wild_fits(count: int) -> str:
-    return (
-        f"{count:,} independent fits cannot rule out wild fits at a rate of up to "
-        f"{1 - 0.05 ** (1 / count):.1%}, and the Monte Carlo errors allow only for those that were "
-        "met."
-    )
+def why_noise_is_hidden(study: Study) -> str:
+    """Why a replicate's data do not split into a fixed part and noise; "" if they do.
 
-
-def attempted(outcomes: Outcomes) -> Array:
-    failed = np.array([each.replicate for each in outcomes.failures], dtype=int)
-    return np.union1d(outcomes.replicate, failed)
-
-
-def with_failures(outcomes: Outcomes, name: str, replicates: Array) -> dict[str, Array]:
-    """One parameter's columns with a row for each of `replicates`, NaN where it has no answer."""
-    columns, rows = {}, np.searchsorted(replicates, outcomes.replicate)
-    for label, column in outcomes.of(name).items():
-        columns[label] = np.full(replicates.size, np.nan)
-        columns[label][rows] = column
-    return columns
+    Control variates, antithetic pairs and louder noise all need that split.
+    """
+    if study.is_random:
+        return "the generator is random, so its noise cannot be told from its signal"
+    if study.is_irregular:
+        return "the data vary in length, have gaps or are not arrays"
+    return "the data have no noise" if study.replicates.noise is None else ""
 
 
 def plan_reduction(study: Study, workers: Workers) -> Reduction:
-    """Control variates where the model is known (one solver call), or else pairs (six)."""
-    if all(tabulator_of(study).shapes.values()):
+    """Control variates where the model is known, or else pairs; and a trial of the tails."""
+    if all(study.tabulator.shapes.values()):
         return Reduction(study, obstacle="variance reduction does not apply to fields")
-    if study.replicates.noise is None:
-        return Reduction(study, obstacle="the data have no noise")
-    if study.scenario.model is not None:
-        return plan_controls(study, workers)
+    if obstacle := why_noise_is_hidden(study):
+        return Reduction(study, obstacle=obstacle)
+    has_model = study.scenario.model is not None and not study.model_is_random
+    plan = plan_controls(study, workers) if has_model else _plan_pairs(study, workers)
+    guide = generator_stand_in(study) if plan.study.antithetic else plan.stand_in
+    if guide is None or (tails := Tails.fitted(plan.study, guide, workers)) is None:
+        return replace(plan, tails=None)
+    return replace(plan, tails=tails, calls=plan.calls + tails.replicates.size)
+
+
+def _plan_pairs(study: Study, workers: Workers) -> Reduction:
     if not is_symmetric(study.replicates.noise):
         obstacle = "the noise is not known to be symmetric. Give the Scenario the solver's model="
         return Reduction(study, obstacle=obstacle)
-    if any(tabulator_of(study).shapes.values()):
+    if any(study.tabulator.shapes.values()):
         return Reduction(study, obstacle="antithetic pairs do not apply to fields")
+    if study.scenario.members:
+        return Reduction(
+            study, obstacle="antithetic pairs would upset the turns of a list of truths"
+        )
     paired, calls = study.but(antithetic=True), 2 * _TRIAL_PAIRS
     trial = paired.but(seed=study.seed + 1)  # so that the choice does not bias the run
     outcomes = join(list(outcomes_of(trial, [range(calls)], workers)))
-    for name in tabulator_of(study).shapes:
-        columns = with_failures(outcomes, name, np.arange(calls)) if outcomes.parameters else None
-        error = (
-            np.full(calls, np.nan) if columns is None else columns["estimate"] - columns["truth"]
-        )
-        if not cancels(error[::2], error[1::2]):
+    for name in study.tabulator.shapes:
+        errors = errors_of(outcomes, name, np.arange(calls))
+        if not cancels(errors[::2], errors[1::2]):
             obstacle = (
                 f"negating the noise does not negate the error of {name}, so the solver is not "
                 "smooth enough for antithetic pairs"
@@ -189,9 +154,13 @@ def plan_reduction(study: Study, workers: Workers) -> Reduction:
 
 
 def plan_controls(study: Study, workers: Workers) -> Reduction:
-    """For a scenario that has a model. It takes at most one solver call."""
+    """For a scenario that has a model. It takes at most one solver call, and tries no tails."""
     scenario = study.scenario
     assert scenario.model is not None
+    if obstacle := why_noise_is_hidden(study):
+        return Reduction(study, obstacle=obstacle)
+    if study.model_is_random:
+        return Reduction(study, obstacle="the model is random, and has no slopes")
     at = model_arguments(scenario, study.first.target, study.twin or {})
     if Layout.of(at).size > MOST_PARAMETERS:
         return Reduction(study, obstacle=f"the model has over {MOST_PARAMETERS} unknowns")
@@ -209,6 +178,18 @@ def plan_controls(study: Study, workers: Workers) -> Reduction:
     except CrimecheckError as error:
         obstacle = f"the model cannot be linearised ({str(error).rstrip('.')})"
         return Reduction(study, obstacle=obstacle, calls=1)
+
+
+def generator_stand_in(study: Study) -> LinearisedSolver | None:
+    """For a scenario with no model: the generator's slopes are usually much the same."""
+    truth = study.first.truth
+    # Each number of the truth costs several calls of the generator, which may be dear.
+    if study.scenario.truth_varies or Layout.of(truth).size > MOST_PROBED:
+        return None
+    try:
+        return LinearisedSolver(study, study.scenario.generate, truth)
+    except CrimecheckError:  # it has no slope
+        return None
 
 
 def _noise_free_answer(study: Study) -> Parameters:

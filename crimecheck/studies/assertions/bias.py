@@ -1,29 +1,88 @@
 """The bias against its tolerance, after any number of fits."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.status import Status, worst_status
 from crimecheck.core.types import Array
-from crimecheck.runner.variance.controls import (
+from crimecheck.runner.trends import patterns
+from crimecheck.runner.variance.controls import controlled_mean, expectation
+from crimecheck.runner.variance.linearised import LinearisedSolver
+from crimecheck.runner.variance.means import (
     FEWEST_FITS,
     Mean,
-    controlled_bias,
+    attempted,
+    errors_of,
     plain_mean,
-    regress,
+    robust_spread,
     wild,
+    with_failures,
 )
-from crimecheck.runner.variance.linearised import LinearisedSolver
-from crimecheck.runner.variance.reduction import attempted, with_failures
-from crimecheck.scoring.fields import field_scores
-from crimecheck.scoring.scores import score_parameter
-from crimecheck.studies.assertions.bounds import t_boundary
+from crimecheck.runner.variance.regression import ControlRegression, regress
+from crimecheck.scoring.summary import score_row
+from crimecheck.studies.assertions.bounds import FALSE_ALARM, FEWEST_TO_PASS, MISS, SHOWN, margin
 from crimecheck.studies.assertions.limits import BiasLimit
-from crimecheck.studies.assertions.result import Score, ScoreTest, Status
+from crimecheck.studies.assertions.result import Score, ScoreTest
 
-FEWEST_TO_PASS = 20
 _FEWEST_COARSE = 150  # answers that repeat may hide a rare other answer, which moves the mean
+_NEARLY_AS_LARGE = 0.8  # a plainer pattern is reported if it explains this much of the largest
+_ZERO = Mean(0.0, 0.0)
+_OWN_SCATTER = 5  # fits of one member, from which its own scatter is used
+_DOUBTFUL = 0.05  # the chance that a sound solver must make more fits for the sake of a member
+
+
+@dataclass(frozen=True, eq=False)
+class _Errors:
+    """One parameter's errors in the order of replicates, and what can take the luck out of them.
+
+    values: NaN where the fit failed.
+    mirrored: those of the first replicates again, with their noise negated.
+    fit, fitted, expected: the regression on the controls, its values, and their true mean.
+    """
+
+    values: Array
+    mirrored: Array
+    fit: ControlRegression | None = None
+    fitted: Array | None = None
+    expected: Mean = _ZERO
+
+    @property
+    def quiet(self) -> Array:
+        """The errors, less the part that their noise explains."""
+        if self.fit is None:
+            return self.values
+        return np.asarray(self.values - self.fit.held_out + self.expected.value)
+
+    @property
+    def coarse(self) -> bool:
+        """Whether most answers repeat, as when they are rounded."""
+        known = self.values[np.isfinite(self.values)]
+        return bool(np.unique(known).size < known.size / 2)
+
+    def mean(self, weights: Array) -> tuple[Mean, int]:
+        """The sharpest estimate of the mean of weight × error, and the values behind it."""
+        values = self.values * weights
+        count = int(np.isfinite(values).sum())
+        if count < 2:
+            return Mean(float(np.nansum(values)) if count else np.nan, np.inf), count
+        suspect = wild(values)
+        found = [(plain_mean(values, suspect), count)]
+        if self.fit is not None and self.fitted is not None:
+            luck, held_out = (
+                (part - self.expected.value) * weights for part in (self.fitted, self.fit.held_out)
+            )
+            no_luck = Mean(0.0, self.expected.mcse)
+            found.append((controlled_mean(values, luck, held_out, no_luck), count))
+        pairs = self.mirrored.size
+        if pairs >= FEWEST_FITS and not suspect[pairs:].any():  # or pairs would hide a wild fit
+            both = np.stack([values[:pairs], self.mirrored * weights[:pairs]])
+            means = np.nan_to_num(both, nan=np.nanmean(both)).mean(axis=0)
+            found.append((plain_mean(means, np.isfinite(means)), pairs))
+        return min(found, key=lambda estimate: margin(*estimate, MISS))
 
 
 @dataclass(frozen=True)
@@ -31,89 +90,142 @@ class BiasTest:
     """It fails when the bias is surely beyond the tolerance. It passes when the estimate is within
     the tolerance, and the bias is surely within twice that.
 
-    exact: whether every replicate is the same, so that one fit tells all.
+    members: how many truths are taken in turn, if they are a list.
+    exact: whether there is no chance in the fits, so that their errors are the whole story.
     """
 
     limits: dict[str, BiasLimit]
-    false_alarm: float
-    miss: float
     stand_in: LinearisedSolver | None = None
+    members: int | None = None
     exact: bool = False
 
-    def checks(self, outcomes: Outcomes, mirrored: Outcomes) -> list[ScoreTest]:
-        """`mirrored` holds the first replicates again, with their noise negated."""
+    def checks(
+        self, outcomes: Outcomes, mirrored: Outcomes, drawn: dict[str, Array]
+    ) -> list[ScoreTest]:
+        """`mirrored` holds the antithetic fits, and `drawn` the truths that vary."""
         checks, replicates = [], attempted(outcomes)
-        controls = self.stand_in.controls(replicates) if self.stand_in else None
+        risk = FALSE_ALARM / max(len(self.limits), 1) / (1 + bool(drawn) + bool(self.members))
         for name, limit in self.limits.items():
-            if limit.bias is None:
-                continue
+            errors = self._errors(name, outcomes, mirrored)
+            truths = with_failures(outcomes, name, replicates)["truth"]
             if limit.is_field:
-                checks.append(self._of_field(name, outcomes))
-                continue
-            errors, truth = errors_of(outcomes, name, replicates)
-            others = errors_of(mirrored, name, attempted(mirrored))[0]
-            # Over drawn truths, a wrong slope leaves errors that cancel in the mean.
-            signs: dict[Score, Array] = {"bias": np.ones(errors.size)}
-            if limit.middle is not None:
-                signs["tilt"] = np.sign(np.nan_to_num(truth - limit.middle))
-            for score, sign in signs.items():
-                signed = None if controls is None else controls * sign[:, None, None]
-                mean, count = self._mean(errors * sign, signed, others * sign[: others.size])
-                coarse = np.unique(errors[np.isfinite(errors)]).size < count / 2
-                checks.append(self._judge(score, name, mean, count, coarse=coarse))
+                checks += self._of_field(name, outcomes, risk)
+            else:
+                mean, count = errors.mean(np.ones(replicates.size))
+                checks.append(self._judge("bias", name, mean, count, risk, coarse=errors.coarse))
+            if drawn and not limit.is_field:
+                checks.append(self._tilt(name, errors, drawn, truths, risk))
+            if self.members:
+                checks += self._worst_member(name, errors.quiet, truths, risk)
         return checks
 
-    def _mean(self, errors: Array, controls: Array | None, others: Array) -> tuple[Mean, int]:
-        """The sharpest estimate at hand, and the number of independent values behind it."""
-        count = int(np.isfinite(errors).sum())
-        if count < 2:
-            return Mean(float(np.nansum(errors)) if count else np.nan, np.inf), count
-        suspect = wild(errors)
-        found = [(plain_mean(errors, suspect), count)]
-        if self.stand_in and controls is not None and (fit := regress(errors, controls)):
-            found.append((controlled_bias(errors, fit, controls, self.stand_in), count))
-        if others.size >= FEWEST_FITS and not suspect[others.size :].any():
-            pairs = np.stack([errors[: others.size], others])
-            means = np.nan_to_num(pairs, nan=np.nanmean(pairs)).mean(axis=0)
-            found.append((plain_mean(means, np.isfinite(means)), others.size))
-        return min(found, key=lambda each: each[0].mcse * t_boundary(each[1], self.miss))
+    def _errors(self, name: str, outcomes: Outcomes, mirrored: Outcomes) -> _Errors:
+        errors = _Errors(errors_of(outcomes, name), errors_of(mirrored, name))
+        if self.stand_in is None or self.limits[name].is_field:
+            return errors
+        controls = self.stand_in.controls(attempted(outcomes))
+        if (fit := regress(errors.values, controls)) is None:
+            return errors
+        expected = expectation(fit, self.stand_in)
+        return replace(errors, fit=fit, fitted=fit(controls), expected=expected)
 
-    def _of_field(self, name: str, outcomes: Outcomes) -> ScoreTest:
-        with np.errstate(all="ignore"):
-            row = score_parameter(outcomes.of(name), outcomes.attempted)
-            row = field_scores(row, outcomes.fields[name])
-        # The errors of a drawn field cancel in the mean, even for an answer of zero everywhere.
-        if self.limits[name].middle is not None or self.exact:
-            return self._judge("error", name, Mean(row["rmse"], row["rmse_mcse"]), int(row["n"]))
-        return self._judge("bias", name, Mean(row["bias"], row["bias_mcse"]), int(row["n"]))
+    def _of_field(self, name: str, outcomes: Outcomes, risk: float) -> Iterator[ScoreTest]:
+        """A field's error is judged whole: pure noise has no bias, and is no reconstruction."""
+        row = score_row(outcomes, name)
+        count = int(row["n"])
+        error = self._judge("error", name, Mean(row["rmse"], row["rmse_mcse"]), count, risk)
+        yield error
+        bias = self._judge("bias", name, Mean(row["bias"], row["bias_mcse"]), count, risk)
+        if error.status == bias.status == "failed":  # it says why the error is large
+            yield bias
+
+    def _tilt(
+        self, name: str, errors: _Errors, drawn: dict[str, Array], truths: Array, risk: float
+    ) -> ScoreTest:
+        """The worst of the parts of the bias that follow the truths, and cancel in the mean."""
+        limit = self.limits[name]
+        # Its own truth comes first. It is not among those drawn if an estimand made it.
+        own = np.nan_to_num(truths, nan=np.nanmedian(truths))
+        weights = patterns({name: own} | drawn, errors.quiet)
+        if limit.spans_decades:
+            clause = "falls on its smaller truths, scaled up to its mean truth,"
+            weights[clause] = limit.bias / limit.at(truths)
+        found = []
+        for clause, weight in weights.items():
+            mean, count = errors.mean(weight)
+            check = self._judge(
+                "tilt", name, mean, count, risk / len(weights), coarse=errors.coarse
+            )
+            found.append(replace(check, subject=f"the part of {name}'s bias that {clause}"))
+        worst = _of_worst_status(found)
+        large = _NEARLY_AS_LARGE * max(abs(check.value) for check in worst)
+        return next((check for check in worst if abs(check.value) >= large), worst[0])
+
+    def _worst_member(
+        self, name: str, errors: Array, truths: Array, risk: float
+    ) -> Iterator[ScoreTest]:
+        """Each listed truth is a case in its own right, and good ones must not hide a bad one.
+
+        To prove each of them within its tolerance would multiply the fits by their number. So a
+        member holds up a pass only if it looks to be beyond, and is then fitted until that is
+        known.
+        """
+        assert self.members is not None
+        limit, found = self.limits[name], []
+        # The excess, in standard errors, that the worst member of a sound solver seldom shows.
+        doubtful = -scipy.special.ndtri(_DOUBTFUL / 2 / self.members)
+        scatter = robust_spread(errors) if np.isfinite(errors).any() else 0.0
+        for member in range(min(self.members, errors.size)):
+            known = np.isfinite(errors[member :: self.members])
+            if (count := int(known.sum())) == 0:
+                continue
+            mean = plain_mean(errors[member :: self.members], np.zeros_like(known))
+            tolerance = float(limit.at(truths[member :: self.members][known])[0])
+            excess = abs(mean.value) - tolerance
+            # A few fits say too little of their own scatter, so that of all the fits serves.
+            mcse = mean.mcse if count >= _OWN_SCATTER else scatter / np.sqrt(count)
+            status: Status = "undecided" if excess > doubtful * mcse else "passed"
+            if excess > self._margin(mean, count, risk / self.members):
+                status = "failed"
+            score = "error" if limit.is_field else "bias"
+            subject = f"the {score} of {name} at truth {member} of the list"
+            check = self._result("worst", name, status, mean, count)
+            found.append(replace(check, limit=tolerance, subject=subject))
+        if worst := _of_worst_status(found):
+            yield max(worst, key=lambda check: abs(check.value) / check.limit)
+
+    def _margin(self, mean: Mean, count: int, risk: float) -> float:
+        return 0.0 if self.exact else margin(mean, count, risk)
 
     def _judge(
-        self, score: Score, name: str, mean: Mean, count: int, *, coarse: bool = False
+        self, score: Score, name: str, mean: Mean, count: int, risk: float, *, coarse: bool = False
     ) -> ScoreTest:
-        limit, size = self.limits[name], abs(mean.value)
-        assert limit.bias is not None
-
-        def margin(alpha: float) -> float:
-            boundary = t_boundary(count, alpha)
-            return 0.0 if self.exact else np.inf if boundary == np.inf else boundary * mean.mcse
-
+        tolerance, size = self.limits[name].bias, abs(mean.value)
         # Each risk is shared by the plain estimate and the sharpened one.
+        surely_beyond = size - self._margin(mean, count, risk / 2) > tolerance
+        within = size <= tolerance and size + self._margin(mean, count, MISS / 2) < 2 * tolerance
         status: Status = "undecided"
-        if size - margin(self.false_alarm / 2) > limit.bias:
-            enough = self.exact or count >= (_FEWEST_COARSE if coarse else FEWEST_FITS)
-            status = "failed" if enough else status
-        elif size <= limit.bias and size + margin(self.miss / 2) < 2 * limit.bias:
-            status = "passed" if self.exact or count >= FEWEST_TO_PASS else status
-        lower, upper = mean.value - margin(0.05), mean.value + margin(0.05)
-        lower = max(lower, 0.0) if limit.is_field else lower
+        if surely_beyond and (self.exact or count >= (_FEWEST_COARSE if coarse else FEWEST_FITS)):
+            status = "failed"
+        elif within and (self.exact or count >= FEWEST_TO_PASS):
+            status = "passed"
+        return self._result(score, name, status, mean, count)
+
+    def _result(self, score: Score, name: str, status: Status, mean: Mean, count: int) -> ScoreTest:
+        limit, shown = self.limits[name], self._margin(mean, count, SHOWN)
+        lower = max(mean.value - shown, 0.0) if limit.is_field else mean.value - shown
         return ScoreTest(
-            score, name, status, mean.value, lower, upper, limit.bias, None, limit.is_field
+            score,
+            name,
+            status,
+            f"the {score} of {name}",
+            mean.value,
+            (lower, mean.value + shown),
+            limit.bias,
+            percent=limit.is_field,
         )
 
 
-def errors_of(outcomes: Outcomes, name: str, replicates: Array) -> tuple[Array, Array]:
-    """The errors and the truths of these replicates, NaN where the fit failed."""
-    if not outcomes.parameters:
-        return np.full(replicates.size, np.nan), np.full(replicates.size, np.nan)
-    columns = with_failures(outcomes, name, replicates)
-    return columns["estimate"] - columns["truth"], columns["truth"]
+def _of_worst_status(checks: list[ScoreTest]) -> list[ScoreTest]:
+    status = worst_status(check.status for check in checks)
+    return [check for check in checks if check.status == status]

@@ -1,50 +1,86 @@
 """Why an assertion failed or stayed open, from the fits that it made already."""
 
+from typing import Any
+
 import numpy as np
 
 from crimecheck.core.estimate import critical_value
 from crimecheck.detection.judge import Audit
 from crimecheck.runner.replicates import replay_command
-from crimecheck.runner.variance.controls import wild
-from crimecheck.runner.variance.reduction import LONG_RUN
-from crimecheck.scoring.summary import summarise
-from crimecheck.studies.assertions.bias import FEWEST_TO_PASS
-from crimecheck.studies.assertions.result import ScoreTest
+from crimecheck.runner.variance.means import LONG_RUN, wild
+from crimecheck.scoring.summary import score_row
+from crimecheck.studies.assertions.bounds import FEWEST_TO_PASS
+from crimecheck.studies.assertions.result import Score, ScoreTest
 from crimecheck.studies.assertions.sequential import SequentialTest
+
+# A bias, in standard deviations, that alone takes 95% coverage to 91%, and one that takes it to
+# 78%.
+_FELT_BIAS, _RUINOUS_BIAS = 0.6, 1.2
+# Widths, over what the scatter needs, that alone take it to 94%, and to 86%.
+_NARROW, _VERY_NARROW = 0.95, 0.75
+_MOST_EXPLAINED = 3  # open checks
+
+# The scores whose failure has one usual cause.
+_USUAL_CAUSES: dict[Score, str] = {
+    "tilt": (
+        "the error depends on the truth, as under shrinkage to a prior, a wrong scale, a grid, or "
+        "one parameter taking up another's effect."
+    ),
+    "worst": "the solver does worse on this truth than on the others in the list.",
+    "error": "too little information in the data, the wrong smoothing, or a wrong model.",
+    "width": (
+        "the error bars are far too wide, as when curve_fit has absolute_sigma=True and no sigma, "
+        "or a variance is taken for a standard error. If they are meant to be, give max_width=None."
+    ),
+    "scatter": (
+        "the error bars are too small. The intervals cover only because they allow for so few "
+        "degrees of freedom."
+    ),
+    "metric": "cc.run(scenario) shows whether bias or scatter is the larger part of the error.",
+}
 
 
 def likely_cause(check: ScoreTest, trial: SequentialTest, audit: Audit) -> str:
     """Of a check that failed."""
-    if check.score == "failed" and len(trial.outcomes.failures) < check.value * trial.count / 2:
-        return "a derived quantity is undefined at some of the solver's estimates."
-    if check.score == "failed":
-        first = trial.outcomes.failures[0]
-        return (
-            f"the solver fails on some data. The first time ({first.kind}): {first.message}\n"
-            f"  {replay_command(trial.study, first.replicate)}"
-        )
-    row = summarise(trial.outcomes).loc[check.parameter]
-    columns = trial.outcomes.of(check.parameter)
-    if check.score == "coverage" and np.isnan(columns["covered"]).mean() > (1 - check.value) / 2:
-        return "many fits give no finite uncertainty, and a missing interval holds no truth."
+    outcomes = trial.outcomes
+    failed_share = len(outcomes.failures) / trial.count
+    if check.score == "failed" and failed_share < check.value / 2:
+        return "a derived quantity or a metric is undefined at some of the solver's estimates."
+    if check.score == "failed" or not outcomes.parameters:
+        return _about_failures(trial)
+    if check.score in _USUAL_CAUSES:
+        return _USUAL_CAUSES[check.score]
+    if check.score == "coverage":
+        half_the_misses = (1 - check.value) / 2
+        if failed_share > half_the_misses:
+            return f"failed fits hold no truth, and {_about_failures(trial)}"
+        if np.isnan(outcomes.of(check.parameter)["width"]).mean() > half_the_misses:
+            return "many fits give no finite uncertainty, and a missing interval holds no truth."
     if outlier := _about_wild_fits(check, trial):
         return outlier
-    if check.score == "tilt":
-        return (
-            "the estimate does not follow the truth one for one, as under shrinkage to a prior or "
-            "a wrong scale."
-        )
-    if check.score == "error":
-        return "too little information in the data, too much smoothing, or a wrong model."
-    spread = row["emp_se"] if row["emp_se"] > 0 else 0.0
-    ratio = row["width"] / 2 / critical_value(trial.study.level) / spread if spread else np.inf
+    row = score_row(outcomes, check.parameter)
     if check.score == "bias":
-        return _about_bias(abs(check.value), spread, audit)
-    if abs(row["bias"]) > 0.6 * spread and (ratio > 0.75 or abs(row["bias"]) > 1.2 * spread):
-        bias = format(row["bias"], ".1%" if check.parameter in trial.outcomes.fields else ".3g")
-        why = _about_bias(abs(row["bias"]), spread, audit)
-        return f"a bias of {bias} moves the intervals off the truth: {why}"
-    if ratio < 0.95:
+        return _about_bias(abs(check.value), np.nan_to_num(row["emp_se"]), audit)
+    return _about_coverage(row, trial.study.level, audit)
+
+
+def _about_failures(trial: SequentialTest) -> str:
+    first = trial.outcomes.failures[0]
+    who = "the simulator fails" if first.kind == "simulation" else "the solver fails on some data"
+    return (
+        f"{who}. The first time ({first.kind}): {first.message}\n"
+        f"  {replay_command(trial.study, first.replicate)}"
+    )
+
+
+def _about_coverage(row: dict[str, Any], level: float, audit: Audit) -> str:
+    bias, spread = abs(row["bias"]), np.nan_to_num(row["emp_se"])
+    ratio = row["width"] / 2 / critical_value(level) / spread if spread else np.inf
+    if bias > (_FELT_BIAS if ratio > _VERY_NARROW else _RUINOUS_BIAS) * spread:
+        shown = format(row["bias"], ".1%" if np.isnan(row["truth"]) else ".3g")  # a field has none
+        why = _about_bias(bias, spread, audit)
+        return f"a bias of {shown} moves the intervals off the truth: {why}"
+    if ratio < _NARROW:
         return (
             f"the intervals are too narrow, about {ratio:.2g} of what the scatter needs. The noise "
             "may be correlated or uneven, or larger than the solver assumes."
@@ -56,7 +92,8 @@ def _about_bias(bias: float, spread: float, audit: Audit) -> str:
     if (mismatch := audit.evidence.mismatch) is None:
         return "model discrepancy, or the solver itself. Give the Scenario model= to tell which."
     shift = mismatch.distance if mismatch.absorbed is None else mismatch.absorbed
-    # The discrepancy moves an efficient estimate by at most `shift` standard errors.
+    # The discrepancy moves an efficient estimate by at most `shift` standard errors. A third of
+    # the bias leaves room for a solver that is not efficient.
     if mismatch.same_numbers or (shift is not None and 0 < shift * spread < bias / 3):
         return (
             "the solver itself is biased, since its model is too near the data to explain this. "
@@ -71,14 +108,17 @@ def _about_bias(bias: float, spread: float, audit: Audit) -> str:
 def _about_wild_fits(check: ScoreTest, trial: SequentialTest) -> str | None:
     columns = trial.outcomes.of(check.parameter)
     errors = columns["estimate"] - columns["truth"]
+    answers_repeat = np.unique(errors).size < errors.size / 2
+    if errors.size < FEWEST_TO_PASS or answers_repeat or check.parameter in trial.outcomes.fields:
+        return None
     # The spread of a few fits can be tiny by chance, so a wild one must leave its interval far
     # behind too.
     far = wild(errors) & ~(np.abs(errors - np.nanmedian(errors)) < columns["width"])
-    if errors.size < FEWEST_TO_PASS or not far.any() or np.unique(errors).size < errors.size / 2:
+    if not far.any():
         return None
-    if check.score == "coverage":
+    if check.score == "coverage":  # they must be a third of the misses
         explained = far.mean() > (1 - check.value) / 3
-    else:
+    else:  # or half of the bias
         explained = abs(errors[~far].mean()) < abs(errors.mean()) / 2
     if not explained and check.status == "failed":
         return None
@@ -88,35 +128,68 @@ def _about_wild_fits(check: ScoreTest, trial: SequentialTest) -> str | None:
     )
 
 
-def why_open(checks: list[ScoreTest], trial: SequentialTest) -> list[str]:
-    """Of an assertion that is undecided; `checks` are those still open."""
+def why_open(checks: list[ScoreTest], trial: SequentialTest, forecast: str) -> list[str]:
+    """Of an assertion that is undecided.
+
+    checks: those still open.
+    forecast: what was said of its budget beforehand, if anything.
+    """
     if missing := [test.name for test in trial.coverage if test.missing]:
         return [
             f"The solver gives no uncertainty for {', '.join(missing)}, so coverage cannot be "
             "judged. Return standard errors, pass level=None to leave coverage out, or name what "
             "is judged in a dict: rtol={name: …}."
         ]
-    if trial.fits.out_of_time:
+    if trial.fits.allowance.late:
         return ["The time ran out. Raise max_time, or n_jobs."]
-    causes = [
-        "The budget ran out. Raise max_calls, or run pytest with --crimecheck-budget=nightly."
-    ]
-    if trial.fragile:
+    if trial.count == trial.study.most_replicates:
+        causes = [
+            f"There are only {trial.count:,} different data sets. Give more, add noise=, or ask "
+            "less: level=None, max_failures=None or a wider tolerance."
+        ]
+    else:
+        raise_it = "Raise max_calls, or run pytest with --crimecheck-budget=nightly."
+        causes = [f"The budget ran out. {forecast or raise_it}"]
+    if trial.stress == "astray":
         causes.append(
-            f"Louder noise sends the solver far astray, so it takes {LONG_RUN} fits to show that "
-            "it does not go astray now and then at this noise."
+            f"Louder noise or extreme data send the solver astray, so it takes {LONG_RUN} fits to "
+            "show that it does not go astray now and then on ordinary data."
         )
-    for check in (each for each in checks[:3] if each.good is None):
-        if not trial.demands.limits[check.parameter].is_field and (
-            outlier := _about_wild_fits(check, trial)
-        ):
-            causes.append(f"For {check.parameter}, {outlier}")
-        elif (half := (check.upper - check.lower) / 2) < check.limit:
-            causes.append(f"It is hard to tell because {check.subject} is close to its tolerance.")
-        elif np.isfinite(half):
-            needed = float(f"{trial.count * (half / check.limit) ** 2:.1g}")
-            causes.append(
-                f"The tolerance of {check.parameter} is small beside its scatter: about "
-                f"{needed:,.0f} fits may be needed."
-            )
-    return causes
+    elif trial.stress == "impossible" and trial.count < trial.least_fits:
+        causes.append(
+            f"These data cannot be made harder, so it takes {LONG_RUN} fits to show that the "
+            "solver does not go astray now and then. max_failures=None leaves that out."
+        )
+    means = [check for check in checks if check.good is None]
+    return causes + [why for check in means[:_MOST_EXPLAINED] if (why := _why_hard(check, trial))]
+
+
+def _why_hard(check: ScoreTest, trial: SequentialTest) -> str | None:
+    """Why a mean is still open."""
+    if check.side != "within" or check.half_width < check.limit:
+        if trial.count < FEWEST_TO_PASS:
+            return None
+        return f"It is hard to tell because {check.subject} is close to its limit."
+    if outlier := _about_wild_fits(check, trial):
+        return f"For {check.parameter}, {outlier}"
+    if not np.isfinite(check.half_width):
+        return None
+    needed = float(f"{trial.count * (check.half_width / check.limit) ** 2:.1g}")
+    return (
+        f"The tolerance of {check.parameter} is small beside its scatter: about {needed:,.0f} "
+        "fits may be needed."
+    )
+
+
+def what_was_shown(checks: list[ScoreTest]) -> list[str]:
+    """The part of an undecided assertion that did pass, so that its calls are not wasted."""
+    passed = [
+        f"{c.subject} is {c.show(c.value)} (wanted: {c.wanted})"
+        for c in checks
+        if c.status == "passed"
+    ]
+    if not passed:
+        return []
+    if len(passed) > _MOST_EXPLAINED:
+        passed[_MOST_EXPLAINED:] = [f"and {len(passed) - _MOST_EXPLAINED} more in the table"]
+    return [f"What these fits did show: {'; '.join(passed)}."]

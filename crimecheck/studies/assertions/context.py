@@ -19,6 +19,7 @@ BUDGETS = {"quick": CallBudget(1_000), "nightly": CallBudget(20_000, 300)}
 
 
 def read_budget(text: str) -> CallBudget:
+    """From a budget's name, or a number of solver calls."""
     if text in BUDGETS:
         return BUDGETS[text]
     if not text.isdecimal() or not int(text):
@@ -29,12 +30,17 @@ def read_budget(text: str) -> CallBudget:
 
 
 class Context(NamedTuple):
-    """Defaults for the assertions' arguments. `listen(audit, recovery)` hears every verdict."""
+    """Defaults for the assertions' arguments, and the runner's ears.
+
+    listen: `listen(audit, recovery)` hears every verdict.
+    announce: shows a text at once, where the runner would hold a warning back until its end.
+    """
 
     seed: int = 0
     budget: CallBudget = BUDGETS["quick"]
     waiver: str | None = None
     listen: Callable[[Any, Any], None] = lambda audit, recovery: None
+    announce: Callable[[str], None] = lambda text: None
 
 
 # Not a ContextVar: a test's own threads must see it.
@@ -42,11 +48,13 @@ _contexts = [Context()]
 
 
 def current() -> Context:
+    """That of the test now running, or the defaults."""
     return _contexts[-1]
 
 
 @contextlib.contextmanager
 def using(context: Context) -> Iterator[None]:
+    """Make this the current context for a while."""
     _contexts.append(context)
     try:
         yield

@@ -1,14 +1,18 @@
 """One parameter's coverage, tested fit by fit."""
 
+import math
+
 import numpy as np
 
+from crimecheck.core.limits import covered_by_attempt
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.status import Status
 from crimecheck.core.types import Array
 from crimecheck.runner.variance.controls import Interval, mimic_interval
 from crimecheck.runner.variance.linearised import LinearisedSolver
-from crimecheck.runner.variance.reduction import attempted, with_failures
+from crimecheck.runner.variance.means import attempted, with_failures
 from crimecheck.studies.assertions.bounds import ShareTest
-from crimecheck.studies.assertions.result import ScoreTest, Status
+from crimecheck.studies.assertions.result import ScoreTest
 
 _MOST_DISAGREEMENT = 0.06  # a stand-in that misjudges more often loses the bet more than it wins
 
@@ -17,38 +21,41 @@ class CoverageTest:
     """A stand-in that was fitted to earlier replicates takes the luck out of later ones.
 
     It can only hasten a pass, and the bet stays fair however poorly it mimics the solver.
+
+    answers: the fits that succeeded.
+    claims: whether any of them gave an uncertainty, even an infinite one.
     """
 
     def __init__(self, name: str, share: ShareTest) -> None:
         self.name, self.share = name, share
-        self.intervals = 0
+        self.answers, self.claims = 0, False
         self._mimic: tuple[Interval, float] | None = None
 
-    def add(self, covered: float | None, controls: Array | None) -> None:
-        """`covered` is None for a failed fit. A missing interval, NaN, does not hold the truth."""
-        if covered is not None:
-            self.intervals += covered == covered
-            covered = covered if covered == covered else 0.0
-        if self._mimic is None or controls is None or self.share.cleared:
-            self.share.add(covered)
-        else:
-            interval, expected = self._mimic
-            self.share.add(covered, float(interval.covers(controls[None])[0]) - expected)
+    def add(self, part: Outcomes, controls: Array | None) -> None:
+        """Take in the next fits. `controls` has a row for each that was attempted."""
+        if part.replicate.size:
+            self.answers += part.replicate.size
+            self.claims |= not np.isnan(part.of(self.name)["covered"]).all()
+        for row, covered in enumerate(covered_by_attempt(part, self.name).tolist()):
+            luck = None
+            if self._mimic and controls is not None and not self.share.cleared:
+                interval, expected = self._mimic
+                luck = float(interval.covers(controls[row : row + 1])[0]) - expected
+            self.share.add(covered, luck)
 
     def learn(self, outcomes: Outcomes, stand_in: LinearisedSolver) -> None:
+        """Fit the stand-in's interval to the fits so far, for use on those to come."""
         self._mimic, replicates = None, attempted(outcomes)
         if self.share.cleared or stand_in.varies or self.name in outcomes.fields:
             return
-        columns, controls = (
-            with_failures(outcomes, self.name, replicates),
-            stand_in.controls(replicates),
-        )
-        ends = columns["lower"] - columns["truth"], columns["upper"] - columns["truth"]
-        if (interval := mimic_interval(*ends, controls)) is None:
+        columns = with_failures(outcomes, self.name, replicates)
+        controls = stand_in.controls(replicates)
+        if (interval := mimic_interval(columns, controls)) is None:
             return
         if np.mean(interval.covers(controls) != columns["covered"]) > _MOST_DISAGREEMENT:
             return
         simulated = interval.covers(stand_in.simulated(replicates.size))
+        # Two errors low, so that the simulation's own luck cannot favour a pass.
         expected = float(simulated.mean() - 2 * simulated.std() / np.sqrt(simulated.size))
         # Nearer to the bad share, passing is no longer the answer to hasten.
         if expected > (self.share.bad + 2 * self.share.good) / 3:
@@ -56,17 +63,30 @@ class CoverageTest:
 
     @property
     def missing(self) -> bool:
-        """Whether fits have succeeded, and none gave an interval."""
-        return self.share.count > 0 and not self.intervals
+        """Whether fits have succeeded, and none gave an uncertainty."""
+        return self.answers > 0 and not self.claims
 
     @property
     def status(self) -> Status:
-        return self.share.status if self.intervals else "undecided"
+        return "undecided" if self.missing else self.share.status
 
     def check(self, *, exact: bool = False) -> ScoreTest:
+        """With `exact`, the fits so far are all that there are."""
         share, status = self.share, self.status
-        value = share.total / share.count if self.intervals else np.nan
-        if exact and self.intervals:
+        value = share.total / share.count if self.claims else math.nan
+        if exact and self.claims:
             status = "passed" if value > share.bad else "failed"
-        limits = (value, value) if exact else share.interval()
-        return ScoreTest("coverage", self.name, status, value, *limits, share.bad, share.good, True)
+        span = (value, value) if exact else share.interval()
+        subject = f"the coverage of {self.name}"
+        return ScoreTest(
+            "coverage",
+            self.name,
+            status,
+            subject,
+            value,
+            span,
+            share.bad,
+            share.good,
+            percent=True,
+            side="at least",
+        )

@@ -1,92 +1,161 @@
-"""The solver calls of one assertion, within its budget."""
+"""The solver calls of one assertion, within its allowance."""
 
-import time
+import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.layout import Layout, from_outputs, outputs
-from crimecheck.core.outcomes import Outcomes, join
+from crimecheck.core.layout import copy_of, from_outputs, outputs
+from crimecheck.core.outcomes import Failure, Outcomes, join
+from crimecheck.core.seeds import preserved_globals
+from crimecheck.core.types import Data, Function
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
-from crimecheck.runner.replicates import outcomes_of, score_batch
+from crimecheck.runner.replicates import outcomes_of, score_batch, score_span
 from crimecheck.runner.variance.linearised import LinearisedSolver
-from crimecheck.runner.variance.reduction import attempted, plan_controls
+from crimecheck.runner.variance.means import attempted
+from crimecheck.runner.variance.reduction import (
+    generator_stand_in,
+    plan_controls,
+    why_noise_is_hidden,
+)
+from crimecheck.studies.allowance import Allowance
 
-# What one fit in fifty falls into, one in three does at this noise. Five noises, each with both
-# signs, miss it once in a hundred.
-STRESS = 4.0
-_STRESSED_FITS = 10
-_MOST_TRUTHS = 12  # each costs several calls of the generator, which may be dear
+# Before a short run may pass, a few fits are made with the noise scaled by this factor, to expose
+# a rare wrong minimum. One that traps 2% of ordinary fits traps about a third of these.
+STRESS_NOISE_FACTOR = 4.0
 _BATCH = 16  # fits at a time, for a solver that makes many at once
 
 
 class Fits:
-    """`deadline` is a reading of `time.monotonic`. `mirrored` holds the antithetic replicates."""
+    """Makes the fits that a `SequentialTest` asks for, and charges them to the allowance.
 
-    def __init__(self, study: Study, workers: Workers, max_calls: int, deadline: float) -> None:
-        self.study, self.workers = study, workers
-        self.calls, self._max_calls, self._deadline = 0, max_calls, deadline
-        self.step = _BATCH if study.fitter.batches else 1
-        self._mirror, self.mirrored = study.but(antithetic=True), Outcomes()
+    decoy: if given, data that the solver fits before each replicate, so that whatever it
+        remembers comes from another truth.
+    mirrored: the first replicates again, with their noise negated.
+    step: how many replicates are fitted at a time.
+    """
 
-    @property
-    def out_of_time(self) -> bool:
-        return time.monotonic() >= self._deadline
+    def __init__(
+        self, study: Study, workers: Workers, allowance: Allowance, decoy: Data | None = None
+    ) -> None:
+        self.study, self.workers, self.allowance, self.decoy = study, workers, allowance, decoy
+        self.step = _BATCH if study.fitter.batches and decoy is None else 1
+        self.mirrored = Outcomes()
+        self._extra_calls = study.fitter.extra_calls
 
-    def _spend(self, wanted: int) -> int:
-        count = 0 if self.out_of_time else max(min(wanted, self._max_calls - self.calls), 0)
-        self.calls += count
+    def _up_to(self, wanted: int, calls_each: int = 1) -> int:
+        """As many of these fits as the allowance has room for, now charged to it."""
+        count = int(min(wanted, self.allowance.left // calls_each))
+        self.allowance.calls += count * calls_each
         return count
 
+    def _charge_extra_calls(self) -> None:
+        """A process's first fit may call the solver again, to learn its degrees of freedom."""
+        made = self.study.fitter.extra_calls
+        if self.workers.lanes:
+            with contextlib.suppress(WorkerLost):
+                made = self.workers.call(self.study.parcel, _extra_calls) * len(self.workers.lanes)
+        self.allowance.calls += max(made - self._extra_calls, 0)
+        self._extra_calls = max(made, self._extra_calls)
+
     def stand_in(self) -> LinearisedSolver | None:
-        """From the model, or else from the generator, whose slopes are usually much the same."""
-        scenario, truth = self.study.scenario, self.study.first.truth
-        if scenario.model is not None and self._spend(1):
-            plan = plan_controls(self.study, self.workers)
-            self.calls += plan.calls - 1
-            return plan.stand_in
-        if scenario.truth_varies or Layout.of(truth).size > _MOST_TRUTHS:
+        """The source of control variates: the model, or else the generator."""
+        if why_noise_is_hidden(self.study):
             return None
-        try:
-            return LinearisedSolver(self.study, scenario.generate, truth)
-        except CrimecheckError:  # it has no slope
-            return None
+        if self.study.scenario.model is None or not self.allowance.left:
+            return generator_stand_in(self.study)
+        plan = plan_controls(self.study, self.workers)
+        self.allowance.calls += plan.calls
+        self._charge_extra_calls()
+        return plan.stand_in
 
     def in_order(self) -> Iterator[Outcomes]:
         """Independent replicates, in the same steps whatever the number of workers."""
-        start = 0
-        while count := self._spend(self.step * max(len(self.workers.lanes), 1)):
+        start, last = 0, self.study.most_replicates
+        at_once = 1 if self.decoy is not None else self.step * max(len(self.workers.lanes), 1)
+        while count := self._up_to(
+            at_once if last is None else min(at_once, last - start), 1 if self.decoy is None else 2
+        ):
             stop = start + count
             spans = [range(at, min(at + self.step, stop)) for at in range(start, stop, self.step)]
-            parts = list(outcomes_of(self.study, spans, self.workers))
+            if self.decoy is None:
+                parts = list(outcomes_of(self.study, spans, self.workers))
+            else:
+                parts = [self._after(self.decoy, start)]
+            if start == 0 or not self.workers.lanes:
+                self._charge_extra_calls()
             for span in spans:
                 yield join([part for part in parts if attempted(part)[0] in span])
             start = stop
 
+    def _after(self, decoy: Data, replicate: int) -> Outcomes:
+        try:
+            outcomes: Outcomes = self.workers.call(
+                self.study.parcel, _score_after, decoy, replicate, fits=2
+            )
+        except WorkerLost as lost:
+            return Outcomes(failures=[Failure(replicate, lost.kind, str(lost))])
+        return outcomes
+
+    def again(self, replicates: list[int], decoy: Data | None = None) -> Outcomes:
+        """These replicates as they are, each after the decoy if any. May raise `BudgetSpent`."""
+        if decoy is None:
+            self.allowance.take(len(replicates))
+            return self._apart(score_span, replicates)
+        self.allowance.take(2 * len(replicates))
+        return join([self._after(decoy, replicate) for replicate in replicates])
+
     def mirror(self, wanted: int) -> bool:
         """Fit more of the first replicates with their noise negated. False if there is no room."""
-        done, count = self.mirrored.attempted, self._spend(wanted)
-        spans = [range(2 * pair + 1, 2 * pair + 2) for pair in range(done, done + count)]
-        parts = outcomes_of(self._mirror, spans, self.workers)
-        self.mirrored = join([self.mirrored, *(replace(part, fields={}) for part in parts)])
+        done, count = self.mirrored.attempted, self._up_to(wanted)
+        second_halves = [2 * pair + 1 for pair in range(done, done + count)]
+        self.mirrored = join([self.mirrored, self._apart(_score_paired, second_halves)])
         return count > 0
 
-    def stressed(self) -> Outcomes:
-        """The first replicates with louder noise. They are no part of any score."""
-        spans = [range(self._spend(_STRESSED_FITS))]
-        chunks = self.workers.spread(self.study.parcel, _score_stressed, spans)
-        return join(
-            [replace(part, fields={}) for _, part in chunks if not isinstance(part, WorkerLost)]
-        )
+    def louder(self, replicates: Iterable[int]) -> Outcomes:
+        """Each of these replicates with louder noise, and then with that negated.
+
+        They are numbered 2r and 2r + 1, and are no part of any score. May raise `BudgetSpent`.
+        """
+        halves = [2 * replicate + half for replicate in replicates for half in (0, 1)]
+        self.allowance.take(len(halves))
+        return self._apart(_score_louder, halves)
+
+    def _apart(self, task: Function, replicates: list[int]) -> Outcomes:
+        """Fits that stay out of the totals of fields."""
+        spans, parts = [range(replicate, replicate + 1) for replicate in replicates], []
+        for span, part in self.workers.spread(self.study.parcel, task, spans):
+            if isinstance(part, WorkerLost):
+                part = Outcomes(failures=[Failure(span.start, part.kind, str(part))])
+            parts.append(replace(part, fields={}))
+        return join(parts)
 
 
-def _score_stressed(study: Study, start: int, stop: int) -> Outcomes:
+def _extra_calls(study: Study) -> int:
+    return study.fitter.extra_calls
+
+
+def _score_after(study: Study, decoy: Data, replicate: int) -> Outcomes:
+    # What becomes of the decoy's own fit does not matter.
+    with (
+        preserved_globals(),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.suppress(Exception, SystemExit),
+    ):
+        study.fitter.call(copy_of(decoy), replicate)
+    return score_span(study, replicate, replicate + 1)
+
+
+def _score_paired(study: Study, start: int, stop: int) -> Outcomes:
+    return score_batch(study, study.but(antithetic=True).replicates.take(start, stop))
+
+
+def _score_louder(study: Study, start: int, stop: int) -> Outcomes:
     batch = study.but(antithetic=True).replicates.take(start, stop)
     clean = outputs(batch.clean)
     louder = {
-        name: (clean[name] + STRESS * (data * 1.0 - clean[name])).astype(data.dtype)
+        name: (clean[name] + STRESS_NOISE_FACTOR * (data * 1.0 - clean[name])).astype(data.dtype)
         for name, data in outputs(batch.data).items()
     }
     with warnings.catch_warnings(action="ignore"):  # these data are none of the user's

@@ -6,70 +6,73 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
-from crimecheck.core.result import Result
+from crimecheck.core.result import Judgement
+from crimecheck.core.status import Status
 
-Status: TypeAlias = Literal["passed", "failed", "undecided"]
-Score: TypeAlias = Literal["bias", "tilt", "error", "coverage", "failed"]
-
-_LABELS: dict[Score, str] = {
-    "bias": "the bias of {}",
-    "tilt": "the part of {}'s bias that changes sign between its low and high truths",
-    "error": "the error of {}",
-    "coverage": "the coverage of {}",
-    "failed": "the share of failed fits",
-}
+Score: TypeAlias = Literal[
+    "bias", "tilt", "worst", "error", "coverage", "width", "scatter", "metric", "failed"
+]
+_MOST_NAMED = 3  # checks in the opening sentence; the table has them all
 
 
 @dataclass(frozen=True)
 class ScoreTest:
-    """One score against its limit. The interval, at 95%, allows for the repeated looks.
+    """One score against its limit.
 
-    limit: the most bias that is allowed; for a share, the value that must be caught.
+    subject: the score, as a sentence would name it.
+    interval: at 95%, allowing for the repeated looks.
+    limit: the most that is allowed, or with `side`, the least. For a share, what must be caught.
     good: for a share, the value that must pass.
     """
 
     score: Score
     parameter: str
     status: Status
+    subject: str
     value: float
-    lower: float
-    upper: float
+    interval: tuple[float, float]
     limit: float
     good: float | None = None
     percent: bool = False
+    side: Literal["within", "at most", "at least"] = "within"
 
     def show(self, value: float) -> str:
+        """A value in this score's units."""
         return f"{100 * value:.3g}%" if self.percent else f"{value:.3g}"
 
     @property
-    def subject(self) -> str:
-        return _LABELS[self.score].format(self.parameter)
+    def half_width(self) -> float:
+        return (self.interval[1] - self.interval[0]) / 2
 
     @property
     def span(self) -> str:
-        if not 0 < self.upper - self.lower < math.inf:
+        if not 0 < self.half_width < math.inf:
             return "–"
-        return f"{self.show(self.lower)} to {self.show(self.upper)}"
+        return " to ".join(map(self.show, self.interval))
 
     @property
     def wanted(self) -> str:
-        if self.good is None:
-            return f"within {'' if self.percent else '±'}{self.show(self.limit)}"
-        return f"{self.show(self.good)}, not {self.show(self.limit)}"
+        if self.good is not None:
+            return f"{self.show(self.good)}, not {self.show(self.limit)}"
+        sign = "±" if self.side == "within" and not self.percent else ""
+        return f"{self.side} {sign}{self.show(self.limit)}"
 
     @property
     def sentence(self) -> str:
         if math.isnan(self.value):
             return f"{self.subject} is missing"
         span = "" if self.span == "–" else f" (95% interval {self.span})"
-        wanted = self.wanted if self.good is None else self.show(self.good)
-        most = "at most " * (self.score == "failed")
-        return f"{self.subject} is {self.show(self.value)}{span}, and should be {most}{wanted}"
+        wanted = self.wanted if self.good is None else f"{self.side} {self.show(self.good)}"
+        return f"{self.subject} is {self.show(self.value)}{span}, and should be {wanted}"
 
 
 @dataclass(frozen=True, repr=False)
-class Recovery(Result):
-    """calls: the solver's, in all. causes: why it failed or is undecided, and what to do."""
+class Recovery(Judgement):
+    """The outcome of `assert_recovers`, which is the text of its error and of pytest's report.
+
+    calls: the solver's, in all.
+    causes: why it failed or is undecided, and what to do.
+    """
 
     name: str
     status: Status
@@ -81,9 +84,14 @@ class Recovery(Result):
 
     @property
     def deciding(self) -> list[ScoreTest]:
-        """The checks that kept it from passing."""
-        found = [each for each in self.checks if each.status == self.status != "passed"]
-        return [each for each in found if math.isnan(each.value)] or found
+        """The checks that kept it from passing. If a score is missing, that is the reason."""
+        if self.status == "passed":
+            return []
+        found = [check for check in self.checks if check.status == self.status]
+        missing = [check for check in found if math.isnan(check.value)]
+        if self.status == "failed":  # where fits fail, the scores are missing for that reason
+            return [check for check in found if check not in missing] or missing
+        return missing or found
 
     @property
     def sentence(self) -> str:
@@ -91,28 +99,35 @@ class Recovery(Result):
         if self.status == "passed":
             return f"{self.name}: recovered, {cost}."
         word = "not recovered" if self.status == "failed" else "undecided, which is not a pass"
-        reasons = "; ".join(each.sentence for each in self.deciding[:3]) or "too few fits"
-        more = f"; and {len(self.deciding) - 3} more" * (len(self.deciding) > 3)
-        return f"{self.name}: {word}: {reasons}{more} ({cost})."
+        reasons = [check.sentence for check in self.deciding] or ["too few fits"]
+        if len(reasons) > _MOST_NAMED:
+            reasons[_MOST_NAMED:] = [f"and {len(reasons) - _MOST_NAMED} more"]
+        return f"{self.name}: {word}: {'; '.join(reasons)} ({cost})."
 
     @property
     def brief(self) -> str:
+        """One line for pytest's summary."""
         worst = f"; {self.deciding[0].sentence}" if self.deciding else ""
         return f"{self.calls:,} solver calls, seed {self.seed}{worst}"
 
-    def table(self) -> pd.DataFrame:
+    def to_frame(self) -> pd.DataFrame:
         rows = [
-            [
-                each.parameter or "(all)",
-                each.score,
-                *(["–", "–"] if math.isnan(each.value) else [each.show(each.value), each.span]),
-                each.wanted,
-                "open" if each.status == "undecided" else each.status,
-            ]
-            for each in self.checks
+            (c.parameter, c.score, c.value, *c.interval, c.limit, c.status) for c in self.checks
         ]
-        columns = ["parameter", "score", "measured", "95% interval", "wanted", "status"]
+        columns = ["parameter", "score", "value", "lower", "upper", "limit", "status"]
         return pd.DataFrame(rows, columns=columns)
 
+    def to_dict(self) -> dict[str, Any]:
+        names = ("name", "status", "seed", "calls", "causes", "notes")
+        return {name: getattr(self, name) for name in names} | {"checks": self.to_frame()}
+
     def describe(self) -> list[Any]:
-        return [self.sentence, *self.causes, self.table(), *self.notes]
+        rows = [_as_text(check) for check in self.checks]
+        columns = ["parameter", "score", "measured", "95% interval", "wanted", "status"]
+        return [self.sentence, *self.causes, pd.DataFrame(rows, columns=columns), *self.notes]
+
+
+def _as_text(check: ScoreTest) -> list[str]:
+    measured = ["–", "–"] if math.isnan(check.value) else [check.show(check.value), check.span]
+    status = "open" if check.status == "undecided" else check.status
+    return [check.parameter or "(all)", check.score, *measured, check.wanted, status]

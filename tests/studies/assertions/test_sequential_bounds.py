@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from crimecheck.studies.assertions.bounds import ShareTest, default_min_coverage, t_boundary
-from crimecheck.studies.assertions.sequential import FALSE_ALARM, MISS
+from crimecheck.core.limits import default_min_coverage
+from crimecheck.studies.assertions.bounds import FALSE_ALARM, MISS, ShareTest, t_boundary
 
 
 def exact_chances(test, share, length):
