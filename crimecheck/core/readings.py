@@ -79,13 +79,8 @@ class Reader:
 
     def read(self, result: Any) -> Reading | Unsettled:
         """Raises FitError for an unsuccessful result, and CrimecheckError for an unreadable one."""
-        # The two commonest forms come first, since a quick fit takes only a hundred microseconds.
-        if type(result) is tuple and len(result) == 2:
-            value, cov = result
-            if type(value) is type(cov) is np.ndarray and self._is_plain_pair(value, cov):
-                vector = Vector(self._layout(value), value.astype(float), cov.astype(float))
-                return Unsettled(vector, value.size)
-        elif type(result) is dict and (layout := self._layout_of_floats(result)):
+        # A dict of floats takes a short cut: making an Estimate can cost more than a simple fit.
+        if type(result) is dict and (layout := self._layout_of_floats(result)):
             return Vector(layout, np.array(list(result.values())))
         answer = self._recognised(result)
         if isinstance(answer, Unsettled):
@@ -101,10 +96,6 @@ class Reader:
             plain = whole and "success" not in result
             self._layouts_by_names[names] = Layout.of(result) if plain else None
         return self._layouts_by_names[names]
-
-    def _is_plain_pair(self, value: Array, cov: Array) -> bool:
-        square = value.ndim == 1 and cov.shape == value.shape * 2 and value.dtype.kind == "f"
-        return square and (value.shape, cov.shape) != self._exact_shapes
 
     def _recognised(self, result: Any) -> Unnamed | Reading | Unsettled:
         if result is None:

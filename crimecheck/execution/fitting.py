@@ -4,52 +4,36 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from crimecheck.core.answers.forms import Freedom, Unsettled, Vector
+from crimecheck.core.answers.forms import Freedom, Unsettled
 from crimecheck.core.errors import CrimecheckError, FitError, describe_exception
-from crimecheck.core.estimate import Estimate, Estimates
+from crimecheck.core.estimate import Estimate
 from crimecheck.core.frameworks import Caller
 from crimecheck.core.layout import copy_of, outputs, row_of
 from crimecheck.core.outcomes import Failure
-from crimecheck.core.readings import Reader, Reading, as_estimate, form_of, settled, stack_readings
+from crimecheck.core.readings import Reader, Reading, as_estimate, settled
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import GlobalWatch, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.design_guard import DesignGuard
 from crimecheck.execution.freedom import MOST_EXTRA_CALLS as MOST_EXTRA_CALLS
 from crimecheck.execution.freedom import FreedomFinder, size_of_data
-from crimecheck.execution.replicates import Batch, TruthAndData
+from crimecheck.execution.piles import Fitted as Fitted
+from crimecheck.execution.piles import PairPile, Piles
+from crimecheck.execution.replicates import Batch
+from crimecheck.execution.simulation import TruthAndData
 
-_MOST_HELD = 4_000_000  # numbers of draws and covariances, before they are scored and let go
 # Seeding the global generators takes some 20 µs, which matters only beside a fit this quick,
 _QUICK_SECONDS = 2e-3
 # and watching them instead pays only over this many fits.
 _FEWEST_WATCHED = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """The estimates for these `rows` of a batch."""
-
-    rows: Array
-    estimates: Estimates
-
-
-@dataclass
-class _Pile:
-    """Readings of one form, waiting to be stacked. There is `room` for so many."""
-
-    room: int
-    rows: list[int] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
-
-    def stacked(self, seconds: Array) -> Fitted:
-        return Fitted(np.array(self.rows), stack_readings(self.readings, seconds[self.rows]))
+# The watch is read after this many fits, and so many are made again if it was disturbed.
+_STRIDE = 16
 
 
 class Fitter:
@@ -128,10 +112,13 @@ class Fitter:
 
     def estimate(self, y: Data, replicate: int = 0) -> Estimate:
         """One fit, of a copy of `y`. Any failure of the solver's is a FitError."""
-        with preserved_globals():
-            reading = self._attempt(copy_of(y), size_of_data(y), replicate)
-        if isinstance(reading, Failure):
-            raise (CrimecheckError if reading.kind == "unreadable" else FitError)(reading.message)
+        try:
+            with preserved_globals():
+                reading = self._read(self._timely(copy_of(y), replicate), size_of_data(y))
+        except CrimecheckError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise FitError(describe_exception(error)) from error
         estimate = as_estimate(reading)
         for name in self.reader.shapes:
             if not np.isfinite(estimate.value[name]).all():
@@ -158,80 +145,96 @@ class Fitter:
         return Fitted(np.arange(len(batch)), replace(estimates, seconds=seconds))
 
     def _fit_singly(self, batch: Batch) -> Iterator[Fitted | Failure]:
-        piles: dict[tuple[Any, ...], _Pile] = {}
-        seconds = np.empty(len(batch))
-        for row, reading in enumerate(self._attempts(batch)):
+        sizes, seconds = _sizes_of_data(batch), np.empty(len(batch))
+        piles, pairs = Piles(seconds), PairPile(len(batch))
+
+        def attempt(row: int, y: Data, seeded: bool) -> Reading | Failure | None:
+            pairs.taken[row] = False
+            try:
+                result = self._timely(y, batch.start + row, seeded=seeded)
+                seconds[row] = self._seconds
+                return None if pairs.take(row, result) else self._read(result, sizes[row], pairs)
+            except (Exception, SystemExit) as error:
+                return _failure(batch.start + row, error)
+
+        for row, reading in self._in_turn(batch, attempt):
             if isinstance(reading, Failure):
                 yield reading
-                continue
-            seconds[row] = self._seconds
-            if (pile := piles.get(form := form_of(reading))) is None:
-                pile = piles[form] = _Pile(_MOST_HELD // _size(reading))
-            pile.rows.append(row)
-            pile.readings.append(reading)
-            if len(pile.rows) > pile.room:
-                yield piles.pop(form).stacked(seconds)
-        for pile in piles.values():
-            yield pile.stacked(seconds)
+            elif reading is not None and (full := piles.add(row, reading)):
+                yield full
+        yield from piles.rest()
+        if pairs.taken.any():
+            yield pairs.stacked(self._freedom_allowed(), sizes, seconds)
 
-    def _attempts(self, batch: Batch) -> Iterator[Reading | Failure]:
-        """Quick solvers go unseeded until one is caught drawing from the global generators.
+    def _in_turn(
+        self, batch: Batch, attempt: Callable[[int, Data, bool], Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """Each row, and `attempt(row, y, seeded)` for it.
 
-        That fit is then made again, seeded, so the results are as if all had been.
+        Quick solvers go unseeded until one is caught drawing from the global generators. The last
+        few fits are then made again, seeded, so the results are as if all had been.
         """
-        data, sizes = row_of(batch.data, np.arange(len(batch))), _sizes_of_data(batch)
-        yield self._attempt(row_of(data, 0), sizes[0], batch.start)
+        data, start = row_of(batch.data, np.arange(len(batch))), 1
+        yield 0, attempt(0, row_of(data, 0), True)
         quick = self._seconds < _QUICK_SECONDS and len(batch) >= _FEWEST_WATCHED
-        watch = GlobalWatch() if quick and not self._draws_globally else None
-        for row in range(1, len(batch)):
-            replicate = batch.start + row
-            reading = self._attempt(row_of(data, row), sizes[row], replicate, seeded=watch is None)
-            if watch and not watch.untouched():
-                watch, self._draws_globally = None, True
-                reading = self._attempt(row_of(batch.data, row), sizes[row], replicate)
-            yield reading
+        if quick and not self._draws_globally:
+            watch = GlobalWatch()
+            while start < len(batch):
+                rows = range(start, min(start + _STRIDE, len(batch)))
+                readings = [attempt(row, row_of(data, row), False) for row in rows]
+                if not watch.untouched():
+                    self._draws_globally = True
+                    data = row_of(batch.data, np.arange(len(batch)))  # those fits had their way
+                    break
+                yield from zip(rows, readings, strict=True)
+                start = rows.stop
+        for row in range(start, len(batch)):
+            yield row, attempt(row, row_of(data, row), True)
 
-    def _attempt(
-        self, y: Data, size: int, replicate: int, *, seeded: bool = True
-    ) -> Reading | Failure:
+    def _timely(self, y: Data, replicate: int, *, seeded: bool = True) -> Any:
+        """The solver's result, unless it came after the timeout."""
         modules = len(sys.modules)
-        try:
-            result = self.call(y, replicate, seeded=seeded)
-            # A first fit that imports half of SciPy is not a slow fit.
-            if self._seconds > self.timeout and len(sys.modules) == modules:
-                return Failure(replicate, "timeout", f"No answer within {self.timeout:g} s.")
-            return self._read(result, size)
-        except FitError as error:
-            return Failure(replicate, "unsuccessful", str(error))
-        except CrimecheckError as error:
-            return Failure(replicate, "unreadable", str(error))
-        except (Exception, SystemExit) as error:
-            return Failure(replicate, "exception", describe_exception(error))
+        result = self.call(y, replicate, seeded=seeded)
+        # A first fit that imports half of SciPy is not a slow fit.
+        if self._seconds > self.timeout and len(sys.modules) == modules:
+            raise _TooSlow(f"No answer within {self.timeout:g} s.")
+        return result
 
-    def _read(self, result: Any, size: int) -> Reading:
+    def _read(self, result: Any, size: int, pairs: PairPile | None = None) -> Reading:
         reading = self.reader.read(result)
         if not isinstance(reading, Unsettled):
             return reading
+        if pairs is not None:
+            pairs.learn(result, reading)
+        return settled(reading, self._freedom_allowed(), size)
+
+    def _freedom_allowed(self) -> Freedom:
         if self.may_probe or self._finder.calls:
-            return settled(reading, self.freedom, size)
+            return self.freedom
         self.skipped_probe = True
-        return settled(reading, Freedom(), size)
+        return Freedom()
 
 
-def _sizes_of_data(batch: Batch) -> list[int]:
+class _TooSlow(FitError):
+    """The solver answered, but after its time was up."""
+
+
+def _failure(replicate: int, error: BaseException) -> Failure:
+    if isinstance(error, _TooSlow):
+        return Failure(replicate, "timeout", str(error))
+    if isinstance(error, FitError):
+        return Failure(replicate, "unsuccessful", str(error))
+    if isinstance(error, CrimecheckError):
+        return Failure(replicate, "unreadable", str(error))
+    return Failure(replicate, "exception", describe_exception(error))
+
+
+def _sizes_of_data(batch: Batch) -> Array:
     """`size_of_data` for each row, before a solver can change it."""
     if batch.is_ragged:
-        return [size_of_data(data) for data in batch.data.data_sets]
+        return np.array([size_of_data(data) for data in batch.data.data_sets])
     sizes = np.zeros(len(batch), dtype=int)
     for array in outputs(batch.data).values():
         present = np.isfinite(array).reshape(len(batch), -1).sum(axis=1)
         sizes += present * (2 if np.iscomplexobj(array) else 1)
-    return list(sizes.tolist())
-
-
-def _size(reading: Reading) -> int:
-    """How many numbers it holds."""
-    size = 0 if reading.cov is None else reading.cov.size
-    if isinstance(reading, Vector):
-        return size + reading.value.size
-    return size + sum(np.size(part) for part in [*reading.value.values(), *reading.draws.values()])
+    return sizes

@@ -1,6 +1,6 @@
 """Answers that are not yet an `Estimate`, and the rule that supplies their degrees of freedom."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.estimate import Estimate
@@ -58,8 +58,8 @@ class Freedom(NamedTuple):
     numbers_each: int = 1
     refusal: str = ""
 
-    def df(self, unsettled: Unsettled, data_size: int) -> int | None:
-        """The degrees of freedom of one fit of `data_size` numbers; None for a normal interval."""
+    def df(self, unsettled: Unsettled, data_size: Any) -> Any:
+        """The degrees of freedom of fits of `data_size` numbers; None for a normal interval."""
         if self.refusal:
             raise CrimecheckError(self.refusal)
         if not self.estimated:
