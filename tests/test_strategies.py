@@ -76,3 +76,19 @@ def test_noise_shrinks_to_white_or_to_the_kind_that_matters():
 def test_bad_arguments_are_refused_at_once(call, message):
     with pytest.raises(cc.CrimecheckError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "family", [[{"a": 1.0}, {"a": 100.0}], lambda rng: {"a": rng.choice([1.0, 100.0])}]
+)
+def test_truths_are_drawn_around_the_members_of_a_family(family):
+    scenario = cc.Scenario(
+        truth=family,
+        x=None,
+        model=lambda x, a: np.full(2, a),
+        noise=None,
+        solver=lambda x, y: y[:1],
+    )
+    strategy = cc.strategies.truths(scenario, spread=0.1)
+    assert 0.9 <= find(strategy, lambda truth: truth["a"] < 50)["a"] <= 1.1
+    assert 90 <= find(strategy, lambda truth: truth["a"] > 50)["a"] <= 110

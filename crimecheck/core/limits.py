@@ -168,7 +168,9 @@ def metric_values(outcomes: Outcomes, limit: Limit) -> Array:
     finite = values[np.isfinite(values)]
     if not finite.size:
         return values
-    return np.minimum(values, finite.max()) if limit.is_floor else np.maximum(values, finite.min())
+    return np.asarray(
+        values.clip(max=finite.max()) if limit.is_floor else values.clip(finite.min())
+    )
 
 
 def answered(outcomes: Outcomes, parameters: Iterable[str], metrics: Iterable[str] = ()) -> Array:

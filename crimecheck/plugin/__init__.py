@@ -1,5 +1,12 @@
-"""The pytest plugin. It loads in every suite, so it imports nothing heavy until it is used."""
+"""The pytest plugin. It loads in every suite, so it imports nothing heavy until it is used.
 
+This file has the hooks. Around each test they give the assertions a `Context`: the seed, the budget
+and the test's waiver. Verdicts come back through `records`, travel on the test's report (between
+processes, under xdist), and end in `summary`, which prints them and writes the page. `selection`
+serves the `each_scenario` marker, and `suite_audit` the option `--crimecheck`.
+"""
+
+import contextlib
 import os
 from collections.abc import Generator
 from functools import partial
@@ -48,10 +55,11 @@ def pytest_configure(config: pytest.Config) -> None:
         "each_scenario(*names, tags=(), knobs=None): run once for each registered scenario that "
         "matches, as the fixture `scenario`.",
     )
-    worker = getattr(config, "workerinput", {})
+    worker = getattr(config, "workerinput", {})  # xdist's, which must share a random seed
     try:
         seed = worker.get("crimecheck_seed", _read_seed(_setting(config, "seed")))
-        config.stash[_CONTEXT] = Context(seed, read_budget(_setting(config, "budget")))
+        budget = read_budget(_setting(config, "budget"))
+        config.stash[_CONTEXT] = Context(seed, budget, announce=partial(_announce, config))
         if not worker:
             config.pluginmanager.register(Summary(seed, _page_path(config)), "crimecheck-summary")
     except CrimecheckError as error:
@@ -62,7 +70,18 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(SuiteAudit(config), "crimecheck-suite-audit")
 
 
+def _announce(config: pytest.Config, text: str) -> None:
+    """Write to the terminal now, past the capture: a slow test should not hold its warning back."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is None or not config.getini("crimecheck_summary"):
+        return
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+        terminal.write(f"\ncrimecheck: {text}\n", yellow=True, flush=True)
+
+
 def _setting(config: pytest.Config, name: str) -> str:
+    """The option if it was given, or else the ini setting."""
     given = config.getoption(f"crimecheck_{name}")
     return str(config.getini(f"crimecheck_{name}") if given is None else given).strip()
 
@@ -76,8 +95,11 @@ def _read_seed(text: str) -> int:
 
 
 def _page_path(config: pytest.Config) -> Path | None:
+    """Checked before any test runs, so that a bad name costs nothing."""
     if (given := config.getoption("crimecheck_report")) is None:
         return None
+    from crimecheck.core.outputs import require_replaceable
+
     path = config.invocation_params.dir / Path(given).expanduser()
     # Given no value, the option would swallow the test file that follows it.
     if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
@@ -88,15 +110,18 @@ def _page_path(config: pytest.Config) -> Path | None:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise CrimecheckError(f"Cannot make the report's folder: {error}.") from None
+    require_replaceable(path)
     return path
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
+    """Hand the seed to one of xdist's workers."""
     node.workerinput["crimecheck_seed"] = node.config.stash[_CONTEXT].seed
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Make one test for each scenario that an `each_scenario` marker selects."""
     if (marker := metafunc.definition.get_closest_marker("each_scenario")) is None:
         return
     from crimecheck.plugin.selection import selected
@@ -108,12 +133,16 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     except CrimecheckError as error:
         problem = f"{metafunc.definition.nodeid}: each_scenario: {error}"
     else:
-        metafunc.parametrize("scenario", recipes, ids=[r.name for r in recipes], indirect=True)
+        names = [recipe.name for recipe in recipes]
+        metafunc.parametrize("scenario", recipes, ids=names, indirect=True, scope="function")
         return
+    # Outside the handler, so that pytest shows the message and no chain of exceptions.
     pytest.fail(problem, pytrace=False)
 
 
-@pytest.fixture
+# Hypothesis refuses a fixture that is declared with function scope, lest one example change it for
+# the next. A Scenario is frozen. The `scope` given to `parametrize` still builds one for each test.
+@pytest.fixture(scope="class")
 def scenario(request: pytest.FixtureRequest) -> "Scenario":
     """Each registered scenario that the test's `each_scenario` marker selects."""
     from crimecheck.core.registry import as_scenario
@@ -129,6 +158,7 @@ def scenario(request: pytest.FixtureRequest) -> "Scenario":
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """Run a test, with its fixtures, in a context of its own."""
     context = item.config.stash[_CONTEXT]
     with using(context._replace(waiver=waiver_of(item), listen=partial(record_audit, item))):
         return (yield)
@@ -146,6 +176,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Put the verdicts on the report, which is all that xdist sends back."""
     report = yield
     if records := take_records(item, last=call.when == "teardown"):
         report.user_properties = list(item.user_properties)

@@ -37,18 +37,22 @@ def waiver_of(item: pytest.Item) -> str | None:
 def record_audit(item: pytest.Item, audit: "Audit", recovery: "Recovery | None" = None) -> None:
     """Show a verdict in the summary, JUnit and the page. Call it in teardown at the latest."""
     pending = item.stash.setdefault(_PENDING, [])
-    if len(pending) >= _MOST_KEPT:
-        kind = audit.verdict, audit.waiver, (recovery or audit).status
-        alike = [
-            i for i, (a, r) in enumerate(pending) if (a.verdict, a.waiver, (r or a).status) == kind
-        ]
-        if alike:
+    if len(pending) >= _MOST_KEPT:  # the newest of a kind takes the place of the one before
+        kind = _kind(audit, recovery)
+        if alike := [index for index, earlier in enumerate(pending) if _kind(*earlier) == kind]:
             del pending[alike[-1]]
     pending.append((audit, recovery))
 
 
+def _kind(audit: "Audit", recovery: "Recovery | None") -> tuple[str, str | None, str]:
+    return audit.verdict, audit.waiver, (recovery or audit).status
+
+
 def take_records(item: pytest.Item, *, last: bool) -> list[PytestRecord]:
-    """What was recorded since the last call. It becomes JUnit properties too."""
+    """What was recorded since the last call. It becomes JUnit properties too.
+
+    last: whether the test is over. A waiver is then listed even if nothing was audited.
+    """
     records = []
     while pending := item.stash.get(_PENDING, None):
         audit, recovery = pending.pop(0)
@@ -102,4 +106,5 @@ def _properties(audit: "Audit", recovery: "Recovery | None") -> list[tuple[str, 
         values |= {"seed": recovery.seed, "calls": recovery.calls}
         for check in recovery.checks:
             values[".".join(filter(None, [check.score, check.parameter]))] = check.value
-    return [(f"crimecheck.{name}", str(v)) for name, v in values.items() if v is not None]
+    given = {name: value for name, value in values.items() if value is not None}
+    return [(f"crimecheck.{name}", str(value)) for name, value in given.items()]

@@ -15,8 +15,9 @@ _OPTIONS = ("tags", "knobs")
 
 def selected(marker: pytest.Mark, root: Path) -> list[Recipe]:
     """Never empty: a misspelt name must not pass by running nothing."""
-    for option in marker.kwargs.keys() - set(_OPTIONS):
-        raise CrimecheckError(f"There is no option {option!r}. {suggest(option, _OPTIONS)}")
+    for option in marker.kwargs:
+        if option not in _OPTIONS:
+            raise CrimecheckError(f"There is no option {option!r}. {suggest(option, _OPTIONS)}")
     tags, knobs = marker.kwargs.get("tags", ()), marker.kwargs.get("knobs") or {}
     if not (marker.args or tags) or not all(isinstance(name, str) for name in marker.args):
         raise CrimecheckError('Give names or tags: ("family/*", "other/case") or (tags=["fast"]).')

@@ -3,6 +3,7 @@
 import base64
 import pickle
 from collections import Counter
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,9 @@ class Summary:
         # These pickles were made in this session, by this process or its own workers.
         packed = filter(None, (record["section"] for record in _distinct(self.records)))
         sections = [pickle.loads(base64.b64decode(section)) for section in packed]
-        waivers = {(r["test"], r["waiver"]): None for r in self.records if r["waiver"]}
+        waivers = dict.fromkeys(
+            (record["test"], record["waiver"]) for record in self.records if record["waiver"]
+        )
         try:
             write_suite_page(self.page, self._tally(), list(waivers), sections)
             self.about_page = f"The report is in {self.page}"
@@ -70,6 +73,7 @@ class Summary:
             terminalreporter.write(self.about_page + "\n")
 
     def _word(self, record: PytestRecord) -> str:
+        """The outcome that opens a record's line."""
         if record["verdict"] == "no-validation":
             return ""
         if record["status"] == "passed":
@@ -86,10 +90,12 @@ class Summary:
         verdicts = Counter(record["verdict"] for record in self.records)
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
         waived = sum(bool(record["waiver"]) for record in self.records)
-        return f"Verdicts: {counts}" + f"; {waived} waived" * bool(waived) + f". Seed {self.seed}."
+        if waived:
+            counts += f"; {waived} waived"
+        return f"Verdicts: {counts}. Seed {self.seed}."
 
 
 def _distinct(records: list[PytestRecord]) -> list[PytestRecord]:
     """The last of each test's like verdicts: under Hypothesis there are many."""
-    keys = [(r["test"], r["name"], r["verdict"], r["status"], r["waiver"]) for r in records]
-    return list(dict(zip(keys, records, strict=True)).values())
+    kind = itemgetter("test", "name", "verdict", "status", "waiver")
+    return list({kind(record): record for record in records}.values())

@@ -8,7 +8,7 @@ What each limit means is in `core/limits.py`.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -146,7 +146,8 @@ def _carried_state(audit: Audit) -> list[Item]:
     return [Item("solver", "", "undecided", message)]
 
 
-class _Measured(NamedTuple):
+@dataclass(frozen=True)
+class _Measured:
     """A score from `count` fits. `is_count` marks a share of fits, which is binomial."""
 
     value: float

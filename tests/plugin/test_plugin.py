@@ -86,6 +86,7 @@ def test_options_markers_and_failures_reach_the_summary(example):
     result.assert_outcomes(passed=2, failed=2, errors=2)
     for line in [
         "*Did you mean 'lifetime/impure'*",
+        "crimecheck: lifetime/impure: 30 solver calls leave about *",
         "*allow_crime needs its reason*",
         "waived *not audited *test_unaudited",
         "undecided *independent *test_short_of_budget*",
@@ -96,6 +97,59 @@ def test_options_markers_and_failures_reach_the_summary(example):
     page = (example.path / "out.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;bold" in page
     assert "<b>bold" not in page
+
+
+def test_the_fixture_works_with_given_and_is_new_for_each_test(example):
+    example.makepyfile(
+        test_given="""
+        import pytest, scenarios
+        from hypothesis import given, settings
+        import crimecheck as cc
+
+        seen = []
+
+        @pytest.mark.each_scenario("lifetime/impure")
+        class TestTogether:
+            @settings(max_examples=2, deadline=None)
+            @given(noise=cc.strategies.noises(10.0))
+            def test_noise(self, scenario, noise):
+                seen.append(scenario)
+                cc.assert_no_crime(scenario.replace(noise=noise))
+
+            def test_new(self, scenario):
+                assert seen and scenario not in seen
+        """
+    )
+    example.runpytest_subprocess("test_given.py").assert_outcomes(passed=2)
+
+
+def test_coverage_figures_are_the_same_with_and_without_crimecheck(pytester):
+    pytest.importorskip("pytest_cov")
+    pytester.makepyfile(
+        physics="""
+        def level(x, height):
+            if height > 1e6:
+                return None
+            for point in range(3):
+                if point == 1:
+                    break
+            return height + 0 * x
+        """,
+        test_level="""
+        import numpy as np, physics
+        import crimecheck as cc
+
+        def test_level():
+            fields = {"truth": {"height": 1.0}, "x": np.arange(3.0), "noise": None}
+            cc.audit(cc.Scenario(model=physics.level, solver=lambda x, y: y[:1], **fields))
+            assert physics.level(1.0, 2.0) == 2.0
+        """,
+    )
+    for option in [(), ("--crimecheck",)]:
+        measure = ("--cov=.", "--cov-branch", "--cov-report=term-missing")
+        result = pytester.runpytest_subprocess(*QUIET, *measure, *option)
+        # Line 3 never runs, and the loop never runs to its end.
+        result.stdout.fnmatch_lines(["physics.py * 3, 4->7", "test_level.py * 100%"])
 
 
 def test_a_suite_that_does_not_use_it_sees_nothing_and_imports_nothing_heavy(pytester):

@@ -33,7 +33,7 @@ def paired_errors(
 
     `columns` has a row for each replicate from 0, and NaN where the fit failed.
     """
-    errors = {}
+    errors: dict[str, float] = {}
     for scores, influence in _influences(columns, row).items():
         effect = design_effect(influence, guarded=scores[0] in _LONG_TAILED)
         errors |= {f"{score}_mcse": row[f"{score}_mcse"] * effect for score in scores}

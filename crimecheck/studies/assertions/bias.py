@@ -82,7 +82,7 @@ class _Errors:
             both = np.stack([values[:pairs], self.mirrored * weights[:pairs]])
             means = np.nan_to_num(both, nan=np.nanmean(both)).mean(axis=0)
             found.append((plain_mean(means, np.isfinite(means)), pairs))
-        return min(found, key=lambda estimate: margin(*estimate, MISS))
+        return min(found, key=lambda estimate: margin(estimate[0], estimate[1], MISS))
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,8 @@ class BiasTest:
         self, outcomes: Outcomes, mirrored: Outcomes, drawn: dict[str, Array]
     ) -> list[ScoreTest]:
         """`mirrored` holds the antithetic fits, and `drawn` the truths that vary."""
-        checks, replicates = [], attempted(outcomes)
+        checks: list[ScoreTest] = []
+        replicates = attempted(outcomes)
         risk = FALSE_ALARM / max(len(self.limits), 1) / (1 + bool(drawn) + bool(self.members))
         for name, limit in self.limits.items():
             errors = self._errors(name, outcomes, mirrored)
