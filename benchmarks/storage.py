@@ -15,6 +15,8 @@ import numpy as np
 
 import crimecheck as cc
 from crimecheck.core.modules import import_file
+from crimecheck.core.outcomes import Outcomes
+from crimecheck.runner.stored_replay import MOST_REPLAYS, telling_replicates
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "decay.py"
 # Each fit leaves its time in a log, from which the work that a kill lost can be counted.
@@ -49,6 +51,20 @@ def overhead(folder, replicates, rounds):
             seconds.append([time.process_time(), time.perf_counter()] - started)
         ratios.append(seconds[1] / seconds[0])
     return np.median(ratios[1:], axis=0) - 1
+
+
+def changes_seen(share, trials):
+    """How often a replay meets a change to this share of the fits: at a bound, or anywhere."""
+    rng, seen = np.random.default_rng(0), np.zeros(2)
+    for trial in range(trials):
+        errors = rng.normal(size=(1000, 2))
+        columns = {"estimate": errors, "truth": 0 * errors, "width": 0 * errors + 1}
+        stored = Outcomes(("a", "b"), np.arange(1000), columns)
+        picks = telling_replicates(stored, trial)[:MOST_REPLAYS]
+        signed = errors[:, rng.integers(2)] * rng.choice([-1, 1])
+        seen[0] += (signed[picks] > np.quantile(signed, 1 - share)).any()
+        seen[1] += (rng.random(1000)[picks] < share).any()
+    return seen / trials
 
 
 def rows(query):
@@ -101,7 +117,7 @@ def kills(count):
     )
     print(f"| final results identical to an unbroken run's | {'yes' if same else 'no'} | yes |")
     print(f"| most work lost by one kill | {most_lost:.2f} s | at most 2 s |")
-    print(f"| solver calls of a repeat | {len(log.read_text().split())} | 0 |")
+    print(f"| solver calls of a repeat | {len(log.read_text().split())} | at most 3 |")
 
 
 def main():
@@ -113,6 +129,12 @@ def main():
             print(
                 f"| storing {replicates:,} `curve_fit` replicates: processor time, wall time "
                 f"| {added[0]:+.1%}, {added[1]:+.1%} | at most 10% |"
+            )
+        for share in (0.01, 0.1):
+            bound, branch = changes_seen(share, 1000)
+            print(
+                f"| an unseen change to {share:.0%} of the fits is found: at a bound, anywhere "
+                f"| {bound:.0%}, {branch:.0%} | |"
             )
         kills(6 if quick else 50)
 

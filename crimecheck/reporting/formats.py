@@ -1,8 +1,10 @@
 """Markdown for a pull request, and JUnit for a CI server. Users' text stays text in both."""
 
+import os
 import re
 import xml.etree.ElementTree as ET
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,6 +14,11 @@ from crimecheck.studies.stored.compare_result import CALLS, STATUS_OF_CALL, Comp
 
 _MOST_ROWS = 150  # of a table: GitHub takes 65,536 characters in a comment
 _LONGEST_TEXT = 300
+# The folders of an absolute path: on a drive or a share, where they may hold spaces, or from /.
+_FOLDERS = re.compile(
+    r"""(?<![\w.])(?:[A-Za-z]:[\\/]+|\\{2,})(?:[^\\/:'"\n]+[\\/]+)+"""
+    r"""|(?<![\w./:<)\]~])/(?:[^\s/'"]+/)+"""
+)
 
 
 class JUnitCase(NamedTuple):
@@ -23,6 +30,14 @@ class JUnitCase(NamedTuple):
     message: str
 
 
+def without_folders(text: str) -> str:
+    """With each absolute path cut down to its file, since a page is made to be sent to others."""
+    home = os.path.expanduser("~")  # noqa: PTH111 (pathlib raises where there is none)
+    if len(Path(home).parts) > 2:  # it may hold a space, or be the whole path
+        text = re.sub(re.escape(home) + r"(?=([\\/])|\b)", lambda at: "/~" if at[1] else "~", text)
+    return _FOLDERS.sub("", text)
+
+
 def _printable(text: str) -> str:
     """On one line, with no control character: XML cannot hold those."""
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
@@ -30,6 +45,7 @@ def _printable(text: str) -> str:
 
 def as_code(text: str) -> str:
     """A code span, since outside one GitHub makes links of addresses, @names and #numbers."""
+    text = without_folders(text)
     text = _printable(text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if text.strip() else ""

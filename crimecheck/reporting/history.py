@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from crimecheck.reporting.formats import without_folders
 from crimecheck.reporting.page import Picture, Section, write_page
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, panels, styled
 from crimecheck.scoring.summary import brief
@@ -63,7 +64,7 @@ def write_history_report(path: Path, store: StorePath, scores: pd.DataFrame) -> 
         Section(
             "The latest runs",
             f"Against {against}. {comparison.sentence}",
-            comparison.describe()[1:],
+            [_shareable(block) for block in comparison.describe()[1:]],
         )
     ]
     for label, rows in scores.groupby("scenario"):
@@ -71,6 +72,13 @@ def write_history_report(path: Path, store: StorePath, scores: pd.DataFrame) -> 
         mark = _Mark("vanished", "failed") if name in gone else _mark(comparison, label, rows)
         sections.append(_section(label, rows, mark, looks.get(name, 0)))
     write_page(path, f"crimecheck: {Path(store).name} over time", sections)
+
+
+def _shareable(block: Any) -> Any:
+    """A sentence or a table, with no absolute path. Errors, knobs and waivers may hold them."""
+    if isinstance(block, pd.DataFrame):
+        return block.map(_shareable)
+    return without_folders(block) if isinstance(block, str) else block
 
 
 class _Mark(NamedTuple):
@@ -137,15 +145,16 @@ def _latest_runs(each_time: pd.DataFrame) -> pd.DataFrame:
 
 def _section(label: str, rows: pd.DataFrame, mark: _Mark, looks: int) -> Section:
     each_time = rows.drop_duplicates("session")
+    sentence = _shareable(_sentence(each_time, mark, looks))
     newest = rows[rows["session"] == each_time["session"].iloc[-1]].set_index("parameter")
 
     def blocks() -> Iterator[Any]:  # drawn as the page is written, so one figure is held at a time
         if len(each_time) > 1:
             yield Picture(_draw(rows, newest), _caption(rows))
         yield brief(newest)
-        yield _latest_runs(each_time)
+        yield _shareable(_latest_runs(each_time))
 
-    return Section(label, _sentence(each_time, mark, looks), blocks(), mark.badge, mark.tone)
+    return Section(_shareable(label), sentence, blocks(), mark.badge, mark.tone)
 
 
 @styled

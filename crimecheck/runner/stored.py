@@ -140,6 +140,11 @@ class _Job:
             audit = audit_study(self.study, self.workers, waiver)
         facts = {"verdict": audit.verdict, "waiver": waiver, "audit": asdict(audit)}
         run = self._complete(self.study, earlier, audit, facts)
+        if not self.study.is_repeatable:
+            self.notes.append(
+                "This run cannot be resumed, reused or verified, since no seed fixes its data. "
+                "Give the generator an rng parameter, and draw from that."
+            )
         if is_held_out(self.study.seed):
             looks = holdout_looks(self.store)[self.study.scenario.name]
             self.notes.append(
@@ -167,7 +172,7 @@ class _Job:
 
     def _earlier(self, facts: dict[str, Any], replays: int) -> _Earlier:
         """The most useful run with this fingerprint, if its replay agrees with it."""
-        if self.fresh:
+        if self.fresh or not self.study.is_repeatable:  # a replay could agree only by chance
             return _Earlier(distrusted=True)
         like = like_runs(self.store, self.digest, twins=facts["twin_of"] is not None)
         if not like:
@@ -255,6 +260,7 @@ class _Job:
             "variance_reduction": bool(self.reduce),
             "antithetic": study.antithetic,
             "nuisance": {name: np.asarray(v).tolist() for name, v in (study.twin or {}).items()},
+            "random": study.is_random,
             "fresh": earlier.distrusted,
             "from_function": isinstance(study.source, Recipe),
             "solver_name": key.solver_name,

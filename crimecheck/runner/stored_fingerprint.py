@@ -18,7 +18,7 @@ from crimecheck.core.registry import Recipe, registered
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Function
 from crimecheck.execution.parcel import Pickled
-from crimecheck.execution.replicates import model_arguments
+from crimecheck.execution.simulation import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.storage import environment, files
@@ -46,7 +46,9 @@ def digest_of(
     study: Study, fingerprint: Fingerprint, packages: dict[str, str], reduce: bool
 ) -> str:
     """The files that were read are not in it: they are known only later, and checked apart."""
-    settings = study.seed, study.level, study.timeout, bool(study.rebuild), bool(reduce)
+    # The seed, the level, the timeout, and whatever other switch a study has.
+    plain = {name: value for name, value in study.__getstate__().items() if np.isscalar(value)}
+    settings = {name: str(value) for name, value in plain.items()}, bool(reduce)
     pieces = sorted((*key, piece.digest) for key, piece in fingerprint.ingredients.items())
     installed = packages, environment.interpreter()
     whole = [study.scenario.name, settings, pieces, installed, _first_prediction(study)]
@@ -56,6 +58,8 @@ def digest_of(
 def _first_prediction(study: Study) -> str | None:
     """The verdict rests on the model, which a replay does not call unless the solver does."""
     scenario = study.scenario
+    if scenario.model is None or scenario.model is scenario.generator:
+        return None
     with contextlib.suppress(CrimecheckError), preserved_globals(), np.errstate(all="ignore"):
         seed_globals(study.seed, Stream.TRUTH, 0)
         prediction = outputs(scenario.predict(model_arguments(scenario, study.first.target, {})))

@@ -79,18 +79,21 @@ def _fit_once(study: Study, start: int, stop: int) -> tuple[Outcomes, tuple[str,
     """With one call of the solver. It also gives the columns that can then be compared."""
     spare = study.but()
     vars(spare)["replicates"] = study.replicates  # a twin's first data can be costly
-    return score_span(spare, start, stop), POINT + INTERVAL
+    vars(spare).pop("fitter", None)
+    # Finding the degrees of freedom would take more calls. Without them, `se` stands for the ends.
+    spare.fitter.may_probe = False
+    outcomes = score_span(spare, start, stop)
+    return outcomes, POINT if spare.fitter.skipped_probe else POINT + INTERVAL
 
 
-def replayed(study: Study, replicates: Iterable[int], workers: Workers) -> Outcomes:
-    """These replicates, fitted again. However many of them fail, it goes on."""
-    spans = [range(replicate, replicate + 1) for replicate in replicates]
+def replayed(study: Study, spans: Iterable[range], workers: Workers, unit: int = 1) -> Outcomes:
+    """These replicates, fitted again `unit` at a time. However many of them fail, it goes on."""
     return join(
         [
             Outcomes(failures=[Failure(span.start, result.kind, str(result))])
             if isinstance(result, WorkerLost)
             else result
-            for span, result in workers.spread(study.parcel, score_span, spans)
+            for span, result in workers.spread(study.parcel, score_span, spans, unit)
         ]
     )
 
@@ -114,10 +117,12 @@ def differences(
     both, old_rows, new_rows = np.intersect1d(
         stored.replicate, again.replicate, return_indices=True
     )
+    named: set[int] = set()  # a replicate is named once, though all its columns will differ
     for what, old, new, unit in _quantities(stored, again, labels):
         old, new = old[old_rows], new[new_rows]
         close = np.isclose(old, new, rtol=_ROUNDING, atol=tolerance * unit, equal_nan=True)
-        for at in np.flatnonzero(~close)[:1]:
+        if not close.all() and (at := int(close.argmin())) not in named:
+            named.add(at)
             yield f"{both[at]} gives {what} {new[at]:.10g}, not {old[at]:.10g}"
 
 

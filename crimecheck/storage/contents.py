@@ -88,6 +88,9 @@ class Contents:
         elif (name := self._name_of(item)) is not None:
             self._add(("code", name))
         else:
+            if kind.__module__.startswith("crimecheck.") and hasattr(kind, "digest"):
+                # A program or a file of runs. A reviewer who builds the program gets other bytes.
+                self._feed(item.digest(), "on disk")
             self._add(self._parts(item))
 
     def _order(self, member: Any) -> str:

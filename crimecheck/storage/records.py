@@ -39,8 +39,9 @@ class Record:
     options: `timeout`, `rebuild`, `variance_reduction`, `antithetic`, a twin's `nuisance`,
         `fresh` (no earlier run may be used again) and `from_function` (the scenario came as its
         function). Since the second `rules`, also `solver_name` and `own_solver` (see `StudyKey`),
-        the names of its `metrics`, and `arithmetic`, `machine` and `crowding`
-        (see `storage.machine`), which are None where the fits ran on several computers.
+        whether its generator is `random`, the names of its `metrics`, and `arithmetic`, `machine`
+        and `crowding` (see `storage.machine`), which are None where the fits ran on several
+        computers.
     state: "started", "finished", or "failed" if no fit succeeded.
     """
 

@@ -45,3 +45,24 @@ def test_a_resonance_moves_but_stays_in_its_window(tmp_path):
     )
     run = cc.run(scenario, 5, store=tmp_path / "runs.db", holdout=True)
     assert 2e6 < abs(run.summary.at["centre", "truth"] - 193e12) < 1e8
+
+
+def test_a_random_generators_truth_moves_by_the_full_share(tmp_path):
+    scenario = cc.Scenario(
+        truth={"rate": 20.0},
+        x=None,
+        generator=lambda x, rng, rate: rng.poisson(rate, 50),
+        noise=None,
+        solver=lambda x, y: {"rate": y.mean()},
+    )
+    run = cc.run(scenario, 5, store=tmp_path / "runs.db", holdout=True)
+    assert 1 <= abs(run.summary.at["rate", "truth"] - 20) <= 3
+
+
+def test_a_function_draws_new_truths_and_a_list_has_none(tmp_path):
+    store = tmp_path / "runs.db"
+    drawn = memorised().replace(truth=lambda rng: {"mean": rng.uniform(1, 3)})
+    tuned, held = (cc.run(drawn, 9, store=store, holdout=holdout) for holdout in (False, True))
+    assert not set(tuned.replicates["truth"]) & set(held.replicates["truth"])
+    with pytest.raises(cc.CrimecheckError, match="a list has none"):
+        cc.run(drawn.replace(truth=[{"mean": 1.0}, {"mean": 2.0}]), 2, store=store, holdout=True)

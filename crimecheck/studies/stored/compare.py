@@ -8,6 +8,7 @@ import pandas as pd
 
 from crimecheck.core.limits import DEFAULT_MAX_FAILURES, covered_by_attempt, default_min_coverage
 from crimecheck.scoring.scores import wilson
+from crimecheck.storage.records import RULES
 from crimecheck.studies.stored.compare_calls import call_all, change_in_time
 from crimecheck.studies.stored.compare_pairs import Pair, pairs_of
 from crimecheck.studies.stored.compare_result import Comparison
@@ -71,6 +72,15 @@ def compare(old: Any, new: Any = None) -> Comparison:
                 runs["old_run"] = None  # there is only the one
         rows += [vars(change) | runs | {"scenario": label} for change in study]
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"old_run": "Int64", "new_run": "Int64"})
+    if any(
+        pair.old and pair.old.rules != RULES
+        for pair in pairs
+        if pair.new and pair.new.rules == RULES
+    ):
+        notes.append(
+            "A release with other rules for intervals, failed fits and verdicts made some of the "
+            "old runs. Look over the new ones, and pin them."
+        )
     if (table["p"].notna() & (table["call"] == "undecided")).any():
         notes.append("More replicates, on the same seed, would settle the undecided scores.")
     return Comparison(table, notes, shortfalls)
@@ -123,15 +133,16 @@ def _verdict(old: Side, new: Side) -> Change:
 def _allowing_for_rules(old: Side, new: Side, study: list[Change]) -> list[Change]:
     """Releases differ in how they read intervals and failures, and in their verdicts.
 
-    If none of the user's functions has changed, a change in those may not be the solver's.
+    If none of the user's functions has changed, a change in those may not be the solver's. The
+    first release also froze a random generator, and then every score differs.
     """
     if old.rules == new.rules or old.code != new.code:
         return study
     note = "the code is unchanged, and another release judged the old run"
     return [
         replace(change, p=np.nan, call="undecided", note=_noted(change, note))
-        if change.call in ("worse", "better")
-        and change.score in (*_OF_INTERVALS, "verdict", "failed")
+        if change.call not in ("same", "new")
+        and (new.is_random or change.score in (*_OF_INTERVALS, "verdict", "failed"))
         else change
         for change in study
     ]
@@ -142,12 +153,12 @@ def _noted(change: Change, more: str | None) -> str:
 
 
 def _shortfalls(new: Side, study: list[Change]) -> dict[tuple[str, str], str]:
-    """By parameter and score, what passed the comparison but is beyond the default limits."""
+    """By parameter and score, what is no worse than before but is beyond the default limits."""
     assert new.outcomes
     count, found = new.outcomes.attempted, {}
     for change in study:
         name, score = change.parameter, change.score
-        if change.call not in ("same", "better"):
+        if change.call == "worse":
             continue
         if score == "coverage":
             covered = covered_by_attempt(new.outcomes, name).sum()
@@ -174,8 +185,6 @@ def _notes(old: Side, new: Side) -> list[str]:
         f"the old run's solver is {old.key.solver_name}": not new.key.has_solver_of(old.key),
         "the seeds differ, so small changes are harder to see": old.seed != new.seed,
         f"the first {min(counts):,} replicates of each are compared": counts[0] != counts[1],
-        "releases with other rules made the two runs, so pin a new baseline": old.rules
-        != new.rules,
         f"the audit is waived: {new.waiver}": bool(new.waiver),
     }
     said = [note for note, applies in notes.items() if applies]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from crimecheck.core.display import number
+from crimecheck.core.readable import duration
 from crimecheck.core.result import Judgement
 from crimecheck.core.status import Status, worst_status
 
@@ -83,5 +84,5 @@ def _text(score: str, value: float) -> str:
     if np.isnan(value):
         return ""
     if score == "seconds":
-        return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+        return duration(value)
     return f"{value:.1%}" if score in _SHARES else number(value)

@@ -40,6 +40,7 @@ class Side:
     seal: str | None = None
     code: frozenset[str] = frozenset()
     rules: int = RULES
+    is_random: bool = False
     machine: str | None = None
     crowding: float = 1.0
 
@@ -90,6 +91,7 @@ def side_of_visit(store: Store, visit: Visit) -> Side:
             piece.portable for (kind, _), piece in ingredients.items() if kind == "code"
         ),
         rules=record.rules,
+        is_random=record.options.get("random", False),
         machine=record.options.get("machine"),
         crowding=record.options.get("crowding") or 1.0,
     )
@@ -111,6 +113,7 @@ def side_of_run(run: Any) -> Side:
         verdict=run.audit.verdict,
         leaked=run.audit.leaked,
         waiver=run.audit.waiver,
+        is_random=run.study.is_random,
         machine=None if run.reused else machine.identity(),
         crowding=machine.load_per_core(),
     )

@@ -1,6 +1,6 @@
 """`cc.verify`: does a store say what its replicates say, and do they come from this code?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from crimecheck.core.registry import Recipe, as_recipe
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.targets import find_recipes
 from crimecheck.detection.scenario.audit import audit_study
+from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
-from crimecheck.runner.replicates import twin_of
+from crimecheck.runner.replicates import batch_size, twin_of
 from crimecheck.runner.stored_fingerprint import fingerprint_of
-from crimecheck.runner.stored_replay import SAME_FIT, replayed
+from crimecheck.runner.stored_replay import SAME_FIT, differences, replayed
 from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.storage import machine
 from crimecheck.storage.database import Store, StorePath
@@ -30,7 +31,7 @@ from crimecheck.studies.stored.verify_code import (
     rebuilt,
 )
 from crimecheck.studies.stored.verify_numbers import check_numbers, check_scores, removed_runs
-from crimecheck.studies.stored.verify_replay import check_replay, check_verdict
+from crimecheck.studies.stored.verify_replay import Setting, check_replay, check_verdict, without
 from crimecheck.studies.stored.verify_result import Verification, Verified, listed
 
 # Variance reduction differentiates the solver, which magnifies another processor's rounding.
@@ -146,6 +147,15 @@ def _supersedes(later: Record, record: Record) -> bool:
     return later.replicates == record.replicates or bool(later.options.get("fresh"))
 
 
+def _why_no_replay(record: Record, study: Study) -> str:
+    """Why the stored data cannot be made again, even if all is honest."""
+    if not study.is_repeatable:
+        return "Its generator draws random numbers that no seed fixes, so it cannot be replayed."
+    if record.rules != RULES and study.is_random:
+        return "Another release made it, which called a random generator only once. Run it again."
+    return ""
+
+
 @dataclass(frozen=True)
 class _CodeChecker:
     """Holds stored runs to the code at hand. The fields are the arguments of `verify`."""
@@ -156,6 +166,7 @@ class _CodeChecker:
     rng: np.random.Generator
     n_jobs: int
     timeout: float | None
+    _unrepeatable: set[int] = field(default_factory=set)  # runs whose solver carries state
 
     def check(self, record: Record, outcomes: Outcomes, result: Verified) -> None:
         """Raises CrimecheckError if the code cannot be found or run."""
@@ -163,38 +174,66 @@ class _CodeChecker:
         with store.decoding():
             session = sessions(store)[record.session]
             folder, versions = str(session["folder"]), other_versions(session)
-        exact = record.options.get("arithmetic") == machine.arithmetic()
-        here = exact and not versions
         if versions:
             result.notes.append(f"Other versions are installed here: {listed(versions)}.")
         check_files(files_of(store, record.id), folder, store.path, result)
         study = rebuilt(record, self.given, folder, store.path)
         study = study if self.timeout is None else study.but(timeout=self.timeout)
-        fingerprint = fingerprint_of(study)
+        then, now = ingredients_of(store, record.id), fingerprint_of(study)
+        same_arithmetic = record.options.get("arithmetic") == machine.arithmetic()
+        same_place = same_arithmetic and not versions and Path(folder) == Path.cwd()
+        same_release = record.rules == RULES
         changes = changed_code(
-            ingredients_of(store, record.id),
-            fingerprint.ingredients,
-            same_place=here and Path(folder) == Path.cwd(),
-            same_release=record.rules == RULES,
+            then, now.ingredients, same_place=same_place, same_release=same_release
         )
         result.add("changed", changes)
+        built = [key for key in then if key[0] == "built"]
+        same_objects = all(then[key] == now.ingredients.get(key) for key in built)
+        setting = Setting(not versions, same_arithmetic, same_objects, repeatable=True)
         try:
             with Workers(self.n_jobs, study.timeout) as workers:
-                if record.twin_of is None:
-                    check_verdict(record, audit_study(study, workers), result)
-                else:
-                    study = twin_of(study, workers)
-                if record.options["variance_reduction"] and record.state == "finished":
-                    scores = plan_reduction(study, workers).summarise(outcomes)[0]
-                    rtol = SAME_FIT if here else _SAME_REDUCTION_ELSEWHERE
-                    check_scores(store, record, outcomes, scores, result, rtol)
-                study = study.but(antithetic=record.options["antithetic"])
-                again = replayed(study, self._sample_of(outcomes), workers)
+                self._run_again(record, study, workers, outcomes, setting, result)
         finally:
-            fingerprint.forgive_own_changes()
-        result.replayed = again.attempted
-        check_replay(record, outcomes, again, result, here=here, exact=exact)
+            now.forgive_own_changes()
 
-    def _sample_of(self, outcomes: Outcomes) -> list[int]:
+    def _run_again(
+        self,
+        record: Record,
+        study: Study,
+        workers: Workers,
+        outcomes: Outcomes,
+        setting: Setting,
+        result: Verified,
+    ) -> None:
+        """The audit, any variance reduction, and a sample of the fits."""
+        if record.twin_of is None:
+            audit = audit_study(study, workers)
+            check_verdict(record, audit, result)
+            if any(finding.rule == "stateful-solver" for finding in audit.findings):
+                self._unrepeatable.add(record.id)
+        else:
+            study = twin_of(study, workers)
+        if why_not := _why_no_replay(record, study):
+            result.doubts.append(why_not)
+            return
+        if record.options["variance_reduction"] and record.state == "finished":
+            scores = plan_reduction(study, workers).summarise(outcomes)[0]
+            here = setting.same_versions and setting.same_arithmetic
+            rtol = SAME_FIT if here else _SAME_REDUCTION_ELSEWHERE
+            check_scores(self.store, record, outcomes, scores, result, rtol)
+        again = self._refit(study.but(antithetic=record.options["antithetic"]), workers, outcomes)
+        result.replayed = again.attempted
+        repeatable = (record.twin_of or record.id) not in self._unrepeatable
+        check_replay(record, outcomes, again, setting._replace(repeatable=repeatable), result)
+
+    def _refit(self, study: Study, workers: Workers, outcomes: Outcomes) -> Outcomes:
         there = numbers_of(outcomes)
-        return sorted(self.rng.choice(there, min(self.sample, there.size), replace=False).tolist())
+        chosen = np.sort(self.rng.choice(there, min(self.sample, there.size), replace=False))
+        again = replayed(study, [range(at, at + 1) for at in chosen.tolist()], workers)
+        if not (study.fitter.batches and any(differences(outcomes, again, SAME_FIT))):
+            return again
+        # A solver that fits many at once may round, or draw, otherwise for one alone.
+        size, end = batch_size(study), int(there[-1]) + 1
+        starts = np.unique(chosen // size * size).tolist()
+        whole = replayed(study, [range(at, min(at + size, end)) for at in starts], workers, size)
+        return without(whole, set(numbers_of(whole).tolist()) - set(chosen.tolist()))

@@ -27,7 +27,9 @@ def check_numbers(store: Store, record: Record, result: Verified) -> Outcomes:
     outcomes = loaded.outcomes
     result.add("edited", _edits(loaded))
     _count_replicates(record, outcomes, result)
-    if record.state != "finished":
+    if record.state == "failed":
+        result.notes.append("Every fit failed.")
+    elif record.state != "finished":
         result.notes.append(f"It stopped at {record.saved:,} of {record.replicates:,} replicates.")
     elif outcomes.replicate.size and not record.options.get("variance_reduction"):
         check_scores(store, record, outcomes, summarise(outcomes), result, _ROUNDING)

@@ -2,12 +2,13 @@
 
 On the author's own arithmetic a replay must agree closely. On another processor, or under other
 versions, an optimiser stops elsewhere and a sampler takes another path. A difference is then a
-fault only if it is gross or has a direction, as a forgery or a changed solver has and rounding has
-not.
+fault only if it is gross or leans one way, as a forgery or a changed solver does and rounding
+does not.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -23,7 +24,8 @@ from crimecheck.studies.stored.verify_result import Verified, listed
 _SAME_FIT_ELSEWHERE = 1e-2
 _HARMLESS = 0.25  # scatter of this size moves an RMSE by under 3%
 _GROSS = 10  # more than two unrelated fits differ by
-_CHANCE_OF_A_DIRECTION = 1e-3  # that rounding alone is taken for one, in a whole run
+_LEAST_LEAN = 0.05  # of the mean difference; one flipped interval among twenty is not beyond it
+_CHANCE_OF_A_LEAN = 1e-3  # that rounding alone is taken for one, in a whole run
 
 
 def check_verdict(record: Record, audit: Audit, result: Verified) -> None:
@@ -45,32 +47,70 @@ def check_verdict(record: Record, audit: Audit, result: Verified) -> None:
         result.doubts.append(message)
 
 
+class Setting(NamedTuple):
+    """How the replay's setting stands to the author's, and so what it can be held to.
+
+    same_versions, same_arithmetic: of the packages, and of the processor.
+    same_objects: whether what the scenario function builds, such as a trained network, came out
+        the same to the last digit.
+    repeatable: whether the solver gives one answer for one data set and seed.
+    """
+
+    same_versions: bool
+    same_arithmetic: bool
+    same_objects: bool
+    repeatable: bool
+
+
 def check_replay(
-    record: Record, stored: Outcomes, again: Outcomes, result: Verified, *, here: bool, exact: bool
+    record: Record, stored: Outcomes, again: Outcomes, setting: Setting, result: Verified
 ) -> None:
-    """here: the versions and the arithmetic are the author's. exact: the arithmetic is."""
+    """Hold the replicates that were fitted `again` to their stored selves."""
     again = _without_timeouts(stored, again, result)
     if record.rules != RULES:
-        stored, again = _as_both_releases_read_them(stored, again, result)
+        again = _as_both_releases_read_them(stored, again, result)
+    here = setting.same_versions and setting.same_arithmetic
     wrong = list(differences(stored, again, SAME_FIT if here else _SAME_FIT_ELSEWHERE))
     if not wrong:
         return
     message = f"The replay differs: replicate {listed(wrong)}."
-    if exact or _is_systematic(stored, again):
+    other_parameters = again.replicate.size and again.parameters != stored.parameters
+    if record.twin_of and record.rules != RULES:
+        result.doubts.append(f"{message} Another release made this twin, perhaps with other noise.")
+    elif other_parameters or (setting.same_arithmetic and setting.repeatable):
         result.add("replay", [message])
-    elif any(differences(stored, again, _HARMLESS)):
+    else:
+        _weigh_scatter(stored, again, setting, message, result)
+
+
+def _weigh_scatter(
+    stored: Outcomes, again: Outcomes, setting: Setting, message: str, result: Verified
+) -> None:
+    """Judge differences that an honest store could show too."""
+    gaps = [gap for gap in [*_gaps(stored, again), _flips(stored, again)] if gap.size]
+    leaning = [gap for gap in gaps if abs(gap.mean()) > _LEAST_LEAN]
+    certain = any(_chance_of_lean(gap) < _CHANCE_OF_A_LEAN / len(gaps) for gap in leaning)
+    gross = any(np.median(np.abs(gap)) > _GROSS for gap in gaps)
+    if gross or (certain and setting.same_objects):
+        result.add("replay", [message])
+    elif leaning or any(differences(stored, again, _HARMLESS)):
+        cause = "another processor" if setting.repeatable else "a solver that does not repeat"
         result.doubts.append(
-            f"{message} The differences have no direction, and this is another processor, so "
-            "rounding may be their cause. Make a run here and `compare` the two."
+            f"{message} The cause may be {cause}. Make a run here, and `compare` the two."
         )
     else:
-        result.notes.append(
-            "On this processor the replay differs a little, in no direction and by too little to "
-            "move a score."
-        )
+        result.notes.append("The replay differs a little here, by too little to move a score.")
 
 
-def _only(outcomes: Outcomes, left_out: set[int]) -> Outcomes:
+def _chance_of_lean(gap: Array) -> float:
+    """That so many differences would go one way by accident: the sign test, two-sided."""
+    moved = gap[np.abs(gap) > _SAME_FIT_ELSEWHERE]
+    fewer = min(np.sum(moved > 0), np.sum(moved < 0))
+    return float(2 * scipy.special.bdtr(fewer, moved.size, 0.5))
+
+
+def without(outcomes: Outcomes, left_out: set[int]) -> Outcomes:
+    """All but these replicates."""
     failures = [failure for failure in outcomes.failures if failure.replicate not in left_out]
     kept = outcomes.rows(~np.isin(outcomes.replicate, list(left_out)))
     return replace(kept, failures=failures)
@@ -86,12 +126,10 @@ def _without_timeouts(stored: Outcomes, again: Outcomes, result: Verified) -> Ou
     if once := (then ^ now) & replayed:
         numbers = listed(sorted(once))
         result.doubts.append(f"Replicate {numbers} timed out once, and not the other time.")
-    return _only(again, once)
+    return without(again, once)
 
 
-def _as_both_releases_read_them(
-    stored: Outcomes, again: Outcomes, result: Verified
-) -> tuple[Outcomes, Outcomes]:
+def _as_both_releases_read_them(stored: Outcomes, again: Outcomes, result: Verified) -> Outcomes:
     """Take out, as doubts, what this release reads otherwise from the same answer of a solver."""
     then, now = ({f.replicate: f.kind for f in side.failures} for side in (stored, again))
     replayed = {*again.replicate.tolist(), *now}
@@ -101,7 +139,7 @@ def _as_both_releases_read_them(
         if then.get(number) != now.get(number)
         and {then.get(number), now.get(number)} & {"unsuccessful", "unreadable"}
     }
-    again = _only(again, reread)
+    again = without(again, reread)
     found = [f"which fits failed (replicate {listed(sorted(reread))})"] if reread else []
     if again.replicate.size and set(stored.parameters) < set(again.parameters):
         # This release also scores a short vector's entries one by one.
@@ -114,29 +152,13 @@ def _as_both_releases_read_them(
             f"intervals (replicate {text})"
             for text in differences(stored, again, _SAME_FIT_ELSEWHERE)
         ][:1]
-        again = _only(again, set(again.replicate.tolist()))
+        again = without(again, set(again.replicate.tolist()))
     if found:
         result.doubts.append(
             f"Another release made it, and this one differs on {' and on '.join(found)}. Run it "
             "again for the scores that this release gives."
         )
-    return stored, again
-
-
-def _is_systematic(stored: Outcomes, again: Outcomes) -> bool:
-    """Whether the differences are gross, or lean one way by a sign test."""
-    if again.replicate.size and again.parameters != stored.parameters:
-        return True
-    gaps = [*_gaps(stored, again), _flips(stored, again)]
-    for gap in gaps:
-        moved = gap[np.abs(gap) > _SAME_FIT_ELSEWHERE]
-        fewer = min(np.sum(moved > 0), np.sum(moved < 0))
-        chance = 2 * scipy.special.bdtr(fewer, moved.size, 0.5) if moved.size else 1.0
-        if chance < _CHANCE_OF_A_DIRECTION / len(gaps):
-            return True
-        if gap.size and np.median(np.abs(gap)) > _GROSS:
-            return True
-    return False
+    return again
 
 
 def _flips(stored: Outcomes, again: Outcomes) -> Array:

@@ -79,7 +79,7 @@ class Verification(Judgement):
         }[self.status]
         latest = [run for run in self.runs if run.verdict and not run.replaced]
         if claims := sorted({run.claim for run in latest if not run.is_honest_test}):
-            sentence += f" Not every test in it is honest: the audit said {' and '.join(claims)}."
+            sentence += f" Not all its tests passed the audit, which said {' and '.join(claims)}."
         return sentence
 
     def describe(self) -> list[Any]:

@@ -8,11 +8,12 @@ from typer.testing import CliRunner
 
 import crimecheck as cc
 from crimecheck.cli.app import app
+from crimecheck.core.metrics import Metric
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.registry import Recipe
 from crimecheck.reporting import formats
 from crimecheck.storage.history import pin
-from crimecheck.studies.stored.compare_calls import call_all
+from crimecheck.studies.stored.compare_calls import call_all, change_in_time
 from crimecheck.studies.stored.compare_scores import changes
 
 HOSTILE = "<script>x</script> | `a` [b](c) @all\n# \x1b"
@@ -182,3 +183,161 @@ def test_a_report_is_never_written_over_a_store(tmp_path):
     run(10, store=store)
     assert CliRunner().invoke(app, ["compare", str(store), "--junit", str(store)]).exit_code == 2
     assert len(cc.read_runs(store).runs) == 1
+
+
+@pytest.mark.parametrize(
+    "again", [{}, {"replicates": 400}, {"replicates": 100}, {"fresh": True}, {"allow_crime": "why"}]
+)
+@pytest.mark.parametrize("by_knob", [False, True])
+def test_asking_again_for_a_run_does_not_hide_its_regression(tmp_path, again, by_knob):
+    store = tmp_path / "runs.db"
+    good, bad = (
+        Recipe("mean", study, knobs={"shift": shift})
+        if by_knob
+        else Recipe("mean", lambda shift=shift: study(shift))
+        for shift in (0.0, 0.1)
+    )
+    cc.run(good, 200, store=store)
+    cc.run(bad, 200, store=store)
+    cc.run(bad, **{"replicates": 200} | again, store=store)
+    for comparison in (cc.compare(store), cc.compare(store, store)):
+        assert ("bias", "worse") in moved(comparison)
+        assert set(comparison.table["old_run"].dropna()) == {1}
+
+
+def test_a_run_named_twice_is_not_compared(tmp_path):
+    store = tmp_path / "runs.db"
+    once = run(store=store)
+    for sides in ([once, once], [f"{store}@1", f"{store}@1"], [f"{store}@1"]):
+        assert cc.compare(*sides).status == "undecided"
+    run(store=store)
+    unchanged = cc.compare(store)
+    assert unchanged.ok and unchanged.table[["old_run", "p"]].isna().all(axis=None)
+
+
+def whole(x, y):
+    return {"mean": y.mean()}
+
+
+def first_only(x, y):
+    return {"mean": y[0]}
+
+
+def test_one_solver_meets_another_only_when_both_runs_are_named(tmp_path):
+    store, other = tmp_path / "runs.db", tmp_path / "other.db"
+    scenarios = [study().replace(solver=solver, model=flat) for solver in (whole, first_only)]
+    for scenario in scenarios:
+        cc.run(scenario, 100, store=store)
+    assert cc.compare(store).status == "undecided"
+    assert cc.compare(f"{store}@1", f"{store}@2").status == "failed"
+    cc.run(scenarios[1], 100, store=other)
+    assert cc.compare(f"{store}@1", other).status == "undecided"
+    assert len(pin(store)) == 2
+    for scenario in scenarios:
+        cc.run(scenario, 100, store=store)
+    assert cc.compare(store).ok and cc.compare(store).table["scenario"].nunique() == 2
+
+
+def test_nameless_solvers_that_take_turns_are_not_called_worse(tmp_path):
+    for shift in (0.0, 0.1, 0.0, 0.1):
+        cc.run(study(shift), 100, store=tmp_path / "runs.db")
+    assert cc.compare(tmp_path / "runs.db").status == "undecided"
+
+
+def test_a_scenario_that_chooses_another_solver_is_still_held_to_its_past(tmp_path):
+    for solver in (whole, first_only):
+        recipe = Recipe("mean", lambda solver=solver: study().replace(solver=solver, model=flat))
+        cc.run(recipe, 100, store=tmp_path / "runs.db")
+    assert ("rmse", "worse") in moved(cc.compare(tmp_path / "runs.db"))
+
+
+def with_bars(bar, count=400):
+    """A run whose standard error is `bar(u)`, for a u from 0 to 1 that is apart from the error."""
+
+    def solver(x, y):
+        u = scipy.special.ndtr((y[0] - y[1]) / 0.1 / np.sqrt(2))
+        return cc.Estimate(value={"mean": y.mean()}, se={"mean": bar(u)})
+
+    return cc.run(study().replace(solver=solver, model=flat), count)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (0.05, lambda u: np.inf),
+        (0.05, lambda u: np.inf if u < 0.1 else 0.05),
+        (0.05, lambda u: np.nan if u < 0.1 else 0.05),
+        (0.05, lambda u: 1e6),
+        (0.05, lambda u: 1e300),
+        (0.05, lambda u: 10 ** (200 * u) * 1e3 if u < 0.06 else 0.05),
+        (0.05, lambda u: 0.0),
+        (0.02, lambda u: 1.0 if u < 0.9 else 0.02),  # it covers now, but says nothing
+    ],
+)
+def test_intervals_that_became_useless_are_worse(old, new):
+    assert cc.compare(with_bars(lambda u: old), with_bars(new)).status == "failed"
+
+
+@pytest.mark.parametrize(("higher", "call"), [(False, "worse"), (True, "better")])
+def test_a_metric_is_judged_in_its_own_direction(higher, call):
+    metric = Metric(lambda estimate, truth: estimate["mean"], higher_is_better=higher)
+    old, new = (cc.run(study(s).replace(metrics={"m": metric}), 200) for s in (-0.02, 0.02))
+    assert ("metric", call) in moved(cc.compare(old, new))
+    assert ("metric", "worse") in moved(cc.compare(old, cc.run(study(-0.02), 200)))
+
+
+def test_a_much_slower_solver_is_worse_but_a_noisy_computer_is_not():
+    rng = np.random.default_rng(0)
+
+    def times(seconds, stalled=0.0):
+        stalls = rng.exponential(20 * seconds, 100) * (rng.random(100) < stalled)
+        return seconds * rng.lognormal(0, 0.3, 100) + stalls
+
+    def calls(old, new, crowding=1.0):
+        return [change.call for change in change_in_time(old, new, (1.0, crowding))]
+
+    assert calls(times(0.01), times(0.05)) == ["worse"]
+    assert calls(times(0.05), times(0.01)) == ["better"]
+    assert not calls(times(0.01), times(0.05), crowding=5.0)
+    assert not any(calls(times(0.01), times(0.015, stalled=0.5)) for _ in range(100))
+
+
+def test_a_solver_that_stays_poor_gets_no_plain_same(tmp_path):
+    store = tmp_path / "runs.db"
+    for seed in (0, 1):
+        run(4000, seed, store, narrow=0.385)  # 2Φ(0.385 × 1.96) − 1 = 55%
+    comparison = cc.compare(store)
+    assert comparison.ok and "still poor" in comparison.sentence and "covers 5" in str(comparison)
+    assert "covers 5" in formats.comparison_markdown(comparison)
+    CliRunner().invoke(app, ["report", str(store)])
+    page = (tmp_path / "runs.html").read_text()
+    assert "same, but poor" in page and "badge passed" not in page
+    assert not cc.compare(run(), run(seed=1)).shortfalls
+
+
+def test_the_history_page_names_no_folder(tmp_path):
+    (tmp_path / "suite.py").write_text(SUITE.format("one", "") + "def fit(x, y): return 1 / 0")
+    store, suite = str(tmp_path / "runs.db"), str(tmp_path / "suite.py")
+    for more in ([], ["--solver", f"{suite}::fit"]):
+        CliRunner().invoke(app, ["run", suite, "-n", "20", "--store", store, *more])
+    CliRunner().invoke(app, ["report", store])
+    CliRunner().invoke(app, ["compare", store, "--markdown", str(tmp_path / "pr.md")])
+    for page in ("runs.html", "pr.md"):
+        text = (tmp_path / page).read_text()
+        assert "Every fit failed" in text and tmp_path.parent.name not in text
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("at /srv/ada/fit.py:3 in ring/exact", "at fit.py:3 in ring/exact"),
+        (r"No file 'C:\Users\Ada L\k.csv'", "No file 'k.csv'"),
+        (r"table='\\\\lab\\ada\\k.csv'", "table='k.csv'"),
+        ("from /home/Ada L/work/k.csv to /home/Ada L", "from k.csv to ~"),
+        ("1/2/3 m/s, </b>, (a)/b/c", "1/2/3 m/s, </b>, (a)/b/c"),
+    ],
+)
+def test_folders_are_cut_from_text_that_is_sent_to_others(monkeypatch, text, shown):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, "/home/Ada L")
+    assert formats.without_folders(text) == shown

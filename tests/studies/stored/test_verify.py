@@ -4,6 +4,7 @@ import sqlite3
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -11,6 +12,7 @@ import crimecheck as cc
 from crimecheck.cli.app import app
 from crimecheck.core.modules import import_file
 from crimecheck.runner import stored
+from crimecheck.storage import machine
 
 CLAIM = """
 from pathlib import Path
@@ -93,16 +95,7 @@ def test_an_edit_is_named(statement, kind, named):
 
 
 def test_numbers_forged_with_their_checksums_fail_the_replay(monkeypatch):
-    honest = stored.outcomes_of
-
-    def flattering(*arguments):
-        for part in honest(*arguments):
-            if part.replicate.size:
-                part.columns["estimate"][:] = 1 + 0.9 * (part.columns["estimate"] - 1)
-            yield part
-
-    monkeypatch.setattr(stored, "outcomes_of", flattering)
-    run()
+    stored_with(monkeypatch, lambda c: np.copyto(c["estimate"], 1 + 0.9 * (c["estimate"] - 1)))
     assert list(problems()) == ["replay"]
 
 
@@ -138,3 +131,94 @@ def test_without_the_code_the_answer_is_undecided():
     assert cc.verify("runs.db").status == "undecided"
     assert cc.verify("runs.db", scenario, replay=False).status == "undecided"
     assert cc.verify("runs.db", scenario).ok and cc.verify("runs.db", "claim.py").ok
+
+
+def test_the_stored_verdict_is_shown_even_without_a_replay():
+    Path("claim.py").write_text(CLAIM.replace("lambda x, mean: mean + x", "flat"))
+    run()
+    for result in (cc.verify("runs.db"), cc.verify("runs.db", replay=False)):
+        assert "crime" in result.sentence and result.to_dict()["runs"][0]["verdict"] == "crime"
+        assert result.to_frame()["verdict"].tolist() == ["crime"]
+
+
+def stored_with(monkeypatch, change):
+    """Make the author's store, with `change(columns)` applied to every chunk before it is saved."""
+    honest = stored.outcomes_of
+
+    def changed(*arguments):
+        for part in honest(*arguments):
+            if part.replicate.size:
+                change(part.columns)
+            yield part
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stored, "outcomes_of", changed)
+        run()
+
+
+def scatter(size):
+    rng = np.random.default_rng(0)
+    return lambda c: np.add(c["estimate"], rng.normal(0, size, c["estimate"].shape), c["estimate"])
+
+
+@pytest.mark.parametrize(
+    ("change", "elsewhere"),
+    [
+        (scatter(1e-3), "passed"),  # an optimiser that stops a little apart
+        (scatter(0.05), "undecided"),  # a sampler that takes another path
+        (lambda c: np.copyto(c["estimate"], 1 + 0.9 * (c["estimate"] - 1)), "failed"),
+        (lambda c: np.add(c["estimate"], 0.003, c["estimate"]), "failed"),
+    ],
+)
+def test_another_processor_excuses_scatter_but_not_a_lean(monkeypatch, change, elsewhere):
+    stored_with(monkeypatch, change)
+    assert cc.verify("runs.db", seed=0).status == "failed"
+    monkeypatch.setattr(machine, "arithmetic", lambda: "another")
+    assert cc.verify("runs.db", seed=0).status == elsewhere
+
+
+@pytest.mark.parametrize(("limit", "holds"), [("np.exp(0.3 + 1e-15)", True), ("1.35", False)])
+def test_on_another_processor_only_typed_values_are_compared(monkeypatch, limit, holds):
+    code = CLAIM.replace("1.35", "LIMIT") + "LIMIT = "
+    Path("claim.py").write_text(code + "np.exp(0.3)")
+    run()
+    as_reviewer()
+    Path("claim.py").write_text(code + limit)
+    monkeypatch.setattr(machine, "arithmetic", lambda: "another")
+    assert cc.verify("runs.db").ok == holds
+
+
+def test_a_checkout_with_other_line_ends_is_no_change():
+    Path("zero.txt").write_bytes(b"0\n")
+    run()
+    as_reviewer()
+    Path("zero.txt").write_bytes(b"0\r\n")
+    Path("claim.py").write_bytes(CLAIM.replace("\n", "\r\n").encode())
+    assert cc.verify("runs.db").ok
+
+
+def widen(columns):
+    """As a release would that took other degrees of freedom."""
+    columns["lower"] -= 0.05
+    columns["upper"] += 0.05
+    columns["width"] += 0.1
+    columns["covered"][:] = abs(columns["estimate"] - 1) <= columns["width"] / 2
+
+
+def test_intervals_that_another_release_read_otherwise_are_undecided(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(stored, "RULES", 1)
+        stored_with(patch, widen)
+    result = cc.verify("runs.db")
+    assert result.status == "undecided" and "Another release made it" in result.runs[0].doubts[0]
+    run("--fresh")
+    table = cc.compare("runs.db").table.set_index("score")
+    assert (
+        table.at["width", "call"] == "undecided" and "another release" in table.at["width", "note"]
+    )
+
+
+def test_claiming_another_release_does_not_excuse_forged_estimates(monkeypatch):
+    monkeypatch.setattr(stored, "RULES", 1)
+    stored_with(monkeypatch, lambda c: np.copyto(c["estimate"], 1.0))
+    assert list(problems()) == ["replay"]
