@@ -5,10 +5,13 @@ is Student's, and their number matters: with 4 bins and 2 parameters it is over 
 answer does not say which, so the solver is asked, in at most three calls:
 
 1. A fit is watched. If the covariance came as it is from a library, that settles everything.
-2. The residuals are made smaller. A variance that was estimated shrinks with them.
-3. One point of exact data is moved. How far the estimate moves, beside its error, counts them.
+2. The model's exact data are fitted, with one point nudged. A variance that was estimated then
+   collapses, and how far the estimate moves beside its error counts the residuals. With no model,
+   the noise is raised instead, which shows whether the variance was estimated but not from how
+   many.
 
-The data for these calls depend on the scenario and the seed alone, so all workers find the same.
+The third call is for when one of these fails. The data for these calls depend on the scenario and
+the seed alone, so all workers find the same.
 """
 
 import contextlib
@@ -36,16 +39,16 @@ MOST_EXTRA_CALLS = 3
 # The first call has this share of the noise. Data that hang a solver or kill its process lie in
 # the tails, and would do so again in every worker.
 _QUIET = 0.25
-# The second call's residuals, as a share of the first's. An estimated variance falls to 1/16.
-_SHRUNK = 0.25
 # A known variance stays within this factor, even with weights that are taken from the data.
 _UNCHANGED_WITHIN = 1.5
-# With no model, the noise is raised instead: to these multiples of its true size, until it drowns
+# With no model, noise is added instead: these multiples of its true size, until it drowns
 # the discrepancy. Errors also grow when the estimate strays, so they must grow by more.
 _LOUDER = (1.0, 8.0)
 _GROWN_BY = 4.0
 # The moved point, beside the residuals: small enough that the model is straight over it.
 _NUDGE = 0.01
+# After a fit that failed, the parameters move by this share, so that all the data are new.
+_RETRY_SHIFT = 1e-6
 # How near a whole number a count of degrees of freedom must come to be believed.
 _WHOLE_WITHIN = 0.02
 # Data may hold this many numbers for each residual: a time, a value and an error, say.
@@ -67,6 +70,24 @@ class Answer(NamedTuple):
     @property
     def values(self) -> Array:
         return Layout.of(self.estimate.value).flatten(self.estimate.value)
+
+    def over(self, other: "Answer | None") -> Array:
+        """These variances over the other's; [1] if they cannot be compared."""
+        if other is None or other.variances.shape != self.variances.shape:
+            return np.ones(1)
+        ratios = self.variances / other.variances
+        return np.ones(1) if np.isnan(ratios).all() else ratios[~np.isnan(ratios)]
+
+    def distance_from(self, values: Array) -> float:
+        """Squared, in units of the covariance. NaN if that is missing or singular."""
+        free = self.variances > 0
+        se = np.sqrt(self.variances[free])
+        shift = (self.values - values)[free] / se
+        with contextlib.suppress(np.linalg.LinAlgError):
+            if self.estimate.cov is not None:
+                correlation = self.estimate.cov[np.ix_(free, free)] / np.outer(se, se)
+                return float(shift @ np.linalg.solve(correlation, shift))
+        return np.nan
 
 
 def size_of_data(y: Data) -> int:
@@ -143,88 +164,66 @@ class FreedomFinder:
                 if fit.routine == "leastsq" and first.unsettled.may_be_leastsq:
                     return Freedom(refusal=LEASTSQ_REFUSAL)
                 return _counted(fit.residuals, fit.fitted, size, estimated=fit.estimated)
+        estimated, df = (False, None) if jitter is None else self._experiment(first, data, jitter)
         # What cannot be shown to be estimated gets the narrower interval: never a false pass.
-        if jitter is None:
-            return Freedom(estimated=False)
-        layout = DataLayout.of(data)
-        observed, fitted = layout.flatten(data), self._predicted(first.estimate, layout)
-        if fitted is None:
-            estimated = any(
-                self._grew(first, layout.unflatten(observed + (loud - _QUIET) * jitter))
-                for loud in _LOUDER
-            )
-        else:
-            fitted = np.where(np.isnan(observed), np.nan, fitted)
-            estimated = self._changed(
-                first, layout.unflatten(fitted + _SHRUNK * (observed - fitted))
-            )
         if not estimated or first.unsettled.residuals is not None:
             return Freedom(estimated=estimated)
-        parameters = first.parameters
-        if fitted is not None and (df := self._nudged(first, layout, observed, fitted)):
-            return _counted(df + parameters, parameters, size)
-        whole_fits = [fit for fit in seen if parameters <= fit.fitted < fit.residuals]
-        if whole_fits:
+        if df is not None:
+            return _counted(df + first.parameters, first.parameters, size)
+        if whole_fits := [fit for fit in seen if first.parameters <= fit.fitted < fit.residuals]:
             return _counted(whole_fits[-1].residuals, whole_fits[-1].fitted, size)
-        return Freedom(lost=parameters)
+        return Freedom(lost=first.parameters)
 
-    def _predicted(self, estimate: Estimate, layout: DataLayout) -> Array | None:
-        """The model at an estimate, if there is a model and its data have this form."""
+    def _experiment(self, first: Answer, data: Data, jitter: Array) -> tuple[bool, int | None]:
+        """Whether the variance is estimated, and its degrees of freedom if they can be counted."""
+        layout = DataLayout.of(data)
+        observed, start = layout.flatten(data), first.values
+        while self.calls < MOST_EXTRA_CALLS:
+            if (exact := self._predicted(first, start, layout)) is None:
+                louder = (layout.unflatten(observed + more * jitter) for more in _LOUDER)
+                return any(np.all(first.over(self._ask(y)) < 1 / _GROWN_BY) for y in louder), None
+            exact = np.where(np.isnan(observed), np.nan, exact)
+            moved = _points_to_nudge(exact, first.parameters)
+            step = _NUDGE * np.sqrt(np.nanmean((observed - exact) ** 2))
+            if (answer := self._ask(layout.unflatten(exact + step * moved))) is not None:
+                if np.any(np.abs(np.log(first.over(answer))) < np.log(_UNCHANGED_WITHIN)):
+                    return False, None
+                if (after := self._predicted(first, answer.values, layout)) is None:
+                    return True, None
+                followed = ((after - exact) / step)[present := ~np.isnan(exact)]
+                distance = answer.distance_from(start)
+                return True, _whole_df(distance, followed, moved[present], first.parameters)
+            start = start * (1 + _RETRY_SHIFT)
+        return False, None
+
+    def _predicted(self, first: Answer, values: Array, layout: DataLayout) -> Array | None:
+        """The model at these values, if there is a model and its data have this form."""
+        parameters = Layout.of(first.estimate.value).unflatten(values)
         try:
-            predicted = self.scenario.predict(model_arguments(self.scenario, estimate.value, {}))
+            predicted = self.scenario.predict(model_arguments(self.scenario, parameters, {}))
             layout.require(predicted, "The model")
         except CrimecheckError:
             return None
         return layout.flatten(predicted)
 
-    def _ratios(self, first: Answer, data: Data) -> Array:
-        """The variances from these data over the first ones; [1] if they cannot be compared."""
-        second = self._ask(data)
-        if second is None or second.variances.shape != first.variances.shape:
-            return np.ones(1)
-        ratios = second.variances / first.variances
-        return np.ones(1) if np.isnan(ratios).all() else ratios[~np.isnan(ratios)]
 
-    def _changed(self, first: Answer, data: Data) -> bool:
-        return bool(np.all(np.abs(np.log(self._ratios(first, data))) > np.log(_UNCHANGED_WITHIN)))
-
-    def _grew(self, first: Answer, data: Data) -> bool:
-        return bool(np.all(self._ratios(first, data) > _GROWN_BY))
-
-    def _nudged(
-        self, first: Answer, layout: DataLayout, observed: Array, fitted: Array
-    ) -> int | None:
-        """The degrees of freedom, from the fit of exact data in which one point is moved.
-
-        For least squares with any weights, let Δ be the move of the estimate, C its covariance and
-        H the point's leverage. Then ΔᵀC⁻¹Δ = df · H / (1 − H). H is the share of the move that the
-        fitted curve follows; where the solver averages points first, it is the whole bin's share.
-        """
-        present, parameters = np.flatnonzero(~np.isnan(fitted)), first.parameters
-        # Not the first point, which solvers often drop. Repeats of it move with it.
-        point = present[min(1, present.size - 1)]
-        step = _NUDGE * np.sqrt(np.nanmean((observed - fitted) ** 2))
-        moved = fitted == fitted[point]
-        if moved.sum() * (parameters + 1) > present.size:  # a flat stretch, and no set of repeats
-            moved = np.arange(fitted.size) == point
-        answer = self._ask(layout.unflatten(fitted + step * moved))
-        if answer is None or answer.estimate.cov is None:
-            return None
-        if (after := self._predicted(answer.estimate, layout)) is None:
-            return None
-        followed = (after - fitted) / step
-        shift, free = answer.values - first.values, answer.variances > 0
-        scaled = shift[free] / np.sqrt(answer.variances[free])
-        spread = np.sqrt(np.outer(answer.variances[free], answer.variances[free]))
-        try:
-            distance = scaled @ np.linalg.solve(answer.estimate.cov[free][:, free] / spread, scaled)
-        except np.linalg.LinAlgError:
-            return None
-        return _whole_df(distance, followed, moved, parameters)
+def _points_to_nudge(exact: Array, parameters: int) -> Array:
+    """The second point, since solvers often drop the first, and any repeats of it."""
+    present = np.flatnonzero(~np.isnan(exact))
+    point = present[min(1, present.size - 1)]
+    repeats = np.asarray(exact == exact[point])
+    is_flat_stretch = repeats.sum() * (parameters + 1) > present.size
+    return np.arange(exact.size) == point if is_flat_stretch else repeats
 
 
 def _whole_df(distance: float, followed: Array, moved: Array, parameters: int) -> int | None:
-    """The first way of binning under which the degrees of freedom come out as they should."""
+    """The degrees of freedom, under the first way of binning that gives the right number.
+
+    For least squares with any weights, let Δ be the move of the estimate, C its covariance and H
+    the leverage of the points that were moved. Then `distance` = ΔᵀC⁻¹Δ = df · H / (1 − H). H is
+    the share of the move that the curve `followed`; where points are averaged, it is the whole
+    bin's.
+    """
 
     def df_at(leverage: float) -> float:
         return distance * (1 - leverage) / leverage

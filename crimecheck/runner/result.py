@@ -20,7 +20,7 @@ from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
 from crimecheck.runner.expectations import Check, check
 from crimecheck.runner.replicates import replay_command
-from crimecheck.runner.sentence import plain_reading, solver_status
+from crimecheck.runner.sentence import kind_of_interval, plain_reading, solver_status
 from crimecheck.scoring.fields import Pointwise, pointwise
 from crimecheck.scoring.members import member_table, worst_members
 from crimecheck.scoring.scores import mean_of
@@ -173,10 +173,13 @@ class Run(Result):
     def _headline(self) -> str:
         audit = self.audit
         honest = "Waived" if audit.waiver else _HONESTY_MARKS[audit.status]
-        cost = f", {duration(self.seconds)} a fit" if self.seconds > 0 else ""
+        facts = [
+            f"{self.outcomes.attempted:,} replicates, seed {self.study.seed}",
+            kind_of_interval(self.outcomes, self.study.level),
+            f"{duration(self.seconds)} a fit" if self.seconds > 0 else "",
+        ]
         return (
-            f"{self.scenario.name}: {self.outcomes.attempted:,} replicates, "
-            f"seed {self.study.seed}{cost}.\n"
+            f"{self.scenario.name}: {', '.join(filter(None, facts))}.\n"
             f"Is the test honest? {honest}: {audit.verdict}. {audit.sentence}\n"
             f"How did the solver do? {_SOLVER_MARKS[self.solver_status]}. {self.sentence}"
         )

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from crimecheck.core.estimate import critical_value
 from crimecheck.core.limits import DEFAULT_MAX_FAILURES
+from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.readable import plus_minus, share
 from crimecheck.core.status import Status, worst_status
 from crimecheck.scoring.scores import wilson
@@ -17,6 +19,10 @@ _FALSE_ALARM = 0.01
 _LARGEST_SHORTFALL = 0.1
 # Error bars this many times the real error throw away three quarters of the data.
 _FAR_TOO_WIDE = 2.0
+# Past these degrees of freedom Student's interval is within 1% of the normal one.
+_MOST_DF_NAMED = 200
+# Less than the gap between the critical values of any two of those.
+_SAME_FACTOR = 1e-6
 
 
 class Remark(NamedTuple):
@@ -37,6 +43,26 @@ def solver_status(summary: pd.DataFrame, level: float) -> Status:
     One that gives no uncertainty promises nothing, and is undecided.
     """
     return worst_status(remark.status for remark in _remarks(summary, pd.DataFrame(), level))
+
+
+def kind_of_interval(outcomes: Outcomes, level: float) -> str:
+    """Which interval was scored, if it is the same multiple of the standard error in every fit.
+
+    It is read from the intervals themselves, so a stored run can say it too.
+    """
+    scalars = [name not in outcomes.fields for name in outcomes.parameters]
+    with np.errstate(all="ignore"):
+        factors = (outcomes.columns["width"] / outcomes.columns["se"])[:, scalars] / 2
+    factors = factors[np.isfinite(factors)]
+    choices = np.array([np.inf, *range(1, _MOST_DF_NAMED + 1)])
+    if not factors.size or np.ptp(factors) > _SAME_FACTOR:
+        return ""
+    matches = choices[np.abs(critical_value(level, choices) - factors[0]) < _SAME_FACTOR]
+    if not matches.size:
+        return ""
+    return (
+        "normal intervals" if np.isinf(matches[0]) else f"Student's intervals ({matches[0]:g} df)"
+    )
 
 
 def _remarks(summary: pd.DataFrame, twin: pd.DataFrame, level: float) -> list[Remark]:

@@ -98,6 +98,7 @@ def test_the_interval_has_the_solvers_own_degrees_of_freedom(case):
     )
     assert factors(run) == pytest.approx(stats.t.ppf(0.975, df))
     assert 0 < run.study.fitter.extra_calls <= MOST_EXTRA_CALLS
+    assert ("normal intervals" if df == np.inf else f"({df} df)") in str(run)
 
 
 @pytest.mark.parametrize(("known", "df"), [(True, np.inf), (False, 10)])

@@ -51,7 +51,9 @@ class LeastSquaresCovariance:
     def __call__(self, jac: Array, residuals: Array, cost: float, grad: Array) -> Array | None:
         """None for a loss that is none of SciPy's own: no uncertainty is made up."""
         count, fitted = jac.shape
-        if 2 * cost >= (1 - _PLAIN_WITHIN) * (squares := residuals @ residuals):
+        squares = residuals @ residuals
+        cost = cost or squares / 2  # a robust loss rounds the cost of an exact fit to zero
+        if 2 * cost >= (1 - _PLAIN_WITHIN) * squares:
             is_plain = 2 * cost <= (1 + _PLAIN_WITHIN) * squares
             return _scaled_inverse_gram(jac, 2 * cost / (count - fitted)) if is_plain else None
         if self._latest and abs(_cost(*self._latest, residuals) / cost - 1) < 10.0**-_SCALE_DIGITS:
