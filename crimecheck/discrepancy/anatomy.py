@@ -134,7 +134,9 @@ class Anatomy(Result):
     @cached_property
     def unidentifiable(self) -> list[Unidentifiable]:
         """Near-null directions and symmetries: other parameter values that fit as well."""
-        return unidentifiable(self.local, self.split.span) if self.split else []
+        if self.split is None:
+            return []
+        return unidentifiable(self.local.study.scenario, self.local.arguments, self.split.span)
 
     @property
     def absorbed_part(self) -> Array:

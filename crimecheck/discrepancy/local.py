@@ -14,6 +14,7 @@ from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.discrepancy.geometry import linearise
 from crimecheck.discrepancy.least_squares import LinearFit
 from crimecheck.discrepancy.noise_free import NoiseFree, true_arguments
+from crimecheck.discrepancy.yardstick import informative_covariance
 from crimecheck.execution.replicates import assumed_noise, model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise.combined import covariance_of
@@ -71,7 +72,7 @@ class Linearisation:
 
     @cached_property
     def noise(self) -> Covariance:
-        return covariance_of(self.study.scenario.noise, self.study.first.clean)
+        return informative_covariance(self.study.scenario.noise, self.study.first.clean)
 
     @cached_property
     def assumed(self) -> Covariance:

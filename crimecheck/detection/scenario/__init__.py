@@ -1,1 +1,12 @@
-"""The audit of a scenario."""
+"""The audit of a scenario.
+
+`audit.py` starts an `Inquiry`, which watches the generator and a few fits (`probes`, `trace`) and
+then asks four questions.
+
+1. What do the two sides share? `sharing`, `operators`.
+2. Was the solver given the truth? `leaks`, `ignored_data`.
+3. How large is δ, the generator's data less the model's? `forward`, `mismatch`, `simulators`.
+4. If δ is not nil, has it earned a pass? `burden` holds it to three things: it is systematic
+   (`artefacts`, `draws`), it reaches the solver (`reach`), and it was measured on the model that
+   the solver uses (`claim`).
+"""

@@ -1,17 +1,17 @@
 """`cc.audit`: is a scenario's validation rigged?"""
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-
-from crimecheck.core.layout import DataLayout
+from crimecheck.core.irregular import same_data
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.detection.evidence import Evidence
 from crimecheck.detection.judge import Audit, judge, require_reason
 from crimecheck.detection.scenario.inquiry import Inquiry
 from crimecheck.execution.parcel import Pickled
-from crimecheck.execution.replicates import first_case
+from crimecheck.execution.simulation import examine
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
 
@@ -28,8 +28,33 @@ def audit(
 ) -> Audit:
     """Judge a scenario by the code that each side runs, and by the gap between their numbers.
 
-    It usually calls the solver four times, and never more than seven. With `timeout` or several
-    jobs, those calls are made in a worker. `allow_crime="reason"` waives a failure.
+    A pass needs a discrepancy that is systematic, that reaches the solver, and that was measured
+    on the model which the solver uses. That usually takes five calls of the solver, and more for
+    one that never evaluates its model.
+
+    Parameters
+    ----------
+    scenario
+        A `Scenario`, a function that returns one, or a registered name.
+    allow_crime
+        A reason, which waives a failure and is printed with the verdict.
+    seed
+        Draws the truth and the noise, as in `run`.
+    timeout
+        Seconds for one fit. The fits are then made in a worker, which is killed if one hangs.
+    n_jobs
+        With more than one, the fits are made in a worker, as a run's would be.
+
+    Returns
+    -------
+    Audit
+        With `.verdict`, `.findings`, `.ok` and `.sentence`.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> cc.audit("heat/crime").verdict
+    'crime'
     """
     require_reason(allow_crime)
     with Workers(n_jobs, timeout) as workers:
@@ -37,10 +62,15 @@ def audit(
 
 
 def audit_study(study: Study, workers: Workers, allow_crime: str | None = None) -> Audit:
+    """As `audit`, for a study that is already built."""
+    scenario = study.scenario
+    for function in (scenario.solver, scenario.model, scenario.generator):
+        if elsewhere := _own_auditor(function):
+            return elsewhere(scenario, twin=study.twin is not None, allow_crime=allow_crime)
     try:
-        evidence = _gather(study, workers, with_solver=True)
+        evidence = _gather(Inquiry(study), workers)
     except WorkerLost as lost:
-        evidence = _gather(study, workers, with_solver=False)
+        evidence = _gather(Inquiry(study, with_solver=False), workers)
         evidence.notes.append(
             f"One of the audit's fits was lost ({lost}), so this verdict rests on the generator "
             "and the model alone, and a leak of the truth would not have been seen."
@@ -48,21 +78,21 @@ def audit_study(study: Study, workers: Workers, allow_crime: str | None = None) 
     return judge(evidence, allow_crime)
 
 
-def _gather(study: Study, workers: Workers, *, with_solver: bool) -> Evidence:
-    parcel = Pickled(Inquiry(study))
+def _own_auditor(function: Any) -> Callable[..., Audit] | None:
+    """A function that runs in another process, such as a lifted script, must be audited there."""
+    while function is not None:
+        if hasattr(type(function), "audit_elsewhere"):
+            return function.audit_elsewhere  # type: ignore[no-any-return]
+        is_partial = isinstance(function, functools.partial)
+        function = function.func if is_partial else getattr(function, "__wrapped__", None)
+    return None
 
-    def fit_all() -> int:
-        count = 1
-        while workers.call(parcel, Inquiry.fit_next, fits=_WATCHED_FIT):
-            count += 1
-        return count
 
-    workers.call(parcel, Inquiry.watch_nature, fits=math.inf)
-    calls = fit_all() if with_solver else 0
-    if workers.call(parcel, Inquiry.measure, fits=math.inf) and with_solver:
-        calls += fit_all()
-    evidence: Evidence = workers.call(parcel, Inquiry.conclude, fits=math.inf)
-    evidence.calls = calls
+def _gather(inquiry: Inquiry, workers: Workers) -> Evidence:
+    parcel = Pickled(inquiry)
+    evidence: Evidence | None
+    while (evidence := workers.call(parcel, Inquiry.think, fits=math.inf)) is None:
+        workers.call(parcel, Inquiry.fit, fits=_WATCHED_FIT)
     return evidence
 
 
@@ -70,14 +100,13 @@ def deferred_audit(study: Study, allow_crime: str | None = None) -> Callable[[],
     """The audit, to be made in this process when it is first wanted."""
 
     def make() -> Audit:
-        flat = DataLayout.of(study.first.clean).flatten
-        then, now = flat(study.first.clean), flat(first_case(study.scenario, study.seed).clean)
-        if np.allclose(now, then, rtol=1e-12, atol=0):
+        now = examine(study.scenario, study.seed)[0] if study.nature.repeatable else study.first
+        if same_data(study.first.clean, now.clean):
             return audit_study(study, Workers(), allow_crime)
-        note = (
-            "The generator no longer gives the data of this run: it is random, or a variable that "
-            "it reads has changed. Call cc.audit on the scenario when you run it."
+        doubt = (
+            "The generator no longer gives the data of this run: a variable that it reads has "
+            "changed. Call cc.audit on the scenario when you run it."
         )
-        return judge(Evidence(study.scenario.name, notes=[note]), allow_crime)
+        return judge(Evidence(study.scenario.name, doubts=[doubt]), allow_crime)
 
     return make

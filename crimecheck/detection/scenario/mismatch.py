@@ -1,93 +1,162 @@
 """Measuring δ between a scenario's generator and a forward model."""
 
 import contextlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.layout import DataLayout
+from crimecheck.core.layout import DataLayout, Layout, outputs
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.evidence import Finding, Mismatch
-from crimecheck.discrepancy.geometry import linearise, split, symmetries
-from crimecheck.execution.replicates import TruthAndData, model_arguments
-from crimecheck.noise.combined import covariance_of
+from crimecheck.discrepancy.geometry import linearise, split
+from crimecheck.discrepancy.identifiability import unidentifiable
+from crimecheck.discrepancy.yardstick import informative_covariance
+from crimecheck.execution.simulation import TruthAndData, model_arguments
+from crimecheck.tracing import criteria
 
 _MOST_PARAMETERS = 30  # more are a field, which absorbs anything
 
 
-def _predicted(scenario: Scenario, case: TruthAndData, nuisance: Parameters) -> Data:
-    predicted = scenario.predict(model_arguments(scenario, case.target, nuisance))
-    DataLayout.of(case.clean).require(predicted, "The model")
-    return predicted
+class Yardstick:
+    """Measures differences from one noise-free data set, by its spread and by its noise."""
+
+    def __init__(self, noise: Any, clean: Data) -> None:
+        self.clean, self.layout = clean, DataLayout.of(clean)
+        self.flat = self.layout.flatten(clean)
+        self.covariance: Covariance | None = None
+        with contextlib.suppress(CrimecheckError):  # noise that leaves gaps has no covariance
+            covariance = informative_covariance(noise, clean)
+            self.covariance = covariance if covariance.variance.any() else None
+        self._spreads = np.empty(self.layout.size)
+        for where in self.layout.slices.values():
+            self._spreads[where] = criteria.spread(self.flat[where]) or 1.0
+
+    def scaled(self, differences: Array) -> Array:
+        """Whitened, or where there is no noise, relative to each output's spread."""
+        return (
+            self.covariance.whiten(differences) if self.covariance else differences / self._spreads
+        )
+
+    def relative(self, difference: Array) -> float:
+        """The largest over the outputs, so that one in small units counts as much as the others."""
+        shares = difference / self._spreads
+        return max(float(np.linalg.norm(shares[where])) for where in self.layout.slices.values())
+
+    def size_of(self, difference: Array) -> Mismatch:
+        distance = float(np.linalg.norm(self.scaled(difference))) if self.covariance else None
+        return Mismatch(self.relative(difference), distance)
+
+    def measure(self, other: Data) -> Mismatch:
+        """The size of clean − other, and how much of that the precision of the two explains."""
+        self.layout.require(other, "The model")
+        size = self.size_of(self.flat - self.layout.flatten(other))
+        if size.distance is not None and size.distance >= criteria.RESOLVED:
+            return size  # rounding on the peak does not excuse a difference in a quiet tail
+        pairs = zip(
+            outputs(self.clean).values(), map(outputs(other).get, self.layout.shapes), strict=True
+        )
+        rounding = min(criteria.rounding_of(np.asarray(a), np.asarray(b)) for a, b in pairs)
+        return replace(size, rounding=min(rounding, criteria.SMALL))
 
 
-def _difference(data: Data, other: Data) -> Array:
-    flatten = DataLayout.of(data).flatten
-    return np.asarray(flatten(data) - flatten(other))
+@dataclass(frozen=True, eq=False)
+class Sides:
+    """The generator, and the forward model that it is set against.
+
+    scenario: its `model` is that forward model.
+    nuisance: the values of the model's parameters beyond the estimand.
+    declared: whether it is the scenario's own `model`, and not one that the solver was seen to use.
+    """
+
+    scenario: Scenario
+    case: TruthAndData
+    nuisance: Parameters
+    location: str
+    declared: bool = True
+
+    def arguments(self, target: Parameters) -> Parameters:
+        return model_arguments(self.scenario, target, self.nuisance)
+
+    def predict(self, target: Parameters) -> Data:
+        return self.scenario.predict(self.arguments(target))
+
+    @cached_property
+    def modelled(self) -> Data:
+        """The model's data at the first truth."""
+        return self.predict(self.case.target)
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        return Yardstick(self.scenario.noise, self.case.clean)
+
+    @cached_property
+    def delta(self) -> Array:
+        return np.asarray(self.yardstick.flat - self.yardstick.layout.flatten(self.modelled))
+
+    def delta_at(self, truth: Parameters, x: Any = None) -> Array:
+        """δ at another truth, and with `x` on another design."""
+        scenario = self.scenario if x is None else self.scenario.replace(x=x)
+        made = scenario.generate(truth)
+        predicted = scenario.predict(self.arguments(scenario.target(truth)))
+        layout = DataLayout.of(made)
+        layout.require(predicted, "The model")
+        return np.asarray(layout.flatten(made) - layout.flatten(predicted))
+
+    def measure(self, others: list[TruthAndData]) -> Mismatch:
+        """The root mean square over the first truth and `others`."""
+        sizes = [self.yardstick.measure(self.modelled)]
+        for case in others:
+            sizes.append(
+                Yardstick(self.scenario.noise, case.clean).measure(self.predict(case.target))
+            )
+        distances = [size.distance for size in sizes if size.distance is not None]
+        return Mismatch(
+            _rms([size.relative for size in sizes]),
+            _rms(distances) if distances else None,
+            location=self.location,
+            rounding=_rms([size.rounding for size in sizes]),
+        )
 
 
-def relative_gap(data: Data, other: Data) -> float:
-    """The largest over the outputs, so that one in small units counts as much as the others."""
-    layout, gap = DataLayout.of(data), _difference(data, other)
-    flat = layout.flatten(data)
-    return max(float(np.linalg.norm(gap[at])) / _spread(flat[at]) for at in layout.slices.values())
-
-
-def measure(
-    scenario: Scenario, cases: list[TruthAndData], nuisance: Parameters, location: str
-) -> Mismatch:
-    """The root mean square over the cases."""
-    relatives, distances = [], []
-    for case in cases:
-        predicted = _predicted(scenario, case, nuisance)
-        relatives.append(relative_gap(case.clean, predicted))
-        covariance = covariance_of(scenario.noise, case.clean)
-        if covariance.variance.any():
-            distances.append(np.linalg.norm(covariance.whiten(_difference(case.clean, predicted))))
-    return Mismatch(_rms(relatives), _rms(distances) if distances else None, location=location)
-
-
-def _spread(data: Array) -> float:
-    size, spread = np.linalg.norm(data), np.linalg.norm(data - data.mean())
-    return float(spread if spread > 1e-12 * size else size or 1.0)
-
-
-def _rms(values: list[Any]) -> float:
+def _rms(values: list[float]) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def local_geometry(
-    scenario: Scenario, case: TruthAndData, nuisance: Parameters, mismatch: Mismatch
-) -> tuple[Mismatch, list[Finding]]:
-    """The share of δ that the parameters absorb, and what the data cannot tell apart."""
-    arguments = model_arguments(scenario, case.target, nuisance)
-    if sum(np.size(value) for value in arguments.values()) > _MOST_PARAMETERS:
-        return mismatch, []
-    messages = []
-    with contextlib.suppress(CrimecheckError, np.linalg.LinAlgError):
-        whiten = covariance_of(scenario.noise, case.clean).whiten
-        jacobian = whiten(linearise(scenario, arguments, list(arguments)).T).T
-        parts = split(
-            whiten(_difference(case.clean, _predicted(scenario, case, nuisance))), jacobian
-        )
-        if mismatch.distance and parts.distance:
-            mismatch = replace(
-                mismatch, absorbed=mismatch.distance * parts.absorbed / parts.distance
-            )
-        names = np.repeat(list(arguments), [np.size(value) for value in arguments.values()])
-        for involved in dict.fromkeys(
-            " and ".join(dict.fromkeys(names[row])) for row in parts.span.involved()
-        ):
-            messages.append(
-                f"Some change in {involved} leaves the model's data all but the same. Fix a "
-                "parameter, or measure something that depends on it."
-            )
-        declared = [set(map(str, group)) for group in scenario.interchangeable]
-        for pair in symmetries(scenario, arguments):
-            known = any(set(pair) <= group for group in declared)
-            remedy = "They are scored up to order." if known else f"Add interchangeable=[{pair!r}]."
-            messages.append(f"Exchanging {pair[0]} and {pair[1]} fits just as well. {remedy}")
-    return mismatch, [Finding("unidentifiable", each, mismatch.location) for each in messages]
+@dataclass(frozen=True)
+class Geometry:
+    """What least squares on the model would make of δ, to first order.
+
+    absorbed: the share of δ's whitened norm that the parameters take up.
+    shift: the bias of each parameter.
+    findings: what the data cannot tell apart.
+    """
+
+    absorbed: float
+    shift: Parameters
+    findings: list[Finding]
+
+
+def local_geometry(sides: Sides) -> Geometry | None:
+    """None for a field, or where the model cannot be differentiated."""
+    scenario, arguments = sides.scenario, sides.arguments(sides.case.target)
+    layout, scaled = Layout.of(arguments), sides.yardstick.scaled
+    if layout.size > _MOST_PARAMETERS:
+        return None
+    try:
+        jacobian = linearise(scenario, arguments, arguments, sides.yardstick.layout)
+        delta = scaled(sides.delta)
+        parts = split(delta, scaled(jacobian.T).T)
+        confused = unidentifiable(scenario, arguments, parts.span)
+    except (CrimecheckError, np.linalg.LinAlgError):
+        return None
+    message = " ".join(entry.message for entry in confused)
+    return Geometry(
+        parts.absorbed / parts.distance if parts.distance else 0.0,
+        layout.unflatten(parts.span.solve(delta)),
+        [Finding("unidentifiable", message, sides.location)] if confused else [],
+    )

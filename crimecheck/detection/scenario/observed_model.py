@@ -17,18 +17,22 @@ from crimecheck.core.estimate import Estimate
 from crimecheck.core.layout import DataLayout, outputs
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario.slots import Slot, find_slots
-from crimecheck.detection.scenario.trace import Call, Trace, Watched
+from crimecheck.detection.scenario.trace import Call, Trace, Watched, label_of, snapshot
 from crimecheck.detection.scenario.values import (
     Matrices,
+    as_matrix,
     flat_numbers,
     held_by,
-    is_matrix,
-    snapshot,
     within,
 )
+from crimecheck.tracing.criteria import spread
 
-_MOST_LOSS_POINTS = 3000
-_MOST_CANDIDATES = 8
+_MOST_LOSS_POINTS = 3000  # reading a prediction from a loss takes two calls for each point
+_MOST_CANDIDATES, _MOST_LOSSES = 8, 2
+_WORST_MISFIT = 0.9  # of the data's spread; a constant scores 1, so this was not fitting them
+_TIE = 0.999  # of two that fit alike the earlier wins, which is the outer function
+_NUDGE = 1e-3  # of the data's spread, to see how a result depends on them
+_MOST_COLUMNS = 20  # of a design matrix, whose columns may be in another order than the estimand
 
 Predict = Callable[[Parameters], Array]
 
@@ -56,12 +60,12 @@ def seen_model(
         *_functions(trace, y, data, estimate, value),
         *_operators(trace, other, data, value),
     ]
-    best, limit = None, 0.9 * (np.linalg.norm(data - data.mean()) or np.linalg.norm(data))
+    best, limit = None, _WORST_MISFIT * spread(data)
     for predict, name, location in candidates:
         with contextlib.suppress(Exception), np.errstate(all="ignore"):  # not the model, then
             misfit = float(np.linalg.norm(predict(value) - data))
             if misfit < limit and np.isfinite(predict(target)).all():
-                best, limit = Seen(predict, name, location, misfit), 0.999 * misfit
+                best, limit = Seen(predict, name, location, misfit), _TIE * misfit
     return best
 
 
@@ -69,22 +73,24 @@ def _functions(
     trace: Trace, y: Data, data: Array, estimate: Estimate, value: Parameters
 ) -> list[tuple[Predict, str, str]]:
     se = {name: draws.std(axis=0) for name, draws in estimate.draws.items()} | estimate.se
-    found: list[tuple[bool, Predict, str, str]] = []
+    direct: list[tuple[Predict, str, str]] = []
+    losses: list[tuple[Predict, str, str]] = []
     for watched in trace.users:
         size = flat_numbers(watched.calls[-1].result).size if watched.calls else 0
-        if not (
-            size == 1 or data.size <= size <= 2 * data.size + sum(map(np.size, value.values()))
-        ):
+        # Residuals may come with a row of penalty for each datum or parameter.
+        if size != 1 and not data.size <= size <= 2 * data.size + sum(map(np.size, value.values())):
             continue
         if watched.count > 1 and (located := find_slots(watched.calls, value, se)):
             replay = _Replay(watched, *located, y, data)
-            found.append((size == 1, replay.predict, f"{watched.code.co_name}()", watched.location))
+            found = losses if size == 1 else direct
+            found.append((replay.predict, label_of(watched.code), watched.location))
     # A loss costs thousands of calls to read, so it is the last resort.
-    direct = [each[1:] for each in found if not each[0]]
-    return (direct or [each[1:] for each in found][:2])[:_MOST_CANDIDATES]
+    return direct[:_MOST_CANDIDATES] or losses[:_MOST_LOSSES]
 
 
 class _Replay:
+    """A traced function, called again with other parameters in the slots of one of its calls."""
+
     def __init__(
         self, watched: Watched, call: Call, slots: list[Slot], y: Data, data: Array
     ) -> None:
@@ -97,7 +103,7 @@ class _Replay:
         self.holders = {
             id(held): (name, held)
             for name, array in outputs(y).items()
-            for held in [array, *(each for part in reachable for each in within(part, 3))]
+            for held in [array, *(inner for part in reachable for inner in within(part, 3))]
             if type(held) is np.ndarray and held.dtype.kind in "fc" and np.array_equal(held, array)
         }
 
@@ -124,7 +130,7 @@ class _Replay:
 
     def predict(self, parameters: Parameters) -> Array:
         result = self._run(parameters)
-        step = 1e-3 * (float(self.data.std()) or float(np.abs(self.data).max()))
+        step = _NUDGE * (float(self.data.std()) or float(np.abs(self.data).max()))
         if result.size == 1 < self.data.size:
             return self.data - self._from_loss(parameters, result[0], 100 * step)
         slope = (self._run(parameters, np.full(self.data.size, step)) - result) / step
@@ -155,14 +161,14 @@ def _operators(
         return np.concatenate([np.ravel(parameters[name]) for name in value])
 
     estimate = flat(value)
-    others = Matrices(matrix for matrix, _, _ in held_by([other]))
-    for matrix, name, place in held_by([trace]):
-        if not is_matrix(matrix) or (shape := matrix.shape)[0] != data.size:
+    others = Matrices(held.value for held in held_by([other]))
+    for held, name, place in held_by([trace]):
+        if (matrix := as_matrix(held)) is None or (shape := matrix.shape)[0] != data.size:
             continue
         if matrix not in others:
             continue  # it changes with the data: a Jacobian, not the model
         columns, fixed = np.arange(estimate.size), np.zeros(shape[1])
-        if type(matrix) is np.ndarray and estimate.size <= shape[1] <= 20:
+        if type(matrix) is np.ndarray and estimate.size <= shape[1] <= _MOST_COLUMNS:
             columns, fixed = _columns_of(matrix, data, estimate) or (columns, fixed)
         if shape[1] == estimate.size or fixed.any():
 

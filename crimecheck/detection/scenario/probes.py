@@ -1,32 +1,57 @@
-"""The few calls that an audit makes of a scenario's generator, model and solver, all watched."""
+"""The few calls that an audit makes of a scenario's generator and solver, and what they showed."""
 
 import contextlib
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError, FitError, describe_exception
 from crimecheck.core.estimate import Estimate
-from crimecheck.core.layout import DataLayout, row_of, stack
-from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
+from crimecheck.core.layout import copy_of
+from crimecheck.core.seeds import preserved_globals
 from crimecheck.core.types import Data, Parameters
 from crimecheck.detection.scenario.trace import Trace
-from crimecheck.detection.scenario.values import is_affine, snapshot
-from crimecheck.execution.replicates import TruthAndData, case_at, model_arguments
+from crimecheck.execution.simulation import Simulator, TruthAndData
 from crimecheck.execution.study import Study
+
+_MOST_FAILURES = 20  # of a random simulator at one truth
+_LAST_DIGITS = 1e-13  # threads may add up in another order
+
+
+@dataclass(frozen=True)
+class Request:
+    """A fit that the audit wants. `around` is in force while it is made."""
+
+    data: Data
+    watch: bool = False
+    around: contextlib.AbstractContextManager[None] = field(default_factory=contextlib.nullcontext)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """One fit. `y` is the object that the solver was given; a failed fit has only a `problem`."""
+    """One fit. A failed one has a `problem` and no `estimate`.
 
-    y: Data
-    trace: Trace
+    data: as they were asked for.
+    y: the copy of them that the solver was given.
+    value: the estimate of each part of the estimand, in the truth's shape; empty if it failed.
+    """
+
+    data: Data
+    y: Data = None
+    trace: Trace = field(default_factory=Trace)
     estimate: Estimate | None = None
+    value: Parameters = field(default_factory=dict)
     problem: str = ""
     unreadable: bool = False
+
+
+Outcome = TypeVar("Outcome")
+# A step of the audit yields each fit that it wants, and is sent the result. So it reads as plain
+# code, while each fit is still a task of its own that a worker can time and kill.
+Plan: TypeAlias = Generator[Request, Probe, Outcome]
 
 
 @contextlib.contextmanager
@@ -36,69 +61,111 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def probe(study: Study, data: Data, *, watch: bool = False) -> Probe:
-    y, trace, fitter = row_of(stack([data]), 0), Trace(snapshot), study.fitter
+def probe(study: Study, request: Request) -> Probe:
+    """Every probe is replicate 0 to the solver, so a random one draws the same numbers."""
+    y, trace, fitter = copy_of(request.data), Trace(), study.fitter
     try:
-        with quietly(), trace.watching() if watch else contextlib.nullcontext():
+        watching = trace.watching() if request.watch else contextlib.nullcontext()
+        with quietly(), request.around, watching:
             result = fitter.call(y, 0)
         estimate = fitter.reader.estimate(result)
-        if not all(np.isfinite(estimate.value[name]).all() for name in study.first.target):
+        value = {
+            name: np.array(estimate.value[name], dtype=float).reshape(np.shape(truth))
+            for name, truth in study.first.target.items()
+        }
+        if not all(np.isfinite(part).all() for part in value.values()):
             raise FitError("The solver returned NaN or infinity.")
     except (Exception, SystemExit) as error:
-        return Probe(y, trace, None, describe_exception(error), type(error) is CrimecheckError)
-    return Probe(y, trace, estimate)
+        unreadable = type(error) is CrimecheckError
+        return Probe(request.data, y, trace, None, {}, describe_exception(error), unreadable)
+    return Probe(request.data, y, trace, estimate, value)
 
 
-def watch_generator(study: Study, truth: Parameters) -> tuple[TruthAndData, Trace]:
-    scenario, trace = study.scenario, Trace(snapshot)
-    with quietly():
-        seed_globals(study.seed, Stream.ANALYSIS, 0)
-        with trace.watching():
-            clean = scenario.generate(truth) if study.twin is None else _modelled(study, truth)
-        return TruthAndData(truth, scenario.target(truth), clean), trace
+def generate(
+    simulator: Simulator, truth: Parameters, random: bool, trace: Trace | None = None
+) -> TruthAndData:
+    """Noise-free data at a truth. A random generator gets the first streams that it succeeds on."""
+    target, problems = simulator.scenario.target(truth), []
+    with simulator.session():
+        for replicate in range(_MOST_FAILURES if random else 1):
+            try:
+                with trace.watching() if trace else contextlib.nullcontext():
+                    clean = simulator.clean(truth, target, replicate, random=random)
+            except CrimecheckError as error:
+                problems.append(error)
+            else:
+                return TruthAndData(truth, target, clean)
+    raise problems[0]
 
 
-def _modelled(study: Study, truth: Parameters) -> Data:
-    scenario = study.scenario
-    return scenario.predict(model_arguments(scenario, scenario.target(truth), study.twin or {}))
+def watch_generator(
+    simulator: Simulator, truth: Parameters, random: bool
+) -> tuple[TruthAndData, Trace]:
+    """As `generate`, with the calls that made the data."""
+    trace = Trace()
+    return generate(simulator, truth, random, trace), trace
 
 
-def cases_of(study: Study, first: TruthAndData, count: int = 4) -> list[TruthAndData]:
-    """The first truths that the run uses."""
-    if not study.scenario.truth_varies or study.twin is not None:
-        return [first]
-    with quietly():
-        return [first, *(case_at(study.scenario, study.seed, index) for index in range(1, count))]
+@dataclass
+class Observations:
+    """What every audit of a scenario looks at.
 
-
-def another_truth(
-    study: Study, size: float = 0.1, *, near: bool = True
-) -> tuple[TruthAndData, Trace] | None:
-    """A truth in which every parameter has moved, each by another share.
-
-    With `near`, the step shrinks until the data are recognisable: 10% of 193 THz is a long way.
+    simulator: makes the data: the generator, or in a twin the model.
+    case: the first truth of the run, with its noise-free data.
+    other: another truth; None where the generator's data do not follow the truth.
+    nature: the generator's traces, at those truths.
+    noisy, again: two fits to the run's first data set.
+    clean, elsewhere: watched fits to the noise-free data of `case` and of `other`.
+    declared: the trace of one call of the scenario's `model`.
     """
-    layout = DataLayout.of(study.first.clean)
-    data = layout.flatten(study.first.clean)
-    found = None
-    for step in size * np.array([1, -1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10]):
-        if found and step < 0:
-            continue
-        with contextlib.suppress(CrimecheckError, ValueError):  # outside the generator's domain
-            case, trace = watch_generator(study, _moved(study.first.truth, step))
-            change = np.linalg.norm(layout.flatten(case.clean) - data)
-            found = case, trace
-            if not near or change < 0.9 * (np.linalg.norm(data - data.mean()) or np.inf):
-                break
-    return found
+
+    study: Study
+    simulator: Simulator
+    case: TruthAndData
+    other: TruthAndData | None
+    nature: list[Trace]
+    noisy: Probe
+    clean: Probe
+    elsewhere: Probe | None
+    again: Probe
+    declared: Trace = field(default_factory=Trace)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether each side gives one array of noise-free data, so that δ is their difference."""
+        study = self.study
+        return not (study.is_random or study.model_is_random or study.nature.irregular)
+
+    @property
+    def solving(self) -> list[Trace]:
+        """The solver's traces."""
+        return [fit.trace for fit in (self.clean, self.elsewhere) if fit]
+
+    @property
+    def belief(self) -> list[Trace]:
+        """The traces of the solver and of its declared model."""
+        return [*self.solving, self.declared]
+
+    def generate(self, truth: Parameters) -> Data:
+        return generate(self.simulator, truth, self.study.is_random).clean
 
 
-def _moved(truth: Parameters, step: float) -> Parameters:
-    moved, at_zero = {}, not any(np.any(value) for value in truth.values())
-    for index, (name, value) in enumerate(truth.items()):
-        pattern = 1 + 0.6 * np.cos(2.4 * index + np.linspace(1, 7, np.size(value)))
-        shift = step * pattern.reshape(np.shape(value))
-        moved[name] = (value * (1 + shift) + at_zero * shift)[()]
-        if np.size(value) > 2 and is_affine(value, moved[name]):  # a single spike only grew
-            moved[name] = np.roll(moved[name], 1)
-    return moved
+def error_of(value: Parameters, reference: Parameters, scale: Parameters | None = None) -> float:
+    """The rms over the parameters of the gap between two sets of values.
+
+    Each is relative to its size in `scale`, by default `reference`. NaN if a fit failed.
+    """
+    if not value or not reference:
+        return np.nan
+    gaps = [
+        np.linalg.norm(value[name] - reference[name]) / (np.linalg.norm(size) or 1.0)
+        for name, size in (scale or reference).items()
+    ]
+    return float(np.sqrt(np.mean(np.square(gaps))))
+
+
+def differ(first: Probe, second: Probe) -> bool:
+    """Whether two fits gave different answers, beyond the last few digits."""
+    if first.problem or second.problem:
+        return bool(first.problem) != bool(second.problem)
+    return error_of(first.value, second.value) > _LAST_DIGITS

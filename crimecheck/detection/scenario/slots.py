@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.types import Function, Parameters
-from crimecheck.detection.scenario.trace import Call
+from crimecheck.detection.scenario.trace import MOST_MEMBERS, Call
+from crimecheck.tracing.values import as_array, kind_of, like
 
 Path = tuple[Any, ...]
-_MOST_ENTRIES = 64
+_DEEPEST = 3  # steps of a path, as in args[0]["rate"]
+# An optimiser ends on its estimate, to this share; a sampler stays within so many standard errors.
+_CONVERGED, _STANDARD_ERRORS = 1e-3, 5
+# Added to a candidate's gap, which is at most 1, so that the plainest reading wins.
+_COST_OF_A_FORM, _COST_OF_NAME_ALONE = 0.3, 2.0
 # How solvers commonly hold a parameter, each with its inverse.
 _FORMS: list[tuple[Function, Function]] = [
     (np.asarray, np.asarray),
@@ -23,6 +28,8 @@ _FORMS: list[tuple[Function, Function]] = [
 
 @dataclass(frozen=True)
 class Slot:
+    """`path` leads from the arguments to where `form(parameter)` is held."""
+
     parameter: str
     path: Path
     form: Function
@@ -33,6 +40,9 @@ class Slot:
 
 
 def _with(container: Any, path: Path, value: Any) -> Any:
+    """A copy of `container` that has `value` at `path`."""
+    if kind_of(container) == "foreign":
+        return like(container, _with(as_array(container)[()], path, value))
     if not path:
         return np.reshape(value, np.shape(container))[()]
     if hasattr(container, "valuesdict"):  # lmfit's Parameters
@@ -49,6 +59,8 @@ def _places(value: Any, path: Path, size: int) -> Iterator[tuple[Path, Any]]:
     """Each number in `value`, or with `size` above one each array of that size."""
     if hasattr(type(value), "valuesdict"):
         value = value.valuesdict()
+    elif kind_of(value) == "foreign":
+        value = as_array(value)
     if isinstance(value, float | np.floating) or (
         type(value) is np.ndarray and value.dtype.kind == "f"
     ):
@@ -59,9 +71,9 @@ def _places(value: Any, path: Path, size: int) -> Iterator[tuple[Path, Any]]:
             return
     if type(value) is np.ndarray and value.ndim != 1:
         return
-    if type(value) in (dict, list, tuple, np.ndarray) and len(path) < 3:
+    if type(value) in (dict, list, tuple, np.ndarray) and len(path) < _DEEPEST:
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        for key, item in items if len(value) <= _MOST_ENTRIES else ():
+        for key, item in items if len(value) <= MOST_MEMBERS else ():
             yield from _places(item, (*path, key), size)
 
 
@@ -104,16 +116,15 @@ def _options(
     moving: set[Path], call: Call, name: str, estimate: Any, se: Any
 ) -> Iterator[tuple[float, Slot]]:
     flat = np.ravel(estimate)
-    # An optimiser ends on its estimate; a sampler only stays near it.
     allowed = max(
-        1e-3 * float(np.linalg.norm(flat)) or 1e-12,
-        5 * float(np.linalg.norm(np.nan_to_num(se, posinf=0))),
+        _CONVERGED * float(np.linalg.norm(flat)) or 1e-12,
+        _STANDARD_ERRORS * float(np.linalg.norm(np.nan_to_num(se, posinf=0))),
     )
     for path, held in _places(call.arguments, (), flat.size):
         if name in path:  # a search need not end where its answer is
-            yield 2.0, Slot(name, path, np.asarray)
+            yield _COST_OF_NAME_ALONE, Slot(name, path, np.asarray)
         for rank, (form, inverse) in enumerate(_FORMS if path in moving or name in path else []):
             with np.errstate(all="ignore"):
                 gap = np.linalg.norm(inverse(np.ravel(held)) - flat)
             if gap <= allowed:
-                yield float(gap / allowed) + 0.3 * bool(rank), Slot(name, path, form)
+                yield float(gap / allowed) + _COST_OF_A_FORM * bool(rank), Slot(name, path, form)

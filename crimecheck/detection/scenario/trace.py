@@ -1,31 +1,45 @@
 """A sample of the Python calls that some code makes, with their arguments and results."""
 
 import contextlib
+import inspect
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from crimecheck.tracing.plumbing import is_plumbing
+import numpy as np
 
+from crimecheck.tracing.plumbing import installed_package, is_plumbing
+from crimecheck.tracing.values import copy_of, kind_of
+
+# The calls that are kept of each function: a start shows in the first, an answer in the last.
 _FIRST, _LAST = 4, 8
 _MOST_WATCHED = 3000  # calls of one function; an ODE's right-hand side may get millions
-_SUSPENDS = 0x20 | 0x80 | 0x200  # generators and coroutines, whose "calls" are resumptions
+MOST_MEMBERS = 64  # a longer list holds data, not settings
+# An array of this many bytes is not copied, and a trace keeps only so many of them alive.
+_HEAVY, _HEAVY_BUDGET = 2**20, 2**26
+_NARROWEST_OPERATOR = 32  # columns; a narrower matrix is a Jacobian or a batch of data
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 @dataclass
 class Call:
-    """`arguments` and `result` are snapshots. `scope` holds the live locals at the end."""
+    """One call. `arguments` and `result` are snapshots.
+
+    caller: the `file:line` in the user's own code that led to it.
+    scope: the locals as it returned.
+    inner: the result of the last of the user's functions that it called.
+    """
 
     arguments: dict[str, Any]
     caller: str
     result: Any = None
     scope: dict[str, Any] = field(default_factory=dict)
-    # Whether the result is simply that of another of the user's functions, as a wrapper's is.
-    passed_on: bool = False
+    inner: Any = None
 
 
 @dataclass
@@ -44,103 +58,185 @@ class Watched:
         return [*self.first, *self.last]
 
     @property
+    def is_users(self) -> bool:
+        return is_users(self.code, self.namespace)
+
+    @property
     def location(self) -> str:
-        return f"{self.code.co_filename}:{self.code.co_firstlineno}"
+        """Its definition if the user wrote it, or else the user's line that called it."""
+        if not self.is_users and self.first and self.first[0].caller:
+            return self.first[0].caller
+        return definition_of(self.code) if self.is_users else ""
 
     def used_globals(self) -> dict[str, Any]:
-        return {name: self.namespace[name] for name in self.code.co_names if name in self.namespace}
+        return globals_read(self.code, self.namespace)
+
+
+def is_users(code: CodeType, namespace: dict[str, Any]) -> bool:
+    """Whether a reader could go to this code and change it."""
+    file, module = code.co_filename, str(namespace.get("__name__"))
+    if module.startswith("crimecheck."):
+        return module.startswith(("crimecheck.scenarios", "crimecheck.generators"))
+    return not is_plumbing(file) and installed_package(file) is None
+
+
+def definition_of(code: CodeType) -> str:
+    return f"{code.co_filename}:{code.co_firstlineno}"
+
+
+def label_of(code: CodeType) -> str:
+    """A function as a finding names it."""
+    if code.co_name.startswith("<"):
+        return f"the {code.co_name.strip('<>')} on line {code.co_firstlineno}"
+    return f"{code.co_qualname.rpartition('<locals>.')[2].removesuffix('.__call__')}()"
+
+
+def globals_read(code: CodeType, namespace: dict[str, Any]) -> dict[str, Any]:
+    """The globals that `code` names, and what it names in the user's modules among them."""
+    found = {name: namespace[name] for name in code.co_names if name in namespace}
+    for module in [value for value in found.values() if type(value) is ModuleType]:
+        members = vars(module)
+        if not is_plumbing(members.get("__file__") or "<frozen>"):
+            found |= {name: members[name] for name in code.co_names if name in members}
+    return found
+
+
+def snapshot(value: Any, keep: Callable[[Any], Any] = lambda array: array, depth: int = 2) -> Any:
+    """A copy that later changes in place do not reach. No method of a user's class is called.
+
+    A heavy array is not copied, but passed through `keep`.
+    """
+    kind = type(value)
+    if kind_of(value) in ("array", "foreign"):
+        return keep(value) if _bytes(value) >= _HEAVY else copy_of(value)
+    if depth and kind in (list, tuple, dict) and len(value) <= MOST_MEMBERS:
+        if kind is dict:
+            return {name: snapshot(item, keep, depth - 1) for name, item in value.items()}
+        return kind([snapshot(item, keep, depth - 1) for item in value])
+    return value
+
+
+def _bytes(array: Any) -> int:
+    if type(array) is np.ndarray and type(array.base) is np.ndarray:
+        array = array.base  # a view keeps the whole alive
+    try:
+        return int(array.nbytes)
+    except Exception:  # a table, or a tensor that is sparse or symbolic
+        return 0
 
 
 class Trace:
     """Plumbing is watched only within two calls of the user's code, for what it is handed."""
 
-    def __init__(self, snapshot: Callable[[Any], Any]) -> None:
-        self.snapshot = snapshot
+    def __init__(self) -> None:
         # By identity: code objects compare equal when a function is typed twice.
         self.functions: dict[int, Watched] = {}
+        self._open: dict[FrameType, tuple[Watched, Call]] = {}
         self._returned: Any = None
-        self._open: dict[FrameType, Any] = {}  # what to do when each watched call returns
+        self._heavy: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     @property
     def users(self) -> list[Watched]:
-        return [each for each in self.functions.values() if not each.plumbing]
+        """The functions that could be someone's model, in the order of their first calls."""
+        return [watched for watched in self.functions.values() if not watched.plumbing]
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        before = sys.getprofile(), threading.getprofile()
-        threading.setprofile(self._event)
-        sys.setprofile(self._event)
         try:
-            yield
+            with profiling(self._event):
+                yield
         finally:
-            _restore_profiler(before[0])
-            threading.setprofile(before[1])
             self._open.clear()
             self._returned = None
 
     def _event(self, frame: FrameType, event: str, result: Any) -> None:
-        """A profile function, since the trace function belongs to coverage tools and debuggers."""
         if event == "call":
-            if follow := self._entered(frame):
-                self._open[frame] = follow
-        elif event == "return" and (follow := self._open.pop(frame, None)):
-            follow(frame, event, result)
+            self._entered(frame)
+        elif event == "return" and (opened := self._open.pop(frame, None)):
+            self._left(frame, *opened, result)
 
-    def _entered(self, frame: FrameType) -> Any:
+    def _entered(self, frame: FrameType) -> None:
         code = frame.f_code
         watched = self.functions.get(id(code))
         if watched is None:
-            plumbing = is_plumbing(code.co_filename)
+            # A generator's "calls" are resumptions.
             if code.co_flags & _SUSPENDS or code.co_name == "<module>":
-                return None
+                return
+            plumbing = is_plumbing(code.co_filename)
             if plumbing and not _near_user(frame):
-                return None
+                return
             watched = self.functions[id(code)] = Watched(code, frame.f_globals, plumbing)
         watched.count += 1
         if watched.count > (_FIRST if watched.plumbing else _MOST_WATCHED):
-            return None
+            return
         given = frame.f_locals
         names = code.co_varnames[: _argument_count(code)]
-        arguments = {name: self.snapshot(given[name]) for name in names if name in given}
-        return self._until_return(watched, Call(arguments, _user_line(frame.f_back)))
-
-    def _until_return(self, watched: Watched, call: Call) -> Any:
+        arguments = {name: snapshot(given[name], self._keep) for name in names if name in given}
+        self._open[frame] = watched, Call(arguments, _users_line(frame.f_back))
         if not watched.plumbing:
             self._returned = None
 
-        def follow(frame: FrameType, event: str, result: Any) -> Any:
-            if event == "return":
-                call.result = self.snapshot(result)
-                if not watched.plumbing:
-                    call.passed_on = result is not None and result is self._returned
-                    call.scope, self._returned = dict(frame.f_locals), result
-                (watched.first if len(watched.first) < _FIRST else watched.last).append(call)
-            return follow
+    def _left(self, frame: FrameType, watched: Watched, call: Call, result: Any) -> None:
+        heavy = kind_of(result) in ("array", "foreign") and _bytes(result) >= _HEAVY
+        if heavy and len(watched.first) > 1:
+            watched.last.clear()  # which frees the room for this one
+        call.result = snapshot(result, self._keep)
+        if not watched.plumbing:
+            call.inner, self._returned = self._returned, call.result
+            call.scope = {name: self._local(value) for name, value in frame.f_locals.items()}
+        is_early = len(watched.first) < (2 if heavy else _FIRST)
+        (watched.first if is_early else watched.last).append(call)
 
-        return follow
+    def _local(self, value: Any) -> Any:
+        """Not a copy: a replay and the search for leaks need the very objects."""
+        heavy = kind_of(value) in ("array", "foreign") and _bytes(value) >= _HEAVY
+        return self._keep(value) if heavy else value
+
+    def _keep(self, array: Any) -> Any:
+        """A heavy array, or None once the trace holds too many."""
+        is_operator = array.ndim == 2 and min(array.shape) > _NARROWEST_OPERATOR
+        if id(array) not in self._heavy:
+            budget = 4 * _HEAVY_BUDGET if is_operator else _HEAVY_BUDGET
+            if sum(map(_bytes, self._heavy.values())) >= budget:
+                return None
+            self._heavy[id(array)] = array
+        return array
 
 
-def _restore_profiler(profiler: Any) -> None:
-    if profiler is None or callable(profiler):
-        sys.setprofile(profiler)
-    else:  # cProfile's is written in C, and installs itself
-        profiler.enable()
+@contextlib.contextmanager
+def profiling(function: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    """A profile function, since the trace function belongs to coverage tools and debuggers."""
+    before: Any = sys.getprofile()
+    in_threads = threading.getprofile()
+    threading.setprofile(function)
+    sys.setprofile(function)
+    try:
+        yield
+    finally:
+        if before is None or callable(before):
+            sys.setprofile(before)
+        else:  # cProfile's is written in C, and installs itself
+            before.enable()
+        threading.setprofile(in_threads)
 
 
 def _argument_count(code: CodeType) -> int:
-    starred = bool(code.co_flags & 0x04) + bool(code.co_flags & 0x08)
-    return code.co_argcount + code.co_kwonlyargcount + starred
+    starred = (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS)
+    return code.co_argcount + code.co_kwonlyargcount + sum(bool(code.co_flags & s) for s in starred)
 
 
 def _near_user(frame: FrameType) -> bool:
-    caller = frame.f_back
+    parent = frame.f_back
     return any(
-        each is not None and not is_plumbing(each.f_code.co_filename)
-        for each in (caller, caller and caller.f_back)
+        caller is not None and not is_plumbing(caller.f_code.co_filename)
+        for caller in (parent, parent and parent.f_back)
     )
 
 
-def _user_line(frame: FrameType | None) -> str:
-    while frame is not None and is_plumbing(frame.f_code.co_filename):
+def _users_line(frame: FrameType | None) -> str:
+    """Empty if the harness itself made the call."""
+    while frame is not None and frame.f_globals.get("__package__") != __package__:
+        if is_users(frame.f_code, frame.f_globals):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+    return ""

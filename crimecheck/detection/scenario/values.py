@@ -2,28 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.detection.scenario.trace import Trace
+from crimecheck.detection.scenario.trace import MOST_MEMBERS, Trace
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT, is_affine
+from crimecheck.tracing.values import as_array, attributes, kind_of
 
-_MOST_COPIED = 300_000  # larger arrays are operators or meshes, which calls do not change
-_MOST_MEMBERS = 64
+SMALLEST_FIELD = 8  # values; fewer are a vector of ordinary parameters
+_SMALLEST_GRID = 5
 
 
-def snapshot(value: Any, depth: int = 2) -> Any:
-    """A copy that later changes in place do not reach. No method of a user's class is called."""
-    kind = type(value)
-    if kind is np.ndarray:
-        return value.copy() if value.size <= _MOST_COPIED else value
-    if depth and kind in (list, tuple):
-        short = len(value) <= _MOST_MEMBERS
-        return kind([snapshot(item, depth - 1) for item in value] if short else value)
-    if depth and kind is dict and len(value) <= _MOST_MEMBERS:
-        return {name: snapshot(item, depth - 1) for name, item in value.items()}
-    return value
+class Held(NamedTuple):
+    """An object that traced code had in hand, the variable that led to it, and a `file:line`."""
+
+    value: Any
+    name: str
+    place: str
 
 
 def is_sparse(value: Any) -> bool:
@@ -31,116 +28,100 @@ def is_sparse(value: Any) -> bool:
 
 
 def as_numbers(value: Any) -> Array | None:
-    """`value` as an array, if it is a number or a regular collection of them."""
-    if isinstance(value, np.ndarray):
-        array = np.asarray(value)
-    elif isinstance(value, int | float | complex | np.number | list | tuple):
-        if isinstance(value, list | tuple) and not all(map(_is_plain, value[:_MOST_MEMBERS])):
-            return None
-        try:
-            array = np.asarray(value)
-        except ValueError:
-            return None
-    elif type(value).__module__.startswith("pandas") and hasattr(value, "iloc"):
-        array = value.to_numpy()
-    else:
-        return None
-    return array if array.dtype.kind in "iufc" and array.size else None
+    """`value` as an array, if it is a number or a regular collection of them, in any library."""
+    array: Array | None = as_array(value)
+    return array if array is not None and array.size else None
 
 
-def _is_plain(item: Any) -> bool:
-    if isinstance(item, list | tuple):
-        return all(map(_is_plain, item[:_MOST_MEMBERS]))
-    return isinstance(item, int | float | complex | np.number | np.ndarray)
-
-
-def members(value: Any, *, attributes: bool) -> list[Any]:
+def members(value: Any, *, in_objects: bool) -> list[Any]:
+    """What a container holds and, with `in_objects`, an object's attributes."""
     if isinstance(value, dict):
         found = list(dict.values(value))
     elif isinstance(value, list | tuple):
         found = list(value)
-    elif attributes and not isinstance(value, type | ModuleType) and not is_sparse(value):
-        try:
-            found = list(object.__getattribute__(value, "__dict__").values())
-        except AttributeError:
-            found = []
+    elif in_objects and not isinstance(value, type | ModuleType) and not is_sparse(value):
+        found = list(attributes(value).values())
     else:
         found = []
-    return found if len(found) <= _MOST_MEMBERS else []
+    return found if len(found) <= MOST_MEMBERS else []
 
 
-def within(value: Any, depth: int = 2, *, attributes: bool = True) -> Iterator[Any]:
+def within(value: Any, depth: int = 2, *, in_objects: bool = True) -> Iterator[Any]:
     """`value`, and what it holds, down to `depth`."""
     yield value
-    for member in members(value, attributes=attributes) if depth else ():
-        yield from within(member, depth - 1, attributes=attributes)
+    for member in members(value, in_objects=in_objects) if depth else ():
+        yield from within(member, depth - 1, in_objects=in_objects)
 
 
-def flat_numbers(value: Any, *, attributes: bool = False, depth: int = 3) -> Array:
+def flat_numbers(value: Any, *, in_objects: bool = False, depth: int = 3) -> Array:
     """All the numbers in `value`, as one real vector."""
     array = as_numbers(value.tocsr().data if is_sparse(value) else value)
     if array is not None:
         parts = [array.real, array.imag] if np.iscomplexobj(array) else [array]
     else:
-        inner = members(value, attributes=attributes) if depth else []
-        parts = [flat_numbers(each, depth=depth - 1) for each in inner]
+        inner = members(value, in_objects=in_objects) if depth else []
+        parts = [flat_numbers(member, depth=depth - 1) for member in inner]
     return np.concatenate([np.zeros(0), *(part.ravel() for part in parts)])
 
 
 def held_by(
-    traces: list[Trace], *, attributes: bool = True, skip: Any = None
-) -> Iterator[tuple[Any, str, str]]:
-    """Each object that the traced code had in hand, once, with a name for it and its place."""
+    traces: list[Trace], *, in_objects: bool = True, skip: Any = None, depth: int = 2
+) -> Iterator[Held]:
+    """Each object that the traced code had in hand in its first calls, once."""
     seen = {id(skip)}
-    for watched in (each for trace in traces for each in trace.functions.values()):
+    for watched in (watched for trace in traces for watched in trace.functions.values()):
         for call in watched.first[:2]:
             variables = [*call.arguments.items(), *call.scope.items()]
             variables += [] if watched.plumbing else watched.used_globals().items()
-            named = [(f"{name} in", each) for name, each in variables] + [("from", call.result)]
-            place = call.caller if watched.plumbing else watched.location
-            for name, outer in named:
+            for name, outer in [*variables, ("a result", call.result)]:
                 if id(outer) in seen:
                     continue
-                for value in within(outer, attributes=attributes and not watched.plumbing):
+                for value in within(outer, depth, in_objects=in_objects and not watched.plumbing):
                     if id(value) not in seen:
                         seen.add(id(value))
-                        yield value, f"{name} {watched.code.co_name}()", place
+                        yield Held(value, _name_within(outer, name, value), watched.location)
 
 
-def same_values(first: Array, second: Array, tolerance: float = 1e-12) -> bool:
+def _name_within(outer: Any, name: str, value: Any) -> str:
+    inner = [key for key, member in attributes(outer).items() if member is value]
+    return str(inner[0]) if inner else name
+
+
+def same_values(first: Array, second: Array, tolerance: float = DOUBLE_ROUNDING) -> bool:
     if first.shape != second.shape:
         return False
     with np.errstate(all="ignore"):
         return bool(np.abs(first - second).max() <= tolerance * np.abs(first).max())
 
 
-def is_affine(first: Array, second: Array) -> bool:
-    """Whether second = a + b · first, with b not zero."""
-    if not (np.isfinite(first).all() and np.isfinite(second).all()):
+def is_grid(value: Any) -> bool:
+    """Whether it is an evenly spaced axis, other than a plain count."""
+    if type(value) is not np.ndarray or value.ndim != 1 or value.dtype.kind != "f":
         return False
-    u, v = (each.ravel() - each.mean() for each in (first, second))
-    if not (u.any() and v.any()):
+    if value.size < _SMALLEST_GRID or value[1] - value[0] == 1:
         return False
-    u, v = u / np.abs(u).max(), v / np.abs(v).max()
-    return bool(np.linalg.norm(v - u * (u @ v) / (u @ u)) <= 1e-6 * np.linalg.norm(v))
+    return is_affine(np.arange(value.size, dtype=float), value)
 
 
-def is_matrix(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.ndim == 2 and min(value.shape) > 1 and value.dtype.kind in "iufc"
-    return (is_sparse(value) and value.ndim == 2) or (
-        hasattr(type(value), "matvec") and hasattr(value, "shape")
-    )
+def as_matrix(value: Any) -> Any:
+    """A dense matrix as a NumPy array, a sparse or matrix-free one as it is; otherwise None."""
+    if kind_of(value) in ("array", "foreign"):
+        array = as_numbers(value)
+        return array if array is not None and array.ndim == 2 and min(array.shape) > 1 else None
+    if is_sparse(value):
+        return value if value.ndim == 2 else None
+    return value if hasattr(type(value), "matvec") and hasattr(value, "shape") else None
 
 
 class Matrices:
-    """The matrices that some code held, to be looked up by content: dense, sparse or transposed."""
+    """The matrices among some values, to be looked up by content: dense, sparse or transposed."""
 
     def __init__(self, values: Iterable[Any]) -> None:
         self._by_shape: dict[tuple[int, ...], list[Any]] = {}
         self._actions: dict[tuple[int, ...], Array] = {}
-        for matrix in filter(is_matrix, values):
-            self._by_shape.setdefault(tuple(sorted(matrix.shape)), []).append(matrix)
+        for matrix in map(as_matrix, values):
+            if matrix is not None:
+                self._by_shape.setdefault(tuple(sorted(matrix.shape)), []).append(matrix)
 
     def __contains__(self, matrix: Any) -> bool:
         alike = self._by_shape.get(tuple(sorted(matrix.shape)), [])
@@ -152,12 +133,12 @@ class Matrices:
         # Equal action on a vector with no pattern is equal content.
         probe = np.cos(np.arange(1.0, shape[1] + 1) ** 1.5)
         if shape not in self._actions:
-            forms = [form for each in filter(_has_entries, alike) for form in (each, each.T)]
+            forms = [form for other in filter(_has_entries, alike) for form in (other, other.T)]
             actions = [np.ravel(form @ probe) for form in forms if form.shape == shape]
             self._actions[shape] = np.reshape(actions, (-1, shape[0]))
         action = np.ravel(matrix @ probe)
         gaps = np.abs(self._actions[shape] - action).max(axis=1)
-        return bool(action.any() and np.any(gaps <= 1e-11 * np.abs(action).max()))
+        return bool(action.any() and np.any(gaps <= EXACT * np.abs(action).max()))
 
 
 def _has_entries(matrix: Any) -> bool:

@@ -375,7 +375,7 @@ def test_noise_inside_the_generator_is_no_discrepancy():
     def noisy(t, amplitude, rate):
         return one_pool(t, amplitude, rate) + np.random.normal(0, 0.03, t.size)
 
-    assert cc.audit(scenario(noisy, model=one_pool, noise=None)).verdict == "unknown"
+    assert cc.audit(scenario(noisy, model=one_pool, noise=None)).verdict == "crime"
 
 
 def test_a_fitted_nuisance_parameter_is_part_of_the_model():

@@ -1,0 +1,121 @@
+"""The burden of proof: what a δ must be shown to be before a validation passes.
+
+1. Systematic: not rounding, a tolerance, a table's spacing or a random draw.
+2. Felt: it reaches the solver.
+3. Measured on the right model: the one that the solver uses.
+
+Where δ is shown to be arithmetic, the two sides are the same numbers. Where a step is only not
+shown, it leaves a doubt that says what would settle it, and the verdict is `unknown`.
+"""
+
+from dataclasses import replace
+
+from crimecheck.core.layout import row_of
+from crimecheck.core.seeds import Stream, stream
+from crimecheck.core.types import Data, Parameters
+from crimecheck.detection.evidence import Mismatch
+from crimecheck.detection.scenario import artefacts, draws
+from crimecheck.detection.scenario.claim import doubt_about_model, iterates_on_model
+from crimecheck.detection.scenario.forward import Forward, is_built_in_pair, measure
+from crimecheck.detection.scenario.mismatch import Geometry, Sides
+from crimecheck.detection.scenario.probes import Observations, Plan, Request
+from crimecheck.detection.scenario.reach import reaches_the_solver
+from crimecheck.detection.scenario.simulators import Comparison, PairedDraws, compare_draws
+from crimecheck.noise.combined import add_noise
+from crimecheck.tracing import criteria
+
+_MOST_AVERAGED = 1024  # draws of a random generator, for its mean at each further truth
+
+_JITTER = (
+    "δ jumps about as the truth moves a little, as a numerical error does, and no steady part of "
+    "it stands out. Add physics that the model lacks, or compute both sides more precisely."
+)
+_DRAW = (
+    "δ is {}, which is noise and not physics. Move the randomness into noise=, and add physics "
+    "that the model lacks."
+)
+_NOT_FELT = (
+    "The solver gives the same answer with δ as without it: it leaves those points out, or takes "
+    "δ off before it fits. Put the discrepancy where the fit can feel it; or, if the solver "
+    "allows for it, say so in model=."
+)
+_NO_FIT = "No fit succeeded, so nothing shows what δ does to the solver. Mend the solver first."
+
+
+def systematic_part(seen: Observations, sides: Sides) -> Comparison:
+    """δ, less whatever in it is arithmetic or chance."""
+    if not seen.is_deterministic:
+        return compare_draws(seen, sides)
+    mismatch = measure(seen, sides)
+    if mismatch.same_numbers:
+        return Comparison(sides, mismatch)
+    artefact, doubt = _explanation(seen, sides, mismatch)
+    return Comparison(sides, replace(mismatch, artefact=artefact), [doubt] if doubt else [])
+
+
+def _explanation(seen: Observations, sides: Sides, mismatch: Mismatch) -> tuple[str, str]:
+    """What δ is shown to be, or else what it is suspected of being."""
+    if not sides.delta.any():  # at the first truth; it is the others that differ
+        return "", ""
+    if artefacts.is_quantised(sides):
+        return "rounding to fewer digits", ""
+    if artefacts.is_tolerance(seen, sides):
+        return "an integrator's tolerance", ""
+    if draws.is_seeded_draw(seen, sides):
+        return "", _DRAW.format("a seeded draw inside the generator, and averages away")
+    if artefacts.is_interpolation(seen, sides):
+        return "interpolation in a table", ""
+    if artefacts.jitters(seen, sides):
+        if mismatch.relative < criteria.SMALL or artefacts.uses_single_precision(seen):
+            return "rounding", ""
+        return "", _JITTER
+    if draws.is_stored_draw(seen, sides):
+        return "", _DRAW.format("a fixed pattern with no shape, like a stored random draw")
+    return "", ""
+
+
+def doubt_about_solver(
+    seen: Observations, forward: Forward, comparison: Comparison, geometry: Geometry | None
+) -> Plan[str]:
+    """Steps 2 and 3. Empty if both are met."""
+    sides = comparison.sides
+
+    def pairs(truth: Parameters, number: int, noisy: bool) -> tuple[Data, Data] | None:
+        return _pair(seen, comparison, truth, number, noisy)
+
+    if seen.study.model_is_random:
+        made, modelled = pairs(sides.case.truth, 0, False) or (sides.case.clean,) * 2
+    else:
+        made, modelled = sides.case.clean, sides.modelled
+    on_generator = seen.clean if made is seen.clean.data else (yield Request(made))
+    fits = on_generator, (yield Request(modelled))
+    if not any(fit.value for fit in (*fits, seen.noisy)):
+        # The run will count the failures. It is a fair test if the solver is known to try.
+        tries = is_built_in_pair(seen) or iterates_on_model(seen, forward)
+        return "" if tries and seen.clean.y is not None else _NO_FIT
+    # Two simulators' data differ by chance too, so their fits cannot show that δ is left out.
+    if not seen.study.model_is_random and sides.delta.any():
+        felt = yield from reaches_the_solver(seen, sides, geometry, fits)
+        if not felt:
+            return _NOT_FELT
+    return (yield from doubt_about_model(seen, forward, fits, pairs))
+
+
+def _pair(
+    seen: Observations, comparison: Comparison, truth: Parameters, number: int, noisy: bool
+) -> tuple[Data, Data] | None:
+    """The generator's data and the model's at a truth; with `noisy`, both with the same noise."""
+    study, paired = seen.study, PairedDraws(seen, comparison.sides, truth)
+    if paired.fixed is None or seen.is_deterministic:
+        pair = next(iter(list(paired.take(number, number + 1))), None)
+    else:
+        pair = paired.mean_data(min(comparison.draws, _MOST_AVERAGED)), paired.fixed
+    if pair is None or not noisy or study.is_irregular:
+        return pair
+    made, modelled = (
+        row_of(
+            add_noise(study.scenario.noise, side, 1, stream(study.seed, Stream.NOISE, number)), 0
+        )
+        for side in pair
+    )
+    return made, modelled

@@ -1,0 +1,180 @@
+"""A declared `model` is a claim about the solver. Is it true?
+
+The best evidence is to see the solver use one side. Failing that, a solver is at its best on the
+data of the model that it was built on.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.layout import Layout
+from crimecheck.core.types import Array, Data, Parameters
+from crimecheck.detection.scenario import provenance
+from crimecheck.detection.scenario.forward import Forward, is_built_in_pair
+from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
+from crimecheck.detection.scenario.provenance import Side
+from crimecheck.detection.scenario.truths import drawn_truths, moved, step_between
+from crimecheck.tracing import criteria
+
+# The generator's data and the model's at a truth, or None if there are none. The number tells
+# apart the random draws of several pairs, and the flag asks for the same noise on both.
+Pairs = Callable[[Parameters, int, bool], tuple[Data, Data] | None]
+
+# Ratios of the errors on the two sides' data.
+_EXACT = 0.01  # no accident at one truth makes an error this much smaller
+_CLEARLY_BETTER = 0.6  # over several truths, enough to say where stored numbers came from
+_BETTER = 0.8  # enough to doubt a formula
+_NEARBY_TRUTHS = 3
+_MOST_DRAWN, _FIRST_LOOK = 24, 4
+_ERRORS = 3.0  # standard errors between the solver's best data and the side that is ruled out
+
+_OTHER_MODEL = (
+    "so `model` is not the model that it uses, and δ was measured on the wrong one. Give as model= "
+    "the forward model that the solver was built or trained on."
+)
+_REFUTED = (
+    f"The solver does clearly better on the generator's data than on the model's, {_OTHER_MODEL}"
+)
+_SEEN_OTHERWISE = f"The solver's answers follow from the generator's own operator, {_OTHER_MODEL}"
+_UNCONFIRMED = (
+    "The solver is not seen to use `model`, and does no better on its data than on the "
+    "generator's, so it may have been built on either. Let the solver call the model, or hold its "
+    "matrix; or raise the discrepancy until it outweighs the solver's own error."
+)
+
+
+def doubt_about_model(
+    seen: Observations, forward: Forward, fits: tuple[Probe, Probe], pairs: Pairs
+) -> Plan[str]:
+    """Why the solver may not use this model; empty if it does.
+
+    `fits` are to the generator's data and to the model's, at the first truth.
+    """
+    on_generator, on_model = (error_of(fit.value, seen.case.target) for fit in fits)
+    if on_generator < _EXACT * on_model and on_model > criteria.EXACT:
+        return _REFUTED
+    if is_built_in_pair(seen) or on_model < _EXACT * on_generator:
+        return ""
+    side = None
+    if seen.is_deterministic:
+        all_fits = [seen.clean, seen.noisy, fits[1], *filter(None, [seen.elsewhere])]
+        side = provenance.by_normal_equations(all_fits, forward.sides)
+        side = side or provenance.by_application(seen, forward.sides)
+    if side is Side.GENERATOR:
+        return _SEEN_OTHERWISE
+    if side is Side.MODEL:
+        return ""
+    if forward.agrees:
+        # What the audit picked out for itself may be only a part of the model, or its Jacobian.
+        mistaken = not forward.sides.declared and on_model > max(criteria.SMALL, 2 * on_generator)
+        return _REFUTED if mistaken else ""
+    holds = provenance.by_holdings(seen)
+    if holds is not Side.GENERATOR and (holds or iterates_on_model(seen, forward)):
+        return ""
+    # A plain formula belongs to no model in particular, and needs only not to favour the generator.
+    is_formula = holds is None and not provenance.stores_numbers(seen)
+    errors = yield from _errors_over_truths(seen, fits, pairs, is_formula)
+    if errors.favour_the_generator:
+        return _REFUTED
+    exact_anyway = on_generator < criteria.EXACT
+    if errors.favour_the_model or (is_formula and errors.on_model and not exact_anyway):
+        return ""
+    return _UNCONFIRMED
+
+
+def iterates_on_model(seen: Observations, forward: Forward) -> bool:
+    """Whether it calls the declared function again and again. Once may be for a report."""
+    outermost = next(iter(seen.declared.users), None)
+    called = outermost and seen.clean.trace.functions.get(id(outermost.code))
+    if not called or forward.agrees is False:
+        return False
+    # With other settings, the same function may be the generator.
+    return called.count > 2 and id(called.code) not in seen.nature[0].functions
+
+
+@dataclass
+class _Errors:
+    """The solver's errors on each side's data, a vector for each truth."""
+
+    drawn: bool
+    on_generator: list[Array] = field(default_factory=list)
+    on_model: list[Array] = field(default_factory=list)
+
+    @property
+    def _ratio(self) -> float:
+        """The error on the model's data over that on the generator's."""
+        return float(np.linalg.norm(self.on_model) / (np.linalg.norm(self.on_generator) or 1e-300))
+
+    @property
+    def _best_data(self) -> tuple[float, float]:
+        """Where the solver does best, and ±: from the model's data (0) to the generator's (1).
+
+        Over the truths that it was trained on, a solver's errors on its own model's data are
+        uncorrelated with the shift that δ causes, however large they are.
+        """
+        if not self.drawn or len(self.on_model) < _FIRST_LOOK:
+            return np.nan, np.nan
+        errors = np.array(self.on_model)
+        shifts = np.array(self.on_generator) - errors
+        along, squares = -np.sum(errors * shifts, axis=1), np.sum(shifts**2, axis=1)
+        total, count = squares.sum() or 1e-300, len(errors)
+        best = along.sum() / total
+        # Widened for few truths, about as Student's law is.
+        error = np.linalg.norm(along - best * squares) / total * count / (count - 3)
+        return float(best), float(error)
+
+    @property
+    def favour_the_model(self) -> bool:
+        if len(self.on_model) <= _NEARBY_TRUTHS:
+            return False
+        best, error = self._best_data
+        return self._ratio < _CLEARLY_BETTER or (abs(best) < 0.5 and best + _ERRORS * error < 1)
+
+    @property
+    def favour_the_generator(self) -> bool:
+        best, error = self._best_data
+        return bool(self.on_model) and self._ratio > 1 / _BETTER and not best - error < 0.5
+
+
+def _errors_over_truths(
+    seen: Observations, fits: tuple[Probe, Probe], pairs: Pairs, is_formula: bool
+) -> Plan[_Errors]:
+    scale, layout = seen.case.target, Layout.of(seen.case.target)
+    errors = _Errors(seen.study.scenario.truth_varies)
+
+    def record(target: Parameters, *both: Probe) -> None:
+        if all(fit.value for fit in both):
+            for side, fit in zip((errors.on_generator, errors.on_model), both, strict=True):
+                gaps = {
+                    n: (fit.value[n] - target[n]) / (np.linalg.norm(scale[n]) or 1) for n in scale
+                }
+                side.append(layout.flatten(gaps))
+
+    record(scale, *fits)
+    # What was learned from noisy data over these truths is at its best only on such data.
+    learned = errors.drawn and not is_formula
+    most = _MOST_DRAWN if learned else _NEARBY_TRUTHS
+    for number, truth in enumerate(itertools.islice(_truths(seen), most), 1):
+        try:
+            pair, target = pairs(truth, number, learned), seen.study.scenario.target(truth)
+        except CrimecheckError:  # outside the generator's domain
+            continue
+        if pair:
+            record(target, (yield Request(pair[0])), (yield Request(pair[1])))
+        if errors.favour_the_model:
+            break
+    return errors
+
+
+def _truths(seen: Observations) -> Iterator[Parameters]:
+    if seen.study.scenario.truth_varies:
+        yield from drawn_truths(seen.study)
+        return
+    first = seen.case.truth
+    step = step_between(first, seen.other.truth) if seen.other else 0.0
+    for turn, factor in enumerate((2.0, -2.0, -1.0), 1):
+        yield moved(first, factor * step, turn)

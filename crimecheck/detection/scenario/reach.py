@@ -1,0 +1,70 @@
+"""Whether δ reaches the solver, or is taken off or left out before the fit."""
+
+import numpy as np
+
+from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.types import Array, Data
+from crimecheck.detection.scenario.mismatch import Geometry, Sides
+from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
+
+# δ did not arrive if it moves the estimate by less than this share of what it should. An
+# optimiser's own tolerance stays below it.
+_UNMOVED = 0.01
+# The same where all that is known is the solver's response to another truth: a regulariser may
+# rightly pass on little of a rough δ.
+_UNMOVED_FIELD = 1e-4
+# A robust fit also shrugs off a large δ, but its answer on noisy data changes by more than this
+# share of what the noise does.
+_UNMOVED_IN_NOISE = 0.01
+_ORTHOGONAL = 1e-4  # share of δ absorbed; with less, even least squares would not move
+
+
+def reaches_the_solver(
+    seen: Observations, sides: Sides, geometry: Geometry | None, fits: tuple[Probe, Probe]
+) -> Plan[bool]:
+    """`fits` are to the noise-free data of the generator, and of the model."""
+    if geometry and geometry.absorbed < _ORTHOGONAL:
+        # No estimate can show this δ, but the residuals do if the solver reads those points.
+        half = sides.delta.clip(min=0) if sides.delta.max() > 0 else sides.delta
+        halved = yield Request(_less(sides.case.clean, half, sides))
+        return _moved(fits[0], halved, seen) > _by_gain(half, seen, sides)
+    least = _by_gain(sides.delta, seen, sides)
+    if geometry:
+        target = seen.case.target
+        shifted = {name: value + geometry.shift.get(name, 0.0) for name, value in target.items()}
+        # A fit that weights the data otherwise moves otherwise, but hardly a hundred times less.
+        least = _UNMOVED * min(error_of(shifted, target), least / _UNMOVED_FIELD or np.inf)
+    if _moved(*fits, seen) > least:
+        return True
+    try:
+        data = _less(seen.noisy.data, sides.delta, sides)
+    except (CrimecheckError, KeyError, TypeError, ValueError):  # the noise changes the data's form
+        # If noise-free data do not suit the solver either, nothing shows δ being left out.
+        return not any(fit.value for fit in fits)
+    without = yield Request(data)
+    by_noise = error_of(seen.noisy.value, fits[0].value, seen.case.target)
+    if by_noise > 0:
+        least = min(least, _UNMOVED_IN_NOISE * by_noise)
+    return _moved(seen.noisy, without, seen) > least
+
+
+def _less(data: Data, difference: Array, sides: Sides) -> Data:
+    layout = sides.yardstick.layout
+    return layout.unflatten(layout.flatten(data) - difference)
+
+
+def _moved(first: Probe, second: Probe, seen: Observations) -> float:
+    """Infinite if only one of the fits failed, and NaN if both did."""
+    if bool(first.problem) != bool(second.problem):
+        return np.inf
+    return error_of(first.value, second.value, seen.case.target)
+
+
+def _by_gain(difference: Array, seen: Observations, sides: Sides) -> float:
+    """The least move that counts, from how far the estimate follows the data of another truth."""
+    if seen.other is None or seen.elsewhere is None or not seen.is_deterministic:
+        return 0.0
+    yardstick = sides.yardstick
+    change = yardstick.relative(yardstick.layout.flatten(seen.other.clean) - yardstick.flat)
+    gain = error_of(seen.elsewhere.value, seen.clean.value, seen.case.target) / change
+    return float(_UNMOVED_FIELD * np.nan_to_num(gain) * yardstick.relative(difference))

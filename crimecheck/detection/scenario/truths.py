@@ -1,0 +1,94 @@
+"""Other truths than the run's first, at which to try the generator and the solver."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.layout import numbers_in
+from crimecheck.core.types import Data, Parameters
+from crimecheck.detection.scenario.probes import watch_generator
+from crimecheck.detection.scenario.trace import Trace
+from crimecheck.execution.simulation import Simulator, TruthAndData
+from crimecheck.execution.study import Study
+from crimecheck.tracing.criteria import is_affine, spread
+
+NEAR = 0.1  # the share by which a truth is moved, where the data stay recognisable
+# Failing that: the other way, for a truth at the edge of its domain, and then ever less far.
+_SHRINKING = (1, -1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
+_RECOGNISABLE = 0.9  # of the data's spread: data that changed more are another curve altogether
+_TRIED_DRAWS = 4
+_MOST_DRAWS = 64  # searched for a truth that differs; a family may have few members
+
+
+def drawn_truths(study: Study) -> Iterator[Parameters]:
+    """The truths of the run's later replicates, bar repeats of its first."""
+    first, simulator = study.first.truth, Simulator(study.scenario, study.seed)
+    for replicate in range(1, min(_MOST_DRAWS, study.scenario.members or _MOST_DRAWS)):
+        with simulator.session():
+            truth, _ = simulator.truth_at(replicate)
+        if not all(np.array_equal(value, first[name]) for name, value in truth.items()):
+            yield truth
+
+
+def moved(truth: Parameters, step: float, turn: int = 0) -> Parameters:
+    """Every value moved by about the share `step`, each by another. `turn` varies the pattern."""
+    all_zero = not any(np.any(value) for value in truth.values())
+    result = {}
+    for index, (name, value) in enumerate(truth.items()):
+        phases = 2.4 * index + 1.7 * turn + np.linspace(1, 7, np.size(value))
+        shift = step * (1 + 0.6 * np.cos(phases)).reshape(np.shape(value))
+        result[name] = (value * (1 + shift) + all_zero * shift)[()]
+    return result
+
+
+def _reshaped(truth: Parameters, step: float) -> Parameters:
+    """As `moved`, but a single spike, which would only grow, moves along too."""
+    result = moved(truth, step)
+    for name, value in truth.items():
+        if np.size(value) >= 3 and is_affine(value, result[name]):
+            result[name] = np.roll(result[name], 1)
+    return result
+
+
+def change_in(before: Data, after: Data) -> float:
+    """How far data moved, relative to their spread."""
+    old, new = numbers_in(before), numbers_in(after)
+    if old.size != new.size or not old.size:
+        return float(old.size != new.size)
+    return float(np.linalg.norm(new - old)) / (spread(old) or 1.0)
+
+
+def another_truth(
+    study: Study, simulator: Simulator, first: TruthAndData
+) -> tuple[TruthAndData, Trace] | None:
+    """A truth whose data differ from the first's, and the generator's trace there."""
+
+    def tried(truths: Iterable[Parameters]) -> Iterator[tuple[TruthAndData, Trace]]:
+        for truth in truths:
+            try:
+                case, trace = watch_generator(simulator, truth, study.is_random)
+            except (CrimecheckError, ValueError):  # outside the generator's domain
+                continue
+            if change_in(first.clean, case.clean) > 0:
+                yield case, trace
+
+    if study.scenario.truth_varies:
+        return next(tried(itertools.islice(drawn_truths(study), _TRIED_DRAWS)), None)
+    found = None
+    # The step shrinks until the data are recognisable: 10% of 193 THz is a long way.
+    for found in tried(_reshaped(first.truth, NEAR * factor) for factor in _SHRINKING):
+        if study.is_random or change_in(first.clean, found[0].clean) < _RECOGNISABLE:
+            break
+    # The truth may be an index or a count, which a small step leaves as it was.
+    whole = {name: value for name, value in first.truth.items() if np.all(value % 1 == 0)}
+    steps = ({name: value + step for name, value in whole.items()} for step in (1, -1))
+    return found or next(tried(first.truth | step for step in steps if step), None)
+
+
+def step_between(first: Parameters, other: Parameters) -> float:
+    """The share by which a truth was moved: the step that `nearby_truth` settled on."""
+    before, after = numbers_in(first), numbers_in(other)
+    shares = after[before != 0] / before[before != 0] - 1
+    return float(np.clip(np.median(shares), -NEAR, NEAR)) if shares.size else NEAR
