@@ -29,6 +29,7 @@ _REMOVED = 0.05  # an experiment explains δ if it leaves less than this share o
 
 _COARSEST_STEP = 0.1  # of the data's range; coarser steps are a threshold, which is physics
 _MOST_DIGITS = 10
+_OFF_STEP = 1e-4  # of a step: the error of dividing by it
 # δ is followed along a short path, at uneven steps so that none is a multiple of a rounding step.
 _PATH = np.array([0.0, 0.37, 0.61, 1.0, 0.13, 0.83, 0.23, 0.5, 0.71, 0.93])
 _TRIAL_STEPS = (1e-2, 1e-5, 1e-8, 1e-11)  # tried in turn, until the data move only a little
@@ -53,15 +54,26 @@ _MOST_TABLES = 6
 _NEAREST_NODE = 0.7  # of their spread: the most that the data change on the way to a node
 
 
-def is_quantised(sides: Sides) -> bool:
-    """Whether one side is the other, written with fewer digits or in whole steps."""
-    made = sides.yardstick.flat
-    predicted = made - sides.delta
+def is_quantised(seen: Observations, sides: Sides) -> bool:
+    """Whether one side is the other, written with fewer digits or in whole steps.
+
+    A straight line on an even grid is in whole steps too, so the steps must hold at another truth.
+    """
+    if seen.other is None:
+        return False
+    layout, made = sides.yardstick.layout, sides.yardstick.flat
+    try:
+        predicted_too = layout.flatten(sides.predict(seen.other.target))
+    except CrimecheckError:
+        return False
+    made = np.array([made, layout.flatten(seen.other.clean)])
+    predicted = np.array([made[0] - sides.delta, predicted_too])
+    pairs = [(made[:, where], predicted[:, where]) for where in layout.slices.values()]
     return all(
-        np.allclose(made[where], predicted[where], rtol=criteria.DOUBLE_ROUNDING, atol=0)
-        or _is_rounded(made[where], predicted[where])
-        or _is_rounded(predicted[where], made[where])
-        for where in sides.yardstick.layout.slices.values()
+        np.allclose(ours, theirs, rtol=criteria.DOUBLE_ROUNDING, atol=0)
+        or _is_rounded(ours, theirs)
+        or _is_rounded(theirs, ours)
+        for ours, theirs in pairs
     )
 
 
@@ -69,18 +81,20 @@ def _is_rounded(coarse: Array, fine: Array) -> bool:
     error, levels = np.abs(coarse - fine), np.unique(coarse)
     if levels.size < _FEWEST_NODES or error.max() > _COARSEST_STEP * np.ptp(coarse):
         return False
-    with np.errstate(all="ignore"):
-        magnitudes = 10 ** np.floor(np.log10(np.abs(np.where(coarse == 0, levels.max(), coarse))))
-        largest = magnitudes.max()
-        steps = [np.diff(levels).min()]  # of a converter
-        for digits in range(_MOST_DIGITS):
-            steps += [largest / 10**digits, magnitudes / 10**digits]  # decimals, significant digits
-        return any(np.all(error <= step) and _in_steps(coarse, step) for step in steps)
+    sizes = np.abs(coarse)
+    magnitudes = 10 ** np.floor(np.log10(np.where(sizes > 0, sizes, sizes.max())))
+    steps = itertools.chain(
+        [np.diff(levels).min()],  # of a converter
+        (magnitudes.max() / 10**digits for digits in range(_MOST_DIGITS)),  # decimals
+        (magnitudes / 10**digits for digits in range(_MOST_DIGITS)),  # significant digits
+    )
+    return any(np.all(error <= step) and _in_steps(coarse, step) for step in steps)
 
 
 def _in_steps(values: Array, step: Any) -> bool:
     counts = values / step
-    return bool(np.all(np.abs(counts - np.round(counts)) < 1e-4) and np.abs(counts).max() < 1e11)
+    off = np.abs(counts - np.round(counts))
+    return bool(off.max() < _OFF_STEP and np.abs(counts).max() < 10**_MOST_DIGITS)
 
 
 def uses_single_precision(seen: Observations) -> bool:

@@ -57,7 +57,7 @@ def _explanation(seen: Observations, sides: Sides, mismatch: Mismatch) -> tuple[
     """What δ is shown to be, or else what it is suspected of being."""
     if not sides.delta.any():  # at the first truth; it is the others that differ
         return "", ""
-    if artefacts.is_quantised(sides):
+    if artefacts.is_quantised(seen, sides):
         return "rounding to fewer digits", ""
     if artefacts.is_tolerance(seen, sides):
         return "an integrator's tolerance", ""

@@ -55,8 +55,11 @@ def doubt_about_model(
     `fits` are to the generator's data and to the model's, at the first truth.
     """
     on_generator, on_model = (error_of(fit.value, seen.case.target) for fit in fits)
-    if on_generator < _EXACT * on_model and on_model > criteria.EXACT:
-        return _REFUTED
+    # A δ that biases nothing still shows in error bars that come from the residuals.
+    bars = [_error_bars(fit, seen.case.target) for fit in fits]
+    for generators, models in ((on_generator, on_model), bars):
+        if generators < _EXACT * models and models > criteria.EXACT:
+            return _REFUTED
     if is_built_in_pair(seen) or on_model < _EXACT * on_generator:
         return ""
     side = None
@@ -77,13 +80,23 @@ def doubt_about_model(
         return ""
     # A plain formula belongs to no model in particular, and needs only not to favour the generator.
     is_formula = holds is None and not provenance.stores_numbers(seen)
+    if is_formula and on_model <= on_generator + criteria.EXACT:
+        return ""
     errors = yield from _errors_over_truths(seen, fits, pairs, is_formula)
     if errors.favour_the_generator:
         return _REFUTED
-    exact_anyway = on_generator < criteria.EXACT
-    if errors.favour_the_model or (is_formula and errors.on_model and not exact_anyway):
+    if errors.favour_the_model or (is_formula and errors.on_model):
         return ""
     return _UNCONFIRMED
+
+
+def _error_bars(fit: Probe, target: Parameters) -> float:
+    """The fit's standard errors, relative to the truth. NaN if it gave none."""
+    errors = fit.estimate.se if fit.estimate else {}
+    sizes = [
+        np.linalg.norm(errors[n]) / (np.linalg.norm(target[n]) or 1) for n in target if n in errors
+    ]
+    return float(max(sizes)) if sizes and np.isfinite(sizes).all() else np.nan
 
 
 def iterates_on_model(seen: Observations, forward: Forward) -> bool:
@@ -137,7 +150,8 @@ class _Errors:
     @property
     def favour_the_generator(self) -> bool:
         best, error = self._best_data
-        return bool(self.on_model) and self._ratio > 1 / _BETTER and not best - error < 0.5
+        is_inexact = np.linalg.norm(self.on_model) > criteria.EXACT
+        return bool(is_inexact) and self._ratio > 1 / _BETTER and not best - error < 0.5
 
 
 def _errors_over_truths(

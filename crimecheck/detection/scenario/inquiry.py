@@ -113,11 +113,10 @@ def _gather(study: Study) -> Plan[Evidence]:
 
 def _observe(study: Study) -> Plan[Observations]:
     simulator = Simulator(study.scenario, study.seed, study.twin)
-    case, trace = watch_generator(simulator, study.first.truth, study.is_random)
-    other, other_trace = another_truth(study, simulator, case) or (None, None)
     data = _first_data(study)
-    if other:  # a generator that leaves its truth behind must leave the real one
-        watch_generator(simulator, case.truth, study.is_random)
+    # The first truth comes last, so that a generator that leaves it behind leaves the real one.
+    other, other_trace = another_truth(study, simulator) or (None, None)
+    case, trace = watch_generator(simulator, study.first.truth, study.is_random)
     noisy = yield Request(data)
     clean = yield Request(case.clean, watch=True)
     elsewhere = (yield Request(other.clean, watch=True)) if other else None

@@ -60,10 +60,9 @@ def change_in(before: Data, after: Data) -> float:
     return float(np.linalg.norm(new - old)) / (spread(old) or 1.0)
 
 
-def another_truth(
-    study: Study, simulator: Simulator, first: TruthAndData
-) -> tuple[TruthAndData, Trace] | None:
+def another_truth(study: Study, simulator: Simulator) -> tuple[TruthAndData, Trace] | None:
     """A truth whose data differ from the first's, and the generator's trace there."""
+    first = study.first
 
     def tried(truths: Iterable[Parameters]) -> Iterator[tuple[TruthAndData, Trace]]:
         for truth in truths:
