@@ -1,0 +1,98 @@
+"""The page of a stress test: one chart of all the effects, and their table."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from crimecheck.effects.catalogue import EFFECTS, Effect
+from crimecheck.reporting.page import Picture, Section
+from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, styled
+from crimecheck.studies.stress.finding import EffectFinding
+from crimecheck.studies.stress.result import ANY_SHAPE, SILENT, Stress
+
+_INCHES_PER_ROW, _INCHES_AROUND = 0.27, 1.3
+_KEY = {
+    "breaks, and the fit looks good": (BELIEF, "o"),
+    "breaks, and the residuals show it": (NATURE, "s"),
+    "breaks; no model to check residuals by": ("k", "D"),
+    "survives up to here": (GOOD, ">"),
+}
+
+
+def stress_section(result: Stress) -> Section:
+    blocks: list[Any] = result.describe()[1:]
+    if blocks and result.is_decided:
+        caption = (
+            "The further left, the less it takes. Bars are 95% intervals. Hold each dose against "
+            "what you know of your instrument."
+        )
+        blocks.insert(0, Picture(stress_figure(result), caption))
+    return Section(f"{result.name}: stress", result.sentence, blocks)
+
+
+@styled
+def stress_figure(result: Stress) -> Figure:
+    """A row for each effect, at the dose that breaks the solver. Those on the noise stand apart."""
+    rows = [(name, EFFECTS[name], found) for name, found in result.ordered.items()]
+    if result.smallest and result.any_shape:
+        rows.insert(0, ("any shape", ANY_SHAPE, result.any_shape))
+    groups = {
+        "dose on the signal": [row for row in rows if not row[1].on_noise],
+        "dose on the noise": [row for row in rows if row[1].on_noise],
+    }
+    groups = {label: group for label, group in groups.items() if group}
+    height = _INCHES_PER_ROW * len(rows) + _INCHES_AROUND * (len(groups) + 1) / 2
+    figure = Figure(figsize=(9, height), layout="constrained")
+    ratios = [len(group) + 0.5 for group in groups.values()]
+    axes = figure.subplots(len(groups), height_ratios=ratios, squeeze=False)[:, 0]
+    for panel, (label, group) in zip(axes, groups.items(), strict=True):
+        _draw_group(panel, group)
+        panel.set_xlabel(label)
+    kinds = {_kind(found) for _, _, found in rows if found.status != "undecided"}
+    key = [
+        Line2D([], [], color=colour, marker=marker, linestyle="", label=kind)
+        for kind, (colour, marker) in _KEY.items()
+        if kind in kinds
+    ]
+    figure.legend(handles=key, loc="outside upper center", ncols=max(len(key), 1))
+    return figure
+
+
+def _kind(found: EffectFinding) -> str:
+    silent, seen, unchecked, survives = _KEY
+    if found.status == "survives":
+        return survives
+    return unchecked if np.isnan(found.noticed) else silent if found.noticed < SILENT else seen
+
+
+def _draw_group(panel: Any, rows: list[tuple[str, Effect, EffectFinding]]) -> None:
+    sizes = [found.size for _, _, found in rows if found.size > 0] or [0.1]
+    least = min(sizes) / 2
+    for place, (_, effect, found) in enumerate(rows):
+        text = "undecided"
+        if found.status != "undecided":
+            colour, marker = _KEY[_kind(found)]
+            panel.plot(np.clip(found.interval, least, None), [place] * 2, color=colour)
+            panel.plot(found.size, place, color=colour, marker=marker)
+            text = _label(effect, found)
+        beside = {"xycoords": ("axes fraction", "data"), "va": "center"}
+        panel.annotate(text, (1.01, place), **beside)
+    panel.set(xscale="log", xlim=(least, 2 * max(sizes)), ylim=(len(rows) - 0.5, -0.5))
+    panel.set_yticks(range(len(rows)), [name for name, _, _ in rows])
+    in_percent = all(effect.in_percent for _, effect, _ in rows)
+    panel.xaxis.set_major_formatter(
+        lambda dose, _: f"{100 * dose:g}%" if in_percent else f"{dose:g}"
+    )
+    panel.xaxis.set_minor_formatter(lambda *_: "")
+    panel.grid(color=MUTED, alpha=0.25)
+
+
+def _label(effect: Effect, found: EffectFinding) -> str:
+    if found.limit is None:
+        return f"survives {effect.size_text(found.size)}"
+    dose = effect.size_text(found.direction.sign * found.size)
+    wandering = f" in {found.direction.wandering}" if found.direction.wandering else ""
+    victim = f"breaks {found.limit.parameter}" if found.limit.parameter else "makes fits fail"
+    return f"{dose}{wandering} {victim}"

@@ -1,0 +1,27 @@
+"""What a search has learnt of one effect."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from crimecheck.core.limits import Limit
+from crimecheck.studies.stress.directions import Direction
+from crimecheck.studies.stress.experiment import NO_DOSE
+
+DoseStatus: TypeAlias = Literal["breaks", "survives", "already-broken", "undecided"]
+
+
+@dataclass(frozen=True)
+class EffectFinding:
+    """What is known of one effect. `size` and `interval` are along `direction`, so never negative.
+
+    For a solver that survives, `size` is the largest that was tried.
+    """
+
+    status: DoseStatus = "undecided"
+    direction: Direction = NO_DOSE
+    size: float = math.nan
+    interval: tuple[float, float] = (math.nan, math.nan)
+    limit: Limit | None = None
+    noticed: float = math.nan
+    precise: bool = False
