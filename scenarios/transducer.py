@@ -32,6 +32,12 @@ def _solver(degree: int, **options: Any) -> Any:
     return InversePrediction(degree, **options)
 
 
+def _sound_but_for(failures: float) -> dict[str, Any]:
+    """The fits that succeed cover as they should. `min_coverage` counts the others as misses."""
+    coverage = round(0.92 * (1 - failures), 2)
+    return _SOUND | {"min_coverage": coverage, "max_failures": failures}
+
+
 def _misled(max_coverage: float) -> dict[str, Any]:
     return {"verdict": "independent", "max_coverage": max_coverage, "max_failures": 0.02}
 
@@ -155,13 +161,13 @@ def drifting(drift: float = 2.0, x0: float = 3.5, sigma: float = 1.0, n: int = 1
     return deployed(drift=drift, x0=x0, sigma=sigma, n=n)
 
 
-@case("transducer/edge", expect=_SOUND | {"max_failures": 0.32})
+@case("transducer/edge", expect=_sound_but_for(failures=0.32))
 def edge(x0: float = 1.8, extrapolate: bool = False, sigma: float = 1.0, n: int = 19) -> Scenario:
     """A reading near the flat, low end: inversions fail, and those that are left are biased."""
     return deployed(x0=x0, extrapolate=extrapolate, sigma=sigma, n=n)
 
 
-@case("transducer/turning", ranges={"foldback": (0.0, 2.5)}, expect=_SOUND | {"max_failures": 0.62})
+@case("transducer/turning", ranges={"foldback": (0.0, 2.5)}, expect=_sound_but_for(failures=0.62))
 def turning(
     foldback: float = 2.0, upper: float = np.inf, x0: float = 5.5, sigma: float = 0.3, n: int = 19
 ) -> Scenario:

@@ -70,7 +70,7 @@ def test_missing_cells_cost_only_what_needs_them():
     summary = cc.score(TABLE, estimate="b", se="s", truth="t", by="n")
     first = summary.loc["a"]
     assert (first["n_scored"], first["bias"], first["emp_se"]) == (3, 2, 1)
-    assert (first["coverage"], first["failed"]) == (0.5, 0.25)
+    assert (first["coverage"], first["failed"]) == (1 / 3, 0.25)  # no interval is a miss
     assert summary["n_scored"].sum() == 4  # the row with no label is a group too
 
 
