@@ -91,10 +91,8 @@ def main():
             ends = np.sort(quick[["lower", "upper"]].abs().to_numpy(), axis=1)
             full = table["dose"].abs().reindex(quick.index).to_numpy()
             rough += list((ends[:, 0] <= full) & (full <= ends[:, 1]))
-    print(
-        f"\nWith max_calls=60: {len(rough) / 15:.1f} doses a test, and {np.mean(rough):.0%} of their"
-    )
-    print("intervals hold the dose that the full search found.")
+    print(f"\nWith max_calls=60: {len(rough) / 15:.1f} doses a test, and {np.mean(rough):.0%} of")
+    print("their intervals hold the dose that the full search found.")
 
 
 if __name__ == "__main__":

@@ -7,12 +7,16 @@ from .core.errors import FitError as FitError
 from .core.errors import Undecided as Undecided
 from .core.estimate import Estimate as Estimate
 from .core.estimate import Estimates as Estimates
+from .core.metrics import Metric as Metric
 from .core.registry import load as load
 from .core.registry import register as register
 from .core.scenario import Scenario as Scenario
 from .core.tables.read import read_table as read_table
 from .detection.scenario.audit import audit as audit
+from .detection.scripts.audit import audit_script as audit_script
 from .discrepancy.anatomy import anatomy as anatomy
+from .effects.generator import distort as distort
+from .effects.noise import distort_noise as distort_noise
 from .reporting.results import plot as plot
 from .reporting.results import report as report
 from .runner.run import replay as replay
@@ -36,5 +40,7 @@ from .studies.external.score import score as score
 from .studies.sbc.api import sbc as sbc
 from .studies.stored.compare import compare as compare
 from .studies.stored.verify import verify as verify
+from .studies.stress.api import stress as stress
+from .studies.stress.gate import assert_withstands as assert_withstands
 
 __version__: str

@@ -15,7 +15,7 @@ from crimecheck.cli.command import Command
 # Each command is the function `command` in the file of its name under `commands/`.
 GROUPS = {
     "Audit and score": ("audit", "run", "list", "sbc"),
-    "Find what breaks a solver": ("sweep", "breakdown", "falsify"),
+    "Find what breaks a solver": ("stress", "sweep", "breakdown", "falsify"),
     "Explain a bias": ("anatomy", "detectability", "refine", "error-budget", "transport", "design"),
     "Stored runs": ("runs", "pin", "compare", "report", "verify"),
     "Measured data, and solvers in other languages": (

@@ -4,6 +4,7 @@ import linecache
 from typing import Any
 
 from crimecheck.detection.judge import Audit, Verdict
+from crimecheck.detection.scripts.result import ScriptAudit
 from crimecheck.reporting.page import Code, Heading, Section
 
 _ROLES = {
@@ -46,6 +47,11 @@ _REMEDIES: dict[Verdict, str] = {
 def audit_section(audit: Audit) -> Section:
     blocks = [*_scope(audit), Heading("Evidence"), *evidence_blocks(audit), *_remedy(audit)]
     return Section(audit.evidence.name, audit.sentence, blocks, audit.verdict, audit.status)
+
+
+def script_sections(result: ScriptAudit) -> list[Section]:
+    """A section for each validation that was found in a script."""
+    return [audit_section(validation) for validation in result.validations]
 
 
 def evidence_blocks(audit: Audit) -> list[Any]:

@@ -17,6 +17,8 @@ from crimecheck.reporting.style import styled
 SECTION_MAKERS = {
     "Run": "run:run_section",
     "Audit": "audit:audit_section",
+    "ScriptAudit": "audit:script_sections",
+    "Stress": "stress:stress_section",
     "Anchor": "anchor:anchor_section",
     "SBCResult": "sbc:sbc_section",
     "Calibration": "calibration:calibration_sections",

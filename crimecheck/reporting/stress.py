@@ -9,14 +9,14 @@ from matplotlib.lines import Line2D
 from crimecheck.effects.catalogue import EFFECTS, Effect
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, styled
-from crimecheck.studies.stress.finding import EffectFinding
-from crimecheck.studies.stress.result import ANY_SHAPE, SILENT, Stress
+from crimecheck.studies.stress.finding import SILENT, EffectFinding
+from crimecheck.studies.stress.result import ANY_SHAPE, Stress
 
 _INCHES_PER_ROW, _INCHES_AROUND = 0.27, 1.3
 _KEY = {
     "breaks, and the fit looks good": (BELIEF, "o"),
     "breaks, and the residuals show it": (NATURE, "s"),
-    "breaks; no model to check residuals by": ("k", "D"),
+    "breaks; residuals tell nothing": ("k", "D"),
     "survives up to here": (GOOD, ">"),
 }
 

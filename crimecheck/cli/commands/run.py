@@ -90,7 +90,9 @@ def command(
             try:
                 study = study_of(recipe, seed, level, timeout, rebuild, holdout)
                 if check:
-                    require_expectations(recipe.name, recipe.expect, study.tabulator.shapes)
+                    require_expectations(
+                        recipe.name, recipe.expect, study.tabulator.shapes, study.scenario.metrics
+                    )
                 by_default = report is not None and study.scenario.model is not None
                 runs.append(
                     run_study(

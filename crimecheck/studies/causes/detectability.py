@@ -24,7 +24,7 @@ from crimecheck.runner.replicates import batch_size, nothing_succeeded, twin_of
 from crimecheck.runner.run import checked_length
 from crimecheck.scoring.scores import wilson
 from crimecheck.scoring.summary import summarise
-from crimecheck.studies.causes.residual_checks import RESIDUAL_CHECKS, Inspection
+from crimecheck.studies.causes.residual_checks import RESIDUAL_CHECKS, Inspection, raises_alarm
 
 ANY = "any"
 _FACTORS = (1.0, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0)
@@ -100,10 +100,10 @@ def _checked(inspection: Inspection, count: int, alpha: float, workers: Workers)
         raise nothing_succeeded(study, outcomes.failures) if outcomes.failures else crashed
     rows = np.concatenate([result[1] for result in results])
     rows = rows[rows[:, 0].argsort()]
-    chances = pd.DataFrame(rows[:, 3:], columns=[*RESIDUAL_CHECKS, *inspection.features])
-    chances[ANY] = chances.min(axis="columns") * chances.shape[1]
-    # A fit at which the model or a feature cannot be computed would alarm anyone.
-    return _Checked(outcomes, rows[:, 1], rows[:, 2], ~(chances > alpha * (1 + 1e-9)))
+    names, chances = [*RESIDUAL_CHECKS, *inspection.features], rows[:, 3:]
+    alarms = {name: raises_alarm(chances[:, [at]], alpha) for at, name in enumerate(names)}
+    alarms[ANY] = raises_alarm(chances, alpha)
+    return _Checked(outcomes, rows[:, 1], rows[:, 2], pd.DataFrame(alarms))
 
 
 def _reach(columns: dict[str, Array]) -> Array:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from crimecheck.core.batching import batched_model
+from crimecheck.core.batching import Batched, batched_model
 from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.layout import Layout, row_of
@@ -17,12 +17,21 @@ from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_glob
 from crimecheck.core.signatures import required_parameters
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.fitting import Fitted
-from crimecheck.execution.replicates import assumed_noise, model_arguments
+from crimecheck.execution.replicates import Batch, assumed_noise, model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise.combined import add_noise, covariance_of
 from crimecheck.runner.replicates import batch_size
 
 RESIDUAL_CHECKS = ("chi-square", "autocorrelation", "runs")
+
+
+class FittedCurves(NamedTuple):
+    """`estimates` and `curves` have a flat row for each fit that succeeded, in their order."""
+
+    outcomes: Outcomes
+    parameters: Layout
+    estimates: Array
+    curves: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,40 +78,63 @@ class Inspection:
                 f"number. It raised {describe_exception(error)}"
             ) from error
 
+    def fit(self, batch: Batch) -> FittedCurves:
+        """Fit a batch, and evaluate the model at each estimate."""
+        study, layout = self.study, self.study.replicates.layout
+        parts, numbers, estimates = [], [], []
+        for item in study.fitter.fit(batch):
+            if not isinstance(item, Fitted):
+                parts.append(Outcomes(failures=[item]))
+                continue
+            replicates, target = batch.start + item.rows, row_of(batch.target, item.rows)
+            parts.append(study.tabulator.tabulate(replicates, target, item.estimates))
+            scored = np.isin(replicates, parts[-1].replicate)
+            values = row_of(item.estimates.value, scored)
+            shapes = Layout.of(values, leading=1).shapes | Layout.of(study.first.target).shapes
+            parameters = Layout(model_arguments(study.scenario, {}, shapes))
+            numbers.append(replicates[scored])
+            estimates.append(parameters.flatten(values))
+        outcomes = join(parts)
+        if not outcomes.replicate.size:
+            return FittedCurves(outcomes, Layout({}), np.zeros((0, 0)), np.zeros((0, layout.size)))
+        flat = np.concatenate(estimates)[np.argsort(np.concatenate(numbers))]
+        return FittedCurves(outcomes, parameters, flat, self.model(parameters)(flat))
+
+    def model(self, parameters: Layout) -> Batched:
+        """The scenario's model, from rows of flat parameters to rows of flat data."""
+        scenario = self.study.scenario
+        assert scenario.model is not None
+        return batched_model(scenario.model, scenario.x, parameters, self.study.replicates.layout)
+
     def check(self, start: int, stop: int) -> tuple[Outcomes, Array]:
         """The outcomes, and a row for each fit: its replicate, χ², degrees of freedom, p-values."""
         study, size = self.study, batch_size(self.study)
-        parts, rows = [], [np.zeros((0, 3 + len(RESIDUAL_CHECKS) + len(self.features)))]
+        parts, rows = [], []
         for first in range(start, stop, size):
             batch = study.replicates.take(first, min(first + size, stop))
             data = study.replicates.layout.flatten(batch.data).copy()  # the solver may change them
-            for item in study.fitter.fit(batch):
-                if not isinstance(item, Fitted):
-                    parts.append(Outcomes(failures=[item]))
-                    continue
-                numbers, target = first + item.rows, row_of(batch.target, item.rows)
-                parts.append(study.tabulator.tabulate(numbers, target, item.estimates))
-                good = np.isin(numbers, parts[-1].replicate)
-                if good.any():
-                    values = row_of(item.estimates.value, good)
-                    rows.append(self._rows(numbers[good], data[item.rows][good], values))
+            fitted = self.fit(batch)
+            numbers = fitted.outcomes.replicate
+            data = data[numbers - first]
+            residuals = self.covariance.whiten(data - fitted.curves)
+            features = list(map(self._predictive, numbers, data, fitted.curves))
+            columns = [
+                numbers,
+                self.of_residuals(residuals, fitted.parameters.size),
+                np.reshape(features, (len(data), len(self.features))),
+            ]
+            parts.append(fitted.outcomes)
+            rows.append(np.column_stack(columns))
         return join(parts), np.concatenate(rows)
 
-    def _rows(self, numbers: Array, data: Array, values: dict[str, Array]) -> Array:
-        scenario, layout = self.study.scenario, self.study.replicates.layout
-        assert scenario.model is not None
-        shapes = Layout.of(values, leading=1).shapes | Layout.of(self.study.first.target).shapes
-        parameters = Layout(model_arguments(scenario, {}, shapes))
-        flat = np.hstack([values[name].reshape(len(data), -1) for name in parameters.shapes])
-        curves = batched_model(scenario.model, scenario.x, parameters, layout)(flat)
-        residuals = self.covariance.whiten(data - curves)[:, self.order]
+    def of_residuals(self, whitened: Array, fitted: int) -> Array:
+        """For each row: χ², its degrees of freedom, and the p-values of `RESIDUAL_CHECKS`."""
+        residuals, size = whitened[:, self.order], whitened.shape[1]
         # A regularised field spends an unknown number of degrees of freedom: none is taken off.
-        df = layout.size - parameters.size * (2 * parameters.size < layout.size + 2)
+        df = size - fitted if 2 * fitted < size + 2 else size
         squares = np.sum(residuals**2, axis=1)
-        columns = [numbers, squares, np.full(len(data), df), scipy.special.chdtrc(df, squares)]
-        columns += [autocorrelation_p(residuals), runs_p(residuals)]
-        features = [self._predictive(*each) for each in zip(numbers, data, curves, strict=True)]
-        return np.column_stack([*columns, np.reshape(features, (len(data), len(self.features)))])
+        chances = scipy.special.chdtrc(df, squares), autocorrelation_p(residuals), runs_p(residuals)
+        return np.column_stack([squares, np.full(len(residuals), df), *chances])
 
     def _predictive(self, replicate: int, y: Array, curve: Array) -> list[float]:
         """Two-sided, by the feature's rank among data sets drawn from the fitted model."""
@@ -120,6 +152,15 @@ class Inspection:
                 rank = min(np.sum(values >= values[0]), np.sum(values <= values[0]))
                 found.append(min(2 * rank / len(values), 1.0) if rank else np.nan)
         return found
+
+
+def raises_alarm(chances: Array, alpha: float) -> Array:
+    """Whether any of each row's p-values is small, with `alpha` shared among the checks.
+
+    A fit at which the model or a feature cannot be computed would alarm anyone, so NaN is small.
+    """
+    # A rank's p-value may be the bound itself, but for rounding.
+    return np.asarray(~(chances.min(axis=1) * chances.shape[1] > alpha * (1 + 1e-9)))
 
 
 def autocorrelation_p(residuals: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from crimecheck.core.registry import Recipe
 from crimecheck.core.signatures import name_of
+from crimecheck.studies.doses.margins import column_of
 from crimecheck.studies.doses.point import DosePoint
 
 _WIDEST = 72  # characters of a call that stays on one line
@@ -20,7 +21,7 @@ def pasteable_test(point: DosePoint) -> str:
     if recipe.solver is not None:
         built += f".replace(solver={_reference(recipe.solver_target, name_of(recipe.solver))})"
     level = "" if point.study.level == 0.95 else f", level={point.study.level!r}"
-    row = f"loc[{limit.parameter!r}]" if limit.parameter else "iloc[0]"
+    row = f"loc[{limit.parameter!r}]" if limit.score not in ("failed", "metric") else "iloc[0]"
     lines = [
         *(["import runpy", ""] if "runpy." in built else []),
         "import crimecheck as cc",
@@ -40,7 +41,7 @@ def _score(point: DosePoint) -> str:
     limit = point.worst
     if limit.key == "min_coverage" and point.outcomes.failures:
         return 'scores["coverage"] * (1 - scores["failed"])'
-    score = f'scores["{limit.score}"]'
+    score = f'scores["{column_of(limit)}"]'
     return f"abs({score})" if "bias" in limit.score else score
 
 

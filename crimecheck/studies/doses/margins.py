@@ -73,7 +73,10 @@ class Tolerances:
         """The margin to each limit that the summary can judge. None stands for no success."""
         if summary is None:
             return {_MOST_FITS_FAIL: share_margin(_MOST_FITS_FAIL, 1.0, 0.0, attempted)}
-        rows = summary.to_dict("index")
+        return self.margins_of_rows(summary.to_dict("index"), attempted)
+
+    def margins_of_rows(self, rows: Mapping[str, Any], attempted: int) -> dict[Limit, Margin]:
+        """The same, from a summary's rows by parameter."""
         any_row = next(iter(rows.values()))
         margins = {}
         for limit in self.limits:
@@ -100,10 +103,15 @@ class Tolerances:
             if np.isnan(share) and not self.coverage_is_optional:
                 share = 0.0  # intervals were asked for, and none holds the truth
             return share_margin(limit, share, mcse, attempted)
-        score, mcse = row[limit.score], row[f"{limit.score}_mcse"]
+        score, mcse = row[column_of(limit)], row[f"{column_of(limit)}_mcse"]
         if limit.score == "coverage":
             return share_margin(limit, score, mcse, attempted)
         return size_margin(limit, score, mcse)
+
+
+def column_of(limit: Limit) -> str:
+    """The summary's column that a limit bounds. A metric's is the same on every row."""
+    return limit.parameter if limit.score == "metric" else limit.score
 
 
 def size_margin(limit: Limit, score: float, mcse: float) -> Margin:

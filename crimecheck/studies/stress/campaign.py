@@ -23,12 +23,13 @@ from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.margins import Tolerances
 from crimecheck.studies.doses.point import BROKEN_Z, SOUND_Z
 from crimecheck.studies.stress.claims import tolerances_of
-from crimecheck.studies.stress.directions import Direction
-from crimecheck.studies.stress.experiment import NO_DOSE, Experiment, Quantity
+from crimecheck.studies.stress.directions import NO_DOSE, Direction
+from crimecheck.studies.stress.experiment import Experiment
 from crimecheck.studies.stress.finding import EffectFinding
 from crimecheck.studies.stress.forecast import BOTH
 from crimecheck.studies.stress.path import Irregular, Referee, closest
 from crimecheck.studies.stress.plain import PlainSearch
+from crimecheck.studies.stress.sample import Quantity
 from crimecheck.studies.stress.search import MOST_UNDOSED, EffectSearch
 
 # Undosed fits: usually, and the fewest from which a spread is worth having. They take no more than

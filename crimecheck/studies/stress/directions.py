@@ -70,6 +70,9 @@ class Direction:
         return float(np.sign(next(iter(dose.values())) if isinstance(dose, Mapping) else dose))
 
 
+NO_DOSE = Direction({}, 0.0)
+
+
 def _scaled(dose: Any, size: float) -> Any:
     if isinstance(dose, Mapping):
         return {parameter: size * share for parameter, share in dose.items()}

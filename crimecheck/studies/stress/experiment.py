@@ -1,8 +1,7 @@
 """Fitting the same noise with and without a dose, so that the noise cancels in the difference."""
 
 import functools
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +19,11 @@ from crimecheck.noise.combined import covariance_of, is_symmetric
 from crimecheck.runner.replicates import score_batch
 from crimecheck.studies.allowance import Allowance
 from crimecheck.studies.causes.residual_checks import FittedCurves, Inspection, raises_alarm
-from crimecheck.studies.stress.directions import Direction
+from crimecheck.studies.stress.directions import NO_DOSE, Direction
+from crimecheck.studies.stress.finding import SILENT
 from crimecheck.studies.stress.mimic import Mimic
+from crimecheck.studies.stress.sample import Sample
 
-NO_DOSE = Direction({}, 0.0)
 ALPHA = 0.05  # the level at which the residual checks object, as in `detectability`
 
 _BLOCK = 8  # replicates whose noise is drawn together
@@ -34,58 +34,6 @@ _POPULATION_SIZES, _POPULATION_VALUES = (2000, 4000), 2_000_000
 _MOST_MIMICKED_DATA, _MOST_MIMICKED_PARAMETERS = 4000, 30
 # The residuals of this many undosed fits are kept, and the checks are tried on this many rows.
 _RESIDUALS_KEPT, _ROWS_CHECKED = 64, 1000
-
-
-class Quantity(NamedTuple):
-    """A number that each fit gives. `middle` is the error of the interval's middle."""
-
-    name: str
-    kind: Literal["error", "middle", "log_arm", "squared_error", "covered", "metric"]
-
-
-@dataclass(eq=False)
-class Sample:
-    """The fits of the first replicates at one dose.
-
-    misfit_sum: what the dose added to the whitened residuals of `misfit_count` fits, beyond the
-        mimic's share.
-    alarms: whether the residual checks objected to each fit.
-    """
-
-    direction: Direction
-    size: float
-    outcomes: Outcomes = field(default_factory=Outcomes)
-    controls: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    misfit_sum: Any = 0.0
-    misfit_count: int = 0
-    alarms: list[bool] = field(default_factory=list)
-
-    @property
-    def count(self) -> int:
-        return self.outcomes.attempted
-
-    @property
-    def values(self) -> dict[Quantity, Array]:
-        """Each quantity by replicate, with NaN where a fit failed or gave none."""
-        outcomes, found = self.outcomes, {}
-        for name in outcomes.parameters:
-            columns = outcomes.of(name)
-            if name in outcomes.fields:
-                found[Quantity(name, "squared_error")] = columns["estimate"] ** 2
-                found[Quantity(name, "covered")] = columns["covered"]
-                continue
-            found[Quantity(name, "error")] = columns["estimate"] - columns["truth"]
-            with np.errstate(all="ignore"):
-                middle = (columns["lower"] + columns["upper"]) / 2
-                found[Quantity(name, "middle")] = middle - columns["truth"]
-                found[Quantity(name, "log_arm")] = np.log(columns["width"] / 2)
-        found |= {Quantity(name, "metric"): values for name, values in outcomes.metrics.items()}
-        by_replicate = {quantity: np.full(self.count, np.nan) for quantity in found}
-        for quantity, values in found.items():
-            by_replicate[quantity][outcomes.replicate] = np.where(
-                np.isfinite(values), values, np.nan
-            )
-        return by_replicate
 
 
 class Experiment:
@@ -229,10 +177,15 @@ class Experiment:
             self.inspection.of_residuals(residuals, self._fitted_count)[:, 2:], ALPHA
         )
 
+    @property
+    def checks_are_useless(self) -> bool:
+        """Whether they object to most undosed fits, as they do to a regularised image's."""
+        return bool(self.baseline.alarms and np.mean(self.baseline.alarms) >= SILENT)
+
     def noticed(self, sample: Sample, size: float) -> float:
         """How often the residual checks would object at `size`, which is near the sample's."""
         direction = sample.direction
-        if not sample.alarms:
+        if not sample.alarms or (sample is not self.baseline and self.checks_are_useless):
             return np.nan
         if sample is self.baseline or (direction.is_random and self.mimic is None):
             return float(np.mean(sample.alarms))

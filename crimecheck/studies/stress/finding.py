@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from crimecheck.core.limits import Limit
-from crimecheck.studies.stress.directions import Direction
-from crimecheck.studies.stress.experiment import NO_DOSE
+from crimecheck.studies.stress.directions import NO_DOSE, Direction
+
+# A failure is silent if the residual checks object to fewer than this share of the fits.
+SILENT = 0.5
 
 DoseStatus: TypeAlias = Literal["breaks", "survives", "already-broken", "undecided"]
 

@@ -13,7 +13,8 @@ import numpy as np
 import scipy
 
 from crimecheck.core.types import Array
-from crimecheck.studies.stress.experiment import Quantity, Sample
+from crimecheck.studies.stress.sample import Quantity, Sample
+from crimecheck.studies.stress.scores import Remainder, field_scores, scalar_scores
 
 # Where an error comes from: too few undosed fits, or too few dosed ones.
 Source: TypeAlias = Literal["baseline", "pairs"]
@@ -28,6 +29,10 @@ _POWER_ERROR = 0.25
 # this share of the variance, or if the undosed fits cover this many errors less or more than
 # forecast.
 _WILD, _MATTERS, _SURPRISE = 4.5, 0.05, 3.3
+# Nor is it if a dose moves the fits so unevenly as to add this share to their variance, judged on
+# this many pairs or more.
+_MOST_SCATTER, _FEWEST_FOR_SCATTER = 0.2, 4
+_UNKNOWN = 1e3  # standard deviations: the error of a change that no pair has measured
 # These quantities change as the square of a small change in the data, and the others in proportion.
 _QUADRATIC = ("log_arm", "squared_error", "covered", "metric")
 _MIMICKED = ("error", "middle", "log_arm")
@@ -77,15 +82,6 @@ class Response:
         return np.asarray(self.intercept + controls @ self.weights)
 
 
-class Remainder(NamedTuple):
-    """The mean and the variance of what the controls leave, or a change in them, with errors."""
-
-    mean: float = 0.0
-    mean_error: float = 0.0
-    variance: float = 0.0
-    variance_error: float = 0.0
-
-
 class Forecast:
     """What the undosed fits say of the solver. `truth` is by parameter."""
 
@@ -126,27 +122,39 @@ class Forecast:
                     return False
         return True
 
-    def has_new_failures(self, sample: Sample) -> bool:
-        """Whether a replicate lost its estimate or its interval under the dose."""
+    def can_follow(self, sample: Sample) -> bool:
+        """False if a replicate lost its estimate under the dose, or the estimates jumped about."""
         values, lost = sample.values, np.full(sample.count, np.nan)
-        return any(
-            (
-                np.isnan(values.get(quantity, lost))
-                & ~np.isnan(self.values[quantity][: sample.count])
-            ).any()
-            for quantity in self.responses
-        )
+        for quantity in self.responses:
+            had = ~np.isnan(self.values[quantity][: sample.count])
+            if np.isnan(values.get(quantity, lost)[had]).any():
+                return False
+        for quantity, response in self.responses.items():
+            if quantity.kind == "error" and sample.count >= _FEWEST_FOR_SCATTER:
+                # Jumps matter beside the scatter, or beside intervals that a misfit has widened.
+                log_arms = values.get(Quantity(quantity.name, "log_arm"), lost)
+                claimed = np.exp(2 * np.fmin.reduce(log_arms)) / 4
+                scale = np.fmax(response.variance + response.explained, claimed)
+                before, after = self._fits(quantity, sample)
+                if np.var(after.left - before.left) > _MOST_SCATTER * scale:
+                    return False
+        return True
+
+    def _fits(self, quantity: Quantity, sample: Sample) -> tuple["_Split", "_Split"]:
+        """The replicates that gave this quantity both without and with the dose."""
+        rows, predict = slice(sample.count), self.responses[quantity].predict
+        values = self.values[quantity][rows], sample.values[quantity]
+        both = np.isfinite(values[0]) & np.isfinite(values[1])
+        before, after = predict(self.baseline.controls[rows][both]), predict(sample.controls[both])
+        return _Split(before, values[0][both] - before), _Split(after, values[1][both] - after)
 
     def changes(self, sample: Sample) -> dict[Quantity, Remainder]:
         """How far the dose moved each remainder, replicate by replicate."""
         key = sample, sample.count
         if key not in self._changes:
-            rows, values = slice(sample.count), sample.values
             self._changes[key] = {
                 quantity: _change(
-                    self.values[quantity][rows] - response.predict(self.baseline.controls[rows]),
-                    values[quantity] - response.predict(sample.controls),
-                    response.variance,
+                    *self._fits(quantity, sample), response.variance + response.explained
                 )
                 for quantity, response in self.responses.items()
             }
@@ -175,9 +183,9 @@ class Forecast:
                 if quantity.name == name and quantity.kind != "metric"
             }
             scores = (
-                _field_scores(parts)
+                field_scores(parts)
                 if "squared_error" in parts
-                else _scalar_scores(parts, bool(sources))
+                else scalar_scores(parts, bool(sources))
             )
             truth = abs(self.truth.get(name, 0.0)) or np.nan
             scores["rel_bias"] = scores["bias"][0] / truth, scores["bias"][1] / truth
@@ -202,23 +210,34 @@ class Forecast:
         if "pairs" in sources:
             mean_square += change.mean_error**2
             variance_square += change.variance_error**2
-        variance = max(response.variance + change.variance, 0.0)
+        variance = response.variance + change.variance
         return Remainder(change.mean, mean_square**0.5, variance, variance_square**0.5)
 
 
-def _change(before: Array, after: Array, variance: float) -> Remainder:
-    both = np.isfinite(before) & np.isfinite(after)
-    before, after, count = before[both], after[both], int(both.sum())
+class _Split(NamedTuple):
+    """Some fits' values, as what the regression predicts and what is left."""
+
+    predicted: Array
+    left: Array
+
+    def excess_squares(self) -> Array:
+        """Each fit's part in the values' variance, beyond the predictions' own."""
+        predicted, left = self.predicted - self.predicted.mean(), self.left - self.left.mean()
+        return np.asarray(left * (left + 2 * predicted) * len(left) / (len(left) - 1))
+
+
+def _change(before: _Split, after: _Split, variance: float) -> Remainder:
+    """`variance` is the values' at no dose."""
+    moved, count = after.left - before.left, len(before.left)
     if count < 2:
-        return Remainder(0.0, np.sqrt(variance) * 1e3, 0.0, variance * 1e3)  # nothing is known
+        return Remainder(0.0, _UNKNOWN * np.sqrt(variance), 0.0, _UNKNOWN * variance)
     # So few pairs call for Student's interval, and the errors are widened to give it.
     widening = scipy.special.stdtrit(count - 1, 0.975) / scipy.special.ndtri(0.975)
-    scatter = np.var(after - before, ddof=1)
-    terms = ((after - after.mean()) ** 2 - (before - before.mean()) ** 2) * count / (count - 1)
-    # What normal remainders would give. It holds up the few terms' own variance, which may be 0.
+    scatter, terms = np.var(moved, ddof=1), after.excess_squares() - before.excess_squares()
+    # What normal values would give. It holds up the few terms' own variance, which may be 0.
     term_variance = max(np.var(terms, ddof=1), scatter * (4 * variance + 2 * scatter))
     return Remainder(
-        float(np.mean(after - before)),
+        float(moved.mean()),
         float(widening * np.sqrt(scatter / count)),
         float(terms.mean()),
         float(widening * np.sqrt(term_variance / count)),
@@ -239,67 +258,3 @@ def _carried(change: Remainder, growth: float, kind: str) -> Remainder:
         variance,
         float(np.hypot(change.variance_error * growth**2, 2 * doubt * variance)),
     )
-
-
-_Parts: TypeAlias = dict[Any, tuple[Array, Remainder]]
-_Scores: TypeAlias = dict[str, tuple[float, float]]
-_NOT_SCORED = (np.nan, np.nan)
-
-
-def _mean(values: Array) -> tuple[float, float]:
-    """Over the population, with its error. Its two halves may mirror each other."""
-    pairs = values.reshape(2, -1).mean(axis=0)
-    return float(pairs.mean()), float(pairs.std() / np.sqrt(pairs.size))
-
-
-def _root(square: float, error: float) -> tuple[float, float]:
-    root = np.sqrt(max(square, 0.0))
-    return float(root), float(np.sqrt(root**2 + error) - root)
-
-
-def _field_scores(parts: _Parts) -> _Scores:
-    squares, left = parts["squared_error"]
-    scores = {"bias": _NOT_SCORED, "rmse": _root(squares[0] + left.mean, left.mean_error)}
-    scores["coverage"] = _NOT_SCORED
-    if "covered" in parts:
-        covered, left = parts["covered"]
-        scores["coverage"] = float(np.clip(covered[0] + left.mean, 0, 1)), left.mean_error
-    return scores
-
-
-def _scalar_scores(parts: _Parts, with_errors: bool) -> _Scores:
-    errors, left = parts["error"]
-    bias, bias_mcse = _mean(errors + left.mean)
-    square, square_mcse = _mean((errors + left.mean) ** 2)
-    square_error = np.linalg.norm([square_mcse, 2 * bias * left.mean_error, left.variance_error])
-    return {
-        "bias": (bias, float(np.hypot(bias_mcse, left.mean_error))),
-        "rmse": _root(square + left.variance, float(square_error)),
-        "coverage": _coverage(parts, with_errors) if "log_arm" in parts else _NOT_SCORED,
-    }
-
-
-def _coverage(parts: _Parts, with_errors: bool) -> tuple[float, float]:
-    """The chance that the interval's middle is within one arm of the truth."""
-    (middles, middle), (log_arms, log_arm) = parts["middle"], parts["log_arm"]
-
-    def covered(
-        shift: float = 0.0, variance: float = 0.0, widening: float = 0.0
-    ) -> tuple[float, float]:
-        arms = np.exp((log_arms + log_arm.mean + widening).clip(max=300))
-        off = middles + middle.mean + shift
-        spread = np.sqrt(middle.variance + variance + arms**2 * log_arm.variance) + 1e-9 * arms
-        return _mean(
-            scipy.special.ndtr((arms - off) / spread) - scipy.special.ndtr((-arms - off) / spread)
-        )
-
-    coverage, mcse = covered()
-    if not with_errors:
-        return coverage, mcse
-    # Each error is tried in the direction that lowers the coverage.
-    moved = [
-        covered(shift=np.copysign(middle.mean_error, middles.mean() + middle.mean)),
-        covered(variance=middle.variance_error),
-        covered(widening=-log_arm.mean_error),
-    ]
-    return coverage, float(np.linalg.norm([mcse, *(other - coverage for other, _ in moved)]))

@@ -17,8 +17,7 @@ from crimecheck.studies.doses.point import FIRST_FITS, DosePoint
 from crimecheck.studies.stress.api import campaign_of, study_with_noise
 from crimecheck.studies.stress.campaign import Campaign
 from crimecheck.studies.stress.claims import uses_defaults
-from crimecheck.studies.stress.directions import Direction, why_not
-from crimecheck.studies.stress.experiment import NO_DOSE
+from crimecheck.studies.stress.directions import NO_DOSE, Direction, why_not
 from crimecheck.studies.stress.finding import EffectFinding
 from crimecheck.studies.stress.result import Stress, dose_phrase
 

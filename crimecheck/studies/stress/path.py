@@ -12,9 +12,10 @@ from crimecheck.core.limits import Limit
 from crimecheck.studies.doses.margins import Margin, column_of
 from crimecheck.studies.doses.point import SOUND_Z
 from crimecheck.studies.stress.claims import GROWTH, tolerances_of, uses_defaults
-from crimecheck.studies.stress.directions import Direction
-from crimecheck.studies.stress.experiment import NO_DOSE, Experiment, Sample
+from crimecheck.studies.stress.directions import NO_DOSE, Direction
+from crimecheck.studies.stress.experiment import Experiment
 from crimecheck.studies.stress.forecast import BOTH, Forecast, Source
+from crimecheck.studies.stress.sample import Sample
 
 # Paired fits at a dose that the solver survives: one that fails or jumps must have a chance to
 # show.
@@ -167,7 +168,7 @@ class DosePath:
         if len(self.samples) == _MOST_SAMPLES or not size:
             raise Irregular
         self.experiment.extend(sample, count)
-        if self.referee.forecast.has_new_failures(sample):
+        if not self.referee.forecast.can_follow(sample):
             raise Irregular
         if sample not in self.samples:
             self.samples.append(sample)

@@ -23,6 +23,9 @@ from crimecheck.studies.stress.finding import EffectFinding
 
 # A dose within 15% moves a coverage of 85% by about 0.03.
 _RTOL = 0.15
+# The other sign often breaks at the same dose, where no number of fits could tell them apart.
+_CLEAR_OF_THE_BEST = 0.75
+_KEPT_FOR_NOTICING = 0.1
 _FITS_FOR_NOTICING = 48  # enough to tell "seldom" from "mostly"
 # A generator that cannot make the worst dose is tried at half of it, this many times.
 _HALVINGS = 20
@@ -45,14 +48,15 @@ class PlainSearch:
         )
 
     def find(self, directions: list[Direction]) -> EffectFinding:
-        """The direction that breaks first. Each is searched only up to the best dose so far."""
+        """The direction that breaks first. Each is searched only to below the best dose so far."""
         best, results = EffectFinding(), []
         for index, direction in enumerate(directions):
             setup = self.setup(direction)
-            ceiling = best.size if best.status == "breaks" else direction.worst
+            ceiling = _CLEAR_OF_THE_BEST * best.size if best.status == "breaks" else direction.worst
             if not (worst := _largest_possible(setup.recipe, min(ceiling, direction.worst))):
                 continue
-            with self.allowance.keeping(1 - 1 / (len(directions) - index)):
+            # The first direction has the longest way to go, and a share is kept for the checks.
+            with self.allowance.keeping(0.5 if index + 1 < len(directions) else _KEPT_FOR_NOTICING):
                 found = search_range(setup, "size", Range(0.0, worst), _RTOL)
             results.append(found)
             if found.status == "already-broken":
@@ -82,7 +86,7 @@ class PlainSearch:
         ):
             return np.nan
         with contextlib.suppress(BudgetSpent, WorkerLost):
-            count = self.allowance.take(_FITS_FOR_NOTICING)
+            count = self.allowance.take(_FITS_FOR_NOTICING, _FITS_FOR_NOTICING // 3)
             inspection = Pickled(Inspection(study, {}, 0))
             _, rows = self.workers.call(inspection, Inspection.check, 0, count, fits=count)
             # A fit that failed does not go unnoticed.

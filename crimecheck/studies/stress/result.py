@@ -10,10 +10,8 @@ import pandas as pd
 from crimecheck.core.limits import Limit
 from crimecheck.core.result import Result
 from crimecheck.effects.catalogue import EFFECTS, Effect
-from crimecheck.studies.stress.finding import EffectFinding
+from crimecheck.studies.stress.finding import SILENT, EffectFinding
 
-# A failure is silent if the residual checks object to fewer than half of the fits.
-SILENT = 0.5
 ANY_SHAPE = Effect("a discrepancy of {} of the signal's range (root mean square)", 0.5)
 _CAVEAT = "This measures fragility, not guilt: nothing here says that real data have these effects."
 
@@ -123,7 +121,14 @@ class Stress(Result):
             found.status != "survives" and not found.precise for found in self.findings.values()
         ):
             notes.append("Some doses are rough or undecided. More solver calls may sharpen them.")
-        notes += [f"Left out, {name}: {reason}." for name, reason in self.left_out.items()]
+        if any(found.limit and math.isnan(found.noticed) for found in self.findings.values()):
+            notes.append(
+                "Residuals tell nothing where there is no model, or where the usual checks object "
+                "to most fits with no effect at all."
+            )
+        for reason in dict.fromkeys(self.left_out.values()):
+            names = [name for name, its_reason in self.left_out.items() if its_reason == reason]
+            notes.append(f"Left out ({', '.join(names)}): {reason}.")
         return [" ".join(notes), _CAVEAT] if notes else [_CAVEAT]
 
     def describe(self) -> list[Any]:

@@ -71,7 +71,10 @@ def test_the_worst_shape_is_the_solvers_own_gradient(everything):
 
 def test_a_wrong_gain_is_silent_and_a_ripple_shows(everything):
     result = everything[0]
-    assert result.table.loc["gain", "noticed"] < 0.1 < 0.8 < result.table.loc["ripple", "noticed"]
+    gain, ripple = result.table.loc["gain"], result.table.loc["ripple"]
+    rippled = scenario(generator=cc.distort(line, ripple=ripple["dose"]))
+    assert ripple["noticed"] == pytest.approx(cc.detectability(rippled).detected["any"], abs=0.07)
+    assert gain["noticed"] < 0.1 < 0.4 < ripple["noticed"]
     assert result.sentence.endswith(
         "makes the intervals of slope miss, and the fit still looks good."
     )
@@ -134,7 +137,7 @@ def test_error_bars_that_are_too_small_are_broken_before_any_effect():
 
 def test_drawn_truths_go_to_breakdown():
     drawn = scenario().replace(truth={"slope": scipy.stats.uniform(1.99, 0.02)})
-    found = cc.stress(drawn, {"gain": 0.05}).table.loc["gain"]
+    found = cc.stress(drawn, {"gain": 0.02}, max_calls=3000).table.loc["gain"]
     assert abs(found["dose"]) == pytest.approx(SHIFT * SE / SLOPE, rel=0.25)
 
 
@@ -173,3 +176,19 @@ def test_the_command_writes_the_chart(tmp_path):
     statuses = {row["effect"]: row["status"] for row in json.loads(done.stdout)["table"]}
     assert statuses == {"offset": "breaks", "gain": "survives"}
     assert "<img" in page.read_text()
+
+
+def test_a_robust_solver_is_not_taken_for_least_squares_under_outliers():
+    def trimmed(x, y):
+        kept = np.ones(x.size, bool)
+        for _ in range(3):
+            left = np.abs(y - x * (x[kept] @ y[kept]) / (x[kept] @ x[kept]))
+            kept = left < 6 * np.median(left)
+        se = np.sqrt(np.mean(left[kept] ** 2) / (x[kept] @ x[kept]))
+        return cc.Estimate(
+            value={"slope": x[kept] @ y[kept] / (x[kept] @ x[kept])}, se={"slope": se}
+        )
+
+    wild = cc.distort_noise(cc.noise.Gaussian(SIGMA), outliers=0.1)
+    assert cc.run(scenario(trimmed, noise=wild), 500).summary.loc["slope", "coverage"] > 0.89
+    assert cc.stress(scenario(trimmed), ["outliers"]).table.loc["outliers", "status"] == "survives"
