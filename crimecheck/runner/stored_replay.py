@@ -1,11 +1,13 @@
 """Fitting a few of a stored run's replicates again, to see whether it still holds."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 from crimecheck.core.outcomes import Failure, Outcomes, join
 from crimecheck.core.types import Array
+from crimecheck.execution.lanes import ProcessLane
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.runner.replicates import score_span
@@ -15,6 +17,8 @@ MOST_REPLAYS = 3
 # where an optimiser stops by less, and a million replicates could not resolve ten times as much.
 SAME_FIT = 1e-4
 _ROUNDING = 1e-13  # relative; it decides only where the errors are the arithmetic's own
+# A smaller share of timeouts may be the work of a busy hour, and no reason to throw a run away.
+_STRAY_TIMEOUTS = 0.01
 
 POINT = ("truth", "estimate", "se")
 INTERVAL = ("lower", "upper", "width")
@@ -25,13 +29,21 @@ def first_difference(
 ) -> str | None:
     """Replay at most `most` fits, and say how the first that differs does so.
 
-    turn: any number that changes from call to call, so that each looks at another replicate.
+    turn: any number that changes from call to call, so that calls look at other replicates.
     """
-    for replicate in telling_replicates(stored, turn)[:most]:
-        again, labels = _refit(study, replicate, workers)
-        for difference in differences(stored, again, SAME_FIT, labels):
-            return difference
+    with shielded(workers, stored) as safe:
+        for replicate in telling_replicates(stored, turn)[:most]:
+            again, labels = _refit(study, replicate, safe)
+            if difference := next(differences(stored, again, SAME_FIT, labels), None):
+                return difference
     return None
+
+
+def shielded(workers: Workers, stored: Outcomes) -> AbstractContextManager[Workers]:
+    """A fit that killed a worker would kill this process, so it is replayed in another."""
+    if workers.lanes or all(failure.kind != "crash" for failure in stored.failures):
+        return nullcontext(workers)
+    return Workers(lanes=[ProcessLane(1)])
 
 
 def telling_replicates(stored: Outcomes, turn: int) -> list[int]:
@@ -41,21 +53,25 @@ def telling_replicates(stored: Outcomes, turn: int) -> list[int]:
     shows in those that went furthest wrong, or failed.
     """
     rng = np.random.default_rng(turn)
-    # Whether a fit times out depends on the hour, so a timeout that does not recur proves nothing.
-    failed = [failure.replicate for failure in stored.failures if failure.kind != "timeout"]
+    timed_out = [failure.replicate for failure in stored.failures if failure.kind == "timeout"]
+    ignored = set(timed_out) if len(timed_out) < _STRAY_TIMEOUTS * stored.attempted else set()
+    failed = [failure.replicate for failure in stored.failures if failure.replicate not in ignored]
     picks = [failed[rng.integers(len(failed))]] if failed else []
     if stored.replicate.size:
         wildness = _wildness(stored)
-        row, column = np.unravel_index(np.abs(wildness).argmax(), wildness.shape)
-        opposite = np.argmin(wildness[:, column] * np.sign(wildness[row, column]))
+        # A column for each way of going wrong: each parameter too high, then each too low.
+        ends = np.hstack([wildness, -wildness])
+        wildest = int(ends.max(axis=0).argmax())
+        opposite = (wildest + len(stored.parameters)) % ends.shape[1]
         no_interval = np.flatnonzero(np.isnan(stored.columns["width"]).any(axis=1))
         if 0 < no_interval.size < stored.replicate.size:  # a failure of a kind
             picks.append(stored.replicate[rng.choice(no_interval)])
-        picks.insert(0, stored.replicate[row])
-        if len(picks) == 1:
-            picks.append(stored.replicate[opposite])
+        picks.insert(0, stored.replicate[ends[:, wildest].argmax()])
+        picks.append(stored.replicate[ends[:, opposite].argmax()])
+        if others := [end for end in range(ends.shape[1]) if end not in (wildest, opposite)]:
+            picks.append(stored.replicate[ends[:, rng.choice(others)].argmax()])
         picks.append(rng.choice(stored.replicate))
-    return list(dict.fromkeys(map(int, picks or [stored.failures[0].replicate])))
+    return list(dict.fromkeys(map(int, picks)))
 
 
 def _wildness(stored: Outcomes) -> Array:

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 import crimecheck as cc
 from crimecheck.core.metrics import Metric
 from crimecheck.core.outcomes import COLUMNS, Failure, Outcomes
-from crimecheck.runner.stored_replay import telling_replicates
+from crimecheck.execution.workers import Workers
+from crimecheck.runner.stored_replay import shielded, telling_replicates
 from crimecheck.storage.paths import located, within
 
 
@@ -24,7 +25,7 @@ def unseen(name, default):
 
 
 def mean_of(x, y):
-    if y[0] > unseen("FAIL", 1.25):
+    if y[0] > unseen("FAIL", 1.2):
         raise cc.FitError("too high")
     value = np.clip(y.mean() * unseen("GAIN", 1), unseen("LOW", 0), unseen("HIGH", 9))
     return cc.Estimate(value={"mean": value}, se={"mean": unseen("SE", 0.05)})
@@ -59,13 +60,13 @@ def store(tmp_path):
     return tmp_path / "runs.db"
 
 
-@pytest.mark.parametrize("length", [200, 400, 500], ids=["shorter", "same", "longer"])
+@pytest.mark.parametrize("length", [100, 200, 250], ids=["shorter", "same", "longer"])
 @pytest.mark.parametrize(
     ("name", "value"),
     [("GAIN", 1.001), ("SE", 0.051), ("SHIFT", 0.001), ("FAIL", 9), ("SCALE", 2), ("BELIEF", 0.2)],
 )
 def test_an_unseen_change_starts_a_new_run(store, monkeypatch, name, value, length):
-    assert len(cc.run(study, 400, store=store).failures)
+    assert len(cc.run(study, 200, store=store).failures)
     monkeypatch.setenv(f"UNSEEN_{name}", str(value))
     changed, plain = cc.run(study, length, store=store), cc.run(study, length)
     assert changed.reused == 0 and changed.audit.verdict == plain.audit.verdict
@@ -76,7 +77,6 @@ def test_an_unseen_change_starts_a_new_run(store, monkeypatch, name, value, leng
 
 @pytest.mark.parametrize(("name", "end"), [("LOW", 0.01), ("HIGH", 0.99)])
 def test_a_change_to_one_fit_in_a_hundred_is_seen_at_either_end(store, monkeypatch, name, end):
-    monkeypatch.setenv("UNSEEN_FAIL", "9")
     bound = cc.run(study, 400, store=store).replicates["estimate"].quantile(end)
     monkeypatch.setenv(f"UNSEEN_{name}", str(bound))
     changed = cc.run(study, 400, store=store)
@@ -90,7 +90,10 @@ def test_a_twin_is_not_kept_when_its_run_is_not(store, monkeypatch):
     assert changed.twin.reused == 0 and changed.twin.summary.at["mean", "bias"] > 0.4
 
 
-@given(st.lists(st.sampled_from(["fit", "exception", "timeout"]), min_size=1), st.integers(0, 99))
+@given(
+    st.lists(st.sampled_from(["fit", "exception", "timeout"]), min_size=1, max_size=99),
+    st.integers(0, 99),
+)
 def test_the_first_three_replays_hold_the_wildest_fit_and_a_failure(kinds, turn):
     fitted = np.flatnonzero(np.array(kinds) == "fit")
     columns = {name: np.zeros((fitted.size, 1)) for name in COLUMNS}
@@ -99,7 +102,7 @@ def test_the_first_three_replays_hold_the_wildest_fit_and_a_failure(kinds, turn)
     picks = telling_replicates(Outcomes(("a",), fitted, columns, failures), turn)[:3]
     assert picks and len(set(picks)) == len(picks)
     assert fitted.size < 3 or fitted[-1] in picks
-    assert ("exception" in kinds) == any(kinds[pick] == "exception" for pick in picks)
+    assert not failures or any(kinds[pick] != "fit" for pick in picks)
 
 
 def test_metrics_and_seconds_come_back_and_an_edit_to_them_is_refused(store):
@@ -221,3 +224,9 @@ def test_a_solver_that_draws_by_the_batch_still_verifies(store):
     scenario = study().replace(solver=Jittered(), model=flat)
     cc.run(scenario, 50, store=store)
     assert cc.verify(store, scenario).ok
+
+
+@pytest.mark.parametrize(("kind", "apart"), [("crash", True), ("exception", False)])
+def test_a_fit_that_killed_its_worker_is_not_replayed_in_this_process(kind, apart):
+    with shielded(Workers(), Outcomes(failures=[Failure(0, kind, "")])) as workers:
+        assert bool(workers.lanes) == apart

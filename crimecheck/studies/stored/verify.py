@@ -16,7 +16,7 @@ from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.replicates import batch_size, twin_of
 from crimecheck.runner.stored_fingerprint import fingerprint_of
-from crimecheck.runner.stored_replay import SAME_FIT, differences, replayed
+from crimecheck.runner.stored_replay import SAME_FIT, differences, replayed, shielded
 from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.storage import machine
 from crimecheck.storage.database import Store, StorePath
@@ -191,8 +191,11 @@ class _CodeChecker:
         same_objects = all(then[key] == now.ingredients.get(key) for key in built)
         setting = Setting(not versions, same_arithmetic, same_objects, repeatable=True)
         try:
-            with Workers(self.n_jobs, study.timeout) as workers:
-                self._run_again(record, study, workers, outcomes, setting, result)
+            with (
+                Workers(self.n_jobs, study.timeout) as workers,
+                shielded(workers, outcomes) as safe,
+            ):
+                self._run_again(record, study, safe, outcomes, setting, result)
         finally:
             now.forgive_own_changes()
 
