@@ -16,9 +16,11 @@ from crimecheck.core.errors import CrimecheckError, describe_exception, suggest
 from crimecheck.core.frameworks import Caller
 from crimecheck.core.irregular import checked_draw
 from crimecheck.core.layout import checked_data, copy_of_design
+from crimecheck.core.learned import Learned, is_learned
 from crimecheck.core.seeds import Stream, preserved_globals, stream
-from crimecheck.core.signatures import name_of, require_call
-from crimecheck.core.truths import StoredTruth, TruthList, checked_truth, draw_truth, real_value
+from crimecheck.core.signatures import forward_parameters, name_of, require_call
+from crimecheck.core.stored_runs import StoredRuns
+from crimecheck.core.truths import TruthList, checked_truth, draw_truth, real_value
 from crimecheck.core.truths import is_distribution as is_distribution
 from crimecheck.core.types import Data, Function, Parameters
 
@@ -97,6 +99,7 @@ class Scenario:
         self._set("interchangeable", tuple(self.interchangeable or ()))
         self._set("metrics", _checked_metrics(self.metrics))
         self._adopt_model()
+        self._adopt_network()
         self._adopt_generator()
         self._adopt_name()
         self._check_functions()
@@ -112,6 +115,17 @@ class Scenario:
         if self.model is None and callable(supplied := getattr(self.solver, "model", None)):
             self._set("model", supplied)
             self._set("_supplied", (self.solver, supplied))
+
+    def _adopt_network(self) -> None:
+        """A trained network becomes a solver. Draws follow the model's order, as arrays do."""
+        solver = Learned(self.solver) if is_learned(self.solver) else self.solver
+        if isinstance(solver, Learned) and solver.lacks_names:
+            names = list(forward_parameters(self.model)) if callable(self.model) else []
+            if self.estimand is None:
+                names = [name for name in names if name in self.truth_names] or self.truth_names
+            solver = solver.with_names(names)
+            self._set("_supplied", self._supplied and (solver, self._supplied[1]))
+        self._set("solver", solver)
 
     def _adopt_generator(self) -> None:
         """Done once, so that a copy with another solver or model still gets the same data."""
@@ -240,8 +254,8 @@ class Scenario:
         rng: np.random.Generator | None = None,
     ) -> Any:
         """What one side returns at these parameters, unchecked."""
-        if isinstance(parameters, StoredTruth) and side == "generator" and self.is_stored:
-            return self.generator.data_of_run(parameters.row)  # type: ignore[attr-defined]
+        if side == "generator" and isinstance(self.generator, StoredRuns):
+            return self.generator.data_at(parameters)
         caller = self.generator_caller if side == "generator" else self.model_caller
         if rng is None and caller.is_random:
             rng = stream(0, Stream.GENERATOR, 0)
@@ -253,7 +267,7 @@ class Scenario:
     @property
     def is_stored(self) -> bool:
         """Whether the generator is a file of runs, which has data for its own truths alone."""
-        return hasattr(self.generator, "data_of_run")
+        return isinstance(self.generator, StoredRuns)
 
     def target(self, truth: Parameters) -> Parameters:
         """The truth in the model's parameters: what the solver should return."""

@@ -13,11 +13,14 @@ _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONL
 _JAX_KEYS = ("key", "rng_key")
 
 
-def _signature(function: Function) -> inspect.Signature | None:
+def is_torch_module(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def _signature(function: Any) -> inspect.Signature | None:
     try:
         # A PyTorch module takes anything, and hands it on to `forward`.
-        is_module = hasattr(function, "_forward_hooks")
-        return inspect.signature(getattr(function, "forward") if is_module else function)  # noqa: B009
+        return inspect.signature(function.forward if is_torch_module(function) else function)
     except (TypeError, ValueError):  # compiled functions may have none
         return None
 

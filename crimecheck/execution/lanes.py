@@ -7,11 +7,9 @@ import time
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-import cloudpickle
-
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.types import Function
-from crimecheck.execution.parcel import Pickled
+from crimecheck.execution.parcel import Pickled, unpickled
 
 _THREAD_SETTINGS = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR"]
 
@@ -96,7 +94,7 @@ def unpack(key: str, payload: bytes, paths: list[str]) -> None:
     sys.path += [path for path in paths if path not in sys.path]
     _unpacked.clear()
     try:
-        subject = cloudpickle.loads(payload)
+        subject = unpickled(payload)
     except Exception as error:
         raise CrimecheckError(
             f"A worker could not load the scenario ({describe_exception(error)}). Its modules "

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 
 from crimecheck.core.errors import CrimecheckError, describe_exception
+from crimecheck.core.frameworks import apply_precision_settings, precision_settings
 from crimecheck.tracing.plumbing import is_plumbing
 
 
@@ -23,6 +24,7 @@ class Pickled:
     def payload(self) -> bytes:
         buffer = io.BytesIO()
         try:
+            cloudpickle.dump(precision_settings(), buffer)
             _Pickler(buffer).dump(self.subject)
         except Exception as error:
             raise CrimecheckError(
@@ -31,6 +33,13 @@ class Pickled:
                 "it: each worker then calls it itself."
             ) from error
         return buffer.getvalue()
+
+
+def unpickled(payload: bytes) -> Any:
+    """A parcel's subject. Its precision is set first, since loading makes arrays."""
+    buffer = io.BytesIO(payload)
+    apply_precision_settings(cloudpickle.load(buffer))
+    return cloudpickle.load(buffer)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -24,7 +24,7 @@ from crimecheck.core.outcomes import Failure
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Data, Parameters
-from crimecheck.execution.simulation import Habits, Simulator, costs_one_replicate
+from crimecheck.execution.simulation import Habits, Simulator
 from crimecheck.execution.simulation import TruthAndData as TruthAndData
 from crimecheck.execution.simulation import missing_arguments as missing_arguments
 from crimecheck.execution.simulation import model_arguments as model_arguments
@@ -219,7 +219,7 @@ class Replicates:
                 try:
                     clean, data = self._simulated(truth, target, replicate)
                 except CrimecheckError as error:
-                    if not costs_one_replicate(error, random=self.habits.random):
+                    if not self.simulator.costs_one_replicate(error, random=self.habits.random):
                         if not replicate:
                             raise
                         message = f"At the truth of replicate {replicate}: {error}"
@@ -241,11 +241,16 @@ class Replicates:
                 return clean, clean
         elif not self.scenario.truth_varies:
             clean = self._fixed_clean
-        elif replicate == 0 and self.simulator.twin is None and same_data(truth, self.first.truth):
+        elif replicate == 0 and self._is_first(truth):
             clean = self.first.clean
         else:
             clean = self._checked_clean(truth, target, replicate)
         return clean, add_noise_once(self.noise, clean, self._noise_rng(replicate))
+
+    def _is_first(self, truth: Parameters) -> bool:
+        """Whether `first` holds this truth's data. It does not if replicate 0 failed."""
+        reusable = self.simulator.twin is None and not self.simulator.is_stored
+        return reusable and same_data(truth, self.first.truth)
 
     def _stacked(self, targets: list[Parameters]) -> Parameters:
         if not self.scenario.truth_varies:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from crimecheck.core.errors import CrimecheckError, FitError
+from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.irregular import are_regular, checked_draw, same_data
 from crimecheck.core.layout import checked_data
+from crimecheck.core.program import ProgramError
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import GlobalWatch, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.signatures import forward_parameters, required_parameters, takes_any_name
@@ -76,6 +77,7 @@ class Simulator:
         self.side: Literal["generator", "model"] = "generator" if twin is None else "model"
         self.caller = scenario.generator_caller if twin is None else scenario.model_caller
         self.hidden = HiddenGenerators([self.caller.function, scenario.x])
+        self.is_stored = twin is None and scenario.is_stored
         self._seeded_for: int | None = None
 
     @contextlib.contextmanager
@@ -120,8 +122,12 @@ class Simulator:
 
     def checked(self, output: Any, *, random: bool) -> Data:
         """Only a random function, or a file of runs, may give irregular data."""
-        lenient = random or (self.twin is None and self.scenario.is_stored)
-        return (checked_draw if lenient else checked_data)(output, f"The {self.side}")
+        check = checked_draw if random or self.is_stored else checked_data
+        return check(output, f"The {self.side}")
+
+    def costs_one_replicate(self, error: CrimecheckError, *, random: bool) -> bool:
+        """Whether a run goes on after this error. A formula that fails is the scenario's fault."""
+        return random or self.is_stored or isinstance(error, ProgramError)
 
     def clean(self, truth: Parameters, target: Parameters, replicate: int, *, random: bool) -> Data:
         """The function's data at this truth, on that replicate's streams."""
@@ -154,17 +160,11 @@ def examine(
     if not simulator.caller.is_random:
         with preserved_globals():
             if case := _deterministic_case(simulator):
-                stored = scenario.is_stored and twin is None
-                irregular = stored and scenario.generator.is_irregular  # type: ignore[attr-defined]
+                irregular = simulator.is_stored and scenario.generator.is_irregular  # type: ignore[attr-defined]
                 return case, Habits(irregular=irregular)
         simulator = Simulator(scenario, seed, twin)  # by now it may hold a generator
     with simulator.session():
         return _examine_random(simulator)
-
-
-def costs_one_replicate(error: CrimecheckError, *, random: bool) -> bool:
-    """Whether a run goes on after this error. A formula that fails is a fault in the scenario."""
-    return random or isinstance(error, FitError)  # an external program fails with a FitError
 
 
 def _deterministic_case(simulator: Simulator) -> TruthAndData | None:
@@ -182,7 +182,7 @@ def _deterministic_case(simulator: Simulator) -> TruthAndData | None:
             case = TruthAndData(truth, target, simulator.checked(made, random=False))
         except CrimecheckError as error:
             problems.append(error)
-            if costs_one_replicate(error, random=False):
+            if simulator.costs_one_replicate(error, random=False):
                 continue
             if _varies(simulator, truth, target, made):
                 return None

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
-import cloudpickle
-
 from crimecheck.core.errors import CrimecheckError, require_between, require_count
 from crimecheck.core.registry import Recipe, ScenarioLike, as_recipe
 from crimecheck.core.scenario import Scenario
@@ -13,7 +11,7 @@ from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Data, Function, Parameters
 from crimecheck.execution.fitting import Fitter
 from crimecheck.execution.needs import Need, NotApplicable
-from crimecheck.execution.parcel import Pickled
+from crimecheck.execution.parcel import Pickled, unpickled
 from crimecheck.execution.replicates import Replicates, assumed_noise
 from crimecheck.execution.simulation import (
     Habits,
@@ -73,18 +71,22 @@ class Study:
             source, first, seed, level, timeout, rebuild, nature=nature, irregular_noise=irregular
         )
         vars(study)["scenario"] = scenario
+        study._keep_unused_solver()
         return study
 
     def but(self, **changes: Any) -> Self:
         """The same built scenario, with other settings."""
         study = type(self)(**self.__getstate__() | changes)
-        vars(study)["scenario"] = self.scenario
+        vars(study).update(scenario=self.scenario, _solver_parcel=self._solver_parcel)
+        study._keep_unused_solver()
         return study
 
     def __getstate__(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
     def prepare(self) -> None:
+        """In a worker: do the setting up now, so that it counts against no fit's timeout."""
+        self._keep_unused_solver()
         _ = self.fitter, self.replicates
 
     @cached_property
@@ -212,10 +214,19 @@ class Study:
     def _solver_parcel(self) -> Pickled:
         return Pickled(self.scenario.solver)
 
+    @property
+    def _builds_solver(self) -> bool:
+        return isinstance(self.source, Recipe) and self.source.solver is None
+
+    def _keep_unused_solver(self) -> None:
+        """Copies for `rebuild` must be of the solver as it was before any fit."""
+        if self.rebuild and not self._builds_solver:
+            _ = self._solver_parcel.payload
+
     def _fresh_solver(self) -> Function:
-        if isinstance(self.source, Recipe) and self.source.solver is None:
+        if self._builds_solver:
             return _build(self.source).solver
-        solver: Function = cloudpickle.loads(self._solver_parcel.payload)
+        solver: Function = unpickled(self._solver_parcel.payload)
         return solver
 
 

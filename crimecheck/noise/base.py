@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crimecheck.core.covariance import Covariance, Repeated
+from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 
@@ -24,22 +24,23 @@ class Noise(ABC):
 
     @abstractmethod
     def _covariance(self, level: Array) -> Covariance:
-        """Of the errors on the flattened data, or on each of several equal stretches of them."""
+        """Of the errors on the flattened data."""
+
+    def _for_axes(self, ndim: int) -> "Noise":
+        """The same noise with its axes counted from the end, where a level's match the data's."""
+        return self
 
     def sample(self, clean: Array, count: int, rng: np.random.Generator) -> Array:
         """`count` noisy copies of `clean`, along a new first axis."""
         clean = np.asarray(clean)
-        errors = self._errors(_level(clean), count, rng).reshape(count, -1, *clean.shape)
+        errors = self._for_axes(clean.ndim)._errors(_level(clean), count, rng)
+        errors = errors.reshape(count, -1, *clean.shape)  # one part, or real and imaginary
         data = clean + (errors[:, 0] + 1j * errors[:, 1] if errors.shape[1] == 2 else errors[:, 0])
         return np.asarray(data, dtype=clean.dtype if clean.dtype.kind in "fc" else float)
 
     def covariance(self, clean: Array) -> Covariance:
         """Of the flattened data, real parts before imaginary parts."""
-        level = _level(np.asarray(clean))
-        stretch = self._covariance(level)
-        return (
-            stretch if stretch.size == level.size else Repeated(stretch, level.size // stretch.size)
-        )
+        return self._for_axes(np.ndim(clean))._covariance(_level(np.asarray(clean)))
 
     def __call__(self, clean: Array, rng: np.random.Generator) -> Array:
         return np.asarray(self.sample(clean, 1, rng)[0])
@@ -76,7 +77,10 @@ class Sum(Noise):
         return np.asarray(errors)
 
     def _covariance(self, level: Array) -> Covariance:
-        return self.first.covariance(level) + self.second.covariance(level)
+        return self.first._covariance(level) + self.second._covariance(level)
+
+    def _for_axes(self, ndim: int) -> Noise:
+        return Sum(self.first._for_axes(ndim), self.second._for_axes(ndim))
 
     def __repr__(self) -> str:
         return f"{self.first!r} + {self.second!r}"

@@ -8,11 +8,13 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError, FitError
 from crimecheck.core.layout import row_of
 from crimecheck.core.outcomes import Failure, Outcomes, join
+from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Parameters
 from crimecheck.execution.fitting import Fitted
 from crimecheck.execution.replicates import Batch, missing_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
+from crimecheck.runner.same_solver import require_same_answers
 from crimecheck.scoring.tabulate import Tabulator
 
 # With no success yet, this many failures of a kind show that the fault is not in the data.
@@ -62,10 +64,14 @@ def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Itera
     """The outcomes of these replicates, chunk by chunk as they finish."""
     _ = study.tabulator  # it checks the scenario, before any fit
     unit = batch_size(study) if study.fitter.batches else 1
+    solver = f"{study.scenario.name}: {name_of(study.scenario.solver)}"
     early: list[Failure] | None = []
     for span, result in workers.spread(study.parcel, score_span, spans, unit):
         if isinstance(result, WorkerLost):
             result = Outcomes(failures=[Failure(span.start, result.kind, str(result))])
+        elif workers.lanes and result.replicate.size and solver not in workers.vouched_for:
+            require_same_answers(study, span, result, score_batch)
+            workers.vouched_for.add(solver)
         yield result
         early = None if early is None or result.replicate.size else early + result.failures
         for kind, count in _HOPELESS.items():
