@@ -20,7 +20,7 @@ from crimecheck.core.learned import Learned, is_learned
 from crimecheck.core.seeds import Stream, preserved_globals, stream
 from crimecheck.core.signatures import forward_parameters, name_of, require_call
 from crimecheck.core.stored_runs import StoredRuns
-from crimecheck.core.truths import TruthList, checked_truth, draw_truth, real_value
+from crimecheck.core.truths import TruthList, checked_truth, draw_truth, real_value, units_of
 from crimecheck.core.truths import is_distribution as is_distribution
 from crimecheck.core.types import Data, Function, Parameters
 
@@ -57,20 +57,56 @@ class _ModelAtEstimand:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Scenario:
-    """A simulation study of one solver.
+    """A simulation study of one solver: a truth, the data that nature makes of it, and a way back.
 
-    truth: name -> number, array (a field) or frozen `scipy.stats` distribution.
-    x: the design; any object, handed on as it is.
-    generator: `generator(x, **truth)` -> noise-free data.
-    noise: a `crimecheck.noise` model, `noise(clean, rng)` -> data, a dict of these, or None.
-    solver: `solver(x, y)` -> an estimate. It gets `rng=` if it has that parameter.
-    model: the solver's own forward model, `model(x, **parameters)`. By default `solver.model`.
-    estimand: `estimand(**truth)` -> the truth in the model's parameters.
-    derived: name -> function of the parameters, scored like them.
-    assumed_noise: the noise that the solver believes in.
-    interchangeable: groups of parameters that the data cannot tell apart. A member may be a
-        tuple of names that move together: `[(("a1", "k1"), ("a2", "k2"))]`.
-    weights: field name -> cell volumes or a mask, for its score.
+    Parameters
+    ----------
+    truth
+        Name -> number, array (a field) or frozen distribution. Or a family: a list of such dicts,
+        taken in turn, or a function `truth(rng)` that draws one for each replicate.
+    x
+        The design: any object, handed on as it is.
+    generator
+        `generator(x, **truth)` -> data before noise. One that has a parameter `rng`, or draws
+        random numbers in any other way, is called for each replicate, and its data may vary in
+        length, hold NaN or be a DataFrame. By default the data come from `model`: the crime.
+    noise
+        A `crimecheck.noise` model, `noise(clean, rng)` -> data, a dict of these by output, or None.
+    solver
+        `solver(x, y)` -> an estimate. It gets `rng=` if it has that parameter. A trained regressor
+        or network may be given as it is.
+    model
+        The solver's own forward model, `model(x, **parameters)`. By default `solver.model`.
+    estimand
+        `estimand(**truth)` -> the truth in the model's parameters.
+    derived
+        Name -> function of the parameters, scored like them.
+    assumed_noise
+        The noise that the solver believes in. By default white Gaussian noise of the same
+        variance; counts and yes/no data keep their own.
+    interchangeable
+        Groups of parameters that the data cannot tell apart. A member may be a tuple of names that
+        move together: `[(("a1", "k1"), ("a2", "k2"))]`.
+    weights
+        Field name -> cell volumes or a mask, for its score.
+    metrics
+        Name -> `f(estimate, truth)`, both dicts by name, for a score of your own.
+    name
+        What reports and stores call it, unless it is registered. By default the generator's name.
+
+    Examples
+    --------
+    >>> import numpy as np, crimecheck as cc
+    >>> scenario = cc.Scenario(
+    ...     truth={"slope": 2.0},
+    ...     x=np.arange(3.0),
+    ...     generator=lambda x, slope: slope * x + 0.5 * x**2,
+    ...     noise=cc.noise.Gaussian(0.1),
+    ...     solver=lambda x, y: {"slope": x @ y / (x @ x)},
+    ...     model=lambda x, slope: slope * x,
+    ... )
+    >>> scenario.generate(scenario.truth) - scenario.predict(scenario.truth)
+    array([0. , 0.5, 2. ])
     """
 
     truth: Any
@@ -90,9 +126,11 @@ class Scenario:
     _supplied: tuple[Function, Function] | None = None
     # The name, while it is only the generator's: a new generator then brings a new name.
     _default_name: str | None = None
+    _units: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self._set("_units", {**self._units, **units_of(self.truth)})
         self._set("truth", checked_truth(self.truth))
         self._set("derived", dict(self.derived or {}))
         self._set("weights", dict(self.weights or {}))
@@ -108,6 +146,7 @@ class Scenario:
         object.__setattr__(self, name, value)
 
     def _adopt_model(self) -> None:
+        """Take the solver's own model if none is given, and drop one that another solver left."""
         if self._supplied and self._supplied[0] is not self.solver:
             if self._supplied[1] is self.model:
                 self._set("model", None)
@@ -155,18 +194,18 @@ class Scenario:
     def _check_functions(self) -> None:
         functions = {"generator": self.generator, "solver": self.solver}
         optional = {"model": self.model, "estimand": self.estimand}
-        functions |= {role: each for role, each in optional.items() if each is not None}
-        functions |= {f"derived[{name!r}]": each for name, each in self.derived.items()}
+        functions |= {role: given for role, given in optional.items() if given is not None}
+        functions |= {f"derived[{name!r}]": given for name, given in self.derived.items()}
         for role, function in functions.items():
             if not callable(function):
                 raise CrimecheckError(f"{role} must be a function; got {type(function).__name__}.")
         for role in ("noise", "assumed_noise"):
             noise = getattr(self, role)
-            for each in noise.values() if isinstance(noise, Mapping) else [noise]:
-                if each is not None and (not callable(each) or isinstance(each, type)):
+            for part in noise.values() if isinstance(noise, Mapping) else [noise]:
+                if part is not None and (not callable(part) or isinstance(part, type)):
                     raise CrimecheckError(
                         f"{role} must be a noise model such as cc.noise.Gaussian(0.1), a function "
-                        f"noise(clean, rng), a dict of these by output, or None; got {each!r}."
+                        f"noise(clean, rng), a dict of these by output, or None; got {part!r}."
                     )
         require_call(self.generator, "generator", 1, self.truth_names)
         require_call(self.solver, "solver", 2, [])
@@ -177,9 +216,10 @@ class Scenario:
 
     def replace(self, **changes: Any) -> "Scenario":
         """A copy with other fields. A new solver resets `model`, unless that is given too."""
-        fields = [each.name for each in dataclasses.fields(self) if each.init]
-        for name in changes.keys() - set(fields):
-            raise CrimecheckError(f"A Scenario has no field {name!r}. {suggest(name, fields)}")
+        fields = [part.name for part in dataclasses.fields(self) if part.init]
+        if unknown := [name for name in changes if name not in fields]:
+            hint = suggest(unknown[0], [name for name in fields if not name.startswith("_")])
+            raise CrimecheckError(f"A Scenario has no field {unknown[0]!r}. {hint}")
         if "solver" in changes:
             changes = {"model": None, "_supplied": None} | changes
         return dataclasses.replace(self, **changes)
@@ -195,6 +235,11 @@ class Scenario:
     def is_named(self) -> bool:
         """Whether the name was chosen, and is not merely the generator's."""
         return self.name != self._default_name
+
+    @property
+    def units(self) -> dict[str, Any]:
+        """The unit of each truth that was given as a quantity. Answers are converted to it."""
+        return dict(self._units) if self.estimand is None else {}
 
     @property
     def is_family(self) -> bool:
@@ -311,7 +356,7 @@ def _explained(error: Exception, role: str, function: Function) -> CrimecheckErr
 
 def _checked_metrics(metrics: Any) -> dict[str, Function]:
     metrics = {} if metrics is None else metrics
-    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+    if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
         raise CrimecheckError(
             f"metrics must be a dict of named functions f(estimate, truth); got {metrics!r}."
         )

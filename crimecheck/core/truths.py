@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from crimecheck.core.answers.numbers import own, unit_of
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.frameworks import jax_key, to_numpy, torch_generator
 from crimecheck.core.seeds import preserved_globals
@@ -29,13 +30,24 @@ def is_distribution(value: Any) -> bool:
     return hasattr(value, "sample") and (hasattr(value, "icdf") or hasattr(value, "log_prob"))
 
 
+def units_of(truth: Any) -> dict[str, Any]:
+    """The units of the values that are quantities. A list takes those of its first member."""
+    if isinstance(truth, list | tuple) and truth:
+        truth = truth[0]
+    values = truth.items() if isinstance(truth, Mapping) else ()
+    return {name: unit for name, value in values if (unit := unit_of(value)) is not None}
+
+
 def checked_truth(truth: Any) -> Any:
     """A scenario's own copy of `truth`, with numbers as floats and arrays of floats."""
     if isinstance(truth, TruthList) or callable(truth):
         return truth
     if isinstance(truth, str) or not isinstance(truth, Sequence) or not truth:
-        return _checked_dict(truth, "truth")
-    members = TruthList(_checked_dict(member, f"truth[{i}]") for i, member in enumerate(truth))
+        return _checked_dict(truth, "truth", units_of(truth))
+    units = units_of(truth)
+    members = TruthList(
+        _checked_dict(member, f"truth[{index}]", units) for index, member in enumerate(truth)
+    )
     for index, member in enumerate(members):
         if member.keys() != members[0].keys():
             raise CrimecheckError(
@@ -54,7 +66,7 @@ def draw_truth(truth: Any, rng: np.random.Generator, replicate: int | None) -> P
             raise CrimecheckError(
                 f"The truth, called as {name_of(truth)}(rng), raised {describe_exception(error)}"
             ) from error
-        truth = _checked_dict(truth, "truth(rng)")
+        truth = _checked_dict(truth, "truth(rng)", units_of(truth))
     elif isinstance(truth, TruthList):
         truth = truth[rng.integers(len(truth)) if replicate is None else replicate % len(truth)]
     if isinstance(truth, StoredTruth):
@@ -78,7 +90,7 @@ def _sample(distribution: Any, rng: np.random.Generator) -> Any:
     return distribution.sample(rng=rng)
 
 
-def _checked_dict(truth: Any, what: str) -> Parameters:
+def _checked_dict(truth: Any, what: str, units: dict[str, Any]) -> Parameters:
     if isinstance(truth, StoredTruth):
         return truth
     if not isinstance(truth, Mapping) or not truth or not all(isinstance(n, str) for n in truth):
@@ -86,6 +98,7 @@ def _checked_dict(truth: Any, what: str) -> Parameters:
             f"{what} must be a dict of named values, such as {{'rate': 1.3}}; got {truth!r:.200}. "
             "A family of truths is a list of such dicts, or a function truth(rng) that returns one."
         )
+    truth = {name: own(v, units[name]) if name in units else v for name, v in truth.items()}
     return {
         name: value if is_distribution(value) else real_value(f"{what}[{name!r}]", value)
         for name, value in truth.items()

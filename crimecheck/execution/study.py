@@ -37,6 +37,7 @@ class Study:
     twin: None, or for a twin the values of the model's nuisance parameters.
     rebuild: whether each fit gets a new solver.
     antithetic: whether each odd replicate has the truth of the one before, and its noise negated.
+    keep_fields: whether every reconstruction is kept.
     nature: how the generator behaves from call to call.
     irregular_noise: whether the data, once they have their noise, are irregular.
     """
@@ -49,6 +50,7 @@ class Study:
     rebuild: bool = False
     twin: Parameters | None = None
     antithetic: bool = False
+    keep_fields: bool = False
     nature: Habits = field(default_factory=Habits)
     irregular_noise: bool = False
 
@@ -78,6 +80,8 @@ class Study:
         """The same built scenario, with other settings."""
         study = type(self)(**self.__getstate__() | changes)
         vars(study).update(scenario=self.scenario, _solver_parcel=self._solver_parcel)
+        if changes.keys() <= {"twin", "antithetic", "keep_fields"}:
+            vars(study)["fitter"] = self.fitter  # with what it has learnt of the solver
         study._keep_unused_solver()
         return study
 
@@ -203,11 +207,13 @@ class Study:
     def tabulator(self) -> Tabulator:
         """Scores this study's estimates. Making it checks the scenario against the truth."""
         target = self.first.target
-        tabulator = Tabulator(self.scenario, target, self.level)
+        tabulator = Tabulator(self.scenario, target, self.level, keep_fields=self.keep_fields)
         if self.twin is not None:
             # What the model does not take has its truth from the generator, not the twin's data.
-            for name in target.keys() - model_arguments(self.scenario, target, {}).keys():
-                del tabulator.shapes[name]
+            unmodelled = target.keys() - model_arguments(self.scenario, target, {}).keys()
+            for name in list(tabulator.shapes):
+                if getattr(tabulator.derived.get(name), "vector", name) in unmodelled:
+                    del tabulator.shapes[name]
         return tabulator
 
     @cached_property

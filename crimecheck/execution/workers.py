@@ -15,11 +15,15 @@ from crimecheck.core.errors import (
     require_count,
 )
 from crimecheck.core.types import Function
+from crimecheck.execution.freedom import MOST_EXTRA_CALLS
 from crimecheck.execution.lanes import Lane, ProcessLane
 from crimecheck.execution.parcel import Pickled
 
 MAX_JOBS = 512
 _CHUNK_SECONDS = 0.4  # long beside the cost of sending a chunk, and little to lose
+_GRACE = 0.25  # seconds for sending a task and its result
+_SLOWER_THAN_EXPECTED = 3  # a chunk may take so many times as long as earlier ones suggest
+_CHUNK_GROWTH = 4  # a chunk is at most so many times all that has been done
 _FIRST_TASK_GRACE = 3.0  # for what a solver imports on its first call
 
 
@@ -33,6 +37,8 @@ class WorkerLost(Exception):
 
 @dataclass
 class _Running:
+    """What one lane is doing now."""
+
     lane: Lane
     span: range | None  # None while the lane unpacks
     started: float
@@ -41,6 +47,8 @@ class _Running:
 
 @dataclass
 class _Pace:
+    """How fast one task has gone so far, which sets the size of its chunks."""
+
     done: int = 0
     seconds_each: float = 0.0
 
@@ -85,7 +93,7 @@ class Workers:
         if not self.lanes:
             return task(parcel.subject, *arguments)
         lane = self.lanes[0]
-        for loading in [self._load(each, parcel) for each in self.lanes]:  # all start at once
+        for loading in [self._load(other, parcel) for other in self.lanes]:  # all start at once
             if loading is not None:
                 self._loaded(loading)
         allowed = self._allowance(lane, (fits - 1) * (self.timeout or 1))
@@ -113,7 +121,7 @@ class Workers:
             yield span, result
         try:
             while waiting or running:
-                busy = [each.lane for each in running.values()]
+                busy = [job.lane for job in running.values()]
                 for lane in (lane for lane in self.lanes if waiting and lane not in busy):
                     running |= self._start(lane, parcel, task, waiting, unit)
                 for job, result in self._finished(running):
@@ -142,24 +150,29 @@ class Workers:
     def _start(
         self, lane: Lane, parcel: Pickled, task: Function, waiting: deque[range], unit: int
     ) -> dict[Future[Any], _Running]:
+        """Give an idle lane its next job: unpacking the parcel, or else a chunk."""
         now, pace = time.perf_counter(), self._paces[parcel.key, task]
         if (loading := self._load(lane, parcel)) is not None:
             return {loading: _Running(lane, None, now)}
         span = self._cut(waiting, unit, pace)
         expected = (pace.seconds_each or _CHUNK_SECONDS / len(span)) * (len(span) - 1)
-        deadline = now + self._allowance(lane, 3 * expected)
+        deadline = now + self._allowance(lane, _SLOWER_THAN_EXPECTED * expected)
         future = lane.submit(parcel, task, span.start, span.stop)
         return {future: _Running(lane, span, now, deadline)}
 
     def _allowance(self, lane: Lane, others: float) -> float:
-        grace = _FIRST_TASK_GRACE if lane in self._fresh else 0.25
+        """Seconds for the lane's next task: one fit's timeout, and `others` for the rest."""
+        timeout, grace = self.timeout or math.inf, _GRACE
+        if lane in self._fresh:
+            grace = _FIRST_TASK_GRACE + MOST_EXTRA_CALLS * timeout
         self._fresh.discard(lane)
-        return (self.timeout or math.inf) + others + grace
+        return timeout + others + grace
 
     def _cut(self, waiting: deque[range], unit: int, pace: _Pace) -> range:
+        """Take the next chunk off the front of `waiting`."""
         span = waiting.popleft()
         # Chunks grow with experience: a first fit that fails at once says nothing of the rest.
-        size = min(_CHUNK_SECONDS / max(pace.seconds_each, 1e-9), 4 * pace.done)
+        size = min(_CHUNK_SECONDS / max(pace.seconds_each, 1e-9), _CHUNK_GROWTH * pace.done)
         if len(self.lanes) > 1:  # small chunks at the end, so that no worker waits for another
             size = min(size, len(span) / len(self.lanes))
         stop = min(span.stop, (span.start // unit + max(int(size // unit), 1)) * unit)
@@ -168,6 +181,7 @@ class Workers:
         return range(span.start, stop)
 
     def _finished(self, running: dict[Future[Any], _Running]) -> Iterator[tuple[_Running, Any]]:
+        """Wait for a task to end or run out of time, and take those that have off `running`."""
         left = min(job.deadline for job in running.values()) - time.perf_counter()
         wait(running, None if left == math.inf else max(left, 0), FIRST_COMPLETED)
         for future, job in list(running.items()):
@@ -179,6 +193,7 @@ class Workers:
                     yield job, self._outcome(job.lane, future)
 
     def _outcome(self, lane: Lane, future: Future[Any]) -> Any:
+        """The result; or `WorkerLost`, after which the lane starts afresh."""
         if not future.done():
             lane.reset()
             return WorkerLost("timeout", f"No answer within {self.timeout:g} s.")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -168,6 +168,8 @@ def covariance_of(noise: Any, clean: Data) -> Covariance:
 
 
 def _estimated(function: Function, clean: Data) -> Covariance:
+    if callable(stated := getattr(function, "covariance", None)):  # it may know its own
+        return cast(Covariance, stated(clean))
     layout = DataLayout.of(clean)
     count = int(np.clip(min(20 * layout.size, _MOST_NUMBERS // layout.size), *_DRAWS_RANGE))
     correlated = layout.size <= _MOST_CORRELATED_POINTS

@@ -11,12 +11,12 @@ from crimecheck.core.layout import row_of
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.core.scenario import DEFAULT_REPLICATES, Scenario
-from crimecheck.core.seeds import preserved_globals
 from crimecheck.detection.judge import Audit, require_reason
 from crimecheck.detection.scenario.audit import audit_study, deferred_audit
-from crimecheck.execution.replicates import assumed_noise
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
+from crimecheck.noise.combined import is_built_in
+from crimecheck.noise.independent import Gaussian
 from crimecheck.runner.gathering import gathered
 from crimecheck.runner.holdout import held_out, is_held_out
 from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, twin_of
@@ -45,21 +45,63 @@ def run(
     fresh: bool = False,
     holdout: bool = False,
     scheduler: Any = None,
+    keep_fields: bool = False,
 ) -> Run:
     """Fit `replicates` simulated data sets, and score how well the truth comes back.
 
-    replicates: by default the registered number, or 1,000.
-    n_jobs: worker processes; -1 for one a core.
-    timeout: seconds for one fit. With it or several workers, a fit that hangs or kills its
-        process costs that replicate alone.
-    twin: also run with data from `model` and `assumed_noise`, on the same random numbers.
-    variance_reduction: smaller Monte Carlo errors from as many fits, for a smooth solver.
-    rebuild: give each fit a new solver, for one that carries state from fit to fit.
-    allow_crime: the reason for waiving the audit.
-    store: a file that keeps the run. What it holds already is not fitted again, unless `fresh` is
-        set or something has changed that could change a result.
-    holdout: use seeds and truths that other runs never see. The store counts each look.
-    scheduler: a Dask scheduler's address, a cluster or a client, in place of `n_jobs`.
+    Parameters
+    ----------
+    scenario
+        A `Scenario`, its function, or its registered name.
+    replicates
+        By default the registered number, or 1,000; or all of a list of truths, if nothing else
+        varies.
+    seed
+        Fixes the data, whatever the solver or the number of workers.
+    n_jobs
+        Worker processes; -1 for one a core.
+    level
+        The confidence level of the intervals that are scored.
+    timeout
+        Seconds for one fit. With it or several workers, a fit that hangs or kills its process
+        costs that replicate alone.
+    twin
+        Also run with data from `model` and `assumed_noise`, on the same random numbers.
+    variance_reduction
+        Smaller Monte Carlo errors from as many fits, for a smooth solver.
+    rebuild
+        Give each fit a new solver, for one that carries state from fit to fit.
+    allow_crime
+        The reason for waiving the audit.
+    store
+        A file that keeps the run. What it holds already is not fitted again, unless something has
+        changed that could change a result.
+    fresh
+        Fit everything again, whatever the store holds.
+    holdout
+        Use seeds and truths that other runs never see. The store counts each look.
+    scheduler
+        A Dask scheduler's address, a cluster or a client, in place of `n_jobs`.
+    keep_fields
+        Keep every reconstruction of a field, and not only their scores.
+
+    Returns
+    -------
+    Run
+        With `.summary`, `.replicates`, `.failures`, `.audit` and `.twin`.
+
+    Examples
+    --------
+    >>> import numpy as np, crimecheck as cc
+    >>> scenario = cc.Scenario(
+    ...     truth={"mean": 1.0},
+    ...     x=100,
+    ...     generator=lambda n, rng, mean: rng.exponential(mean, n),
+    ...     noise=None,
+    ...     solver=lambda n, y: {"mean": np.median(y)},
+    ... )
+    >>> round(float(cc.run(scenario, 200).summary.bias["mean"]), 1)  # ln 2 − 1
+    -0.3
     """
     require_store(store, holdout)
     source = scenario if isinstance(scenario, Scenario) else as_recipe(scenario)
@@ -68,8 +110,9 @@ def run(
         keeping(store, None, fresh) as keeper,
     ):
         try:
+            study = study_of(source, seed, level, timeout, rebuild, holdout)
             return run_study(
-                study_of(source, seed, level, timeout, rebuild, holdout),
+                study.but(keep_fields=True) if keep_fields else study,
                 replicates,
                 workers,
                 twin=twin,
@@ -104,6 +147,7 @@ def study_of(
     rebuild: bool,
     holdout: bool,
 ) -> Study:
+    """The study to run, on its holdout seed and truths if that is asked for."""
     study = Study.of(source, seed, level, timeout, rebuild)
     if is_held_out(seed) and not holdout:
         raise CrimecheckError(f"The seed {seed} is kept for holdouts. Choose a smaller one.")
@@ -128,7 +172,8 @@ def run_study(
             twin_of(study, workers)  # it says what is missing, before any fit
         reduce = variance_reduction
         kept = keeper.run(study, count, workers, twin=twin, reduce=reduce, waiver=allow_crime)
-        return replace(kept, notes=kept.notes + (_about_twin(study) if twin else []))
+        notes = _about_data(study, kept.twin.study if kept.twin else None)
+        return replace(kept, notes=kept.notes + notes)
     twin_study = twin_of(study, workers) if twin else None
     if study.fitter.batches and not workers.lanes:
         # For a batched solver the audit can cost as much as the run, so it waits until read.
@@ -136,11 +181,11 @@ def run_study(
     else:
         get_audit = partial(_known, audit_study(study, workers, allow_crime))
     result = _scored(study, count, workers, variance_reduction, get_audit)
+    result = replace(result, notes=result.notes + _about_data(study, twin_study))
     if twin_study is None:
         return result
     twin_audit = deferred_audit(twin_study, TWIN_WAIVER)
-    twin_run = _scored(twin_study, count, workers, variance_reduction, twin_audit)
-    return replace(result, twin=twin_run, notes=result.notes + _about_twin(study))
+    return replace(result, twin=_scored(twin_study, count, workers, variance_reduction, twin_audit))
 
 
 def _scored(
@@ -160,6 +205,7 @@ def _known(audit: Audit) -> Audit:
 
 
 def checked_length(study: Study, replicates: int | None) -> int:
+    """The number of replicates to make: the one asked for, or else the default."""
     if replicates is None:
         origin = study.scenario.origin
         replicates = origin.replicates if origin else DEFAULT_REPLICATES
@@ -177,14 +223,27 @@ def collect(study: Study, count: int, workers: Workers) -> Outcomes:
     return outcomes
 
 
-def _about_twin(study: Study) -> list[str]:
-    scenario = study.scenario
-    if scenario.assumed_noise is not None or scenario.noise is None:
-        return []
-    noise = assumed_noise(scenario, study.first.clean)
+def _about_data(study: Study, twin: Study | None) -> list[str]:
+    """What a reader should know of how the data were made."""
+    notes = []
+    if not study.is_repeatable:
+        notes.append(
+            "The generator draws from a source that cannot be seeded, so this run cannot be "
+            "replayed, and workers may repeat one another's draws. Draw from a parameter rng, or "
+            "give an external program {seed}."
+        )
+    if twin is None or study.scenario.assumed_noise is not None or twin.replicates.noise is None:
+        return notes
+    noise = twin.replicates.noise
+    parts = noise.values() if isinstance(noise, dict) else [noise]
+    if all(isinstance(part, Gaussian) for part in parts):
+        belief = f"white Gaussian noise of the same variance: {noise!r}"
+    else:
+        shown = repr(noise) if is_built_in(noise) else "the scenario's noise"
+        belief = f"the data's own kind of noise: {shown}"
     return [
-        "No assumed_noise was given, so the twin takes the solver to believe in white Gaussian "
-        f"noise of the same variance: {noise!r}."
+        *notes,
+        f"No assumed_noise was given, so the twin takes the solver to believe in {belief}.",
     ]
 
 
@@ -197,7 +256,37 @@ def replay(
     twin: bool = False,
     antithetic: bool = False,
 ) -> Estimate:
-    """Fit one replicate of a run again, in this process. The solver's own errors are not caught."""
+    """Fit one replicate of a run again, in this process. The solver's own errors are not caught.
+
+    Parameters
+    ----------
+    scenario, seed, level
+        As the run had them.
+    replicate
+        Its number, from 0.
+    twin
+        Take the replicate of the run's twin.
+    antithetic
+        Whether the run was made in pairs, as its `.failures` then say.
+
+    Returns
+    -------
+    Estimate
+        The solver's answer, as the run read it.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> scenario = cc.Scenario(
+    ...     truth=[{"a": 1.0}, {"a": 5.0}],
+    ...     x=None,
+    ...     model=lambda x, a: [2 * a],
+    ...     noise=None,
+    ...     solver=lambda x, y: {"a": y[0] / 2},
+    ... )
+    >>> float(cc.replay(scenario, 1).value["a"])
+    5.0
+    """
     replicate = require_count("replicate", replicate, 0)
     study = study_of(
         scenario, seed, level, None, False, is_held_out(require_count("seed", seed, 0))
@@ -207,6 +296,4 @@ def replay(
     batch = study.replicates.take(replicate, replicate + 1)
     if batch.failures:
         raise CrimecheckError(f"This replicate has no data. {batch.failures[0].message}")
-    data = row_of(batch.data, 0)
-    with preserved_globals():
-        return study.fitter.reader.estimate(study.fitter.call(data, replicate))
+    return study.fitter.replay(row_of(batch.data, 0), replicate)
