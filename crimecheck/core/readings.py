@@ -153,6 +153,8 @@ class Reader:
                 "be draws, steps or statistics. Return one row or column of it, "
                 f"cc.Estimate(draws=table), or {self._example()}."
             )
+        if type(result).__name__ == "Series" and set(result.index) == set(range(len(result))):
+            result = result.sort_index()  # its labels are positions
         try:
             return Unnamed(own(result))
         except CrimecheckError as error:
@@ -178,6 +180,9 @@ class Reader:
         if isinstance(answer, Vector):
             return answer
         value = np.asarray(answer.value)
+        if len(answer.labels) == value.size and self.shapes.keys() <= set(answer.labels):
+            layout = Layout(dict.fromkeys(answer.labels, ()))
+            return self._named(Vector(layout, value, answer.cov, answer.df).named())
         layout = self._layout(value)
         squeezed = tuple(length for length in value.shape if length > 1)
         if len(squeezed) > 1 and self._exact_shapes not in ((value.shape,), (squeezed,)):

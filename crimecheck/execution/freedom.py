@@ -45,12 +45,16 @@ _UNCHANGED_WITHIN = 1.5
 # the discrepancy. Errors also grow when the estimate strays, so they must grow by more.
 _LOUDER = (1.0, 8.0)
 _GROWN_BY = 4.0
+# A known variance changes by at most this many times the share by which the estimates move,
+_MOST_SENSITIVE = 10.0
+# and by this share through weights that are taken from the data.
+_LEAST_CHANGE = 0.2
 # The moved point, beside the residuals: small enough that the model is straight over it.
 _NUDGE = 0.01
 # After a fit that failed, the parameters move by this share, so that all the data are new.
 _RETRY_SHIFT = 1e-6
 # How near a whole number a count of degrees of freedom must come to be believed.
-_WHOLE_WITHIN = 0.02
+_WHOLE_WITHIN = 0.005
 # Data may hold this many numbers for each residual: a time, a value and an error, say.
 _MOST_NUMBERS_EACH = 3
 
@@ -181,7 +185,7 @@ class FreedomFinder:
         while self.calls < MOST_EXTRA_CALLS:
             if (exact := self._predicted(first, start, layout)) is None:
                 louder = (layout.unflatten(observed + more * jitter) for more in _LOUDER)
-                return any(np.all(first.over(self._ask(y)) < 1 / _GROWN_BY) for y in louder), None
+                return any(_follows_noise(first, self._ask(y)) for y in louder), None
             exact = np.where(np.isnan(observed), np.nan, exact)
             moved = _points_to_nudge(exact, first.parameters)
             step = _NUDGE * np.sqrt(np.nanmean((observed - exact) ** 2))
@@ -205,6 +209,18 @@ class FreedomFinder:
         except CrimecheckError:
             return None
         return layout.flatten(predicted)
+
+
+def _follows_noise(quiet: Answer, loud: Answer | None) -> bool:
+    """Whether the variances changed by more than the move of the estimates can explain."""
+    if loud is None or loud.values.shape != quiet.values.shape:
+        return False
+    change = np.log(loud.over(quiet))
+    if change.min() > np.log(_GROWN_BY):
+        return True
+    # Where a discrepancy outweighs the noise they hardly grow, but then the estimates hardly move.
+    move = np.nanmax(np.abs(loud.values / quiet.values - 1))
+    return bool(np.abs(change).min() > max(_MOST_SENSITIVE * move, _LEAST_CHANGE))
 
 
 def _points_to_nudge(exact: Array, parameters: int) -> Array:

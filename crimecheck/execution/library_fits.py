@@ -46,6 +46,16 @@ def _lmfit(names: dict[str, Any], result: Any) -> tuple[Any, ...]:
     return result.ndata, result.nvarys, names["self"].scale_covar, np.diag(result.covar).copy()
 
 
+def _normal_equations(names: dict[str, Any], result: Any) -> tuple[Any, ...]:
+    """A fit by hand inverts AᵀA. Its caller then holds A, with a row for each residual."""
+    fitted = len(names["a"])
+    held = [item.shape for item in names["caller"].values() if isinstance(item, np.ndarray)]
+    (residuals,) = {
+        max(shape) for shape in held if len(shape) == 2 and min(shape) == fitted < max(shape)
+    }
+    return residuals, fitted
+
+
 # (package, function) -> what reads a `LibraryFit`'s fields from its variables and its result.
 _ROUTINES: dict[tuple[str, str], Callable[[dict[str, Any], Any], tuple[Any, ...]]] = {
     ("scipy", "curve_fit"): _curve_fit,
@@ -59,6 +69,8 @@ _ROUTINES: dict[tuple[str, str], Callable[[dict[str, Any], Any], tuple[Any, ...]
     ),
     ("scipy", "lstsq"): lambda names, _: np.shape(names["a"]),
     ("numpy", "lstsq"): lambda names, _: np.shape(names["a"]),
+    ("numpy", "inv"): _normal_equations,
+    ("scipy", "inv"): _normal_equations,
     ("numpy", "polyfit"): _polyfit,
     ("lmfit", "minimize"): _lmfit,
     ("lmfit", "leastsq"): _lmfit,
@@ -78,7 +90,8 @@ def library_fits() -> Iterator[list[LibraryFit]]:
             # It may be the user's namesake, a fit that raised, or a release with other variables.
             # The experiments on the solver then have to do without it.
             with contextlib.suppress(Exception):
-                fields = _ROUTINES[package, function](frame.f_locals, result)
+                names = {**frame.f_locals, "caller": getattr(frame.f_back, "f_locals", {})}
+                fields = _ROUTINES[package, function](names, result)
                 seen.append(LibraryFit(function, *fields))
 
     before: Any = sys.getprofile()

@@ -63,6 +63,8 @@ def test_statsmodels_gives_its_own_interval():
         assert read(fit).limits()["slope"] == pytest.approx(fit.conf_int().loc["slope"].tolist())
     bare = ols(Y, np.column_stack([X, np.ones(8)])).fit()
     assert read(bare).limits()["slope"] == pytest.approx(STUDENT)
+    by_its_names = read(bare, lambda x, const, x1: x, {"const": 1.0, "x1": 2.0})
+    assert by_its_names.limits()["x1"] == pytest.approx(STUDENT)
 
 
 def test_orthogonal_regression_with_exact_x_is_least_squares():
@@ -154,6 +156,7 @@ def test_a_loss_of_the_users_own_gets_no_interval():
     [
         ((1.0, 0.1), {"intercept": 1.0}, "values with their errors"),
         ((SERIES, TABLE.rename(columns={"slope": "b"})), None, "labelled"),
+        ((VALUE, np.array([[1.9, 2.1], [0.9, 1.1]])), None, "not symmetric"),
         (TABLE, None, "draws=table"),
         (pd.Series([1.0, 2.0], ["slope", "slope"]), None, "twice"),
         ({"slope": np.ones(99), "intercept": np.ones(99)}, None, "draws="),

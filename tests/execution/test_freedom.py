@@ -85,6 +85,7 @@ CASES = {
     "by hand, known": (lambda x, y: by_hand(x, y, 0.05, known=True), line, X, np.inf),
     "by hand, weighted": (lambda x, y: by_hand(x, y, SIGMA), line, X, 10),
     "by hand, weighted and cut": (lambda x, y: by_hand(x[:5], y[:5], SIGMA[:5]), line, X, 3),
+    "by hand, thinned": (lambda x, y: by_hand(x[::3], y[::3]), line, X, 2),
     "by hand, repeats": (lambda x, y: by_hand(binned(x), binned(y)), line, REPEATS, 2),
     "by hand, neighbours": (lambda x, y: by_hand(binned(x, 3), binned(y, 3)), line, X, 1),
 }

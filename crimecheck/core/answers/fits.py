@@ -98,6 +98,11 @@ def from_fit_object(result: Any) -> Unnamed | Estimate | Unsettled | None:
         value = {"slope": result.slope, "intercept": result.intercept}
         se = {"slope": result.stderr, "intercept": result.intercept_stderr}
         return Unsettled(Estimate(value=value, se=se), len(value))
+    if kind.__module__.startswith("scipy.") and kind.__name__ in ("FitResult", "RootResults"):
+        is_root = hasattr(result, "root")
+        if not (result.converged if is_root else result.success):
+            raise FitError(f"SciPy did not succeed: {result.flag if is_root else result.message}")
+        return Unnamed(own(result.root)) if is_root else Estimate(value=result.params._asdict())
     if "odr" in kind.__module__ and hasattr(result, "cov_beta"):
         return _from_odr(result)
     return None
@@ -147,7 +152,9 @@ def _from_statsmodels(result: Any) -> Unnamed | Estimate:
         cov = result.cov_params()
     except ValueError:  # it could not invert the Hessian
         cov = np.full((len(result.params),) * 2, np.inf)
-    return with_covariance(result.params, cov, df)
+    answer = with_covariance(result.params, cov, df)
+    labels = tuple(getattr(result.model.data, "param_names", None) or ())
+    return answer._replace(labels=labels) if isinstance(answer, Unnamed) else answer
 
 
 def _from_odr(result: Any) -> Unnamed:

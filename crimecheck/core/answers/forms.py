@@ -9,11 +9,15 @@ from crimecheck.core.types import Array
 
 
 class Unnamed(NamedTuple):
-    """Values by position, which have yet to be matched to the model's signature."""
+    """Values by position, which have yet to be matched to the model's signature.
+
+    `labels` are those that a library made up. They count only if the estimand uses them too.
+    """
 
     value: Array
     cov: Array | None = None
     df: float | None = None
+    labels: tuple[str, ...] = ()
 
 
 class Vector(NamedTuple):

@@ -21,6 +21,8 @@ from crimecheck.core.types import Array, Parameters
 _DRAW_AXES = ("chain", "draw", "sample")
 # `uncertainties` builds a covariance matrix pair by pair, so a larger field gets its errors alone.
 _MOST_CORRELATED = 100
+# As a correlation. Inverting an ill-conditioned matrix leaves it a little lopsided.
+_SYMMETRIC_WITHIN = 0.05
 
 
 def from_labelled(result: Any) -> Unnamed | Estimate | Unsettled | None:
@@ -161,10 +163,23 @@ def with_covariance(values: Any, cov: Any, df: float | None = None) -> Unnamed |
     """Values and their covariance matrix, of which either or both may have labels."""
     entries, rows = entries_of(values), _labels(cov, 0)
     if entries is None and rows is None:
-        return Unnamed(own(values), own(cov), df)
+        return Unnamed(own(values), _symmetric(own(cov)), df)
     if entries is None:
         entries = dict(zip(rows or [], own(values), strict=True))
     return Estimate(value=dict(entries), cov=cov, df=df)
+
+
+def _symmetric(matrix: Array) -> Array:
+    """Two parameters and their two intervals have the shapes of (popt, pcov) too."""
+    with np.errstate(invalid="ignore"):
+        scale = np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))
+        lopsided = np.any(np.abs(matrix - matrix.T) > _SYMMETRIC_WITHIN * scale)
+    if lopsided:
+        raise CrimecheckError(
+            "The solver returned values and a matrix that is not symmetric, so no covariance. "
+            "For intervals, return cc.Estimate(value={name: …}, interval={name: (lower, upper)})."
+        )
+    return matrix
 
 
 def size_of(values: Any) -> int | None:
