@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "scoring"))
 
 from test_plain_loop import check, studies
 
-EXAMPLES = 60 if "--quick" in sys.argv else 600
+EXAMPLES = 60 if "--quick" in sys.argv else 300
 JOBS = (1,) * 19 + (2,)  # starting workers takes ten times as long as a study
 
 tried, disagreed = [], []

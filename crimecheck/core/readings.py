@@ -226,9 +226,9 @@ def _shape(item: Any) -> tuple[int, ...] | None:
     if hasattr(item, "shape"):
         return tuple(item.shape)
     if is_uncertain(item):
-        return np.shape(item)
+        return tuple(np.shape(item))
     try:
-        return np.shape(own(item))
+        return tuple(np.shape(own(item)))
     except CrimecheckError:
         return None
 

@@ -16,7 +16,7 @@ the seed alone, so all workers find the same.
 
 import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,7 +168,11 @@ class FreedomFinder:
                 if fit.routine == "leastsq" and first.unsettled.may_be_leastsq:
                     return Freedom(refusal=LEASTSQ_REFUSAL)
                 return _counted(fit.residuals, fit.fitted, size, estimated=fit.estimated)
-        estimated, df = (False, None) if jitter is None else self._experiment(first, data, jitter)
+        if jitter is not None:
+            estimated, df = self._experiment(first, data, jitter)
+        else:
+            tables = _roughened(data, stream(self.seed, Stream.SOLVER, 0, MOST_EXTRA_CALLS))
+            estimated, df = any(_follows_noise(first, self._ask(y)) for y in tables), None
         # What cannot be shown to be estimated gets the narrower interval: never a false pass.
         if not estimated or first.unsettled.residuals is not None:
             return Freedom(estimated=estimated)
@@ -209,6 +213,18 @@ class FreedomFinder:
         except CrimecheckError:
             return None
         return layout.flatten(predicted)
+
+
+def _roughened(data: Data, rng: np.random.Generator) -> Iterator[Data]:
+    """A table with loud noise on one column of floats at a time, since any may be the measurement.
+
+    The last comes first, as it most often is. Other objects give nothing.
+    """
+    columns = data.select_dtypes("floating").columns if hasattr(data, "select_dtypes") else []
+    for column in reversed(columns):
+        rough = data.copy()
+        rough[column] += _LOUDER[-1] * data[column].std() * rng.standard_normal(len(data))
+        yield rough
 
 
 def _follows_noise(quiet: Answer, loud: Answer | None) -> bool:

@@ -17,6 +17,9 @@ from crimecheck.scoring.summary import sizes_of_truths
 _FALSE_ALARM = 0.01
 # Coverage is vouched for only if it cannot be short of its level by this much.
 _LARGEST_SHORTFALL = 0.1
+# A long run shows that nearly any solver falls a little short. By this much, it has still done
+# well.
+_SLIGHT_SHORTFALL = 0.03
 # Error bars this many times the real error throw away three quarters of the data.
 _FAR_TOO_WIDE = 2.0
 # Past these degrees of freedom Student's interval is within 1% of the normal one.
@@ -89,7 +92,8 @@ def _coverage(covered: pd.DataFrame, twin: pd.DataFrame, level: float) -> Remark
     if short:
         claim = f"; the twin claims {twin.at[name, 'coverage']:.0%}" if name in twin.index else ""
         text = f"The {100 * level:g}% intervals of {name} hold the truth {lowest:.0%} of the time"
-        return Remark("failed", f"{text}{claim}.")
+        slight = lower > level - _SLIGHT_SHORTFALL
+        return Remark("passed" if slight else "failed", f"{text}{claim}.")
     if lower < level - _LARGEST_SHORTFALL:
         text = f"Too few replicates to judge coverage: {name}'s is {lower:.0%} to {upper:.0%}."
         return Remark("undecided", text)

@@ -49,7 +49,7 @@ def unlike_entries(scenario: Scenario, target: Parameters) -> dict[str, Entry]:
         if np.ndim(value) == 1 and 1 < len(value) <= _MOST_ENTRIES and name not in scenario.weights
     ]
     truths = _typical_truths(scenario, target) if short else []
-    entries = {}
+    entries: dict[str, Entry] = {}
     for name in short:
         values = np.array([truth[name] for truth in truths])
         sizes = np.sqrt(np.mean(values**2, axis=0))

@@ -95,7 +95,8 @@ def _group_of(replicates: Array, points: int) -> Array:
 
     Neighbours share a group, which keeps an antithetic pair together.
     """
-    return replicates.astype(int) // 2 % (_GROUPS if points <= _LARGE_FIELD else _GROUPS // 2)
+    groups = _GROUPS if points <= _LARGE_FIELD else _GROUPS // 2
+    return np.asarray(replicates // 2 % groups, dtype=int)
 
 
 def pointwise(totals: FieldSums) -> Pointwise:

@@ -57,9 +57,10 @@ class Tabulator:
             return estimates, target
         # What the solver itself says under the name of a derived quantity gives way.
         value = dict(estimates.value)
+        parts: list[Parameters] = [estimates.se, estimates.draws, estimates.interval]
         se, draws, interval = (
             {name: item for name, item in part.items() if name not in self.derived}
-            for part in (estimates.se, estimates.draws, estimates.interval)
+            for part in parts
         )
         for name, derived in self.derived.items():
             if (drawn := derived.draws(estimates)) is not None:

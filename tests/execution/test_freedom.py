@@ -118,6 +118,21 @@ def test_each_fit_of_data_with_gaps_has_its_own_count():
     assert factors(cc.run(scenario, 20))[::2] == pytest.approx(stats.t.ppf(0.975, present - 2))
 
 
+@pytest.mark.parametrize("known", [True, False])
+def test_each_fit_of_a_table_has_its_own_count(known):
+    def survey(x, rng, a, b):
+        t = np.linspace(0, 4, rng.integers(5, 9))
+        return pd.DataFrame({"t": t, "y": rng.normal(line(t, a, b), 0.05), "site": "north"})
+
+    def solver(x, table):
+        return by_hand(table["t"].to_numpy(), table["y"].to_numpy(), 0.05, known=known)
+
+    scenario = study(solver, generator=survey, noise=None).replace(model=None)
+    rows = np.array([len(t) for t in Study.of(scenario).replicates.take(0, 9).data.data_sets])
+    df = np.inf if known else rows - 2
+    assert factors(cc.run(scenario, 9))[::2] == pytest.approx(stats.t.ppf(0.975, df))
+
+
 def test_a_replay_and_a_shorter_run_agree_with_the_run():
     scenario = study(*CASES["binned"][:3])
     rows = cc.run(scenario, 70).replicates

@@ -143,7 +143,8 @@ def _from_dataset(arrays: dict[Any, Any]) -> Unnamed | Estimate | Unsettled:
     if "curvefit_coefficients" in arrays:
         value, cov = arrays["curvefit_coefficients"], arrays["curvefit_covariance"]
         return Unsettled(with_covariance(value, cov), value.size)
-    value, draws = {}, {}
+    value: Parameters = {}
+    draws: Parameters = {}
     for name, array in arrays.items():
         if not _is_real(array):
             continue
