@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from crimecheck.core.answers.numbers import own
 from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.core.types import Function, Parameters
 
@@ -72,9 +73,9 @@ class Metric:
             value = self._of_images(estimate, truth)
         else:
             value = self.function(estimate, truth)
-        if value is None or np.size(np.asarray(value)) != 1:
+        if value is None or np.size(plain := own(value)) != 1:
             raise CrimecheckError(f"It must return one number; got {value!r:.60}.")
-        return float(np.asarray(value).item())
+        return float(np.ravel(plain)[0])
 
     def _of_images(self, estimate: Parameters, truth: Parameters) -> Any:
         fields = [name for name, value in truth.items() if np.ndim(value)]

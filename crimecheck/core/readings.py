@@ -116,8 +116,7 @@ class Reader:
     def _from_sequence(self, items: Any) -> Unnamed | Reading | Unsettled:
         if is_uncertain(items) and len(items) != len(self._exact_shapes):
             return self._from_values(items)
-        shapes = tuple(map(_shape, items)) if len(items) <= len(self._exact_shapes) else None
-        if shapes == self._exact_shapes:  # one item for each name
+        if self._has_one_for_each_name(items):
             if is_uncertain(items) or any(unit_of(item) is not None for item in items):
                 return from_entries(dict(zip(self.exact.shapes, items, strict=True)))
             return Vector(self.exact, np.concatenate([np.ravel(own(item)) for item in items]))
@@ -132,6 +131,13 @@ class Reader:
             )
         self._refuse_values_with_errors(len(items))
         return self._from_values(items)
+
+    def _has_one_for_each_name(self, items: Any) -> bool:
+        """A single number may come as an array of one, as PyTorch's parameters do."""
+        return len(items) == len(self._exact_shapes) and all(
+            _shape(item) in (shape, shape or (1,))
+            for item, shape in zip(items, self._exact_shapes, strict=True)
+        )
 
     def _refuse_values_with_errors(self, count: int) -> None:
         """Twice as many numbers as the estimand has may be values and errors, or nuisances."""

@@ -124,7 +124,11 @@ def test_tensors_that_need_gradients_are_read():
     values = torch.tensor([2.0, 1.0], requires_grad=True)
     slope, intercept = values
     forms = [values, values[None], values.bfloat16(), (slope, intercept), (values, torch.eye(2))]
-    for result in [*forms, {"intercept": intercept[None, None], "slope": slope}]:
+    for result in [
+        *forms,
+        (slope[None], intercept[None]),
+        {"intercept": intercept[None, None], "slope": slope},
+    ]:
         assert np.ravel(read(result).value["intercept"]) == [1]
 
 

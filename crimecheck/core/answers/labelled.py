@@ -105,7 +105,8 @@ def from_entries(entries: Mapping[Any, Any]) -> Estimate:
 
 
 def _is_real(item: Any) -> bool:
-    if isinstance(item, float) or is_uncertain(item):
+    is_array = type(item) is np.ndarray and item.dtype.kind in "biuf"
+    if is_array or isinstance(item, float) or is_uncertain(item):
         return True
     with contextlib.suppress(CrimecheckError):
         return item is not None and own(item) is not None
