@@ -40,8 +40,11 @@ def paired_errors(
     if np.isfinite(row["coverage"]):  # the two fits of a pair nearly always cover together
         guarded = guarded_share_error(row["coverage"], row["n"] / 2)
         errors["coverage_mcse"] = max(errors["coverage_mcse"], guarded)
-    unmet = _unmet_departure(name, columns["estimate"] - columns["truth"], row, tails) / row["n"]
-    errors["bias_mcse"] = float(np.hypot(errors["bias_mcse"], unmet))
+    size, square = _unmet_departure(name, columns["estimate"] - columns["truth"], row, tails)
+    unmet = {"bias": size, "mse": square}
+    unmet |= {score: square / (2 * row[score]) for score in ("rmse", "emp_se") if row[score]}
+    for score, departure in unmet.items():
+        errors[f"{score}_mcse"] = float(np.hypot(errors[f"{score}_mcse"], departure / row["n"]))
     errors["rel_bias_mcse"] = errors["bias_mcse"] / (np.nanmean(np.abs(columns["truth"])) or np.nan)
     return errors
 
@@ -87,10 +90,15 @@ def _pair_sums(values: Array) -> Array:
     return np.add.reduceat(centred, np.arange(0, centred.size, 2))
 
 
-def _unmet_departure(name: str, errors: Array, row: dict[str, float], tails: Tails | None) -> float:
-    """How far the most extreme pairs are from cancelling, beyond what curvature explains."""
+def _unmet_departure(
+    name: str, errors: Array, row: dict[str, float], tails: Tails | None
+) -> tuple[float, float]:
+    """How far the most extreme pairs are from cancelling, beyond what curvature explains.
+
+    It gives the departure of the error, and of its square.
+    """
     if tails is None:
-        return UNTRIED_DEPARTURE * row["emp_se"]
+        return UNTRIED_DEPARTURE * row["emp_se"], (UNTRIED_DEPARTURE * row["emp_se"]) ** 2
     bias, extreme = row["bias"], errors_of(tails.outcomes, name, tails.replicates)
     partners = extreme.reshape(-1, 2)[:, ::-1].ravel()
     # Each fit should be its partner's mirror image. Only one of a pair need depart to show.
@@ -98,4 +106,7 @@ def _unmet_departure(name: str, errors: Array, row: dict[str, float], tails: Tai
     predicted = np.where(np.isnan(predicted), bias, predicted)
     usual = float(np.sqrt(np.mean(_pair_sums(errors) ** 2)))
     weights = departure_weights(extreme, predicted, bias, usual)
-    return largest_departure(extreme, predicted, bias, weights)
+    return (
+        largest_departure(extreme, predicted, bias, weights),
+        largest_departure(extreme**2, predicted**2, row["mse"], weights),
+    )

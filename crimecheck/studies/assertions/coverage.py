@@ -26,8 +26,8 @@ class CoverageTest:
     claims: whether any of them gave an uncertainty, even an infinite one.
     """
 
-    def __init__(self, name: str, share: ShareTest) -> None:
-        self.name, self.share = name, share
+    def __init__(self, name: str, level: float, share: ShareTest) -> None:
+        self.name, self.level, self.share = name, level, share
         self.answers, self.claims = 0, False
         self._mimic: tuple[Interval, float] | None = None
 
@@ -86,7 +86,6 @@ class CoverageTest:
             value,
             span,
             share.bad,
-            share.good,
+            self.level,
             percent=True,
-            side="at least",
         )

@@ -21,8 +21,8 @@ class ScoreTest:
 
     subject: the score, as a sentence would name it.
     interval: at 95%, allowing for the repeated looks.
-    limit: the most that is allowed, or with `side`, the least. For a share, what must be caught.
-    good: for a share, the value that must pass.
+    limit: what is allowed, on that `side`. For a share, the value that must be caught.
+    good: for a share, the value that a sound solver has.
     """
 
     score: Score
@@ -62,7 +62,9 @@ class ScoreTest:
         if math.isnan(self.value):
             return f"{self.subject} is missing"
         span = "" if self.span == "–" else f" (95% interval {self.span})"
-        wanted = self.wanted if self.good is None else f"{self.side} {self.show(self.good)}"
+        wanted = self.wanted if self.good is None else self.show(self.good)
+        if self.score == "failed":
+            wanted = f"at most {wanted}"
         return f"{self.subject} is {self.show(self.value)}{span}, and should be {wanted}"
 
 

@@ -55,7 +55,7 @@ class SequentialTest:
         self._truths, self._members = DrawnTruths(self.study), self.study.scenario.members
         ordered, risk = bool(self._members), FALSE_ALARM / max(len(demands.coverage), 1)
         self.coverage = [
-            CoverageTest(name, ShareTest(*shares, risk, MISS, ordered=ordered))
+            CoverageTest(name, self.study.level, ShareTest(*shares, risk, MISS, ordered=ordered))
             for name, shares in demands.coverage.items()
         ]
         self.successes: ShareTest | None = None
@@ -227,5 +227,4 @@ def _failure_check(successes: ShareTest, *, exact: bool) -> ScoreTest:
         1 - successes.bad,
         1 - successes.good,
         percent=True,
-        side="at most",
     )
