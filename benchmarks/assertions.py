@@ -66,6 +66,44 @@ def cosines(count=12):
     return cc.Scenario(truth=truth, x=None, generator=series, noise=noise, solver=fit, model=series)
 
 
+def drawn(error=lambda amplitude: 0.0):
+    """The amplitude is drawn, and the rate has this `error` at each."""
+    scenario = decay()
+
+    def fit(t, y, rng):
+        values, cov = scenario.solver(t, y, rng)
+        values[1] += error(values[0] - 2.0)
+        return values, cov
+
+    truth = {"amplitude": stats.uniform(1.0, 2.0), "rate": 1.3}
+    return scenario.replace(truth=truth, solver=fit, model=one_pool)
+
+
+def short_and_sure(factor):
+    """Five points, so three degrees of freedom, and error bars scaled by `factor`."""
+
+    def fit(t, y):
+        calls["solver"] += 1
+        values, cov = curve_fit(one_pool, t, y, p0=[2.0, 1.0])
+        return values, cov * factor**2
+
+    return decay().replace(x=np.array([0, 0.4, 0.8, 1.5, 2.5]), solver=fit, model=one_pool)
+
+
+def lifetimes(trap=np.inf):
+    """A random simulator of event times. An estimate above `trap` jumps by 5."""
+
+    def events(x, rng, lifetime):
+        return rng.exponential(lifetime, rng.poisson(200))
+
+    def fit(x, times):
+        calls["solver"] += 1
+        value, se = times.mean() + 5 * (times.mean() > trap), times.mean() / np.sqrt(times.size)
+        return cc.Estimate(value={"lifetime": value}, se={"lifetime": se})
+
+    return cc.Scenario(truth={"lifetime": 2.0}, x=None, generator=events, noise=None, solver=fit)
+
+
 def extreme(rate, rng):
     return rate > 1.3 + 2.054 * SCATTER
 
@@ -74,17 +112,27 @@ def unlucky(rate, rng):
     return rng.random() < 0.02
 
 
+def ripples(amplitude):
+    """Their mean size is 0.052, which is twice 2% of the rate."""
+    return 0.052 * np.pi / 2 * np.sin(3 * np.pi * amplitude)
+
+
 RTOL = {"rtol": 0.02}
+BIAS = {"rtol": {"rate": 0.02}, "level": None, "max_calls": 350}
 SHORT = RTOL | {"max_calls": 350}
 TIGHT = {"atol": {"rate": SCATTER / 4}, "level": None}
 # label, scenario, arguments, share of the seeds, target
 CASES = [
-    ("sound (slow=0.002)", decay(slow=0.002), RTOL, 1, "≥ 99.9% pass, ≤ 150 calls"),
+    ("sound (slow=0.002)", decay(slow=0.002), RTOL, 1, "≥ 99.9% pass, ≤ 135 calls"),
     ("sound, no `model`", decay(slow=0.002, model=None), RTOL, 0.1, "≥ 99.9% pass"),
     ("sound, 12 parameters", cosines(), RTOL, 0.05, "≥ 99.9% pass"),
+    ("sound, a drawn truth", drawn(), RTOL, 0.05, "≥ 99.9% pass"),
+    ("sound, five points", short_and_sure(1), RTOL, 0.05, "≥ 99.9% pass"),
+    ("sound, a random simulator", lifetimes(), RTOL, 0.05, "≥ 99.9% pass"),
     ("0.5% of fits fail", decay(failing=0.005), RTOL, 0.15, "pass"),
     ("coverage 0.5", decay(coverage=0.5), RTOL, 0.15, "≤ 25 calls"),
     ("coverage 0.85", decay(coverage=0.85), RTOL, 0.15, "≤ 1% pass"),
+    ("five points, error bars of two thirds", short_and_sure(2 / 3), RTOL, 0.05, "≤ 1% pass"),
     ("5% of fits fail", decay(failing=0.05), RTOL, 0.15, "≤ 1% pass"),
     ("twice the bias allowed", decay(shift=SCATTER / 2), TIGHT, 0.15, "≤ 1% pass"),
     ("the same, no `model`", decay(shift=SCATTER / 2, model=None), TIGHT, 0.1, "≤ 1% pass"),
@@ -95,6 +143,9 @@ CASES = [
         0.05,
         "≤ 1% pass",
     ),
+    ("the same, following another truth", drawn(lambda a: 0.104 * a), BIAS, 0.05, "≤ 1% pass"),
+    ("the same, in three ripples along it", drawn(ripples), BIAS, 0.05, "≤ 1% pass"),
+    ("the same, from 2% of a simulator's data", lifetimes(2.3), SHORT, 0.05, "≤ 1% pass"),
     ("the same, all from 2% of extreme data", decay(wild=extreme), SHORT, 0.1, "≤ 1% pass"),
     ("the same, all from 2% of fits at random", decay(wild=unlucky), SHORT, 0.05, "≤ 1% pass"),
 ]
@@ -124,7 +175,9 @@ def loading():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a twentieth of the seeds")
-    seeds = 100 if parser.parse_args().quick else 2000
+    parser.add_argument("--seeds", type=int, default=2000, help="for the first row")
+    options = parser.parse_args()
+    seeds = options.seeds // 20 if options.quick else options.seeds
     print("| solver | seeds | passed | failed | undecided | mean calls | target |")
     print("|---|---|---|---|---|---|---|")
     for label, scenario, arguments, share, target in CASES:

@@ -14,6 +14,9 @@ from crimecheck.scoring.scores import covers
 
 # A pair's sum must vary far less than its difference. At a ratio of one, pairs gain nothing.
 _MOST_EVEN = 0.25
+# Pairs that fail together hide the rarer ones that lose only one fit, whose other then cancels
+# nothing. Where any fit fails, one such survivor is allowed for, of this many standard deviations.
+_LONE_SURVIVOR = 2.0
 _LONG_TAILED = ("bias", "mse", "emp_se")  # what is left of a pair goes as the noise squared
 
 
@@ -106,7 +109,7 @@ def _unmet_departure(
     predicted = np.where(np.isnan(predicted), bias, predicted)
     usual = float(np.sqrt(np.mean(_pair_sums(errors) ** 2)))
     weights = departure_weights(extreme, predicted, bias, usual)
-    return (
-        largest_departure(extreme, predicted, bias, weights),
-        largest_departure(extreme**2, predicted**2, row["mse"], weights),
-    )
+    size = largest_departure(extreme, predicted, bias, weights)
+    if np.isnan(extreme).any() or np.isnan(errors).any():
+        size = max(size, _LONE_SURVIVOR * row["emp_se"])
+    return size, largest_departure(extreme**2, predicted**2, row["mse"], weights)

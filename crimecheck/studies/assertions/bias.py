@@ -160,7 +160,8 @@ class BiasTest:
             found.append(replace(check, subject=f"the part of {name}'s bias that {clause}"))
         worst = _of_worst_status(found)
         large = _NEARLY_AS_LARGE * max(abs(check.value) for check in worst)
-        return next((check for check in worst if abs(check.value) >= large), worst[0])
+        plainest = next((check for check in found if abs(check.value) >= large), worst[0])
+        return replace(plainest, status=worst[0].status)
 
     def _worst_member(
         self, name: str, errors: Array, truths: Array, risk: float

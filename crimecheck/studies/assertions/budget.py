@@ -13,8 +13,8 @@ from crimecheck.studies.assertions.limits import (
     Shares,
     success_shares,
 )
-from crimecheck.studies.assertions.sequential import has_no_chance
 from crimecheck.studies.assertions.stress import STRESSED_FITS, can_be_stressed
+from crimecheck.studies.assertions.truths import DrawnTruths, has_no_chance
 
 # The audit's usual fits, the stand-in's one, and one to learn the degrees of freedom.
 _CALLS_BEFORE = 7
@@ -82,8 +82,8 @@ def forecast(study: Study, demands: Demands, max_calls: int) -> str:
 
 def _needs(study: Study, demands: Demands, room: int) -> list[_Need]:
     needs = []
-    if members := study.scenario.members:
-        needs.append(_Need("how it does on every listed truth", members))
+    if members := DrawnTruths(study).fewest_to_meet:
+        needs.append(_Need("how it does on the listed truths", members))
     if has_no_chance(study):
         return needs
     if demands.tolerances:

@@ -24,6 +24,7 @@ from crimecheck.studies.assertions.truths import sample_of_targets
 SOUND_FAILURES = 0.1  # of `max_failures`: the share that must pass
 _SMALL_TRUTHS = 0.25  # no truth counts as smaller than this quantile, or one near 0 would fail all
 _WIDE_RANGE = 3.0  # the mean size over that quantile; normal and uniform truths stay below it
+_LONGEST_LIST = 6  # a longer vector may be a coarse image, so its whole error is bounded too
 _TEST_ERROR = 1e-3  # of a field's size: added to it to learn the scale of its relative error
 
 
@@ -93,7 +94,6 @@ def bias_limits(study: Study, rtol: LimitSpec, atol: LimitSpec) -> dict[str, Bia
     """A number applies to every parameter; dicts alone name all that is judged."""
     shapes = study.tabulator.shapes
     relative, absolute = _tolerances("rtol", rtol, study), _tolerances("atol", atol, study)
-    # A vector whose entries all have rows needs none of its own.
     judged = [name for name in shapes if not _is_split(name, shapes)]
     if not relative and not absolute:
         return {name: BiasLimit(is_field=bool(shapes[name])) for name in judged}
@@ -121,8 +121,9 @@ def _tolerances(key: str, spec: LimitSpec, study: Study) -> dict[str, float]:
 
 
 def _is_split(name: str, shapes: Mapping[str, tuple[int, ...]]) -> bool:
-    entries = range(math.prod(shapes[name]))
-    return bool(shapes[name]) and all(f"{name}[{index}]" in shapes for index in entries)
+    """Whether it is a list of parameters that all have rows, so that it needs none of its own."""
+    size = math.prod(shapes[name])
+    return 1 < size <= _LONGEST_LIST and all(f"{name}[{index}]" in shapes for index in range(size))
 
 
 def _per_unit(study: Study, name: str, truth: Array) -> float:

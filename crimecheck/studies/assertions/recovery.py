@@ -59,8 +59,10 @@ class Gate:
         return trial, trial.run()
 
     def _has_changed(self, trial: SequentialTest) -> bool:
-        """Whether the first fit now comes out otherwise: some state builds up only slowly."""
-        if not self.study.is_repeatable or self.study.fitter.batches or trial.exact:
+        """Whether the first fit now comes out otherwise: some state builds up only slowly, and a
+        solver that fits many at once may pool them.
+        """
+        if not self.study.is_repeatable or trial.exact:
             return False
         try:
             again = trial.fits.again(trial.outcomes.replicate[:1].tolist())

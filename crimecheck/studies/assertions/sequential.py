@@ -5,7 +5,6 @@ import numpy as np
 from crimecheck.core.limits import answered
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.core.status import Status, worst_status
-from crimecheck.execution.study import Study
 from crimecheck.noise.combined import is_symmetric
 from crimecheck.runner.replicates import nothing_succeeded
 from crimecheck.runner.variance.antithetic import cancels
@@ -21,7 +20,7 @@ from crimecheck.studies.assertions.limits import Demands
 from crimecheck.studies.assertions.metrics import metric_check
 from crimecheck.studies.assertions.result import ScoreTest
 from crimecheck.studies.assertions.stress import Stress, stress
-from crimecheck.studies.assertions.truths import DrawnTruths
+from crimecheck.studies.assertions.truths import DrawnTruths, has_no_chance
 from crimecheck.studies.assertions.widths import too_wide, understated
 
 _FEW = 3  # fits that show whether a solver repeats itself, or cannot be read
@@ -30,13 +29,6 @@ _MORE_PAIRS = 8  # they then grow by one part in this many at a time
 # How much longer the run grows between looks at the means. Looks cost time, and matter most once
 # nothing else stands in the way.
 _EAGER, _PATIENT = 1.04, 1.3
-
-
-def has_no_chance(study: Study) -> bool:
-    """Whether the data are the same whatever the seed, and the solver takes no `rng`."""
-    scenario = study.scenario
-    drawn = scenario.is_stored or (scenario.truth_varies and not scenario.members)
-    return not (scenario.noise is not None or study.is_random or drawn or study.fitter.takes_rng)
 
 
 class SequentialTest:
@@ -71,8 +63,8 @@ class SequentialTest:
 
     @property
     def least_fits(self) -> int:
-        """No pass comes sooner: every listed truth must be met, and wild fits ruled out."""
-        least = max(self.demands.least_fits, self._members or 0)
+        """No pass comes sooner: the listed truths must be met, and wild fits ruled out."""
+        least = max(self.demands.least_fits, self._truths.fewest_to_meet)
         # Someone who lets any share of the fits fail is not asking about rare ones.
         if self.stress == "astray" or (self.stress == "impossible" and self.successes):
             least = max(least, LONG_RUN)

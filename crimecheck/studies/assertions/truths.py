@@ -1,28 +1,36 @@
 """The truths of an assertion's replicates, had without a call of the generator."""
 
+from functools import cached_property
+
 import numpy as np
 
 from crimecheck.core.layout import stack
 from crimecheck.core.seeds import preserved_globals
 from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.study import Study
+from crimecheck.runner.variance.means import LONG_RUN
 
+_ORDERED = 2.0  # Kolmogorov's statistic: a shuffled list exceeds it under once in 1,000
 _MOST_ENTRIES = 6  # of an array whose entries are followed one by one
 # Truths that are drawn to find their typical size, to a few per cent; fewer if they are large.
 _SAMPLE, _SMALLEST_SAMPLE, _MOST_NUMBERS = 400, 8, 4_000_000
 
 
 def sample_of_targets(study: Study) -> Parameters:
-    """The true value of each scored quantity, along a leading axis of the first replicates."""
-    if study.scenario.truth_varies:
-        targets = study.replicates.targets(0, sample_size(study))
-    else:
-        targets = stack([study.first.target])
+    """The true value of each scored quantity, along a leading axis of replicates."""
+    replicates, members = np.arange(sample_size(study)), study.scenario.members
+    if members:  # from end to end, since a list may be sorted
+        replicates = replicates * members // replicates.size
+    truth_at = study.replicates.simulator.truth_at
+    with preserved_globals():
+        targets: Parameters = stack([truth_at(replicate)[1] for replicate in replicates.tolist()])
     return targets | {name: derived(targets) for name, derived in study.tabulator.derived.items()}
 
 
 def sample_size(study: Study) -> int:
-    """How many of the first replicates stand for all the truths."""
+    """How many replicates stand for all the truths."""
+    if not study.scenario.truth_varies:
+        return 1
     numbers = sum(np.size(value) for value in study.first.target.values())
     size = int(np.clip(_MOST_NUMBERS // numbers, _SMALLEST_SAMPLE, _SAMPLE))
     return min(size, study.scenario.members or size)
@@ -50,6 +58,28 @@ class DrawnTruths:
             for name in self._rows[0]
         }
         return {name: values for name, values in columns.items() if np.ptp(values) > 0}
+
+    @cached_property
+    def fewest_to_meet(self) -> int:
+        """The fits that a list of truths needs: one for each, unless it is long and in no order."""
+        members = self.study.scenario.members or 0
+        if members <= LONG_RUN or has_no_chance(self.study):
+            return members
+        for values in self.first(members).values():
+            start, whole = np.sort(values[:LONG_RUN]), np.sort(values)
+            gaps = (
+                np.searchsorted(start, whole) / LONG_RUN - np.searchsorted(whole, whole) / members
+            )
+            if np.abs(gaps).max() > _ORDERED / np.sqrt(LONG_RUN):
+                return members
+        return LONG_RUN
+
+
+def has_no_chance(study: Study) -> bool:
+    """Whether the data are the same whatever the seed, and the solver takes no `rng`."""
+    scenario = study.scenario
+    drawn = scenario.is_stored or (scenario.truth_varies and not scenario.members)
+    return not (scenario.noise is not None or study.is_random or drawn or study.fitter.takes_rng)
 
 
 def _as_numbers(truth: Parameters) -> dict[str, float]:

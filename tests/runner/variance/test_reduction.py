@@ -122,6 +122,38 @@ def test_fits_that_fail_on_extreme_data_leave_the_bias_of_those_that_succeed():
     assert abs(row.bias - (kept.moment(2) - 1)) < 3.5 * row.bias_mcse < abs(row.bias - BIAS)
 
 
+@pytest.mark.parametrize("model", [{}, {"model": None}], ids=["controls", "pairs"])
+@pytest.mark.parametrize("fault", ["bound", "failure"])
+def test_the_error_allows_for_a_rare_fault_that_the_run_did_not_meet(fault, model):
+    edge = 2.33  # standard errors above the mean: a third of the runs have no such fit
+    top = 1 + SHIFT + edge * SE
+    beyond = top**2 if fault == "bound" else np.nan
+    source = scenario(lambda a, ys: np.where(a < top**2, a, beyond), **model)
+    exact = stats.truncnorm(-np.inf, edge, 1 + SHIFT, SE).moment(2)
+    if fault == "bound":
+        exact = exact * stats.norm.cdf(edge) + top**2 * stats.norm.sf(edge)
+    rows = [reduced(source, 100, seed)[0] for seed in range(30)]
+    errors, mcse = np.array([[row.bias - (exact - 1), row.bias_mcse] for row in rows]).T
+    assert np.mean(np.abs(errors) < 1.96 * mcse) >= 0.92
+    assert np.median(mcse) < 0.7 * EXACT["emp_se"] / 10  # and it still beats plain Monte Carlo
+
+
+def test_a_random_simulator_gets_plain_monte_carlo():
+    def simulator(x, rng, a):
+        return a**0.5 * x + rng.normal(0, SIGMA, x.size)
+
+    row, notes = reduced(scenario(generator=simulator), 50)
+    assert "the generator is random" in notes
+    assert row.equals(cc.run(scenario(generator=simulator), 50).summary.loc["a"])
+
+
+def test_pairs_count_once_for_a_metric_that_ignores_the_sign():
+    metrics = {"miss": lambda estimate, truth: abs(estimate["a"] - truth["a"] - BIAS)}
+    row, _ = reduced(scenario(model=None, metrics=metrics), 2000)
+    spread = EXACT["emp_se"] * np.sqrt(1 - 2 / np.pi)  # of a half-normal
+    assert row.miss_mcse == pytest.approx(spread / np.sqrt(1000), rel=0.1)
+
+
 def test_each_drawn_truth_is_linearised_at_its_own_value():
     source = scenario(truth={"a": stats.uniform(0.5, 3)}, generator=lambda x, a: a**0.5 * x)
     row, _ = reduced(source, 100)

@@ -12,6 +12,7 @@ X = np.linspace(-1, 1, 25)
 SIGMA = 0.1
 SE = {"offset": SIGMA / 5, "slope": SIGMA / np.sqrt(X @ X)}
 calls = Counter()
+pytestmark = pytest.mark.filterwarnings("ignore:.*solver calls leave about")
 
 
 def line(x, offset, slope):
