@@ -133,11 +133,15 @@ class _Job:
 
     def main(self, waiver: str | None, replays: int) -> Run:
         earlier = self._earlier({"waiver": waiver, "twin_of": None}, replays)
-        if earlier.record:
+        if earlier.record and earlier.record.saved:
             with self.store.decoding():
                 audit = judge(Evidence.from_dict(earlier.record.audit["evidence"]), waiver)
         else:
             audit = audit_study(self.study, self.workers, waiver)
+            # A run that was stopped before its first fit has only its verdict to be held to.
+            stopped = earlier.record
+            if stopped and (stopped.verdict, stopped.leaked) != (audit.verdict, audit.leaked):
+                earlier = _Earlier(distrusted=True)
         facts = {"verdict": audit.verdict, "waiver": waiver, "audit": asdict(audit)}
         run = self._complete(self.study, earlier, audit, facts)
         if not self.study.is_repeatable:
@@ -156,7 +160,7 @@ class _Job:
     def twin(self, run: Run) -> Run:
         facts = {"waiver": None, "twin_of": run.stored_as}
         earlier = self._earlier(facts, replays=1)
-        if earlier.record:
+        if earlier.record and earlier.record.saved:
             study = self._as_stored(earlier.record).but(antithetic=False)
         else:
             study = twin_of(self.study, self.workers)
@@ -175,11 +179,12 @@ class _Job:
         if self.fresh or not self.study.is_repeatable:  # a replay could agree only by chance
             return _Earlier(distrusted=True)
         like = like_runs(self.store, self.digest, twins=facts["twin_of"] is not None)
-        if not like:
-            return _Earlier()
         wanted = self.count, facts["waiver"], facts["twin_of"]
         same = [run for run in like if (run.replicates, run.waiver, run.twin_of) == wanted]
-        record = same[0] if same else max(like, key=lambda run: min(run.saved, self.count))
+        donors = [run for run in like if run.saved]
+        if not (same or donors):
+            return _Earlier()
+        record = same[0] if same else max(donors, key=lambda run: min(run.saved, self.count))
         outcomes = intact_outcomes(self.store, record.id)
         study, turn = self._as_stored(record), self.session.visits_so_far()
         if difference := first_difference(study, outcomes, self.workers, replays, turn):

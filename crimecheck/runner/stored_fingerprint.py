@@ -16,6 +16,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import outputs
 from crimecheck.core.registry import Recipe, registered
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
+from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Function
 from crimecheck.execution.parcel import Pickled
 from crimecheck.execution.simulation import model_arguments
@@ -87,10 +88,10 @@ def key_of(study: Study) -> StudyKey:
 
 
 def solver_name(solver: Any) -> str:
-    """`file.py::name` of a function, or the class of an object."""
+    """`file.py::name` of a function, or else what an object calls itself."""
     while isinstance(solver, functools.partial):
         solver = solver.func
-    name = getattr(solver, "__qualname__", type(solver).__qualname__).replace(".<locals>", "")
+    name = getattr(solver, "__qualname__", name_of(solver)).replace(".<locals>", "")
     namespace = getattr(solver, "__globals__", {})
     if "<lambda>" in name:  # it goes by the global that holds it, if one does
         name = next((key for key, value in namespace.items() if value is solver), name)

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from crimecheck.core.frameworks import to_numpy
+
 _PLAIN = {type(None), bool, int, complex, type(...), type(NotImplemented), range}
 # The harness seeds these before each call, so their state now is of no account.
 _GLOBAL_GENERATORS = {id(np.random.mtrand._rand), id(random._inst)}
@@ -41,8 +43,7 @@ class Contents:
         self._exact, self._portable = hashlib.sha256(), hashlib.sha256()
         self._seen: dict[int, tuple[int, Any]] = {}
         self.texts: set[str] = set()
-        with contextlib.suppress(Exception):  # too deep, or an object that answers oddly
-            self._add(value)
+        self._add(value)
 
     @property
     def ingredient(self) -> Ingredient:
@@ -69,7 +70,9 @@ class Contents:
         else:
             if kind is not tuple:  # whether equal tuples are one object is an accident
                 self._seen[id(item)] = len(self._seen), item  # kept, so that its id stays its own
-            self._add_compound(item)
+            # If it is too deep or answers oddly, what lies beside it still counts.
+            with contextlib.suppress(Exception):
+                self._add_compound(item)
 
     def _add_compound(self, item: Any) -> None:
         kind = type(item)
@@ -85,6 +88,8 @@ class Contents:
             self._add(("set", *sorted(item, key=self._order)))
         elif kind in (np.ndarray, np.memmap) or isinstance(item, np.generic):
             self._add_array(np.asarray(item))
+        elif (array := to_numpy(item)) is not item:  # a tensor's pickle holds its address
+            self._add_array(array)
         elif (name := self._name_of(item)) is not None:
             self._add(("code", name))
         else:

@@ -73,7 +73,7 @@ def like_runs(store: Store, fingerprint: str, *, twins: bool) -> list[Record]:
     found = []
     for record in reversed(records(store, "fingerprint = ?", fingerprint)):
         is_twin = record.twin_of is not None
-        if record.state != "failed" and record.saved and is_twin == twins:
+        if record.state != "failed" and is_twin == twins:
             read = files_of(store, record.id)
             if all(files.digest_of(path) in digests for path, digests in read.items()):
                 found.append(record)

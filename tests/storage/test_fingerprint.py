@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import crimecheck as cc
+from crimecheck.storage.contents import Contents
 
 HEAD = """
 import functools, os, subprocess, sys
@@ -164,6 +165,28 @@ def test_a_branch_that_no_replicate_took_counts(run):
     code = "def rare(): return 7\ndef offset(y): return rare() if y[0] > 1e9 else 0"
     run({"main": code})
     assert run({"main": code.replace("7", "8")}).reused == 0
+
+
+def test_a_setting_counts_though_its_neighbour_cannot_be_digested(run):
+    code = """
+    class Odd:
+        def __getattr__(self, name): raise RuntimeError
+        __slots__ = ()
+    SETTINGS = [Odd(), 1e7]
+    def offset(y): return 1 if y[0] > SETTINGS[1] else 0
+    """
+    run({"main": code})
+    assert run().reused == 3
+    assert run({"main": code.replace("7", "8")}).reused == 0
+
+
+def test_a_tensor_counts_by_its_numbers():
+    torch = pytest.importorskip("torch")
+    first, same, other = (
+        Contents(torch.tensor([value], requires_grad=True), lambda _: None).ingredient
+        for value in (1.0, 1.0, 2.0)
+    )
+    assert first == same != other
 
 
 def test_comments_and_code_that_cannot_run_do_not_count(run):

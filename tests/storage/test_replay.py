@@ -230,3 +230,17 @@ def test_a_solver_that_draws_by_the_batch_still_verifies(store):
 def test_a_fit_that_killed_its_worker_is_not_replayed_in_this_process(kind, apart):
     with shielded(Workers(), Outcomes(failures=[Failure(0, kind, "")])) as workers:
         assert bool(workers.lanes) == apart
+
+
+@pytest.mark.parametrize(("tilt", "run"), [("0.2", 1), ("0", 2)])
+def test_a_run_stopped_before_its_first_fit_goes_on_if_its_verdict_holds(
+    store, monkeypatch, tilt, run
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("crimecheck.runner.stored.gathered", interrupt)
+        cc.run(study, 10, store=store)
+    monkeypatch.setenv("UNSEEN_TILT", tilt)
+    assert cc.run(study, 10, store=store).stored_as == run
