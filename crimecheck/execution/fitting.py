@@ -61,7 +61,7 @@ class Fitter:
             first.target,
             scenario.model,
             size_of_data(first.clean),
-            getattr(scenario, "units", None),
+            scenario.units,
             refuses_leastsq=False,
         )
         self._caller = Caller(self.solver, 2)

@@ -137,9 +137,7 @@ def test_a_replay_and_a_shorter_run_agree_with_the_run():
     scenario = study(*CASES["binned"][:3])
     rows = cc.run(scenario, 70).replicates
     pd.testing.assert_frame_equal(rows[:10], cc.run(scenario, 5).replicates)
-    limits = Study.of(scenario).fitter.replay(
-        Study.of(scenario).replicates.take(69, 70).data[0], 69
-    )
+    limits = cc.replay(scenario, 69)
     assert limits.limits()["b"] == pytest.approx(tuple(rows.iloc[-1][["lower", "upper"]]))
 
 

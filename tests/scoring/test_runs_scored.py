@@ -136,6 +136,20 @@ def test_each_fit_is_timed_but_the_scores_repeat():
     assert slow.summary.equals(cc.run(direct(lambda x, y: y), 4).summary)
 
 
+def test_reconstructions_are_kept_only_when_asked_for():
+    scenario = direct(lambda x, y: y, {"u": np.arange(20.0)})
+    run = cc.run(scenario, 5, keep_fields=True)
+    assert run.reconstructions["u"][3] == pytest.approx(cc.replay(scenario, 3).value["u"])
+    with pytest.raises(cc.CrimecheckError, match="keep_fields"):
+        _ = cc.run(scenario, 5).reconstructions
+
+
+def test_an_answer_is_converted_to_the_unit_of_the_truth():
+    quantity = pytest.importorskip("pint").Quantity
+    scenario = direct(lambda x, y: quantity(1e3 * y[0], "mV"), {"u": quantity(2.0, "V")}, 1e-6)
+    assert cc.run(scenario, 3).summary.at["u", "rmse"] < 1e-5
+
+
 def field_study(errors, cuts=()):
     truth = np.sin(np.linspace(0, 6, errors.shape[1]))
     tabulator = Tabulator(
