@@ -112,7 +112,11 @@ def why_noise_is_hidden(study: Study) -> str:
         return "the generator is random, so its noise cannot be told from its signal"
     if study.is_irregular:
         return "the data vary in length, have gaps or are not arrays"
-    return "the data have no noise" if study.replicates.noise is None else ""
+    if study.replicates.noise is not None:
+        return ""
+    if study.scenario.is_stored:
+        return "whatever noise the stored runs have cannot be told from their signal"
+    return "the data have no noise"
 
 
 def plan_reduction(study: Study, workers: Workers) -> Reduction:

@@ -140,6 +140,8 @@ def why_open(checks: list[ScoreTest], trial: SequentialTest, forecast: str) -> l
             "judged. Return standard errors, pass level=None to leave coverage out, or name what "
             "is judged in a dict: rtol={name: …}."
         ]
+    if trial.count and not trial.outcomes.parameters:
+        return [f"No fit succeeded: {_about_failures(trial)}"]
     if trial.fits.allowance.late:
         return ["The time ran out. Raise max_time, or n_jobs."]
     if trial.count == trial.study.most_replicates:

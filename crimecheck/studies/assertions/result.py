@@ -126,7 +126,8 @@ class Recovery(Judgement):
     def describe(self) -> list[Any]:
         rows = [_as_text(check) for check in self.checks]
         columns = ["parameter", "score", "measured", "95% interval", "wanted", "status"]
-        return [self.sentence, *self.causes, pd.DataFrame(rows, columns=columns), *self.notes]
+        tables = [pd.DataFrame(rows, columns=columns)] if rows else []
+        return [self.sentence, *self.causes, *tables, *self.notes]
 
 
 def _as_text(check: ScoreTest) -> list[str]:

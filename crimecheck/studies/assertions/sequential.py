@@ -1,5 +1,7 @@
 """Fitting one replicate after another until every demand on the solver is settled."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from crimecheck.core.limits import answered
@@ -162,9 +164,16 @@ class SequentialTest:
         )
         bias = BiasTest(self.demands.tolerances, self.stand_in, members, self.exact)
         drawn = self._truths.first(self.count) if self.demands.tolerances else {}
-        return bias.checks(outcomes, self.fits.mirrored, drawn) + [
+        checks = bias.checks(outcomes, self.fits.mirrored, drawn) + [
             metric_check(limit, outcomes, FALSE_ALARM / len(limits), exact=self.exact)
             for limit in limits
+        ]
+        if self.count >= self._truths.fewest_to_meet:
+            return checks
+        # The start of a list does not speak for its mean, though a member speaks for itself.
+        return [
+            check if check.score == "worst" else replace(check, status="undecided")
+            for check in checks
         ]
 
     def _width_checks(self) -> list[ScoreTest]:
@@ -197,9 +206,11 @@ class SequentialTest:
 
     def checks(self) -> list[ScoreTest]:
         """Every score against its limit, as things stand."""
+        if not self.count:
+            return []
         checks = self._mean_checks() + [test.check(exact=self.exact) for test in self.coverage]
         checks += self._width_checks()
-        if self.successes and self.count:
+        if self.successes:
             checks.append(_failure_check(self.successes, exact=self.exact))
         return checks
 

@@ -99,6 +99,12 @@ def test_a_sorted_list_is_followed_to_its_end():
     assert calls["solver"] > 350
 
 
+def test_the_large_truths_that_open_a_list_do_not_convict_a_sound_solver():
+    falling = [{"a": 1.0, "b": b} for b in np.geomspace(1e4, 10, 60)]
+    sound = scenario(lambda a, b: 1.007 * b, truth=falling)
+    assert outcome(sound, rtol={"b": 0.01}, **BIAS_ONLY) == "passed"
+
+
 @pytest.mark.parametrize("start", [0.0, 2.0], ids=["cold", "already warm"])
 def test_a_solver_does_not_pass_on_its_warm_start(start):
     def going(share):
