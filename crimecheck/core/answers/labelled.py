@@ -142,8 +142,8 @@ def _draw_axes(array: Any) -> list[str]:
 
 def _from_dataset(arrays: dict[Any, Any]) -> Unnamed | Estimate | Unsettled:
     if "curvefit_coefficients" in arrays:
-        value, cov = arrays["curvefit_coefficients"], arrays["curvefit_covariance"]
-        return Unsettled(with_covariance(value, cov), value.size)
+        fitted, cov = arrays["curvefit_coefficients"], arrays["curvefit_covariance"]
+        return Unsettled(with_covariance(fitted, cov), fitted.size)
     value: Parameters = {}
     draws: Parameters = {}
     for name, array in arrays.items():
