@@ -111,6 +111,10 @@ class LinearisedSolver:
             self._known = np.concatenate([self._known, *made])
         return np.asarray(self._known[replicates])
 
+    def apart(self, replicates: Array) -> Array:
+        """The controls of a few scattered replicates, without those of all the earlier ones."""
+        return np.concatenate([self._of_span(r, r + 1) for r in replicates.tolist()])
+
     def _of_span(self, start: int, stop: int) -> Array:
         batch = self.study.replicates.take(start, stop)
         if batch.failures:  # the generator failed at a drawn truth, so no noise was added

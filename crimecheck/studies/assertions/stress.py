@@ -27,6 +27,7 @@ Stress: TypeAlias = Literal["withstood", "astray", "impossible"]
 STRESSED_FITS = 10  # five noises, each with both signs, all miss a 2% trap once in a hundred
 _UNSEEN = 0.05  # a rate of wild fits that a short run could well miss
 _EXTREME_FACTOR = 2.0  # five times this scatter is well past the extremes of a few thousand counts
+_TAIL_OF_FAILURES = 2.0  # standard deviations: the mean of the most extreme 5% of errors
 _ASTRAY = 5.0  # standard deviations of the scatter that such hard data should cause
 
 
@@ -53,38 +54,45 @@ def stress(
     study = fits.study
     if not can_be_stressed(study):
         return "impossible"
-    # With drawn truths, controls for later replicates would each cost a call of the generator.
-    stand_in = None if study.scenario.truth_varies else stand_in
     if _can_be_louder(study):
         hard, factor = fits.louder(_at_extreme_truths(truths)), STRESS_NOISE_FACTOR
         # The shifts are linear in the noise, so those of louder noise are known too.
-        signed = np.where(hard.replicate % 2, -factor, factor)[:, None, None]
-        rows = hard.replicate // 2
+        rows, scale = hard.replicate // 2, np.where(hard.replicate % 2, -factor, factor)
     elif stand_in:
         hard = fits.again(extreme_replicates(stand_in, STRESSED_FITS).tolist())
-        factor = _EXTREME_FACTOR
-        signed, rows = np.ones((1, 1, 1)), hard.replicate
+        rows, scale, factor = hard.replicate, np.ones(hard.replicate.size), _EXTREME_FACTOR
     else:
         return "impossible"
     if hard.replicate.size <= hard.attempted / 2:
         return "impossible"
+    controls = None
+    if stand_in:
+        controls = stand_in.controls(attempted(usual)), scale[:, None, None] * stand_in.apart(rows)
     # A wild fit of any parameter can move the mean of a metric.
     for name, limit in (demands.limits if demands.metrics else demands.tolerances).items():
         errors, hard_errors = errors_of(usual, name), errors_of(hard, name, hard.replicate)
         middle, spread = np.nanmedian(errors), robust_spread(errors)
         if limit.is_field:  # its error is a norm, which grows with the noise
             middle, spread = 0.0, middle
-        harmless = limit.bias / _UNSEEN
-        if np.any(np.abs(hard_errors - middle) > max(_ASTRAY * factor * spread, harmless)):
+        departure = _largest_beyond(hard_errors - middle, factor * spread)
+        if limit.bias and not limit.is_field:
+            if controls and (fit := regress(errors, controls[0])):
+                # A bound moves a fit by little, which shows only beside the stand-in's answer.
+                curvature = factor**2 * np.nanstd(errors - fit.held_out)
+                departure = max(
+                    departure, _largest_beyond(hard_errors - fit(controls[1]), curvature)
+                )
+            if hard.failures:  # fits that are lost from one tail shift the mean of the rest
+                departure = max(departure, _TAIL_OF_FAILURES * spread)
+        if departure * _UNSEEN > limit.bias:
             return "astray"
-        if stand_in and limit.bias and not limit.is_field:
-            # A bound moves a fit by little, which shows only beside the stand-in's answer.
-            fit = regress(errors, stand_in.controls(attempted(usual)))
-            departures = hard_errors - fit(signed * stand_in.controls(rows)) if fit else 0.0
-            curvature = factor**2 * np.nanstd(errors - fit.held_out) if fit else 0.0
-            if np.any(np.abs(departures) > max(_ASTRAY * curvature, harmless)):
-                return "astray"
     return "withstood"
+
+
+def _largest_beyond(departures: Array, scatter: float) -> float:
+    """The largest of the departures that this scatter does not explain; 0 if there is none."""
+    sizes = np.abs(departures)
+    return float(np.max(sizes[sizes > _ASTRAY * scatter], initial=0.0))
 
 
 def _at_extreme_truths(truths: DrawnTruths) -> list[int]:

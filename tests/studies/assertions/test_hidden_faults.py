@@ -244,6 +244,17 @@ def test_a_rare_trap_is_not_passed_where_the_noise_cannot_be_scaled(make):
     assert "it takes 300 fits" in found
 
 
+@pytest.mark.parametrize("truth", [{"a": 1.0, "b": 2.0}, DRAWN | {"b": 2.0}])
+@pytest.mark.parametrize(("beyond", "bias"), [(2 + 2.33 * SE["b"], 0.0034), (np.nan, 0.027)])
+def test_a_bound_or_failure_that_the_fits_did_not_meet_still_stops_a_pass(truth, beyond, bias):
+    """It strikes 1% of the fits, which gives that bias in standard errors."""
+    edge = 2 + 2.33 * SE["b"]
+    source = scenario(lambda a, b: b if b < edge else beyond, truth=truth)
+    arguments = {"atol": {"b": bias / 2 * SE["b"]}, "max_calls": 60, **BIAS_ONLY}
+    assert outcome(scenario(truth=truth), **arguments) == "passed"
+    assert outcome(source, **arguments) != "passed"
+
+
 def test_a_small_budget_says_what_it_can_show_before_any_fit_and_its_advice_works():
     with warnings.catch_warnings(action="error"), pytest.raises(SmallBudgetWarning) as caught:
         outcome(scenario(), rtol=0.01, max_calls=60)
