@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import crimecheck as cc
+from crimecheck.core.registry import as_scenario
 
 
 @pytest.mark.parametrize(
@@ -57,3 +58,27 @@ def test_registering_the_built_in_scenarios_imports_nothing_heavy():
 def test_every_public_name_imports():
     for package in (cc, cc.solvers):
         assert all(getattr(package, name) is not None for name in package.__all__)
+
+
+def test_with_no_generator_the_data_come_from_the_model_whatever_the_solver(decay):
+    parts = {"x": np.arange(3.0), "noise": None, "solver": decay.fit, "model": decay.one_pool}
+    scenario = cc.Scenario(truth={"amplitude": 2.0, "rate": np.log(2)}, **parts)
+    swapped = scenario.replace(solver=lambda x, y: y[:2])
+    assert swapped.generate(scenario.truth) == pytest.approx([2, 1, 0.5])
+    halving = cc.Scenario(
+        truth={"half_life": 1.0},
+        estimand=lambda half_life: {"amplitude": 2.0, "rate": np.log(2) / half_life},
+        **parts,
+    )
+    assert halving.generate(halving.truth) == pytest.approx([2, 1, 0.5])
+    with pytest.raises(cc.CrimecheckError, match="generator=, or else model="):
+        cc.Scenario(truth=scenario.truth, **parts | {"model": None})
+
+
+def test_a_name_is_the_registered_one_or_else_the_given_one_or_else_the_generators(decay):
+    parts = {"truth": {"amplitude": 2, "rate": 1}, "x": 1.0, "noise": None, "solver": decay.fit}
+    unnamed = cc.Scenario(generator=decay.one_pool, **parts)
+    assert unnamed.name == "one_pool"
+    assert unnamed.replace(generator=lambda x, amplitude, rate: x).name == "<lambda>"
+    assert unnamed.replace(name="mine").replace(noise=None).name == "mine"
+    assert as_scenario(lambda: unnamed.replace(name="mine")).name == "mine"

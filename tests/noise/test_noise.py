@@ -2,9 +2,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy import signal, stats
+from scipy import fft, signal, stats
 
 import crimecheck as cc
+from crimecheck.core.covariance import eigen_root, pivoted_root
 from crimecheck.noise.combined import covariance_of
 
 CLEAN = np.array([4.0, 9.0, 16.0, 25.0, 3.0, 7.0])
@@ -100,3 +101,63 @@ def test_a_noise_functions_covariance_is_estimated_from_draws():
 def test_bad_noise_is_refused(make, cause):
     with pytest.raises(cc.CrimecheckError, match=cause):
         make()
+
+
+def lags(size, rho):
+    return rho ** np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
+
+
+def radial_one_over_f():
+    """From the cosine basis written out, for an image of 2 × 3."""
+    basis = np.kron(*(fft.dct(np.eye(size), norm="ortho", axis=0) for size in (2, 3)))
+    power = 1 / np.hypot(*np.meshgrid([0, 1.5], [0, 1, 2], indexing="ij")).ravel().clip(1)
+    return basis.T @ np.diag(power / power.mean()) @ basis
+
+
+TRANSPOSED = np.arange(6).reshape(3, 2).T.ravel()
+ALONG_AXES = [
+    (noise.AR1(2.0, 0.8, axis=0), 4 * np.kron(lags(2, 0.8), np.eye(3))),
+    (noise.AR1(2.0, (0.3, 0.8), axis=(1, 0)), 4 * np.kron(lags(2, 0.8), lags(3, 0.3))),
+    (noise.OneOverF(1.0, axis=(0, 1)), radial_one_over_f()),
+    (noise.Correlated([lags(2, -0.5), 2 * lags(3, 0.6)]), 2 * np.kron(lags(2, -0.5), lags(3, 0.6))),
+    (noise.Correlated(lags(6, 0.7), axis=(1, 0)), lags(6, 0.7)[np.ix_(TRANSPOSED, TRANSPOSED)]),
+    (
+        noise.Drift(3.0, axis=0) + noise.AR1(1.0, 0.5, axis=1),
+        np.kron(np.diag([0, 9]), np.eye(3)) + np.kron(np.eye(2), lags(3, 0.5)),
+    ),
+]
+
+
+@pytest.mark.parametrize(("model", "expected"), ALONG_AXES, ids=lambda case: type(case).__name__)
+def test_correlation_runs_along_the_axes_that_are_named(model, expected):
+    image = np.zeros((2, 3))
+    draws = model.sample(image, 40_000, np.random.default_rng(0)).reshape(-1, 6)
+    assert np.cov(draws.T) == pytest.approx(expected, abs=0.04 * expected.max())
+    covariance = model.covariance(image)
+    assert covariance.dense() == pytest.approx(expected)
+    assert covariance.variance == pytest.approx(np.diag(expected))
+    root = covariance.whiten(np.eye(6))
+    assert root @ root.T == pytest.approx(np.linalg.inv(expected), abs=1e-10)
+    assert model.covariance(image + 0j).dense() == pytest.approx(np.kron(np.eye(2), expected))
+
+
+def test_an_axis_that_the_data_lack_is_refused():
+    for model in (noise.AR1(1.0, 0.5, axis=2), noise.OneOverF(1.0, axis=(0, -2))):
+        with pytest.raises(cc.CrimecheckError, match="2 axes"):
+            model.covariance(np.zeros((2, 3)))
+
+
+def test_binomial_noise_gives_shares_of_its_trials():
+    draws = noise.Binomial(4).sample(np.array([0.3]), 20_000, np.random.default_rng(0))
+    shares = np.bincount((4 * draws[:, 0]).astype(int)) / 20_000
+    assert shares == pytest.approx(stats.binom(4, 0.3).pmf(range(5)), abs=0.01)
+    assert noise.Binomial(4).covariance(np.full(9, 0.3)).variance == pytest.approx(0.21 / 4)
+
+
+def test_both_square_roots_give_the_matrix_back():
+    factor = np.array([[1e-6, 0], [1, 2], [2, 4], [0, 1e3]])
+    matrix = factor @ factor.T
+    assert eigen_root(matrix) @ eigen_root(matrix).T == pytest.approx(matrix, rel=1e-9, abs=1e-15)
+    root, pivots = pivoted_root(matrix)
+    assert (root.shape, sorted(pivots)) == ((4, 2), [2, 3])
+    assert root @ root.T == pytest.approx(matrix)
