@@ -138,12 +138,14 @@ def _generators_near(roots: Iterable[Any]) -> list[Any]:
     waiting, found = deque(roots), []
     while waiting and len(seen) < _MOST_OBJECTS:
         item = waiting.popleft()
-        if isinstance(item, _INERT) or id(item) in seen or isinstance(item, random.SystemRandom):
+        kind = type(item)  # not isinstance, which would wake a lazy proxy
+        if id(item) in seen or issubclass(kind, (*_INERT, random.SystemRandom)):
             continue
         seen.add(id(item))
-        if isinstance(item, kinds):
+        if issubclass(kind, kinds):
             found.append(item)
-        else:
+            continue
+        with contextlib.suppress(Exception):  # an object may answer a look at it in any way
             waiting.extend(_neighbours(item))
     return found
 

@@ -32,7 +32,7 @@ def estimates(scenario, count=10):
 
 
 def test_functions_that_want_tensors_get_them(torch):
-    one = torch.ones(1, requires_grad=True)
+    one = torch.ones(1, dtype=torch.float64, requires_grad=True)
     scenario = line(
         generator=lambda x, slope: torch.exp(slope) * x * one,
         solver=lambda x, y: {"slope": torch.log(torch.dot(x, y) / x.square().sum() * one)[0]},

@@ -36,7 +36,10 @@ def test_each_call_has_a_folder_of_its_own_with_its_files(tmp_path):
 
 
 def test_a_seed_makes_it_a_random_simulator_and_a_failure_costs_one_replicate():
-    code = "import sys\nif {seed} % 2: sys.exit('odd seed')\nprint({seed}, {a}, file=open('{output}', 'w'))"
+    code = (
+        "import sys\nif {seed} % 2: sys.exit('odd seed')\n"
+        "print({seed}, {a}, file=open('{output}', 'w'))"
+    )
     scenario = cc.Scenario(
         truth={"a": 2.0}, x=None, generator=python(code), noise=None, solver=lambda x, y: y[1:]
     )

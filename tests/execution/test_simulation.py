@@ -208,7 +208,7 @@ def test_a_simulation_that_fails_costs_its_replicate_alone():
     assert run.replicates.estimate.tolist() == luck[luck >= 0.6].tolist()
     with pytest.raises(cc.CrimecheckError, match="diverged"):
         cc.replay(level_of(fragile), int(np.argmin(luck)), seed=3)
-    with pytest.raises(cc.CrimecheckError, match="all failed.*ZeroDivisionError"):
+    with pytest.raises(cc.CrimecheckError, match=r"all failed.*ZeroDivisionError"):
         cc.run(level_of(lambda n, rng, level: 1 / 0), 100)
 
 
