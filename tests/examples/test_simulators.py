@@ -69,4 +69,4 @@ def test_numpyro_gives_the_conjugate_posterior_and_passes_only_with_the_right_pr
     exact = stats.gamma(3 + seen, scale=1 / (1 + scenario.x.sum()))
     assert stats.kstest(cc.replay(scenario, 0).draws["rate"][::10], exact.cdf).pvalue > 0.01
     assert cc.sbc(scenario, 100).ok
-    assert cc.sbc(counts(prior_shape=8.0), 100).verdict == "failed"
+    assert cc.sbc(counts(prior_shape=8.0), 100).verdict == "miscalibrated"
