@@ -17,7 +17,7 @@ from crimecheck.core.frameworks import Caller
 from crimecheck.core.irregular import checked_draw
 from crimecheck.core.layout import checked_data, copy_of_design
 from crimecheck.core.learned import Learned, is_learned
-from crimecheck.core.seeds import Stream, preserved_globals, stream
+from crimecheck.core.seeds import QuickStreams, Stream, preserved_globals, stream
 from crimecheck.core.signatures import forward_parameters, name_of, require_call
 from crimecheck.core.stored_runs import StoredRuns
 from crimecheck.core.truths import TruthList, checked_truth, draw_truth, real_value, units_of
@@ -303,7 +303,7 @@ class Scenario:
             return self.generator.data_at(parameters)
         caller = self.generator_caller if side == "generator" else self.model_caller
         if rng is None and caller.is_random:
-            rng = stream(0, Stream.GENERATOR, 0)
+            rng = QuickStreams(0, Stream.GENERATOR)(0)
         try:
             return caller(copy_of_design(self.x), rng=rng, **_copies(parameters))
         except Exception as error:

@@ -22,7 +22,7 @@ from crimecheck.core.layout import (
 )
 from crimecheck.core.outcomes import Failure
 from crimecheck.core.scenario import Scenario
-from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
+from crimecheck.core.seeds import QuickStreams, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Data, Parameters
 from crimecheck.execution.simulation import Habits, Simulator
 from crimecheck.execution.simulation import TruthAndData as TruthAndData
@@ -36,6 +36,8 @@ from crimecheck.noise.combined import add_noise, add_noise_once, is_built_in
 _NUMBERS_IN_BLOCK = 2**16
 _LONGEST_BLOCK = 2048
 _NOISE_FUNCTION_BLOCK = 16
+
+_FEWEST_WATCHED = 64  # replicates for which watching the global generators beats seeding them
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +132,12 @@ class Replicates:
             self.block = int(np.clip(_NUMBERS_IN_BLOCK // self.layout.size, 1, _LONGEST_BLOCK))
         else:
             self.block = _NOISE_FUNCTION_BLOCK
+        self._quick_streams = QuickStreams(self.seed, Stream.NOISE)
+        self._is_built_in = is_built_in(noise)
+        # A simulator that takes `rng` seldom draws from the global generators as well.
+        self._may_leave_globals = (
+            simulator.caller.is_random and self._is_built_in and not self.scenario.truth_varies
+        )
         self._latest: tuple[int, Data] | None = None
 
     @cached_property
@@ -176,7 +184,16 @@ class Replicates:
 
     def _independent(self, start: int, stop: int) -> Batch:
         self.require_length(stop)
-        return self._singly(start, stop) if self.one_by_one else self._in_blocks(start, stop)
+        if not self.one_by_one:
+            return self._in_blocks(start, stop)
+        with self.simulator.session():
+            if self._may_leave_globals and stop - start >= _FEWEST_WATCHED:
+                with self.simulator.globals_unseeded() as watch:
+                    batch = self._singly(start, stop)
+                if watch.untouched():
+                    return batch
+                self._may_leave_globals = False
+            return self._singly(start, stop)
 
     def _in_blocks(self, start: int, stop: int) -> Batch:
         numbers = range(start // self.block, (stop - 1) // self.block + 1)
@@ -194,8 +211,10 @@ class Replicates:
         return self._latest[1]
 
     def _noise_rng(self, position: int) -> np.random.Generator:
-        if not is_built_in(self.noise):  # a user's function may draw from the global generators
+        if not self._is_built_in:  # a user's function may draw from the global generators
             seed_globals(self.seed, Stream.NOISE, position)
+        if self.one_by_one and not self.scenario.truth_varies:
+            return self._quick_streams(position)
         return stream(self.seed, Stream.NOISE, position)
 
     @cached_property
@@ -213,22 +232,21 @@ class Replicates:
 
     def _singly(self, start: int, stop: int) -> Batch:
         targets, cleans, data_sets, failures = [], [], [], []
-        with self.simulator.session():
-            for replicate in range(start, stop):
-                truth, target = self.simulator.truth_at(replicate)
-                try:
-                    clean, data = self._simulated(truth, target, replicate)
-                except CrimecheckError as error:
-                    if not self.simulator.costs_one_replicate(error, random=self.habits.random):
-                        if not replicate:
-                            raise
-                        message = f"At the truth of replicate {replicate}: {error}"
-                        raise CrimecheckError(message) from error
-                    clean = data = None
-                    failures.append(Failure(replicate, "simulation", str(error)))
-                targets.append(target)
-                cleans.append(clean)
-                data_sets.append(data)
+        for replicate in range(start, stop):
+            truth, target = self.simulator.truth_at(replicate)
+            try:
+                clean, data = self._simulated(truth, target, replicate)
+            except CrimecheckError as error:
+                if not self.simulator.costs_one_replicate(error, random=self.habits.random):
+                    if not replicate:
+                        raise
+                    message = f"At the truth of replicate {replicate}: {error}"
+                    raise CrimecheckError(message) from error
+                clean = data = None
+                failures.append(Failure(replicate, "simulation", str(error)))
+            targets.append(target)
+            cleans.append(clean)
+            data_sets.append(data)
         return Batch(start, self._stacked(targets), stack(cleans), stack(data_sets), failures)
 
     def _simulated(

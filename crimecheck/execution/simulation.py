@@ -13,7 +13,14 @@ from crimecheck.core.irregular import are_regular, checked_draw, same_data
 from crimecheck.core.layout import checked_data
 from crimecheck.core.program import ProgramError
 from crimecheck.core.scenario import Scenario
-from crimecheck.core.seeds import GlobalWatch, Stream, preserved_globals, seed_globals, stream
+from crimecheck.core.seeds import (
+    GlobalWatch,
+    QuickStreams,
+    Stream,
+    preserved_globals,
+    seed_globals,
+    stream,
+)
 from crimecheck.core.signatures import forward_parameters, required_parameters, takes_any_name
 from crimecheck.core.types import Data, Parameters
 from crimecheck.execution.hidden_randomness import HiddenGenerators
@@ -75,9 +82,12 @@ class Simulator:
     def __init__(self, scenario: Scenario, seed: int, twin: Parameters | None = None) -> None:
         self.scenario, self.seed, self.twin = scenario, seed, twin
         self.side: Literal["generator", "model"] = "generator" if twin is None else "model"
+        self._who = f"The {self.side}"
         self.caller = scenario.generator_caller if twin is None else scenario.model_caller
         self.hidden = HiddenGenerators([self.caller.function, scenario.x])
         self.is_stored = twin is None and scenario.is_stored
+        self._streams = QuickStreams(seed, Stream.GENERATOR)
+        self._watching_globals = False
         self._seeded_for: int | None = None
 
     @contextlib.contextmanager
@@ -85,6 +95,15 @@ class Simulator:
         """Afterwards, the caller's random generators are as they were."""
         with preserved_globals(), self.hidden.borrowed():
             yield
+
+    @contextlib.contextmanager
+    def globals_unseeded(self) -> Iterator[GlobalWatch]:
+        """Save the time of seeding them. The data count only if the watch is then untouched."""
+        self._watching_globals = True
+        try:
+            yield GlobalWatch()
+        finally:
+            self._watching_globals = False
 
     def truth_at(self, replicate: int) -> tuple[Parameters, Parameters]:
         """A replicate's truth, and the same in the model's parameters. No data are made."""
@@ -113,7 +132,7 @@ class Simulator:
 
     def seed_globals_once(self, replicate: int) -> None:
         """After a drawn truth, the function goes on with its stream, and so repeats no draw."""
-        if self._seeded_for != replicate:
+        if self._seeded_for != replicate and not self._watching_globals:
             seed_globals(self.seed, Stream.TRUTH, replicate)
         self._seeded_for = None
 
@@ -123,7 +142,7 @@ class Simulator:
     def checked(self, output: Any, *, random: bool) -> Data:
         """Only a random function, or a file of runs, may give irregular data."""
         check = checked_draw if random or self.is_stored else checked_data
-        return check(output, f"The {self.side}")
+        return check(output, self._who)
 
     def costs_one_replicate(self, error: CrimecheckError, *, random: bool) -> bool:
         """Whether a run goes on after this error. A formula that fails is the scenario's fault."""
@@ -135,7 +154,7 @@ class Simulator:
         self.seed_globals_once(replicate)
         if random:
             self.hidden.seed(self.seed, replicate)
-        rng = stream(self.seed, Stream.GENERATOR, replicate) if self.caller.is_random else None
+        rng = self._streams(replicate) if self.caller.is_random else None
         made = self.scenario.raw_output(self.side, self.arguments(truth, target), rng)
         if not had_torch and "torch" in sys.modules:  # it came too late to be seeded
             return self.clean(truth, target, replicate, random=random)

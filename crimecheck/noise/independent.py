@@ -22,6 +22,12 @@ class Gaussian(Noise):
         if sigma.dtype.kind not in "iuf" or not np.all(np.isfinite(sigma) & (sigma >= 0)):
             raise CrimecheckError(f"sigma must be finite and at least 0; got {self.sigma!r:.80}.")
 
+    def __call__(self, clean: Array, rng: np.random.Generator) -> Array:
+        # A random simulator's run pays for this once a replicate. The numbers are `sample`'s.
+        if isinstance(self.sigma, float) and type(clean) is np.ndarray and clean.dtype == float:
+            return clean + self.sigma * rng.standard_normal(clean.shape)
+        return super().__call__(clean, rng)
+
     def _sigma(self, level: Array) -> Array:
         try:
             return np.broadcast_to(np.asarray(self.sigma, dtype=float), level.shape)

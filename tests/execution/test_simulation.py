@@ -72,6 +72,8 @@ def frozen_distribution():
 SOURCES = {
     "rng": lambda: lambda n, rng, level: np.full(n, level + rng.normal()),
     "rng with a default": lambda: lambda n, level, rng=MODULE_RNG: [level + rng.normal()] * n,
+    "rng's children": lambda: lambda n, rng, level: [level + rng.spawn(2)[1].normal()] * n,
+    "rng and a global": lambda: lambda n, rng, level: [level + np.random.randn()] * n,
     "NumPy's global": lambda: holding(np.random.randn),
     "Python's global": lambda: holding(lambda: random.gauss(0, 1)),
     "unseeded": lambda: holding(lambda: np.random.default_rng().normal()),
