@@ -1,6 +1,7 @@
 """Named arrays from NumPy, MATLAB and HDF5 files. Nothing in a file is unpickled or run."""
 
 import importlib
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -12,14 +13,17 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError, describe_exception, suggest
 from crimecheck.core.types import Array
 
-# Each array's name, with a function that loads it: a file may hold far more than is wanted.
-Contents: TypeAlias = Iterator[tuple[str, Callable[[], Any]]]
+# Each array's name and bytes, and a function that loads it: a file may hold more than is wanted.
+Contents: TypeAlias = Iterator[tuple[str, int, Callable[[], Any]]]
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".he5", ".nc")
 
 
 def read_arrays(
-    path: str | os.PathLike[str], names: Iterable[str] | None = None
+    path: str | os.PathLike[str],
+    names: Iterable[str] | None = None,
+    *,
+    most_bytes: float = math.inf,
 ) -> dict[str, Array]:
     """The arrays in a file, or in a folder of .npy files, by name.
 
@@ -32,68 +36,87 @@ def read_arrays(
     path
         A file with one of `ARRAY_SUFFIXES`, or a folder.
     names
-        Those to read, each of which must be there. By default, all.
+        Those to read, each of which must be there. A group stands for its members. By default, all.
+    most_bytes
+        Arrays that declare more than this in all are refused before they are loaded.
     """
     path, wanted = Path(path), None if names is None else list(names)
     if not path.exists():
         raise CrimecheckError(f"There is no file {path}.")
     if not path.is_dir() and path.suffix.lower() not in ARRAY_SUFFIXES:
         raise CrimecheckError(f"{path} is no file of arrays: those end in {ARRAY_SUFFIXES}.")
-    arrays, present = {}, []
+    arrays, present, total = {}, [], 0
     try:
-        for name, load in _contents(path):
+        for name, size, load in _contents(path, wanted, most_bytes):
             present.append(name)
-            if wanted is None or name in wanted:
+            if wanted is None or any(_is_within(name, group) for group in wanted):
+                total += size
+                _require_size(path, total, most_bytes)
                 array = np.asarray(load())
                 arrays[name] = array.astype(array.dtype.newbyteorder("="), copy=False)
     except CrimecheckError:
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
-        if "pickle" in str(error):
+        if "pickle" in str(error) or "Python objects" in str(error):
             raise CrimecheckError(
                 f"{path} is damaged, or holds Python objects, which are not read because that "
                 "could run code. Save arrays of numbers, and pad rows of unequal length with NaN."
             ) from None
         raise CrimecheckError(f"{path} cannot be read ({describe_exception(error)}).") from None
-    if missing := [name for name in wanted or () if name not in arrays]:
-        raise CrimecheckError(f"{path} has no array {missing[0]!r}. {suggest(missing[0], present)}")
+    for name in wanted or ():
+        if not any(_is_within(found, name) for found in arrays):
+            raise CrimecheckError(f"{path} has no array {name!r}. {suggest(name, present)}")
     return arrays
 
 
-def _contents(path: Path) -> Contents:
+def _is_within(name: str, group: str) -> bool:
+    return name == group or name.startswith(f"{group}/")
+
+
+def _require_size(path: Path, size: float, most_bytes: float) -> None:
+    if size > most_bytes:
+        raise CrimecheckError(f"The arrays in {path} are larger than {most_bytes / 1e6:,g} MB.")
+
+
+def _contents(path: Path, wanted: list[str] | None, most_bytes: float) -> Contents:
     if path.is_dir():
         for file in sorted(path.glob("*.npy")):
-            yield file.stem, partial(np.load, file, allow_pickle=False)
+            yield file.stem, file.stat().st_size, partial(np.load, file, allow_pickle=False)
     elif path.suffix.lower() in (".npy", ".npz"):
         yield from _numpy_contents(path)
     elif path.suffix.lower() == ".mat":
-        yield from _matlab_contents(path)
+        yield from _matlab_contents(path, wanted, most_bytes)
     else:
         yield from _hdf5_contents(path, matlab=False)
 
 
 def _numpy_contents(path: Path) -> Contents:
-    with path.open("rb") as file:
-        loaded = np.load(file, allow_pickle=False)
-        if not isinstance(loaded, np.ndarray):
-            yield from ((name, partial(loaded.__getitem__, name)) for name in loaded.files)
-        elif loaded.dtype.names:
-            yield from ((name, loaded[name].copy) for name in loaded.dtype.names)
-        else:
-            yield path.stem, loaded.view
+    if path.suffix.lower() == ".npz":
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            for member in archive.zip.infolist():
+                name = member.filename.removesuffix(".npy")
+                yield name, member.file_size, partial(archive.__getitem__, name)
+        return
+    mapped = np.lib.format.open_memmap(path, mode="r")  # so that nothing is loaded yet
+    parts = {name: mapped[name] for name in mapped.dtype.names or ()} or {path.stem: mapped}
+    for name, part in parts.items():
+        yield name, part.nbytes, partial(np.array, part)
 
 
-def _matlab_contents(path: Path) -> Contents:
-    from scipy.io import loadmat
+def _matlab_contents(path: Path, wanted: list[str] | None, most_bytes: float) -> Contents:
+    from scipy.io import loadmat, whosmat
 
     try:
-        variables = loadmat(path, simplify_cells=True)
+        shapes = {name: shape for name, shape, _ in whosmat(path)}
     except NotImplementedError:  # from version 7.3 on, the file is HDF5
         yield from _hdf5_contents(path, matlab=True)
         return
-    for name, value in variables.items():
-        if not name.startswith("__"):
-            yield from _matlab_leaves(name, value)
+    # SciPy loads a variable whole, so its size is judged first, as if it held doubles.
+    tops = {name.partition("/")[0] for name in (shapes if wanted is None else wanted)}
+    _require_size(path, sum(8 * math.prod(shapes.get(name, [0])) for name in tops), most_bytes)
+    variables = loadmat(path, simplify_cells=True, variable_names=list(tops))
+    for name in shapes:
+        yield from _matlab_leaves(name, variables.get(name))
 
 
 def _matlab_leaves(name: str, value: Any) -> Contents:
@@ -103,7 +126,7 @@ def _matlab_leaves(name: str, value: Any) -> Contents:
         for key, member in value.items():
             yield from _matlab_leaves(f"{name}/{key}", member)
     else:
-        yield name, partial(_as_array, value)
+        yield name, 0, partial(_as_array, value)
 
 
 def _as_array(value: Any) -> Array:
@@ -141,4 +164,4 @@ def _hdf5_contents(path: Path, *, matlab: bool) -> Contents:
         file.visit(names.append)  # which follows no link to another file
         for name in names:
             if isinstance(file[name], h5py.Dataset) and not name.startswith("#"):
-                yield name, partial(load, name)
+                yield name, file[name].nbytes, partial(load, name)

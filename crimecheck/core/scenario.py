@@ -19,7 +19,7 @@ from crimecheck.core.layout import checked_data, copy_of_design
 from crimecheck.core.learned import Learned, is_learned
 from crimecheck.core.seeds import QuickStreams, Stream, preserved_globals, stream
 from crimecheck.core.signatures import forward_parameters, name_of, require_call
-from crimecheck.core.stored_runs import StoredRuns
+from crimecheck.core.stored_simulations import StoredSimulations
 from crimecheck.core.truths import TruthList, checked_truth, draw_truth, real_value, units_of
 from crimecheck.core.truths import is_distribution as is_distribution
 from crimecheck.core.types import Data, Function, Parameters
@@ -299,7 +299,7 @@ class Scenario:
         rng: np.random.Generator | None = None,
     ) -> Any:
         """What one side returns at these parameters, unchecked."""
-        if side == "generator" and isinstance(self.generator, StoredRuns):
+        if side == "generator" and isinstance(self.generator, StoredSimulations):
             return self.generator.data_at(parameters)
         caller = self.generator_caller if side == "generator" else self.model_caller
         if rng is None and caller.is_random:
@@ -312,7 +312,7 @@ class Scenario:
     @property
     def is_stored(self) -> bool:
         """Whether the generator is a file of runs, which has data for its own truths alone."""
-        return isinstance(self.generator, StoredRuns)
+        return isinstance(self.generator, StoredSimulations)
 
     def target(self, truth: Parameters) -> Parameters:
         """The truth in the model's parameters: what the solver should return."""

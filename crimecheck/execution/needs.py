@@ -23,6 +23,6 @@ class Need(enum.Enum):
         "take any data."
     )
     ANY_TRUTH = (
-        "calls the generator at truths of its own choosing, but stored runs have data only at the "
-        "truths that were simulated. Use run or the assertions, or give the simulator itself."
+        "calls the generator at truths of its own choosing, but stored simulations have data only "
+        "at their own truths. Use run or the assertions, or give the simulator itself."
     )

@@ -20,8 +20,8 @@ from crimecheck.execution.simulation import (
     examine,
     model_arguments,
 )
-from crimecheck.noise.assumed import belief_about_simulator
-from crimecheck.noise.combined import check_noise
+from crimecheck.noise.assumed import belief_about_simulator, white_equivalent
+from crimecheck.noise.combined import check_noise, trial_draws
 from crimecheck.scoring.tabulate import Tabulator
 
 _DRAWS_FOR_SCATTER = (
@@ -179,7 +179,14 @@ class Study:
         if unstated and self.nature.random and not self.is_random:
             # All the scatter is the simulator's own, and the model gives only a mean.
             return belief_about_simulator(self.draws(_DRAWS_FOR_SCATTER))
-        return assumed_noise(scenario, self.first.clean)
+        noise = assumed_noise(scenario, self.first.clean)
+        if scenario.assumed_noise is None and not self.is_irregular:
+            try:
+                for clean in self.draws(1, model=True):
+                    trial_draws(noise, clean, 1)
+            except CrimecheckError:  # such as counts, about a straight line that goes below zero
+                return white_equivalent(scenario.noise, self.first.clean)
+        return noise
 
     @cached_property
     def replicates(self) -> Replicates:

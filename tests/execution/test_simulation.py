@@ -256,6 +256,14 @@ def test_the_twin_has_the_models_mean_and_the_datas_kind_of_noise(fields, expect
         assert np.mean(data <= value) == pytest.approx(expected.cdf(value), abs=0.02)
 
 
+def test_the_twin_of_counts_is_gaussian_where_the_model_goes_below_zero():
+    scenario = level_of(lambda n, level: np.full(n, 4.0), noise=cc.noise.Poisson())
+    study = Study.of(scenario.replace(model=lambda n, level: np.full(n, -level))).but(twin={})
+    assert (
+        stats.kstest(study.replicates.take(0, 99).data[:, 0], stats.norm(-1, 2).cdf).pvalue > 0.01
+    )
+
+
 def test_the_twin_of_events_needs_a_model_that_makes_events():
     scenario = level_of(lambda n, rng, level: 2 * events(n, rng, level), x=50)
     run = cc.run(scenario.replace(model=events), 50, twin=True)

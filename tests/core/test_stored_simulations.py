@@ -5,6 +5,7 @@ import pytest
 from scipy.io import savemat
 
 import crimecheck as cc
+from crimecheck.core.array_files import read_arrays
 
 T = np.arange(1.0, 6.0)
 SLOPES, OFFSETS = np.array([1.0, 2.0, 3.0]), np.array([0.5, 0.0, -0.5])
@@ -54,7 +55,7 @@ def scenario_of(runs, solver):
 
 @pytest.mark.parametrize("save", [npz, npy, mat, hdf5, mat_of_version_7_3, one_file_each])
 def test_each_run_is_scored_once_against_its_own_truth(save, tmp_path):
-    runs = cc.StoredRuns(save(tmp_path), truth=["slope", "offset"], data="y")
+    runs = cc.StoredSimulations(save(tmp_path), truth=["slope", "offset"], data="y")
     assert runs["t"].tolist() == T.tolist()
     table = cc.run(scenario_of(runs, lambda t, y: np.polyfit(t, y, 1))).replicates
     assert table.truth.tolist() == np.c_[SLOPES, OFFSETS].ravel().tolist()
@@ -64,7 +65,7 @@ def test_each_run_is_scored_once_against_its_own_truth(save, tmp_path):
 def test_runs_at_one_truth_keep_their_own_data_and_a_lost_one_costs_itself(tmp_path):
     y = np.array([[np.nan, np.nan], [1.0, 1.0], [2.0, np.nan], [3.0, 3.0]])
     np.savez(tmp_path / "runs.npz", theta=np.ones((4, 2)), y=y)
-    runs = cc.StoredRuns(tmp_path / "runs.npz", truth={("a", "b"): "theta"}, data="y")
+    runs = cc.StoredSimulations(tmp_path / "runs.npz", truth={("a", "b"): "theta"}, data="y")
     run = cc.run(scenario_of(runs, lambda t, y: {"a": y[0], "b": 1.0}))
     assert run.replicates.query("parameter == 'a'").estimate.tolist() == [1, 2, 3]
     assert run.failures[["replicate", "kind"]].to_numpy().tolist() == [[0, "simulation"]]
@@ -73,7 +74,7 @@ def test_runs_at_one_truth_keep_their_own_data_and_a_lost_one_costs_itself(tmp_p
 def test_a_matlab_structure_may_hold_runs_of_different_lengths(tmp_path):
     records = np.array([(1.0, [1.0, 2.0]), (2.0, [5.0])], dtype=[("a", object), ("times", object)])
     savemat(tmp_path / "runs.mat", {"run": records})
-    runs = cc.StoredRuns(tmp_path / "runs.mat", truth="run/a", data="run/times")
+    runs = cc.StoredSimulations(tmp_path / "runs.mat", truth="run/a", data="run/times")
     assert [runs(None, a=a).tolist() for a in (1.0, 2.0)] == [[1, 2], [5]]
 
 
@@ -90,7 +91,23 @@ def test_what_cannot_be_read_safely_or_surely_is_refused(tmp_path):
         (tmp_path / "none.npz", "y", "no file"),
     ]:
         with pytest.raises(cc.CrimecheckError, match=cause):
-            cc.StoredRuns(source, truth="slope", data=data)
-    runs = cc.StoredRuns(path, truth="slope", data="y")
+            cc.StoredSimulations(source, truth="slope", data=data)
+    runs = cc.StoredSimulations(path, truth="slope", data="y")
     with pytest.raises(cc.CrimecheckError, match=r"truth=runs\.truths"):
         cc.run(scenario_of(runs, lambda t, y: y[:1]).replace(truth={"slope": 1.5}))
+
+
+@pytest.mark.parametrize("save", [npz, npy, mat, hdf5, mat_of_version_7_3])
+def test_arrays_over_the_limit_are_refused(save, tmp_path):
+    path = save(tmp_path)
+    assert list(read_arrays(path, ["y"], most_bytes=1000)) == ["y"]
+    with pytest.raises(cc.CrimecheckError, match="larger than"):
+        read_arrays(path, ["y"], most_bytes=50)
+
+
+def test_a_lone_npy_file_gives_its_fields_and_no_objects(tmp_path):
+    np.save(tmp_path / "runs.npy", np.array([(1.0, [2, 3])], dtype=[("a", float), ("y", int, 2)]))
+    assert read_arrays(tmp_path / "runs.npy")["y"].tolist() == [[2, 3]]
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    with pytest.raises(cc.CrimecheckError, match="could run code"):
+        read_arrays(tmp_path / "objects.npy")
