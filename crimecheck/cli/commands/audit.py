@@ -1,7 +1,7 @@
 """`crimecheck audit`: `cc.audit_script` for code, and `cc.audit` for scenarios."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,12 +26,23 @@ _TARGETS = (
 )
 
 
+def _role(option: str, meaning: str) -> Any:
+    return typer.Option(option, metavar="EXPRESSION", help=meaning)
+
+
 def command(
     context: typer.Context,
     targets: Annotated[list[str] | None, typer.Argument(help=_TARGETS)] = None,
     python: Annotated[
         str | None, typer.Option("--python", metavar="PATH", help="Run the code with this Python.")
     ] = None,
+    data: Annotated[str | None, _role("--data", "What the solver is given, as y or y@25.")] = None,
+    truth: Annotated[str | None, _role("--truth", "What it should find.")] = None,
+    estimate: Annotated[str | None, _role("--estimate", "What it finds, as fit.x.")] = None,
+    model: Annotated[str | None, _role("--model", "Its function, matrix or operator.")] = None,
+    experiments: Annotated[
+        bool, typer.Option(help="Run code that tracing did not convict again, to look further.")
+    ] = True,
     prove: Annotated[
         bool, typer.Option("--prove", help="Run again with the shared model wrong by 10%.")
     ] = False,
@@ -62,6 +73,8 @@ def command(
         raise CrimecheckError("--set, --solver and --tag are for scenarios, and none is named.")
     if not code and (python or prove or arguments):
         raise CrimecheckError("--python, --prove and arguments after -- are for scripts and tests.")
+    if scenarios and (data or truth or estimate or model):
+        raise CrimecheckError("--data, --truth, --estimate and --model are for scripts and tests.")
 
     audits = []
     if scenarios:
@@ -76,6 +89,11 @@ def command(
         seconds = timeout if was_typed(context, "timeout") else None
         audits += audit_script(
             code,
+            data=data,
+            truth=truth,
+            estimate=estimate,
+            model=model,
+            experiments=experiments,
             arguments=arguments,
             python=python,
             prove=prove,

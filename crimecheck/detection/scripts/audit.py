@@ -1,10 +1,11 @@
 """Auditing scripts, notebooks and tests as they are."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from crimecheck.core.errors import CrimecheckError, require_between, require_count
 from crimecheck.detection.judge import Audit, require_reason
+from crimecheck.detection.lab.roles import parse_role
 from crimecheck.detection.scripts.launch import DEFAULT_MEMORY, DEFAULT_TIMEOUT, ScriptJob
 from crimecheck.detection.scripts.reports import audits_of
 from crimecheck.detection.scripts.result import ScriptAudit
@@ -20,6 +21,11 @@ PathLike = str | os.PathLike[str]
 def audit_script(
     path: PathLike | Sequence[PathLike],
     *more: PathLike,
+    data: str | None = None,
+    truth: str | None = None,
+    estimate: str | None = None,
+    model: str | None = None,
+    experiments: bool = True,
     arguments: Sequence[str] = (),
     python: PathLike | None = None,
     prove: bool = False,
@@ -36,6 +42,12 @@ def audit_script(
     path, *more
         Scripts or notebooks, which run in order as one study; or test files, folders of tests and
         single tests (`"test_fit.py::test_decay"`). `path` may be a list of them.
+    data, truth, estimate, model
+        The roles, where the audit cannot find them: expressions in the code's own names, such as
+        "fit.x" or "y@25" (`y` after the statement at line 25). The model is a function, a matrix,
+        an operator or an expression such as "decay(t, *fit.x)". δ is then measured on it.
+    experiments
+        Whether code that the tracer did not convict is run again, a few times, to look further.
     arguments
         The command line of the scripts, or more options for pytest.
     python
@@ -87,28 +99,56 @@ def audit_script(
                 )
             files[kind].append(file)
 
+    named = {"data": data, "truth": truth, "estimate": estimate, "model": model}
+    roles = {role: text for role, text in named.items() if text is not None}
+    if roles and all(files.values()):
+        raise CrimecheckError("The roles belong to one study or one test. Audit it alone.")
+
     audits = []
     words, program = tuple(map(str, arguments)), None if python is None else str(python)
     for kind_name, group in files.items():
         if group:
             job = ScriptJob(tuple(group), words, kind_name == "tests", program, timeout, memory)
-            audits += audit_scripts(job, allow_crime=allow_crime, prove=prove)
+            audits += audit_scripts(
+                job, roles=roles, experiments=experiments, allow_crime=allow_crime, prove=prove
+            )
     return ScriptAudit(audits)
 
 
 def audit_scripts(
-    job: ScriptJob, *, allow_crime: str | None = None, prove: bool = False
+    job: ScriptJob,
+    *,
+    roles: Mapping[str, str] | None = None,
+    experiments: bool = True,
+    allow_crime: str | None = None,
+    prove: bool = False,
 ) -> list[Audit]:
     """The audits of one job: of its scripts as one study, or of each of its tests."""
     require_reason(allow_crime)
     require_between("timeout", job.timeout, 0)
     require_count("memory", job.memory, LEAST_MEMORY)
-    audits, typo_test = [], TypoTest(job)
-    for name, report in traced_reports(job).items():
+    for role, text in (roles or {}).items():
+        parse_role(role, text, job)
+    reports, typo_test = traced_reports(job), TypoTest(job)
+    if roles and len(reports) > 1:
+        raise CrimecheckError(
+            f"The roles belong to one test, but {len(reports)} ran. Name one, as "
+            f"{next(iter(reports))}."
+        )
+    found: dict[str, list[Audit]] = {}
+    for name, report in reports.items():
         marked = report.get("waiver")
         waiver = allow_crime or (marked if isinstance(marked, str) and marked.strip() else None)
-        found = audits_of(report, name or " + ".join(job.files), waiver)
+        found[name] = audits_of(report, name or " + ".join(job.files), waiver)
         if prove:
-            typo_test.add_notes(name, report, found)
-        audits += found
-    return audits
+            typo_test.add_notes(name, report, found[name])
+    if roles or (experiments and not all(map(_is_settled, found.values()))):
+        # Imported late: it needs NumPy, which the command can otherwise do without.
+        from crimecheck.detection.lab.stage import second_stage
+
+        found = second_stage(job, reports, found, roles or {}, experiments)
+    return [audit for audits in found.values() for audit in audits]
+
+
+def _is_settled(audits: list[Audit]) -> bool:
+    return any(audit.verdict in ("crime", "equivalent") for audit in audits)

@@ -1,0 +1,115 @@
+"""The watched runs that all the experiments share: base, noise, clean and altered."""
+
+from typing import Any
+
+import numpy as np
+
+from crimecheck.detection.lab.laboratory import Laboratory
+from crimecheck.detection.lab.likeness import correlation
+from crimecheck.detection.lab.logs import Sighting, Sightings
+from crimecheck.detection.lab.script_noise import STILL_ALIKE
+from crimecheck.detection.lab.subject import NUDGE
+from crimecheck.tracing.lab.messages import Plan
+from crimecheck.tracing.lab.sketches import varies
+from crimecheck.tracing.lab.swapping import FEWEST_DATA
+
+_MOST_GROUPS = 5  # of draws that are tried as noise; each costs a short run
+_SOON_AFTER = 300  # values; noise is added to the data within so many of its being drawn
+_FIRST_RUNS_SHARE = 1 / 4  # of the budget. A run that takes longer is watched as far as it got.
+_SHORTEST_RUN = 0.01  # seconds
+_PATIENCE = 60.0  # seconds on the wall, for a busy machine or a run that waits, on top of:
+_WALL_PER_PROCESSOR = 10.0
+
+
+class BudgetGone(Exception):
+    """The experiments have used all their processor time."""
+
+
+class ProcessorBudget:
+    """Seconds that all the laboratories of one audit share."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = self.left = seconds
+
+
+class Workbench:
+    """Building one finds the noise, and makes the `clean` run, in which it is off.
+
+    The arrays that the noise was added to are `marked`: they are data beyond doubt.
+    """
+
+    def __init__(self, lab: Laboratory, budget: ProcessorBudget) -> None:
+        self.lab, self.budget = lab, budget
+        self.plan: Plan = {"plots": False, "draws": {}}
+        self.until: dict[str, int] = {}
+        base = self._base_run()
+        self.is_cut_short = bool(self.until)
+        marks = self._find_noise(base)
+        self.clean = self.run() if marks else base
+        self.marked = [found for seen in marks if (found := self.clean.counterpart(seen))]
+
+    def _base_run(self) -> Sightings:
+        base = self.run(seconds=self.budget.left * _FIRST_RUNS_SHARE)
+        if base.log["out_of_time"]:
+            self.until = {"until": max((seen.clock for seen in base.all), default=0)}
+        elif base.log["ending"] and not self.plan["plots"]:
+            self.plan["plots"] = True  # it may be their stand-in that stopped it
+            return self._base_run()
+        return base
+
+    def run(self, seconds: float = np.inf, centred: Any = (), **watch: Any) -> Sightings:
+        """With the noise off, and the groups of draws that are `centred` too."""
+        if self.budget.left < _SHORTEST_RUN:
+            raise BudgetGone
+        limit = min(seconds, self.budget.left)
+        plan: Plan = {**self.plan, "watch": self.until | watch, "seconds": limit}
+        plan["draws"] = self.plan["draws"] | dict.fromkeys(centred, "centre")
+        wall = min(self.lab.job.timeout, _PATIENCE + _WALL_PER_PROCESSOR * limit)
+        log = self.lab.run(plan, wall)
+        self.budget.left -= log["seconds"] + log["setup"]
+        if log["out_of_time"] and (limit != seconds or not log["seconds"]):
+            self.budget.left = 0.0
+            raise BudgetGone
+        return Sightings(log)
+
+    def _find_noise(self, base: Sightings) -> list[Sighting]:
+        draws = base.log["draws"]
+        # A solver's own draws are many and small. Noise is drawn at once, or at one line in turn.
+        sizes = {name: group["size"] * group["calls"] for name, group in draws.items()}
+        tried = [name for name in draws if sizes[name] >= FEWEST_DATA]
+        tried.sort(key=lambda name: draws[name]["size"] < FEWEST_DATA)
+        noise, marks = [], []
+        for name in tried[:_MOST_GROUPS]:
+            group = draws[name]
+            end = group["first" if group["size"] >= FEWEST_DATA else "last"] + _SOON_AFTER
+            quiet = self.run(centred=[name], until=min(end, self.until.get("until", end)))
+            if mark := _first_still_alike(base, quiet, {sizes[name], group["size"]}):
+                noise.append(name)
+                marks.append(mark)
+        self.plan["draws"] = dict.fromkeys(noise, "centre")
+        return marks
+
+    def alter(self, seen: Sighting, before: int) -> Sightings | None:
+        """A run in which this array is off by about 1% wherever it passes before that tick."""
+        at: dict[str, list[int]] = {}
+        for same in self.clean.equal_to(seen.size, seen.sketch):
+            if same.clock <= before:
+                at.setdefault(same.site, []).append(same.visit)
+        order = {"at": at, "size": seen.size, "sketch": seen.sketch, "dose": NUDGE}
+        altered = self.run(alter=order)
+        return altered if altered.log["watched"]["alterations"] else None
+
+    def repeats_itself(self) -> bool:
+        """If not, a difference between two runs shows nothing."""
+        return not self.clean.changed_in(self.run())
+
+
+def _first_still_alike(base: Sightings, quiet: Sightings, sizes: set[int]) -> Sighting | None:
+    """A random design or truth collapses when its draws are centred. Data only lose their noise."""
+    for seen in base.changed_in(quiet):
+        without = quiet.counterpart(seen)
+        assert without is not None
+        is_data = seen.size in sizes and seen.size >= FEWEST_DATA and varies(without.sketch)
+        if is_data and correlation(without.sketch, seen.sketch) > STILL_ALIKE:
+            return seen
+    return None

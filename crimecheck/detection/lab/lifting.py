@@ -1,0 +1,135 @@
+"""`cc.from_script`: an unmodified script, notebook or test, as a scenario."""
+
+import os
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from crimecheck.core.errors import CrimecheckError, require_between
+from crimecheck.core.scenario import Scenario
+from crimecheck.detection.lab.laboratory import Laboratory
+from crimecheck.detection.lab.lifted import LiftedScript, ScriptGenerator, ScriptModel, ScriptSolver
+from crimecheck.detection.lab.roles import NEEDED, completed, parse_role, written
+from crimecheck.detection.lab.subject import Subject
+from crimecheck.detection.scripts.audit import PathLike, audit_scripts
+from crimecheck.detection.scripts.launch import DEFAULT_TIMEOUT, ScriptJob
+from crimecheck.detection.scripts.targets import kind_of_target
+from crimecheck.noise import Gaussian
+
+
+def from_script(
+    path: PathLike,
+    *,
+    data: str | None = None,
+    truth: str | None = None,
+    estimate: str | None = None,
+    model: str | None = None,
+    cov: str | None = None,
+    noise: Any = None,
+    python: PathLike | None = None,
+    arguments: Sequence[str] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Scenario:
+    """Lift an unmodified script, notebook or test into a scenario.
+
+    Its generator runs the script with the truth set and the noise off, as far as the data. Its
+    solver runs it with the data set, and reads the estimate. The script runs in a child process,
+    where it cannot change your files, and its own assertions are recorded and not raised.
+
+    A role is an expression in the script's own names, such as "fit.x" or "(a, k)". "y@25" is `y`
+    just after the statement at line 25; a notebook takes "y@cell3:2", and another file
+    "y@helper.py:40". With no line, it is taken where it was last changed.
+
+    Parameters
+    ----------
+    path
+        A script, a notebook, or one test, as "test_fit.py::test_decay".
+    data, truth, estimate
+        What the solver is given, what it should find, and what it finds. Any that are left out
+        are taken from an audit of the script, if that finds them.
+    model
+        The solver's forward model: a function, a matrix, an operator, or an expression such as
+        "decay(t, *fit.x)". The twin and the anatomy of δ need it.
+    cov
+        The covariance matrix of the estimate. Without it no coverage is scored.
+    noise
+        A standard deviation, or any noise that a `Scenario` takes. By default the script's own,
+        which is None if its data are noise-free.
+    python
+        The Python to run the script with, if not this one. It needs NumPy, and no crimecheck.
+    arguments
+        The script's command line, or more options for pytest.
+    timeout
+        Seconds for each run of the script.
+
+    Returns
+    -------
+    Scenario
+        `scenario.solver.script` has the script's `.own` run, and `.replay(y)` for any other data.
+
+    Raises
+    ------
+    CrimecheckError
+        If a role names nothing, the script does not repeat itself, or its estimate does not follow
+        its data or cannot be compared with its truth.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import crimecheck as cc
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     script = pathlib.Path(folder, "line.py")
+    ...     _ = script.write_text(
+    ...         "import numpy as np\\n"
+    ...         "t, slope = np.arange(20.0), 1.5\\n"
+    ...         "y = slope * t + np.random.normal(0, 0.1, 20)\\n"
+    ...         "found = t @ y / (t @ t)\\n"
+    ...     )
+    ...     scenario = cc.from_script(script, data="y", truth="slope", estimate="found")
+    >>> scenario.truth, round(scenario.noise.sigma, 6)
+    ({'slope': 1.5}, 0.1)
+    """
+    job = _job(path, python, arguments, timeout)
+    given = {"data": data, "truth": truth, "estimate": estimate, "model": model, "cov": cov}
+    roles = {role: text for role, text in given.items() if text is not None}
+    for role, text in roles.items():
+        parse_role(role, text, job)
+    if isinstance(noise, Real):
+        noise = Gaussian(require_between("noise", noise, 0))
+    if not roles.keys() >= set(NEEDED):
+        roles = completed(roles, audit_scripts(job))
+
+    lab = Laboratory(job)
+    try:
+        subject = Subject(lab, {role: text for role, text in roles.items() if role != "model"})
+        placed = {role: written(place, job) for role, place in subject.places.items()}
+        script = LiftedScript(subject, roles | placed)
+        return Scenario(
+            name=os.fspath(path),
+            truth=script.truth,
+            x=None,
+            generator=ScriptGenerator(script),
+            noise=script.noise_model() if noise is None else noise,
+            solver=ScriptSolver(script),
+            model=ScriptModel(script) if script.model else None,
+        )
+    except BaseException:
+        lab.close()
+        raise
+
+
+def _job(path: Any, python: Any, arguments: Sequence[str], timeout: float) -> ScriptJob:
+    if not isinstance(path, str | os.PathLike):
+        raise CrimecheckError(f"from_script takes the path of a script; got {path!r:.80}.")
+    if isinstance(arguments, str):
+        raise CrimecheckError(f"arguments takes a list of words, such as {arguments.split()!r}.")
+    require_between("timeout", timeout, 0)
+    file, colons, test = os.fspath(path).partition("::")
+    kind = kind_of_target(os.fspath(path), our_python=python is None)
+    if kind == "scenario" or not Path(file).is_file():
+        raise CrimecheckError(f"{os.fspath(path)!r} is no script, notebook or test file.")
+    # Whole paths, since the scenario may be used from another folder.
+    target = f"{Path(file).resolve()}{colons}{test}"
+    program = None if python is None else os.fspath(python)
+    return ScriptJob((target,), tuple(map(str, arguments)), kind == "tests", program, timeout)

@@ -1,0 +1,94 @@
+"""The arrays that one watched run computed, and how they differ from another run's."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crimecheck.core.types import Array
+from crimecheck.detection.scripts.reports import shortened
+from crimecheck.tracing.lab.messages import Log
+from crimecheck.tracing.lab.sketches import equal, gap
+
+_NEARLY = 0.5  # of its spread: a fit is at least this near to what it was fitted to
+
+
+class Sighting(NamedTuple):
+    """An array at the `count`th visit to a site, or at `path` inside the value there."""
+
+    site: str
+    visit: int
+    path: str
+    clock: int
+    size: int
+    sketch: Array
+
+    @property
+    def key(self) -> tuple[str, int, str]:
+        return self.site, self.visit, self.path
+
+    @property
+    def location(self) -> str:
+        return location_of_site(self.site)
+
+
+class Proposal(NamedTuple):
+    """`site` came within `relative` of the data, in a repetition that `began` at that tick."""
+
+    kind: str
+    site: str
+    data: Sighting
+    began: int
+    relative: float
+    hit: dict[str, Any]
+
+
+def location_of_site(site: str) -> str:
+    return shortened(site.rpartition("#")[0])
+
+
+class Sightings:
+    """In the order in which they were computed."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.all = [Sighting(*entry) for entry in log["watched"]["entries"]]
+        self._by_key = {seen.key: seen for seen in self.all}
+
+    def counterpart(self, seen: Sighting) -> Sighting | None:
+        """What this run had in the place of another run's sighting."""
+        found = self._by_key.get(seen.key)
+        return found if found is not None and found.size == seen.size else None
+
+    def changed_in(self, other: "Sightings") -> list[Sighting]:
+        """Those that the other run has with other numbers."""
+        return [
+            seen
+            for seen in self.all
+            if (found := other.counterpart(seen)) is not None
+            and not np.array_equal(found.sketch, seen.sketch, equal_nan=True)
+        ]
+
+    def equal_to(self, size: int, sketch: Array) -> list[Sighting]:
+        return [seen for seen in self.all if seen.size == size and equal(seen.sketch, sketch)]
+
+    def series(self) -> list[list[Sighting]]:
+        """The successive values of each site."""
+        by_site: dict[tuple[Any, ...], list[Sighting]] = defaultdict(list)
+        for seen in self.all:
+            by_site[seen.site, seen.path, seen.size].append(seen)
+        return list(by_site.values())
+
+
+def is_a_bootstrap(run: Sightings, data: Sighting, before: int) -> bool:
+    """Whether these noise-free "data" are a fit to other data, which were there before that tick.
+
+    A fit differs from its data by residuals that change sign from point to point. The steps that
+    build a signal are smooth.
+    """
+    for seen in run.all:
+        if seen.clock < before and 0 < gap(seen.sketch, data.sketch) < _NEARLY:
+            left = seen.sketch - data.sketch
+            if seen.size == data.size and np.linalg.norm(np.diff(left)) > np.linalg.norm(left):
+                return True
+    return False

@@ -1,0 +1,161 @@
+"""Which of the estimate's numbers estimate which of the truth's, and what a scenario calls them."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from crimecheck.core.types import Array, Parameters
+from crimecheck.detection.lab.likeness import relative_error
+from crimecheck.detection.lab.roles import spelled
+from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.tracing.lab.messages import Parts
+from crimecheck.tracing.lab.parts import split
+from crimecheck.tracing.lab.syntax import items_of
+
+_MOST_PARAMETERS = 12  # a longer vector is a field, and is scored as one
+_FEWEST_DRAWS = 10
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """`truth` holds the script's own values of the parts that are estimated.
+
+    The parts at `paths` in the estimate, joined, are the parts of the truth, joined. Or else one
+    part holds draws of them, as an ensemble or a chain does, along the axis `draws`.
+    """
+
+    truth: Parts
+    paths: tuple[str, ...]
+    draws: int | None = None
+
+    def samples(self, estimate: Parts) -> Array:
+        """A row for each draw, or one row in all."""
+        if self.draws is None:
+            return np.concatenate([estimate[path].ravel() for path in self.paths])[None]
+        draws = np.moveaxis(estimate[self.paths[0]], self.draws, 0)
+        return draws.reshape(len(draws), -1)
+
+    def point(self, estimate: Parts) -> Array:
+        return np.asarray(self.samples(estimate).mean(axis=0))
+
+    def as_truth(self, vector: Array) -> Parts:
+        return split(vector, self.truth)
+
+    def as_estimate(self, vector: Array, own: Parts) -> Parts:
+        """The estimate's parts, holding this vector. Draws cannot hold one."""
+        return {} if self.draws is not None else split(vector, {p: own[p] for p in self.paths})
+
+    def named(self, vectors: Array) -> Parameters:
+        """A scenario's parameters, all real. Leading axes pass through."""
+        named = {}
+        for name, where, shape, part in self._slots():
+            numbers = vectors[..., where].reshape(vectors.shape[:-1] + shape)
+            named[name] = np.asarray(getattr(numbers, part), dtype=float)[()]
+        return named
+
+    def vector(self, named: Parameters) -> Array:
+        """The inverse of `named`."""
+        is_complex = any(map(np.iscomplexobj, self.truth.values()))
+        vector = np.zeros(
+            sum(a.size for a in self.truth.values()), complex if is_complex else float
+        )
+        for name, where, _, part in self._slots():
+            vector[where] += np.ravel(named[name]) * (1j if part == "imag" else 1)
+        return vector
+
+    def _slots(self) -> list[tuple[str, slice, tuple[int, ...], str]]:
+        slots, start = [], 0
+        for path, array in self.truth.items():
+            name = _last_word(path) if _are_distinct(self.truth) else path
+            pieces = [
+                (name, slice(start, start + array.size), array.shape if array.size > 1 else ())
+            ]
+            if 1 < array.size == max(array.shape, default=0) <= _MOST_PARAMETERS:
+                indices = range(array.size)
+                pieces = [(f"{name}[{i}]", slice(start + i, start + i + 1), ()) for i in indices]
+            for name, where, shape in pieces:
+                if np.iscomplexobj(array):
+                    slots += [(f"{name}.{part}", where, shape, part) for part in ("real", "imag")]
+                else:
+                    slots.append((name, where, shape, "real"))
+            start += array.size
+        return slots
+
+
+def _last_word(path: str) -> str:
+    """`rate`, of `params['rate']` or `fit.rate`; the whole of `p[0]` or `f(x)`."""
+    word = re.search(r"(?:^|\.|\[')([A-Za-z_]\w*)(?:'\])?$", path)
+    return (word[1].lstrip("_") or path) if word else path
+
+
+def _are_distinct(parts: Parts) -> bool:
+    return len(set(map(_last_word, parts))) == len(parts)
+
+
+def pair(subject: Subject) -> Pairing:
+    """By name, by order, or by size and likeness. Raises if none of these settles it."""
+    truth, estimate = (subject.read(subject.own, role) for role in ("truth", "estimate"))
+    moving = {path: estimate[path] for path in subject.responding}
+    by_name = {_last_word(path): path for path in estimate}
+    if len(truth) > 1 and all(_last_word(path) in by_name for path in truth):
+        pairs = {path: by_name[_last_word(path)] for path in truth}
+        pairs = {t: e for t, e in pairs.items() if e in moving and truth[t].size == moving[e].size}
+        if pairs:
+            return Pairing({path: truth[path] for path in pairs}, tuple(pairs.values()))
+    is_plain = all(_is_plain(subject, role) for role in ("truth", "estimate"))
+    if is_plain and _size(truth) == _size(estimate):
+        return Pairing(truth, tuple(estimate))
+    # One of them is a result or another object, in which the right part has to be found.
+    wholes = [truth] if _is_plain(subject, "truth") else [{p: a} for p, a in truth.items()]
+    choices = [choice for whole in wholes for choice in _choices(whole, moving)]
+    if not choices:
+        raise RolesDoNotHold(
+            f"The estimate {spelled(subject.places['estimate'])} cannot be compared with the truth "
+            f"{spelled(subject.places['truth'])}. The truth holds {_listed(truth)}, and what "
+            f"follows the data in the estimate is {_listed(moving)}. Name two expressions with "
+            "the same number of values, in the same order."
+        )
+
+    def error(choice: Pairing) -> float:
+        wanted = np.concatenate([array.ravel() for array in choice.truth.values()])
+        return relative_error(choice.point(estimate), wanted)
+
+    return min(choices, key=error)
+
+
+def _is_plain(subject: Subject, role: str) -> bool:
+    """Whether it is made of arrays, lists and dicts alone, so that its order is the user's."""
+    items = items_of(subject.places[role]["expression"])
+    steps = [
+        path[len(item) :]
+        for path in subject.read(subject.own, role)
+        for item in items
+        if path.startswith(item)
+    ]
+    return not any(re.search(r"(^|\])\.", step) for step in steps)
+
+
+def _choices(truth: Parts, estimate: Parts) -> list[Pairing]:
+    size, choices = _size(truth), []
+    for path, array in estimate.items():
+        if array.size == size:
+            choices.append(Pairing(truth, (path,)))
+        elif array.ndim > 1:
+            for axis in (0, -1):
+                if array.shape[axis] >= _FEWEST_DRAWS and array.size == size * array.shape[axis]:
+                    choices.append(Pairing(truth, (path,), axis))
+    return choices
+
+
+def _size(parts: Parts) -> int:
+    return sum(array.size for array in parts.values())
+
+
+def _listed(parts: Parts) -> str:
+    shown = [
+        f"`{path}` ({'a number' if array.ndim == 0 else ' × '.join(map(str, array.shape))})"
+        for path, array in list(parts.items())[:_MOST_LISTED]
+    ]
+    return ", ".join(shown) + (" and more" if len(parts) > _MOST_LISTED else "")

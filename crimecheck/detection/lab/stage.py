@@ -1,0 +1,180 @@
+"""The audit's second stage: what experiments add to the verdicts of the tracer's rules.
+
+Unaided, experiments run where the rules did not convict. They may convict, and never clear. With
+the roles named, δ is measured, and that may do either. Two methods that disagree give `unknown`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from crimecheck.detection.evidence import Evidence
+from crimecheck.detection.judge import Audit, judge, worst
+from crimecheck.detection.lab.bench import BudgetGone, ProcessorBudget, Workbench
+from crimecheck.detection.lab.experiments import convict
+from crimecheck.detection.lab.laboratory import Laboratory
+from crimecheck.detection.lab.named import NAMED_ROLES, NamedValidation
+from crimecheck.detection.lab.roles import completed
+from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.detection.scripts.launch import ScriptJob
+
+# Processor time for the experiments, as a multiple of the traced run's. A plain run takes about
+# half as long as that, so the whole audit stays within ten plain runs.
+_BUDGET = 2.5
+_LEAST_BUDGET = 1.0  # seconds
+
+CONVICTIONS = ("crime", "equivalent")
+PASSES = ("independent", "partial")
+
+
+def second_stage(
+    job: ScriptJob,
+    reports: Mapping[str, Mapping[str, Any]],
+    found: dict[str, list[Audit]],
+    roles: Mapping[str, str],
+    experiments: bool,
+) -> dict[str, list[Audit]]:
+    """`found` has the rules' audits of each test by its name, or under "" of the scripts."""
+    traced = max(report.get("seconds", 0.0) for report in reports.values())
+    budget = ProcessorBudget(max(_BUDGET * traced, _LEAST_BUDGET))
+    # Of a suite, the tests that are still open come first, while there is time.
+    for name in sorted(found, key=lambda name: worst(a.verdict for a in found[name]) != "unknown"):
+        audits, title = found[name], name or " + ".join(job.files)
+        alone = replace(job, files=(_target_of(name, job),)) if name else job
+        if roles:
+            audits = _with_roles(audits, alone, title, roles)
+        validates = len(found) == 1 or any(a.verdict != "no-validation" for a in audits)
+        is_measured = any(audit.evidence.rule == NAMED_ROLES for audit in audits if audit.ok)
+        if experiments and validates and not is_measured and (name or not job.tests):
+            audits = _with_experiments(audits, alone, title, budget)
+        found[name] = audits
+    return found
+
+
+def _target_of(test: str, job: ScriptJob) -> str:
+    """pytest names a test from its root folder, which need not be the working folder."""
+    file, colons, member = test.partition("::")
+    for target in job.files:
+        given = Path(target.partition("::")[0]).resolve()
+        if given.is_file() and given.name == Path(file).name:
+            return f"{given}{colons}{member}"
+        for root in (given, *given.parents):
+            if (root / file).is_file():
+                return f"{root / file}{colons}{member}"
+    return test
+
+
+def _with_experiments(
+    audits: list[Audit], job: ScriptJob, name: str, budget: ProcessorBudget
+) -> list[Audit]:
+    """The audits of one study or one test, after the swap, matrix and meets experiments."""
+    if any(audit.verdict in CONVICTIONS for audit in audits):
+        return audits
+    try:
+        with Laboratory(job) as lab:
+            bench = Workbench(lab, budget)
+            evidence, is_whole = convict(bench, name), not bench.is_cut_short
+    except BudgetGone:
+        evidence, is_whole = None, False
+    if evidence is not None:
+        return _joined(audits, judge(evidence, audits[0].waiver))
+    if is_whole:
+        return audits
+    note = (
+        f"The experiments ran out of their {budget.seconds:.2g} s of processor time, so they "
+        "looked at only part of the run."
+    )
+    return [_noted(audit, note) if audit.verdict != "no-validation" else audit for audit in audits]
+
+
+def _with_roles(
+    audits: list[Audit], job: ScriptJob, name: str, roles: Mapping[str, str]
+) -> list[Audit]:
+    """The audits of one study or one test, after δ was measured on the model that `roles` names.
+
+    A role that cannot be read is bad input, and raises. Roles that can be read, and do not behave
+    as a truth, its data and its estimate do, only leave the verdict as it was.
+    """
+    waiver, given = audits[0].waiver, roles
+    roles = completed(given, audits)
+    with Laboratory(job) as lab:
+        try:
+            subject = Subject(lab, {r: t for r, t in roles.items() if r != "model"}, faithful=False)
+            if "model" not in roles:
+                raise RolesDoNotHold("To measure δ, name the solver's forward model too: --model.")
+            named = judge(NamedValidation(subject, roles["model"]).evidence(name), waiver)
+        except RolesDoNotHold as problem:
+            named = judge(Evidence(name, doubts=[str(problem)]), waiver)
+    named.evidence.roles = dict(roles)
+    if found := [f"the {role} `{text}`" for role, text in roles.items() if role not in given]:
+        named.evidence.notes.append(f"The audit itself proposed {' and '.join(found)}.")
+    if named.verdict != "unknown":
+        return _joined(audits, named)
+    problem = "With the roles that you named: " + " ".join(named.evidence.doubts)
+    if named.leaked or all(audit.verdict == "unknown" for audit in audits):
+        return _joined(audits, named)
+    return [_noted(audit, problem) for audit in audits]
+
+
+def _noted(audit: Audit, note: str) -> Audit:
+    return replace(audit, evidence=replace(audit.evidence, notes=[*audit.evidence.notes, note]))
+
+
+def _joined(audits: list[Audit], new: Audit) -> list[Audit]:
+    """The rules' audits and an experiment's, as one list."""
+    validations = [audit for audit in audits if audit.verdict != "no-validation"] or audits
+    made = new.evidence.sites.get("made")
+    same = [audit for audit in validations if audit.evidence.sites.get("made") == made]
+    # Where the lines do not say which validation this is, it may be any of them.
+    rivals = same or validations
+    if opposed := [audit for audit in rivals if _disagree(audit, new)]:
+        return [_unsettled(audit, new) if audit in opposed else audit for audit in audits]
+    replaced = rivals if len(rivals) == 1 else []
+    if replaced and replaced[0].verdict in CONVICTIONS + PASSES:
+        # Both agree. The rules see more of how the code is shared, and the other adds its figure.
+        return [_confirmed(audit, new) if audit in replaced else audit for audit in audits]
+    leaks = [f for audit in replaced for f in audit.findings if f.rule == "truth-leak"]
+    if leaks and not new.leaked:
+        new = judge(replace(new.evidence, findings=new.evidence.findings + leaks), new.waiver)
+    return [new, *(audit for audit in audits if audit not in replaced)]
+
+
+def _disagree(rules: Audit, new: Audit) -> bool:
+    if rules.verdict == "no-validation":  # a reviewer's roles that pass the gate outrank that
+        return new.verdict in CONVICTIONS and not new.evidence.roles
+    verdicts = {rules.verdict, new.verdict}
+    return bool(verdicts & set(CONVICTIONS) and verdicts & set(PASSES))
+
+
+def _unsettled(rules: Audit, new: Audit) -> Audit:
+    """Both pieces of evidence, and no verdict."""
+    doubts = [
+        f"Two methods disagree. Tracing the code says `{rules.verdict}`: "
+        + (rules.evidence.no_validation or _figure(rules)),
+        f"Running it again says `{new.verdict}`: {_figure(new)}",
+        *new.evidence.notes,
+    ]
+    leaks = [f for audit in (rules, new) for f in audit.findings if f.rule == "truth-leak"]
+    evidence = replace(rules.evidence, findings=leaks, doubts=doubts, mismatch=None, inferred=None)
+    return judge(evidence, rules.waiver)
+
+
+def _figure(audit: Audit) -> str:
+    if (mismatch := audit.evidence.mismatch) is None:
+        return f"{audit.evidence.inferred}."
+    return f"the data and the solver's model differ by a relative {mismatch.relative:.2g}."
+
+
+def _confirmed(rules: Audit, new: Audit) -> Audit:
+    known = {finding.rule for finding in rules.evidence.findings}
+    more = [finding for finding in new.evidence.findings if finding.rule not in known]
+    evidence = replace(
+        rules.evidence,
+        findings=rules.evidence.findings + more,
+        mismatch=rules.evidence.mismatch or new.evidence.mismatch,
+        doubts=new.evidence.doubts,
+        notes=rules.evidence.notes + new.evidence.notes,
+        roles=new.evidence.roles,
+    )
+    return judge(evidence, rules.waiver)

@@ -1,0 +1,108 @@
+"""Compiling and importing the user's files with the laboratory's instruments in them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib.machinery
+import importlib.util
+import json
+import os
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+from crimecheck.tracing.lab.assertions import AssertionPlanter
+from crimecheck.tracing.lab.hooking import HookPlanter
+from crimecheck.tracing.lab.messages import Plan
+from crimecheck.tracing.lab.placing import RolePlanter
+from crimecheck.tracing.lab.plots import PlotRemover
+from crimecheck.tracing.lab.syntax import names_in
+from crimecheck.tracing.record.importing import is_users
+
+
+class UsersModule(BaseException):
+    """A library imports a module of the user's, so it cannot be imported ahead of the run."""
+
+
+class PlantingCompiler:
+    """One for the process. It also finds modules, as an entry of `sys.meta_path`."""
+
+    def __init__(self) -> None:
+        self.plan: Plan = {}
+        self.sources: dict[str, Any] = {}  # of the user's files that this run has compiled
+        self.misses: list[list[str]] = []  # what the server could compile before the next fork
+        self.modules: set[str] = set()  # the user's, which every run imports afresh
+        self.libraries_only = False
+        self._cache: dict[tuple[str, str, str], types.CodeType] = {}
+
+    def __call__(self, source: str | bytes, file: str, prepare: Any = None) -> types.CodeType:
+        text = source if isinstance(source, str) else importlib.util.decode_source(source)
+        self.sources[file] = text
+        key = text, file, self._edits()
+        if prepare is not None or key not in self._cache:
+            self.misses += [list(key)] if prepare is None else []
+            return _compiled(*key, prepare)
+        return self._cache[key]
+
+    def remember(self, source: str, file: str, edits: str) -> None:
+        self._cache[source, file, edits] = _compiled(source, file, edits)
+
+    def _edits(self) -> str:
+        """All of the plan that bears on the code."""
+        plan = self.plan
+        return json.dumps([plan.get("roles", {}), plan.get("plots", False), "watch" in plan])
+
+    def bound_names(self) -> set[str]:
+        trees = [ast.parse(source) for source in self.sources.values()]
+        return {name for tree in trees for name in names_in(tree, ast.Store)}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name.partition(".")[0] == "crimecheck":
+            return None
+        others = [finder for finder in sys.meta_path if finder is not self]
+        specs = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec is None or type(spec.loader) is not importlib.machinery.SourceFileLoader:
+            return spec
+        if (file := self.as_users(spec.origin)) is not None:
+            if self.libraries_only:
+                raise UsersModule(name)
+            self.modules.add(name)
+            spec.loader = _PlantingLoader(name, spec.origin)
+            spec.loader.compile = functools.partial(self, file=file)
+        return spec
+
+    def as_users(self, origin: str) -> str | None:
+        """The name by which a file is planted: it is the user's, or a role lies in it."""
+        file = os.path.realpath(origin)
+        has_role = any(place["file"] == file for place in self.plan.get("roles", {}).values())
+        return file if has_role or is_users(origin) else None
+
+
+def _compiled(source: str, file: str, edits: str, prepare: Any = None) -> types.CodeType:
+    roles, plots, watch = json.loads(edits)
+    tree = ast.parse(source, file)
+    if prepare is not None:
+        prepare(tree)
+    ast.fix_missing_locations(tree)
+    # Roles come first, while the statements are still the user's own.
+    RolePlanter(file, roles).plant(tree)
+    AssertionPlanter(file).plant(tree)
+    if not plots:
+        PlotRemover(file).plant(tree)
+    if watch:
+        HookPlanter(file).plant(tree)
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if ".ipynb" in file.lower() else 0
+    code: types.CodeType = compile(
+        ast.fix_missing_locations(tree), file, "exec", flags, dont_inherit=True
+    )
+    return code
+
+
+class _PlantingLoader(importlib.machinery.SourceFileLoader):
+    compile: Any
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        exec(self.compile(Path(self.path).read_bytes()), vars(module))

@@ -1,0 +1,135 @@
+"""Source, rewritten so that its values pass through one hook, which may log or replace them.
+
+The tracer's rewriting records how each value was made. No graph is needed here, so this is lighter:
+`y = A @ x` becomes `y = _lab_.saw(site, _lab_.saw(site, A) @ _lab_.saw(site, x))`.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from crimecheck.tracing.lab.syntax import FUNCTIONS, Planter, names_in
+
+_REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
+_UNREPEATABLE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
+_ANNOTATIONS = ("annotation", "returns", "decorator_list", "pattern")
+
+
+class HookPlanter(Planter):
+    """Also announces each assignment's expression, as text, so that it can be evaluated again."""
+
+    def __init__(self, file: str) -> None:
+        super().__init__(file)
+        self.loop_names: tuple[str, ...] = ()  # what the enclosing loop reads
+
+    def generic_visit(self, node: Any) -> Any:
+        kept = {field: getattr(node, field) for field in _ANNOTATIONS if hasattr(node, field)}
+        for field in kept:
+            setattr(node, field, None)
+        outer = self.loop_names
+        if isinstance(node, FUNCTIONS):
+            self.loop_names = ()
+        elif isinstance(node, (ast.For, ast.While)):
+            self.loop_names = tuple(sorted(names_in(node, ast.Load)))
+        super().generic_visit(node)
+        self.loop_names = outer
+        vars(node).update(kept)
+        return node
+
+    def site(self, node: Any) -> str:
+        return (
+            f"{self.file}:{node.lineno}#{node.col_offset}-{node.end_lineno}-{node.end_col_offset}"
+        )
+
+    def _seen(self, node: Any) -> Any:
+        return _hook("saw", node, self.site(node), node)
+
+    def _operand(self, node: Any) -> Any:
+        if isinstance(node, (ast.Starred, ast.keyword)):
+            node.value = self._operand(node.value)
+            return node
+        new = self.visit(node)
+        return self._seen(new) if isinstance(new, (*_REFERENCES, ast.Tuple, ast.List)) else new
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        node.left, node.right = self._operand(node.left), self._operand(node.right)
+        return self._seen(node)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        if "_lab_" in names_in(node.func):
+            return node
+        node.func = self.visit(node.func)
+        node.args = [self._operand(argument) for argument in node.args]
+        node.keywords = [self._operand(keyword) for keyword in node.keywords]
+        return self._seen(node)
+
+    def visit_Assign(self, node: Any) -> Any:
+        value = node.value
+        if value is None or "_lab_" in names_in(value):
+            return node
+        parts = list(ast.walk(value))
+        computes = any(isinstance(part, (ast.Call, ast.BinOp)) for part in parts)
+        repeatable = computes and not any(isinstance(part, _UNREPEATABLE) for part in parts)
+        text = ast.unparse(value) if repeatable else ""
+        node.value = self._operand(value)
+        if not repeatable:
+            return node
+        announcement = _hook("evaluating", node, self.site(value), text, self.loop_names)
+        return [ast.copy_location(ast.Expr(announcement), node), node]
+
+    visit_AnnAssign = visit_AugAssign = visit_Return = visit_Assign
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        # As in `loss(p).backward()`: what comes before a last call without arguments is an
+        # expression like any other. The call itself is there for its effect, and is not repeated.
+        call = node.value
+        is_method = isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)
+        if not is_method or call.args or call.keywords:  # type: ignore[attr-defined]
+            return self.generic_visit(node)
+        owner = ast.copy_location(ast.Return(call.func.value), node)  # type: ignore[attr-defined]
+        planted = self.visit_Assign(owner)
+        call.func.value = owner.value  # type: ignore[attr-defined]
+        return [planted[0], node] if isinstance(planted, list) else node
+
+
+def _hook(name: str, at: Any, *arguments: Any) -> ast.Call:
+    values = [item if isinstance(item, ast.AST) else ast.Constant(item) for item in arguments]
+    function = ast.Attribute(ast.Name("_lab_", ast.Load()), name, ast.Load())
+    return ast.copy_location(ast.Call(function, values, []), at)  # type: ignore[arg-type]
+
+
+class InputNamer(ast.NodeTransformer):
+    """Replaces each thing that an expression reads, such as `self.x` or `p[0]`, by a variable."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, str] = {}  # source text -> variable
+
+    def visit_Name(self, node: Any) -> Any:
+        name = self.inputs.setdefault(ast.unparse(node), f"_input_{len(self.inputs)}")
+        return ast.copy_location(ast.Name(name, ast.Load()), node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        # `A.T` is left as `A` and a step, so that the matrix is an input under its own name.
+        is_plain = all(
+            isinstance(part, (ast.Name, ast.Attribute, ast.Load)) for part in ast.walk(node)
+        )
+        return (
+            self.visit_Name(node)
+            if is_plain and node.attr not in "TH"
+            else self.generic_visit(node)
+        )
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        if isinstance(node.func, ast.Attribute):  # the input is the method's object
+            method, node.func = node.func, node.func.value
+            self.generic_visit(node)
+            method.value, node.func = node.func, method
+            return node
+        return self.generic_visit(node)
+
+    def _untouched(self, node: Any) -> Any:
+        return node
+
+    # These have variables of their own.
+    visit_Lambda = visit_ListComp = visit_GeneratorExp = visit_DictComp = visit_SetComp = _untouched

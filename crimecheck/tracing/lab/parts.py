@@ -1,0 +1,111 @@
+"""The numbers inside any value, and the same value with other numbers in it.
+
+A part is known by its path, such as `.x` or `['rate']`: the text that reaches it from the value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from crimecheck.tracing.lab.messages import Parts
+from crimecheck.tracing.values import as_array, attributes, kind_of, like, write_into
+
+_MOST_MEMBERS = 100  # of one container or object
+_CODE = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType)
+
+
+def parts_of(value: Any, path: str = "", depth: int = 3, limit: int = 300) -> Parts:
+    """The arrays within `depth` steps of a value, the nearest first. They may share its memory."""
+    found: Parts = {}
+    level, seen = [(path, value)], {id(value)}
+    for remaining in range(depth, -1, -1):
+        inner = []
+        for where, thing in level:
+            if (array := numbers_in(thing)) is not None:
+                found[where] = array
+            elif remaining and (thing is value or id(thing) not in seen):
+                seen.add(id(thing))
+                inner += [(where + step, member) for step, _, member in _members(thing)]
+        level = inner[: max(limit - len(found), 0)]
+    return found
+
+
+def numbers_in(thing: Any) -> Any:
+    """As `as_array`, and also the value of a named parameter, such as lmfit's."""
+    return as_array(thing.value if _is_named_number(thing) else thing)
+
+
+def _is_named_number(thing: Any) -> bool:
+    cls = type(thing)
+    return kind_of(thing) == "object" and hasattr(cls, "__float__") and hasattr(cls, "value")
+
+
+def _members(thing: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The step to each member, its key or attribute name, and the member."""
+    if kind_of(thing) not in ("pack", "object") or isinstance(thing, _CODE):
+        return
+    if isinstance(thing, dict):
+        for key, member in list(dict.items(thing))[:_MOST_MEMBERS]:
+            yield f"[{key!r}]", key, member
+    elif isinstance(thing, (list, tuple)):
+        for index, member in enumerate(thing[:_MOST_MEMBERS]):
+            yield f"[{index}]", index, member
+    else:
+        for name, member in list(attributes(thing).items())[:_MOST_MEMBERS]:
+            yield f".{name}", name, member
+
+
+def with_parts(value: Any, new: Parts, path: str = "", in_place: bool = False) -> Any:
+    """The value with these parts replaced. Containers and objects are changed where they are.
+
+    An array is replaced by a new one, unless `in_place` asks that its aliases change too.
+    """
+    if path in new:
+        return _with_numbers(value, new[path], in_place)
+    changed = {
+        key: with_parts(member, new, path + step, in_place)
+        for step, key, member in _members(value)
+        if any(_leads_to(path + step, wanted) for wanted in new)
+    }
+    if isinstance(value, tuple):
+        items = [changed.get(index, item) for index, item in enumerate(value)]
+        return getattr(type(value), "_make", tuple)(items) if changed else value
+    holder = value if isinstance(value, (dict, list)) else attributes(value)
+    for key, member in changed.items():
+        if holder[key] is not member:
+            holder[key] = member
+    return value
+
+
+def split(numbers: Any, template: Parts) -> Parts:
+    """The numbers, dealt in order into parts of the template's shapes. Real parts stay real."""
+    parts, start = {}, 0
+    for path, array in template.items():
+        piece = numbers.ravel()[start : start + array.size].reshape(array.shape)
+        parts[path] = piece if array.dtype.kind == "c" else piece.real
+        start += array.size
+    return parts
+
+
+def _leads_to(path: str, wanted: str) -> bool:
+    return wanted.startswith(path) and wanted[len(path) :][:1] in ("", ".", "[")
+
+
+def _with_numbers(value: Any, numbers: Any, in_place: bool) -> Any:
+    if _is_named_number(value):
+        value.value = numbers.item()
+        return value
+    if in_place and write_into(value, numbers):
+        return value
+    new = like(value, numbers)
+    if type(new) is not type(value) and hasattr(value, "copy") and hasattr(value, "__setitem__"):
+        # A library's own vector, which only it can build: fill a copy.
+        with contextlib.suppress(Exception):
+            filled = value.copy()
+            filled[...] = new
+            if (as_array(filled) == new).all():
+                return filled
+    return new

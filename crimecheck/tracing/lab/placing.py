@@ -1,0 +1,115 @@
+"""Where in a file each role is read or set."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from typing import Any
+
+from crimecheck.tracing.lab.messages import Place
+from crimecheck.tracing.lab.syntax import FUNCTIONS, Planter, names_in, names_of, statements
+
+_LEAVES = (ast.Return, ast.Raise, ast.Break, ast.Continue)  # nothing runs after one of these
+_BLOCKS = ("body", "orelse", "finalbody")
+
+
+class RolePlanter(Planter):
+    """Plants `_lab_.visit(role, ...)` after the statement at each role's line.
+
+    A role with no line is searched for: it is planted after every statement that may change it.
+    """
+
+    def __init__(self, file: str, roles: dict[str, Place]) -> None:
+        super().__init__(file)
+        self.roles = {
+            role: place
+            for role, place in roles.items()
+            if place["file"] == file or not place["line"]
+        }
+        self.scope: Any = None
+        self.placed: set[str] = set()
+
+    def generic_visit(self, node: Any) -> Any:
+        outer = self.scope
+        if isinstance(node, (ast.Module, ast.ClassDef, *FUNCTIONS)):
+            self.scope = node
+        super().generic_visit(node)  # the innermost statement at a line takes its role
+        for field in _BLOCKS if self.roles else ():
+            if isinstance(block := getattr(node, field, None), list):
+                setattr(node, field, self._block(block, outermost=node is self.scope))
+        if isinstance(node, FUNCTIONS):
+            # A role at the line of a `def` is one of the function's arguments.
+            for role in self._placed_at(node.lineno, node.body[0].lineno - 1):
+                node.body[:0] = self._visit(role, node)
+        self.scope = outer
+        return node
+
+    def _block(self, block: list[Any], outermost: bool) -> list[Any]:
+        new = []
+        for statement in block:
+            roles = self._placed_at(statement.lineno, statement.end_lineno)
+            roles += self._searched_at(statement, outermost)
+            visits = [planted for role in roles for planted in self._visit(role, statement)]
+            new += [*visits, statement] if isinstance(statement, _LEAVES) else [statement, *visits]
+        return new
+
+    def _placed_at(self, first: int, last: int) -> list[str]:
+        lines = {role: place["line"] for role, place in self.roles.items()}
+        roles = [role for role in lines if first <= lines[role] <= last and role not in self.placed]
+        self.placed.update(roles)
+        return roles
+
+    def _searched_at(self, statement: Any, outermost: bool) -> list[str]:
+        if isinstance(statement, (ast.ImportFrom, ast.Import, ast.ClassDef, *FUNCTIONS)):
+            return []
+        # A method or an optimiser may change a value without naming it, so each of a scope's own
+        # statements is a candidate. Within loops and branches, only the assignments are.
+        if isinstance(self.scope, ast.Module) and outermost:
+            return [role for role, place in self.roles.items() if not place["line"]]
+        known = _bound_in(self.scope) if outermost else _assigned_by(statement)
+        return [
+            role
+            for role, place in self.roles.items()
+            if not place["line"] and known & names_of(place["expression"])
+        ]
+
+    def _visit(self, role: str, statement: Any) -> list[Any]:
+        names = names_of(self.roles[role]["expression"])
+        # Only compiled code can bind a function's variable, so the planted code does that.
+        local = sorted(names & _bound_in(self.scope)) if isinstance(self.scope, FUNCTIONS) else []
+        rebinding = "; ".join(f"{name} = _lab_.roles.rebound[{name!r}]" for name in local)
+        facts = role, self.file, statement.lineno, bool(names & _updated_by(statement)), local
+        return statements(f"if _lab_.visit{facts!r}: {rebinding or 'pass'}", at=statement)
+
+
+@functools.cache
+def _bound_in(scope: Any) -> set[str]:
+    """The variables that a function binds itself, its arguments among them."""
+    found, pending = set(), list(ast.iter_child_nodes(scope))
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.arg):
+            found.add(node.arg)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found.add(node.id)
+        elif not isinstance(node, (ast.Lambda, ast.comprehension, ast.ClassDef, *FUNCTIONS)):
+            pending += ast.iter_child_nodes(node)
+    return found
+
+
+def _assigned_by(statement: Any) -> set[str]:
+    """The variables on the left of an assignment, or that a call may append to."""
+    if isinstance(statement, (ast.AugAssign, ast.AnnAssign)):
+        return names_in(statement.target)
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        return names_in(statement.value.func)
+    return {name for target in getattr(statement, "targets", ()) for name in names_in(target)}
+
+
+def _updated_by(statement: Any) -> set[str]:
+    """Variables that are built up step by step, as in `y[i] = ...`: their last value is whole."""
+    if isinstance(statement, ast.Assign) and all(
+        isinstance(target, (ast.Name, ast.Attribute, ast.Tuple)) for target in statement.targets
+    ):
+        return set()
+    return _assigned_by(statement)

@@ -1,0 +1,180 @@
+"""Logging the arrays that a run computes, and altering chosen ones as they pass.
+
+A *site* is an expression of the user's, or a library's function. It keeps a sketch of its first
+values and then ever fewer. They are chosen by their count, so that two runs keep the same ones.
+
+The plan's "watch" may hold:
+
+- "alter": {"at": site -> counts, "sketch", "dose"}, the array to change and where it passes;
+- "swap": the processor seconds that `swapping` may take;
+- "until": the tick of the clock at which the run may end. The clock counts the values seen.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from crimecheck.tracing.lab.parts import parts_of, with_parts
+from crimecheck.tracing.lab.sketches import altered, equal, sketch
+from crimecheck.tracing.lab.swapping import Swapper
+from crimecheck.tracing.plumbing import is_plumbing
+from crimecheck.tracing.values import as_array, kind_of
+
+_ALL_KEPT = 32  # then each value kept is the one this much later:
+_GROWTH = 1.25
+_OBJECT_VISITS = 2  # objects are slow to look into, and seldom change what they hold
+_MOST_ENTRIES = 15_000  # about 30 MB
+_MOST_LIBRARY_CALLS = 200_000  # after which libraries run at full speed
+_PAUSING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_OPERATOR_METHODS = ("__call__", "__matmul__", "__mul__")
+
+
+@contextlib.contextmanager
+def _unobserved() -> Iterator[None]:
+    """Our own work is not traced, and a value that cannot be looked at does not change the run."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    except Exception:
+        pass
+    finally:
+        sys.settrace(tracer)
+
+
+class Watcher:
+    """The hooks of one run."""
+
+    def __init__(
+        self, orders: dict[str, Any], is_users: Callable[[str], bool], finish: Callable[[], None]
+    ) -> None:
+        self.is_users, self.finish = is_users, finish
+        self.alteration = orders.get("alter", {"at": {}})
+        self.until = orders.get("until", float("inf"))
+        self.swapper = Swapper(self, orders.get("swap", 0.0))
+        self.clock = 0
+        self.entries: list[list[Any]] = []  # site, count, path, clock, size, sketch
+        self.alterations = 0
+        self.collected: list[Any] | None = None  # while an expression is evaluated again
+        self._tallies: dict[str, list[int]] = {}  # the count, and the next count to keep
+        self._functions: dict[int, tuple[Any, str]] = {}  # by the code's id: the code, its site
+        self._importing = self._library_calls = 0
+
+    def due(self, site: str) -> int:
+        """Count a visit. Returns the count if this one is to be kept, or else 0."""
+        tally = self._tallies.get(site)
+        if tally is None:
+            tally = self._tallies[site] = [0, 1]
+        count = tally[0] = tally[0] + 1
+        if count < tally[1]:
+            return 0
+        tally[1] = count + 1 if count < _ALL_KEPT else int(count * _GROWTH)
+        return count
+
+    def saw(self, site: str, value: Any) -> Any:
+        if self.collected is not None:
+            self.swapper.collect(value)
+            return value
+        self.clock += 1
+        count = self.due(site)
+        return self._keep(site, count, value) if count else value
+
+    def _keep(self, site: str, count: int, value: Any) -> Any:
+        if self.clock > self.until:
+            self.finish()
+        kind = kind_of(value)
+        if kind in ("inert", "scalar") or (kind == "object" and count > _OBJECT_VISITS):
+            return value
+        with _unobserved():
+            if count in self.alteration["at"].get(site, ()):
+                value = self._altered(value)
+            for path, array in parts_of(value, depth=2, limit=40).items():
+                self.note(site, count, path, array)
+        return value
+
+    def note(self, site: str, count: int, path: str, array: Any) -> None:
+        is_worth_keeping = array.size > 1 or site.endswith(" input")
+        if is_worth_keeping and len(self.entries) < _MOST_ENTRIES:
+            entry = [site, count, path, self.clock, array.size, sketch(array)]
+            self.entries.append(entry)
+            self.swapper.offer(entry, array)
+
+    def _altered(self, value: Any) -> Any:
+        # Only what still has the old numbers is altered, so an alias is not altered twice.
+        wanted, dose = self.alteration["sketch"], self.alteration["dose"]
+        new = {
+            path: altered(array, dose)
+            for path, array in parts_of(value, depth=2, limit=40).items()
+            if array.size == self.alteration["size"] and equal(sketch(array), wanted)
+        }
+        self.alterations += len(new)
+        is_whole_numbers = "" in new and as_array(value).dtype.kind in "iu"
+        return with_parts(value, new, in_place=not is_whole_numbers) if new else value
+
+    def evaluating(self, site: str, expression: str, loop_names: tuple[str, ...]) -> None:
+        """An assignment is about to evaluate this expression."""
+        if self.collected is None and (count := self.due(site + " input")):
+            with _unobserved():
+                self.swapper.at_expression(sys._getframe(1), site, count, expression, loop_names)
+
+    def trace(self, frame: Any, event: str, _: Any) -> Any:
+        """For `sys.settrace`: functions are sites too, in libraries as in the user's files."""
+        code = frame.f_code
+        known = self._functions.get(id(code))
+        if known is None:
+            known = self._functions[id(code)] = code, self._site_of(code)
+        site = known[1]
+        if not site or self.collected is not None:
+            return None
+        frame.f_trace_lines = False
+        if site == "import":
+            self._importing += 1
+            return self._after_import
+        if self._importing:  # an earlier run may have left this import out
+            return None
+        self._library_calls += 1
+        if self._library_calls > _MOST_LIBRARY_CALLS:
+            sys.settrace(None)
+        if not (count := self.due(site + " input")):
+            return None
+        with contextlib.suppress(Exception):
+            self.swapper.at_call(frame, site, count)
+
+        def returned(_: Any, event: str, result: Any) -> Any:
+            if event == "return":
+                self.clock += 1
+                self._keep(site, count, result)
+            return returned
+
+        return returned
+
+    def _after_import(self, _: Any, event: str, __: Any) -> Any:
+        self._importing -= event == "return"
+        return self._after_import
+
+    def _site_of(self, code: Any) -> str:
+        name, file = code.co_name, code.co_filename
+        if name == "<module>":
+            return "" if self.is_users(file) or file.startswith("<") else "import"
+        is_ordinary = name == "<lambda>" or name in _OPERATOR_METHODS or name[:2] != "__"
+        is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _PAUSING
+        if (
+            not (is_ordinary and is_function)
+            or "comp>" in name
+            or is_plumbing(file)
+            or file[:1] == "<"
+        ):
+            return ""
+        return f"{file}:{code.co_firstlineno}#{name}()"
+
+    def log(self) -> dict[str, Any]:
+        return {
+            "entries": self.entries,
+            "alterations": self.alterations,
+            "hits": self.swapper.hits,
+            "cut_short": self.swapper.cut_short or len(self.entries) >= _MOST_ENTRIES,
+        }
