@@ -9,6 +9,7 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
 from crimecheck.detection.judge import MEANINGS, Audit, judge
 from crimecheck.detection.lab.lifted import LiftedScript, ScriptGenerator, ScriptSolver
+from crimecheck.detection.lab.likeness import RESEMBLANCE
 from crimecheck.detection.lab.named import doubts_about_pattern
 from crimecheck.detection.lab.roles import ROLES
 from crimecheck.detection.scripts.audit import audit_scripts
@@ -44,7 +45,7 @@ def scripts_audit(script: LiftedScript) -> Audit:
     """Of the script's validations, the worst."""
     if script.audit is None:
         roles = {role: text for role, text in script.roles.items() if role in ROLES}
-        audits = audit_scripts(script.subject.lab.job, roles=roles)
+        audits = audit_scripts(script.subject.lab.job, roles=roles if "model" in roles else None)
         script.audit = min(audits, key=lambda a: (list(MEANINGS).index(a.verdict), not a.leaked))
     return script.audit
 
@@ -53,12 +54,9 @@ def _of_generator(script: LiftedScript, scenario: Scenario) -> Evidence:
     own, calls = scripts_audit(script), ScriptGenerator.calls
     case = first_case(scenario)
     builds_on_script = ScriptGenerator.calls > calls
-    if case.truth.keys() >= script.truth.keys():
-        clean = script.generate(case.truth)
-    elif case.target.keys() == script.truth.keys():
-        clean = script.generate(case.target)
-    else:
+    if case.target.keys() != script.truth.keys():
         return Evidence("", doubts=["This scenario's truth is not the script's."])
+    clean = script.generate(case.target)
     flatten = DataLayout.of(clean).flatten
     data, delta = flatten(case.clean), flatten(case.clean) - flatten(clean)
     widths = np.sqrt(covariance_of(scenario.noise, case.clean).variance)
@@ -71,6 +69,13 @@ def _of_generator(script: LiftedScript, scenario: Scenario) -> Evidence:
         doubt = (
             f"The script as it stands is `{own.verdict}`, but this scenario makes other data. What "
             "they share with the script's solver, in another process, cannot be seen from here."
+        )
+        return Evidence("", doubts=[doubt])
+    again = first_case(scenario, seed=1)
+    other = flatten(again.clean) - flatten(script.generate(again.target))
+    if np.linalg.norm(other - delta) > RESEMBLANCE * np.linalg.norm(delta):
+        doubt = (
+            "What is added to the script's data is new in each replicate: noise, and no physics."
         )
         return Evidence("", doubts=[doubt])
     # The script's generator is its solver's model, so what was added to it is δ.

@@ -29,7 +29,7 @@ class Assertions:
 
 
 class AssertionPlanter(Planter):
-    """Wraps `assert`, calls such as `assert_allclose` and `assertLess`, and `raise AssertionError`."""
+    """Wraps `assert`, calls such as `assert_allclose`, and `raise AssertionError`."""
 
     def visit_Assert(self, node: ast.stmt) -> Any:
         location = f"{self.file}:{node.lineno}"

@@ -61,8 +61,8 @@ class Experiment:
             errors = _TestErrors()
             status = run_pytest(session, [errors])
             self._ending = errors.first
-            if status not in (0, 1):
-                self._ending = self._ending or f"pytest ran no test (status {status})."
+            if status not in (0, 1) and not errors.first:
+                self._ending = f"pytest ran no test, and ended with status {status}."
         elif stop := run_files(session.files, session.arguments, self.compiler, {}):
             self._ending = stop.sentence
         self.finish()
