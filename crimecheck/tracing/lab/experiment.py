@@ -68,7 +68,7 @@ class Experiment:
         self.finish()
 
     def _clock(self) -> int:
-        """Says when a draw was made: by the watcher's clock, or as the visits to the data so far."""
+        """When a draw was made: by the watcher's clock, or as the visits to the data so far."""
         return self.watcher.clock if "watch" in self.plan else self.roles.visits.get("data", 0)
 
     def visit(self, role: str, file: str, line: int, updates: bool, local: list[str]) -> bool:
