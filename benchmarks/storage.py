@@ -136,7 +136,7 @@ def main():
                 f"| an unseen change to {share:.0%} of the fits is found: at a bound, anywhere "
                 f"| {bound:.0%}, {branch:.0%} | |"
             )
-        kills(6 if quick else 50)
+        kills(6 if quick else 24)
 
 
 if __name__ == "__main__":
