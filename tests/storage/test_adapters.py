@@ -8,7 +8,7 @@ import pytest
 
 import crimecheck as cc
 from crimecheck.core.program import Program
-from crimecheck.core.stored_runs import StoredRuns
+from crimecheck.core.stored_simulations import StoredSimulations
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +54,7 @@ def test_a_rebuilt_program_makes_a_new_run_even_if_it_answers_alike(monkeypatch)
 
 
 def from_pairs():
-    runs = StoredRuns("pairs.npz", truth="mean", data="y")
+    runs = StoredSimulations("pairs.npz", truth="mean", data="y")
     return cc.Scenario(
         truth=runs.truths,
         x=None,
