@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.tables.read import column, find_column, locate, numbers
+from crimecheck.core.tables.columns import (
+    data_columns,
+    find_column,
+    list_columns,
+    locate,
+    numbers,
+    x_and_y,
+)
 from crimecheck.core.types import Array
 
 
@@ -16,13 +23,11 @@ def read_standards(
 
     errors: argument -> (a column of standard deviations or one number, a column of weights).
     """
-    if x is None and y is None and table.shape[1] == 2:
-        x, y = ("x", "y") if find_column(table, "x") and find_column(table, "y") else table.columns
-    if x is None or y is None:
-        raise CrimecheckError(f"Name the columns with --x and --y. Known: {_names(table)}.")
-    labels = str(column(table, x).name), str(column(table, y).name)
-    if labels[0] == labels[1]:
-        raise CrimecheckError(f"--x and --y both name the column {labels[0]!r}.")
+    # Of more than two columns, the first two are too likely to be the wrong ones.
+    can_default = x is None and y is None and len(data_columns(table)) == 2
+    if (x is None or y is None) and not can_default:
+        raise CrimecheckError(f"Name the columns with --x and --y. {list_columns(table)}")
+    x, y = x_and_y(table, x, y)
     arguments: dict[str, Any] = {"x": numbers(table, x), "y": numbers(table, y)}
     for name, (sigma, weights) in errors.items():
         if sigma is not None and weights is not None:
@@ -31,22 +36,25 @@ def read_standards(
             arguments[name] = _positive(table, weights) ** -0.5
         elif sigma is not None:
             arguments[name] = _number_or_column(table, sigma, or_zero=name == "sigma_x")
-    return labels, arguments
+    return (x, y), arguments
 
 
 def read_readings(table: Any, name: str | None, response: str) -> Array:
     """The named column, or else the only one, or the one named like the response."""
-    if name is None and table.shape[1] == 1:
-        name = table.columns[0]
-    # An unnamed column's number means nothing in another file.
-    for guess in (*[response] * (not response.isdecimal()), "reading", "readings"):
+    if name is None and len(only := data_columns(table)) == 1:
+        name = only[0]
+    guesses = ["reading", "readings"]
+    if not response.isdecimal():  # an unnamed column's number means nothing in another file
+        guesses.insert(0, response)
+    for guess in guesses:
         name = name or find_column(table, guess)
     if name is None:
-        raise CrimecheckError(f"Name the readings with --readings-column. Known: {_names(table)}.")
+        raise CrimecheckError(f"Name the readings with --readings-column. {list_columns(table)}")
     return numbers(table, name)
 
 
 def _number_or_column(table: Any, given: str, *, or_zero: bool) -> Any:
+    """One standard deviation for every row, or a column of them. A column's name wins."""
     try:
         value = float(given)
     except ValueError:
@@ -56,12 +64,10 @@ def _number_or_column(table: Any, given: str, *, or_zero: bool) -> Any:
 
 def _positive(table: Any, name: str, *, or_zero: bool = False) -> Array:
     values = numbers(table, name)
-    for row in np.flatnonzero(values < 0 if or_zero else values <= 0)[:1].tolist():
+    is_faulty = values < 0 if or_zero else values <= 0
+    if is_faulty.any():
+        row = int(np.argmax(is_faulty))
         raise CrimecheckError(
             f"{locate(table, row)}: column {name!r} holds {values[row]:g}, and must be above 0."
         )
     return values
-
-
-def _names(table: Any) -> str:
-    return ", ".join(table.columns[:20])

@@ -5,22 +5,27 @@ import typer
 
 from crimecheck.cli.options import AsJson, Jobs, Report, Seed, import_functions, parse_knobs
 from crimecheck.cli.output import Reply
+from crimecheck.cli.table_options import DecimalMark, Encoding, Text, option, table_file
 from crimecheck.core.errors import CrimecheckError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from crimecheck.core.types import Array, Function
 
 _FUNCTION = "FILE.py::FUNCTION"
 
 
 def _repeated(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.")
+    return option(flag, metavar, f"{text} Repeatable.")
 
 
 def command(
-    table: Annotated[Path, typer.Argument(help="The measured data.")],
-    x: Annotated[str, typer.Option("--x", help="The design's column, by name or number.")] = "1",
-    y: Annotated[str, typer.Option("--y", help="The data's column.")] = "2",
+    table: Annotated[Path, table_file("The measured data.")],
+    x: Annotated[
+        Text, option("--x", "COLUMN", "The design, by name or number. By default the first.")
+    ] = None,
+    y: Annotated[Text, option("--y", "COLUMN", "The data. By default the second.")] = None,
     imag: Annotated[str | None, typer.Option(help="The column of y's imaginary part.")] = None,
     window: Annotated[
         tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="The part of x to use.")
@@ -59,6 +64,8 @@ def command(
     check: Annotated[
         bool, typer.Option("--check", help="Exit with 1 if not trusted, and 3 if undecided.")
     ] = False,
+    decimal: DecimalMark = None,
+    encoding: Encoding = None,
     seed: Seed = 0,
     jobs: Jobs = 1,
     report: Report = None,
@@ -68,6 +75,7 @@ def command(
 
     It runs the Python files that it is given, and only reads the table.
     """
+    from crimecheck.core.tables.read import read_table
     from crimecheck.scenarios import ring_measured
     from crimecheck.studies.anchor.api import anchor
 
@@ -78,7 +86,8 @@ def command(
         )
     if not ring and (unit or db is not None):
         raise CrimecheckError("--unit, --db and --linear go with --ring. Convert in your model.")
-    design, data, x_name, y_name = _read(table, x, y, imag, window)
+    measured = read_table(table, decimal=decimal, encoding=encoding)
+    design, data, x_name, y_name = _trace(measured, x, y, imag, window)
     options: dict[str, Any] = {
         "extras": import_functions(extra),
         "derived": import_functions(derived),
@@ -97,11 +106,10 @@ def command(
             )
         db = ring_measured.names_decibels(y_name) if db is None else db
         result = ring_measured.anchor_ring(design, data, unit, db=db, **options)
-        notes, shown = (
-            ring_measured.ring_notes(result, unit),
-            ring_measured.from_gigahertz(result.x, unit),
-        )
-        y_name += ", as linear power" if db or imag else ""
+        notes = ring_measured.ring_notes(result, unit)
+        shown = ring_measured.from_gigahertz(result.x, unit)
+        if db or imag:
+            y_name += ", as linear power"
     else:
         fit, belief = _own_solver(model, solver, start)
         result, notes, shown = anchor(design, data, fit, model=belief, **options), [], None
@@ -116,32 +124,30 @@ def command(
     return Reply(blocks, result.to_dict() | {"notes": notes}, result.status if check else "passed")
 
 
-def _read(
-    path: Path, x: str, y: str, imag: str | None, window: tuple[float, float] | None
+def _trace(
+    table: "pd.DataFrame", x: Text, y: Text, imag: Text, window: tuple[float, float] | None
 ) -> tuple["Array", "Array", str, str]:
     """The design and the data inside the window, and their columns' names."""
     import numpy as np
 
-    from crimecheck.core.tables.read import column, numbers, read_table
+    from crimecheck.core.tables.columns import numbers, x_and_y
     from crimecheck.studies.anchor.api import within
 
-    table = read_table(path)
-    names = [str(column(table, each).name) for each in (x, y)]
-    if names[0] == names[1]:
-        raise CrimecheckError(f"--x and --y both name the column {names[0]!r}. Give two columns.")
+    x, y = x_and_y(table, x, y)
     if window:  # a gap in the data elsewhere does no harm
         table = table.iloc[within(numbers(table, x), np.arange(len(table)), window)[1]]
     data = numbers(table, y) + 1j * numbers(table, imag) if imag else numbers(table, y)
     design = numbers(table, x)
     # Rows in no order would make a misfit look like white noise.
     order = np.argsort(design, kind="stable")
-    x_name, y_name = (f"column {name}" if name.isdecimal() else name for name in names)
+    x_name, y_name = (f"column {name}" if name.isdecimal() else name for name in (x, y))
     return design[order], data[order], x_name, y_name
 
 
 def _own_solver(
     model: str | None, solver: str | None, start: list[str] | None
 ) -> tuple["Function", "Function | None"]:
+    """The user's solver, or least squares from their first guesses; and their model."""
     from crimecheck.core.modules import import_function
     from crimecheck.core.signatures import named_parameters, required_parameters
     from crimecheck.solvers.least_squares.solver import LeastSquares

@@ -5,60 +5,42 @@ import typer
 
 from crimecheck.cli.options import AsJson, Level
 from crimecheck.cli.output import Reply
+from crimecheck.cli.table_options import DecimalMark, Encoding, Text, option, table_file
 from crimecheck.core.errors import CrimecheckError
 
 
-def _column(name: str, text: str, metavar: str = "COLUMN") -> object:
-    return typer.Option(name, metavar=metavar, help=text)
-
-
 def command(
-    file: Annotated[Path, typer.Argument(help="A table with a row for each fit.")],
-    estimate: Annotated[str, _column("--estimate", "The estimates.")],
-    truth: Annotated[str, _column("--truth", "The true value.", "VALUE_OR_COLUMN")],
+    file: Annotated[Path, table_file("A table with a row for each fit.")],
+    estimate: Annotated[str, option("--estimate", "COLUMN", "The estimates.")],
+    truth: Annotated[str, option("--truth", "VALUE_OR_COLUMN", "The true value.")],
+    # The further words of `--by a b c`, which the parser takes for arguments.
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
-    se: Annotated[str | None, _column("--se", "Their standard errors.")] = None,
-    lower: Annotated[str | None, _column("--lower", "Their intervals' lower limits.")] = None,
-    upper: Annotated[str | None, _column("--upper", "Their intervals' upper limits.")] = None,
-    df: Annotated[
-        str | None, _column("--df", "For Student's intervals.", "VALUE_OR_COLUMN")
-    ] = None,
-    by: Annotated[list[str] | None, _column("--by", "Score each group.", "COLUMN ...")] = None,
+    se: Annotated[Text, option("--se", "COLUMN", "Their standard errors.")] = None,
+    lower: Annotated[Text, option("--lower", "COLUMN", "Their intervals' lower limits.")] = None,
+    upper: Annotated[Text, option("--upper", "COLUMN", "Their intervals' upper limits.")] = None,
+    df: Annotated[Text, option("--df", "VALUE_OR_COLUMN", "For Student's intervals.")] = None,
+    by: Annotated[list[str] | None, option("--by", "COLUMN ...", "Score each group.")] = None,
     level: Level = 0.95,
+    decimal: DecimalMark = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> Reply:
     """Score a table of estimates from any language."""
-    from crimecheck.core.tables.read import find_column, read_table
-    from crimecheck.scoring.summary import brief
-    from crimecheck.studies.external.score import look_alikes, score
+    from crimecheck.core.tables.columns import find_column
+    from crimecheck.core.tables.read import read_table
+    from crimecheck.studies.external.score import score_table
 
     if more and not by:
         raise CrimecheckError(f"score takes one file, and {more[0]!r} follows no --by.")
-    table = read_table(file)
-    groups = [
-        part
-        for name in [*(by or []), *(more or [])]
-        for part in ([name] if find_column(table, name) else name.split(","))
-    ]
-    summary = score(
-        table,
-        estimate=estimate,
-        truth=truth,
-        se=se,
-        lower=lower,
-        upper=upper,
-        df=df,
-        by=groups,
-        level=level,
-    )
-    for labels in look_alikes(summary.index):
-        typer.echo(f"Warning: {labels} look alike, and are scored as separate groups.", err=True)
-    plain = summary.rename(columns=lambda name: name.removesuffix("_scored"))
-    shown = brief(plain).assign(n=plain["n"].to_numpy())
-    shown.loc[plain["n"].to_numpy() == 0, "truth"] = "–"
-    blocks = [shown.rename(columns={"n": "fits"})]
-    if failed := len(table) - plain["n"].sum():
-        blocks.append(
-            f"{failed:,} of {len(table):,} rows have no estimate, and count as failed fits."
-        )
-    return Reply(blocks, summary, "passed" if plain["n"].any() else "undecided")
+    # "a,b" is two columns, unless one is called so.
+    words = [*(by or []), *(more or [])]
+    labels = [*words, *(part for word in words for part in word.split(","))]
+    table = read_table(file, decimal=decimal, encoding=encoding, labels=labels)
+    groups: list[str] = []
+    for word in words:
+        groups += [word] if find_column(table, word) else word.split(",")
+    uncertainty = {"se": se, "lower": lower, "upper": upper, "df": df}
+    scores = score_table(table, estimate, truth, uncertainty, groups, level)
+    for warning in scores.warnings():
+        typer.echo(f"Warning: {warning}", err=True)
+    return Reply(scores.describe(), scores.summary, "passed" if scores.fits else "undecided")

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.tables.read import column, numbers, read_table, write_csv
+from crimecheck.core.tables.columns import column, numbers
+from crimecheck.core.tables.read import read_table, write_csv
 
 
 @pytest.fixture
@@ -117,10 +118,9 @@ def test_faults_and_decimal_commas_beyond_the_sample_are_seen(read):
         read(head + "1;2;3;4;5\n")
 
 
-def test_other_encodings_are_read_or_named(read):
+def test_other_encodings_are_read(read):
     assert numbers(read("x,T (°C)\n1,2\n", "cp1252"), "t").tolist() == [2]
-    with pytest.raises(CrimecheckError, match="UTF-8"):
-        read("x,y\n1,2\n", "utf-16")
+    assert numbers(read("x,y\n1,2\n", "utf-16"), "y").tolist() == [2]
 
 
 @given(
