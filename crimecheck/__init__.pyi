@@ -13,8 +13,9 @@ from .core.program import Program as Program
 from .core.registry import load as load
 from .core.registry import register as register
 from .core.scenario import Scenario as Scenario
-from .core.stored_runs import StoredRuns as StoredRuns
+from .core.stored_simulations import StoredSimulations as StoredSimulations
 from .core.tables.read import read_table as read_table
+from .detection.lab.lifting import from_script as from_script
 from .detection.scenario.audit import audit as audit
 from .detection.scripts.audit import audit_script as audit_script
 from .discrepancy.anatomy import anatomy as anatomy
@@ -46,5 +47,6 @@ from .studies.stored.compare import compare as compare
 from .studies.stored.verify import verify as verify
 from .studies.stress.api import stress as stress
 from .studies.stress.gate import assert_withstands as assert_withstands
+from .studies.stress.script import stress_script as stress_script
 
 __version__: str

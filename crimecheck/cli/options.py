@@ -1,7 +1,8 @@
 """Arguments and options that several commands share."""
 
 import ast
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -32,7 +33,7 @@ def page(context: typer.Context, option: typer.CallbackParam, path: Path | None)
     return output(context, option, path)
 
 
-_TARGET = "A registered name, file.py or file.py::function."
+_TARGET = "A registered name, file.py or file.py::function; or a script to lift."
 Target = Annotated[str, typer.Argument(help=_TARGET)]
 Targets = Annotated[list[str], typer.Argument(help=f"{_TARGET} Names may be globs.")]
 Knobs = Annotated[
@@ -66,6 +67,48 @@ Report = Annotated[
     Path | None,
     typer.Option("--report", dir_okay=False, callback=page, help="Write an HTML report."),
 ]
+
+
+def _role(option: str, meaning: str) -> Any:
+    return typer.Option(option, metavar="EXPRESSION", help=f"In a script: {meaning}")
+
+
+DataRole = Annotated[str | None, _role("--data", "what the solver is given, as y or y@25.")]
+TruthRole = Annotated[str | None, _role("--truth", "what it should find.")]
+EstimateRole = Annotated[str | None, _role("--estimate", "what it finds, as fit.x.")]
+ModelRole = Annotated[str | None, _role("--model", "its function, matrix or operator.")]
+CovRole = Annotated[str | None, _role("--cov", "the estimate's covariance matrix.")]
+Python = Annotated[
+    str | None, typer.Option("--python", metavar="PATH", help="Run the script with this Python.")
+]
+_LIFTING = ("data", "truth", "estimate", "model", "cov", "python")
+
+
+def lifting(options: Mapping[str, Any]) -> dict[str, str]:
+    """Those of a command's options that say how to lift a script, as `from_script` takes them."""
+    return {name: options[name] for name in _LIFTING if options.get(name) is not None}
+
+
+def is_code_to_lift(target: str, lifting: Mapping[str, str]) -> bool:
+    """Whether the target is a script, a notebook or a test, and no scenario."""
+    file = Path(target.partition("::")[0])
+    if not lifting and not file.is_file():
+        return False
+    from crimecheck.detection.scripts.targets import kind_of_target
+
+    if kind_of_target(target, "python" not in lifting) == "scenario":
+        if lifting:
+            option = next(iter(lifting))
+            raise CrimecheckError(f"--{option} is for scripts, and {target} is a scenario.")
+        return False
+    return True
+
+
+def _may_hold_scenarios(target: str) -> bool:
+    """A file may get its scenarios from another, so one that speaks of them is imported."""
+    file = Path(target.partition("::")[0])
+    words = rb"(?i)(import|from) crimecheck|scenario"
+    return file.suffix.lower() == ".py" and bool(re.search(words, file.read_bytes()))
 
 
 def parse_value(text: str) -> Any:
@@ -109,12 +152,21 @@ def select(
     settings: list[str] | None = None,
     solver: str | None = None,
     tags: list[str] | None = None,
+    lifting: Mapping[str, str] | None = None,
 ) -> list["Recipe"]:
     """The scenarios that a command line names. Each takes those of the knobs that it has."""
     from crimecheck.core.modules import import_function
     from crimecheck.core.targets import find_recipes
 
-    recipes, knobs = find_recipes(targets, tags or ()), parse_knobs(settings)
+    knobs = parse_knobs(settings)
+    code = [
+        target
+        for target in targets
+        if is_code_to_lift(target, lifting or {}) and (lifting or not _may_hold_scenarios(target))
+    ]
+    named = [target for target in targets if target not in code]
+    recipes = find_recipes(named, tags or ()) if named else []
+    recipes += [_lifted(target, lifting or {}) for target in code]
     if solver:
         swapped = import_function(solver)
         recipes = [replace(each, solver=swapped, solver_target=solver) for each in recipes]
@@ -125,6 +177,14 @@ def select(
         )
         for recipe in recipes
     ]
+
+
+def _lifted(target: str, lifting: Mapping[str, Any]) -> "Recipe":
+    from crimecheck.core.registry import Recipe
+    from crimecheck.detection.lab.lifting import from_script
+
+    scenario = from_script(target, **lifting)
+    return Recipe(scenario.name, lambda: scenario)
 
 
 def select_one(

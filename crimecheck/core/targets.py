@@ -65,7 +65,8 @@ def _unregistered(path: str, namespace: dict[str, object]) -> list[Recipe]:
     if not recipes:
         raise CrimecheckError(
             f"{path} defines no scenario. Decorate a function that returns a Scenario with "
-            f"@cc.register(name), or name it: {path}::function."
+            f"@cc.register(name), or name it: {path}::function. To run it as a script, name its "
+            "roles: --data, --truth and --estimate."
         )
     return recipes
 

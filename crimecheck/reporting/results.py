@@ -19,6 +19,7 @@ SECTION_MAKERS = {
     "Audit": "audit:audit_section",
     "ScriptAudit": "audit:script_sections",
     "Stress": "stress:stress_section",
+    "ScriptStress": "stress:script_stress_sections",
     "Anchor": "anchor:anchor_section",
     "SBCResult": "sbc:sbc_section",
     "Calibration": "calibration:calibration_sections",

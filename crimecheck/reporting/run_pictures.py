@@ -28,6 +28,8 @@ def _modelled(run: Run) -> Data | None:
 
 @styled
 def data_pictures(run: Run) -> list[Picture]:
+    if run.study.is_irregular or run.study.is_random:
+        return []  # no one curve stands for a random simulator's data
     clean, modelled = run.study.first.clean, _modelled(run)
     layout = DataLayout.of(clean)
     noisy = row_of(run.study.replicates.take(0, 1).data, 0)

@@ -1,5 +1,6 @@
 """The page of a stress test: one chart of all the effects, and their table."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,29 +8,51 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from crimecheck.effects.catalogue import EFFECTS, Effect
+from crimecheck.reporting.audit import audit_section
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, styled
 from crimecheck.studies.stress.finding import SILENT, EffectFinding
 from crimecheck.studies.stress.result import ANY_SHAPE, Stress
+from crimecheck.studies.stress.script import ScriptStress
 
 _INCHES_PER_ROW, _INCHES_AROUND = 0.27, 1.3
 _KEY = {
     "breaks, and the fit looks good": (BELIEF, "o"),
     "breaks, and the residuals show it": (NATURE, "s"),
-    "breaks; residuals tell nothing": ("k", "D"),
+    "breaks": ("k", "D"),
     "survives up to here": (GOOD, ">"),
 }
 
 
 def stress_section(result: Stress) -> Section:
-    blocks: list[Any] = result.describe()[1:]
-    if blocks and result.is_decided:
-        caption = (
-            "The further left, the less it takes. Bars are 95% intervals. Hold each dose against "
-            "what you know of your instrument."
-        )
-        blocks.insert(0, Picture(stress_figure(result), caption))
-    return Section(f"{result.name}: stress", result.sentence, blocks)
+    """The chart, and then the table and the notes."""
+    return Section(
+        f"{result.name}: stress", result.sentence, [*_chart(result), *result.describe()[1:]]
+    )
+
+
+def script_stress_sections(result: ScriptStress) -> list[Section]:
+    """The reviewer's page: does it matter, how does the estimate fare, and what is the evidence."""
+    lead: list[Any] = [result.about_seed()]
+    if result.assertions:
+        lead += [*_chart(result.assertions), result.assertions.brief()]
+    lead += [result.about_roles(), result.caveat]
+    recovery = [*_chart(result.recovery), *result.recovery.describe()[1:-1]]
+    return [
+        Section(result.name, result.sentence, lead),
+        Section("Its estimate, over fresh noise", result.recovery.sentence, recovery),
+        replace(audit_section(result.audit), title="The audit"),
+    ]
+
+
+def _chart(result: Stress) -> list[Picture]:
+    if not any(found.status in ("breaks", "survives") for found in result.findings.values()):
+        return []
+    caption = (
+        "The further left, the less it takes; a bar shows how well the dose is known. Hold each "
+        "dose against what you know of the instrument."
+    )
+    return [Picture(stress_figure(result), caption)]
 
 
 @styled

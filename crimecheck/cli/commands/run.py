@@ -42,6 +42,7 @@ Scheduler = Annotated[
 
 
 def command(
+    context: typer.Context,
     targets: options.Targets,
     knobs: options.Knobs = None,
     tags: options.Tags = None,
@@ -63,6 +64,12 @@ def command(
     holdout: Holdout = False,
     scheduler: Scheduler = None,
     replay: Replay = None,
+    data: options.DataRole = None,
+    truth: options.TruthRole = None,
+    estimate: options.EstimateRole = None,
+    model: options.ModelRole = None,
+    cov: options.CovRole = None,
+    python: options.Python = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -71,7 +78,7 @@ def command(
     from crimecheck.runner.run import require_store, run_study, study_of, workers_for
     from crimecheck.runner.stored import keeping
 
-    recipes = options.select(targets, knobs, solver, tags)
+    recipes = options.select(targets, knobs, solver, tags, options.lifting(context.params))
     if replay is not None:
         if holdout:
             raise CrimecheckError("To replay a holdout, give the seed that its run printed.")

@@ -1,10 +1,14 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from crimecheck.cli import analysis, options
 from crimecheck.cli.output import Reply, reply
+from crimecheck.core.errors import CrimecheckError
 
+Target = Annotated[
+    str, typer.Argument(help="A scenario, or a script, a notebook or one test, which will be run.")
+]
 Effects = Annotated[
     list[str] | None,
     typer.Option(
@@ -19,9 +23,15 @@ Noise = Annotated[
 
 def command(
     context: typer.Context,
-    target: options.Target,
+    target: Target,
     effects: Effects = None,
     noise: Noise = None,
+    data: options.DataRole = None,
+    truth: options.TruthRole = None,
+    estimate: options.EstimateRole = None,
+    model: options.ModelRole = None,
+    cov: options.CovRole = None,
+    python: options.Python = None,
     min_coverage: analysis.MinCoverage = None,
     max_rel_bias: analysis.MaxRelBias = None,
     max_bias: analysis.MaxBias = None,
@@ -33,7 +43,7 @@ def command(
     solver: options.Solver = None,
     seed: options.Seed = 0,
     level: options.Level = 0.95,
-    max_calls: analysis.MaxCalls = 20_000,
+    max_calls: analysis.MaxCalls = None,
     max_time: analysis.MaxTime = None,
     jobs: options.Jobs = 1,
     timeout: options.Timeout = None,
@@ -42,19 +52,26 @@ def command(
 ) -> Reply:
     """Find how much offset, drift, blur or odd noise a solver can take. One model is enough."""
     from crimecheck.studies.stress.api import stress
+    from crimecheck.studies.stress.script import stress_script
 
-    result = stress(
-        options.select_one(target, knobs, solver),
-        _largest_doses(effects) if effects else None,
-        **analysis.limits(context.params),
-        noise=noise,
-        seed=seed,
-        level=level,
-        max_calls=max_calls,
-        max_time=max_time,
-        n_jobs=jobs,
-        timeout=timeout,
-    )
+    worst = _largest_doses(effects) if effects else None
+    keywords: dict[str, Any] = analysis.limits(context.params) | {
+        "noise": noise,
+        "seed": seed,
+        "level": level,
+    }
+    keywords |= {"n_jobs": jobs, "timeout": timeout}
+    # Scripts and scenarios each have a budget of their own, unless one is given.
+    budget = {"max_calls": max_calls, "max_time": max_time}
+    keywords |= {name: value for name, value in budget.items() if value is not None}
+    lifting = options.lifting(context.params)
+    result: Any
+    if options.is_code_to_lift(target, lifting):
+        if knobs or solver:
+            raise CrimecheckError(f"--set and --solver are for scenarios, and {target} is none.")
+        result = stress_script(target, worst, lifting=lifting, **keywords)
+    else:
+        result = stress(options.select_one(target, knobs, solver), worst, **keywords)
     return reply(result, report, "passed" if result.is_decided else "undecided")
 
 

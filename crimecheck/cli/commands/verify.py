@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from crimecheck.cli.options import AsJson, Jobs
+from crimecheck.cli.options import AsJson, Jobs, Timeout
 from crimecheck.cli.output import Reply
 from crimecheck.cli.store_options import StoreFile, required_store
 
@@ -24,6 +24,7 @@ def command(
     sample: Sample = 20,
     sample_seed: Seed = None,
     jobs: Jobs = 1,
+    timeout: Timeout = None,
     replay: Replay = True,
     as_json: AsJson = False,
 ) -> Reply:
@@ -37,6 +38,12 @@ def command(
     if replay:
         typer.echo("Verifying runs the scenarios' code; --no-replay runs none.", err=True)
     result = verify(
-        path, *targets or [], sample=sample, seed=sample_seed, n_jobs=jobs, replay=replay
+        path,
+        *targets or [],
+        sample=sample,
+        seed=sample_seed,
+        n_jobs=jobs,
+        timeout=timeout,
+        replay=replay,
     )
     return Reply(result.describe(), result, result.status)

@@ -11,6 +11,7 @@ import scipy
 from crimecheck.core.errors import FitError
 from crimecheck.core.limits import Limit
 from crimecheck.discrepancy.anatomy import anatomy_of
+from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost
 from crimecheck.studies.doses.breakdown_crossing import WINDOW, crossing
@@ -96,7 +97,8 @@ class Search:
     def _guess(self) -> float | None:
         """The first crossing of the scores that the anatomy predicts, at one fit a dose."""
         study = self.setup.study({self.knob: self.knob_range.off}, 0)
-        if study.scenario.model is None or study.scenario.truth_varies:
+        has_one_signal = not study.why_not(Need.DETERMINISTIC, Need.REGULAR)
+        if study.scenario.model is None or study.scenario.truth_varies or not has_one_signal:
             return None
         known: dict[float, float] = {}
 

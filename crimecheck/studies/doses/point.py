@@ -89,6 +89,10 @@ class DosePoint:
     def extend(self, count: int) -> None:
         """Make `count` more fits, or as many as the allowance has left if that is worth a look."""
         allowance, done = self.setup.allowance, self.fits
+        if (most := self.study.most_replicates) is not None:  # stored simulations run out
+            if done == most:
+                raise BudgetSpent
+            count = min(count, most - done)
         count = allowance.take(count, min(count, FIRST_FITS // 2))
         parts = [self.outcomes]
         for part in outcomes_of(self.study, [range(done, done + count)], self.setup.workers):

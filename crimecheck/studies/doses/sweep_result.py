@@ -111,6 +111,9 @@ class Sweep(Result):
             blocks += [f"Each solver less {baseline}, on the same data:", self.brief_differences()]
         return blocks + self.notes
 
+    def to_frame(self) -> pd.DataFrame:
+        return self.table
+
     def to_dict(self) -> dict[str, Any]:
         parts = "name", "grid", "replicates", "seed", "level", "sentence", "table", "differences"
         document = {part: getattr(self, part) for part in (*parts, "failures", "errors")}

@@ -8,6 +8,8 @@ from crimecheck.core.errors import CrimecheckError, require_between, require_cou
 from crimecheck.core.limits import LimitSpec
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.effects.catalogue import EFFECTS, checked_doses, require_effects
+from crimecheck.effects.signal import Signal
+from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.noise import Gaussian
@@ -96,27 +98,31 @@ def stress(
         "max_failures": max_failures,
         **more_limits,
     }
-    worst = _worst_doses(effects)
+    worst = worst_doses(effects)
     study = study_with_noise(scenario, noise, seed, level, timeout)
     with campaign_of(study, limits, max_calls, max_time, n_jobs) as campaign:
-        reasons = {name: why_not(name, study, campaign.signal) for name in worst}
-        directions = {
-            name: directions_of(name, dose, study.first.truth)
-            for name, dose in worst.items()
-            if not reasons[name]
-        }
-        if not directions:
-            because = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
-            raise CrimecheckError(f"None of these effects applies ({because}).")
+        directions, left_out = planned(worst, study, campaign.signal)
         found = dict.fromkeys(directions, EffectFinding())
         with contextlib.suppress(BudgetSpent):
             campaign.start()
             shapes: dict[str, list[Direction]] = {_ANY_SHAPE: campaign.worst_shapes()}
             found = campaign.find(directions | shapes if shapes[_ANY_SHAPE] else directions)
     smallest = found.pop(_ANY_SHAPE, None)
-    left_out = {name: reason for name, reason in reasons.items() if reason}
     calls = campaign.allowance.calls
     return Stress(study.scenario.name, found, smallest, left_out, uses_defaults(limits), calls)
+
+
+def planned(
+    worst: Mapping[str, float], study: Study, signal: Signal
+) -> tuple[dict[str, list[Direction]], dict[str, str]]:
+    """The directions of each effect that applies, and the reason for each that does not."""
+    left_out = {name: reason for name in worst if (reason := why_not(name, study, signal))}
+    if len(left_out) == len(worst):
+        because = "; ".join(f"{name}: {reason}" for name, reason in left_out.items())
+        raise CrimecheckError(f"None of these effects applies ({because}).")
+    applying = {name: dose for name, dose in worst.items() if name not in left_out}
+    truth = study.first.truth
+    return {name: directions_of(name, dose, truth) for name, dose in applying.items()}, left_out
 
 
 @contextlib.contextmanager
@@ -146,6 +152,7 @@ def study_with_noise(
         stated = noise if is_model else Gaussian(require_between("noise", noise, 0))
         scenario = varied(scenario, lambda built: built.replace(noise=stated))
     study = Study.of(scenario, seed, level, timeout)
+    study.require("A stress test", Need.REGULAR)
     if study.scenario.noise is None and not study.is_random:
         raise CrimecheckError(
             "These data have no noise, and a dose can only be judged against some. State the "
@@ -154,7 +161,8 @@ def study_with_noise(
     return study
 
 
-def _worst_doses(effects: Iterable[str] | Mapping[str, float] | None) -> dict[str, float]:
+def worst_doses(effects: Iterable[str] | Mapping[str, float] | None) -> dict[str, float]:
+    """The largest dose to try of each effect that is wanted."""
     if isinstance(effects, Mapping):
         for name, dose in effects.items():
             require_between(f"The largest dose of {name}", dose, 0)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import from_outputs
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Data, Parameters
@@ -48,7 +47,7 @@ class Campaign:
         self, study: Study, given: Mapping[str, Any], workers: Workers, allowance: Allowance
     ) -> None:
         self.study, self.given, self.workers, self.allowance = study, given, workers, allowance
-        self.signal = _signal_of(study)
+        self.signal = signal_of(study)
         self.referee: Referee | None = None
         self.searches: dict[str, EffectSearch] = {}
         self._plain_tolerances: Tolerances | None = None
@@ -169,7 +168,7 @@ class Campaign:
         return directions
 
 
-def _signal_of(study: Study) -> Signal:
+def signal_of(study: Study) -> Signal:
     """The generator's output at the first truth. Every call of it gets the same random numbers."""
 
     def generate(x: Any, truth: Parameters) -> Data:
@@ -178,9 +177,4 @@ def _signal_of(study: Study) -> Signal:
             seed_globals(study.seed, Stream.TRUTH, 0)
             return (scenario if x is scenario.x else scenario.replace(x=x)).generate(truth)
 
-    try:
-        return Signal(generate, study.scenario.x, study.first.truth)
-    except CrimecheckError as error:
-        raise CrimecheckError(
-            f"The effects act on arrays of numbers, with no gaps. {error}"
-        ) from error
+    return Signal(generate, study.scenario.x, study.first.truth)

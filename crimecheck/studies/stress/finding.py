@@ -10,6 +10,9 @@ from crimecheck.studies.stress.directions import NO_DOSE, Direction
 # A failure is silent if the residual checks object to fewer than this share of the fits.
 SILENT = 0.5
 
+# The score of a limit that is one of a script's own. Its parameter is the assertion's place.
+ASSERTION = "assertion"
+
 DoseStatus: TypeAlias = Literal["breaks", "survives", "already-broken", "undecided"]
 
 

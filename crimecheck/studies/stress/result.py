@@ -10,10 +10,9 @@ import pandas as pd
 from crimecheck.core.limits import Limit
 from crimecheck.core.result import Result
 from crimecheck.effects.catalogue import EFFECTS, Effect
-from crimecheck.studies.stress.finding import SILENT, EffectFinding
+from crimecheck.studies.stress.finding import ASSERTION, SILENT, EffectFinding
 
 ANY_SHAPE = Effect("a discrepancy of {} of the signal's range (root mean square)", 0.5)
-_CAVEAT = "This measures fragility, not guilt: nothing here says that real data have these effects."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +36,10 @@ class Stress(Result):
     calls: int
 
     json_keys = ("name", "sentence", "table", "smallest", "left_out", "calls", "ok")
+    caveat = (
+        "This measures fragility, not guilt: an honest test fails at some dose too, and nothing "
+        "here says that real data have these effects."
+    )
 
     @cached_property
     def ordered(self) -> dict[str, EffectFinding]:
@@ -94,6 +97,8 @@ class Stress(Result):
 
     def consequence(self, limit: Limit) -> str:
         """What a dose makes happen, as in "makes the intervals of rate miss"."""
+        if limit.score == ASSERTION:
+            return f"the assertion at {limit.parameter} fail" if limit.parameter else "it crash"
         if limit.key == "min_coverage":
             return f"the intervals of {limit.parameter} miss"
         if self.default_limits and limit.score in ("rmse", "metric"):
@@ -103,7 +108,8 @@ class Stress(Result):
     def brief(self) -> pd.DataFrame:
         """The table in words."""
         rows = [_brief_row(EFFECTS[name], found) for name, found in self.ordered.items()]
-        return pd.DataFrame(rows, index=self.table.index)
+        table = pd.DataFrame(rows, index=self.table.index)
+        return table.loc[:, (table != "").any()]
 
     def notes(self) -> list[str]:
         """What a reader of the table should know."""
@@ -129,12 +135,12 @@ class Stress(Result):
         for reason in dict.fromkeys(self.left_out.values()):
             names = [name for name, its_reason in self.left_out.items() if its_reason == reason]
             notes.append(f"Left out ({', '.join(names)}): {reason}.")
-        return [" ".join(notes), _CAVEAT] if notes else [_CAVEAT]
+        return [" ".join(notes), self.caveat] if notes else [self.caveat]
 
     def describe(self) -> list[Any]:
         head = f"{self.name}: {self.sentence} It took {self.calls:,} solver calls."
         if all(found.status == "already-broken" for found in self.findings.values()):
-            return [head]
+            return [head, self.caveat]
         return [head, self.brief(), *self.notes()]
 
     def to_frame(self) -> pd.DataFrame:
@@ -165,7 +171,7 @@ def _row(found: EffectFinding) -> dict[str, Any]:
 
 
 def _brief_row(effect: Effect, found: EffectFinding) -> dict[str, str]:
-    row = dict.fromkeys(("breaks at", "95% interval", "gives way", "residuals show it"), "")
+    row = dict.fromkeys(("breaks at", "interval", "gives way", "residuals show it"), "")
     if found.status == "survives":
         return row | {"breaks at": f"survives {effect.size_text(found.size)}"}
     if found.limit is None:
@@ -174,7 +180,7 @@ def _brief_row(effect: Effect, found: EffectFinding) -> dict[str, str]:
     return {
         "breaks at": effect.size_text(found.direction.sign * found.size)
         + (f" in {wandering}" if wandering else ""),
-        "95% interval": " to ".join(
+        "interval": " to ".join(
             effect.size_text(found.direction.sign * end) for end in found.interval
         ),
         "gives way": found.limit.parameter or "fits fail",
