@@ -38,24 +38,26 @@ def cpu_seconds(job):
 
 def paired(first, second):
     """The seconds of two jobs, several times over, after both have warmed up."""
-    pairs = [(cpu_seconds(first), cpu_seconds(second)) for _ in range(3 if QUICK else 6)]
+    pairs = [(cpu_seconds(first), cpu_seconds(second)) for _ in range(2 if QUICK else 4)]
     return pairs[1:]
 
 
-def over_plain_loop(scenario, replicates):
+def over_plain_loop(scenario, replicates, read):
+    """`read(answer)` takes the estimates and their errors, as any loop must."""
+
     def loop():
-        rng = np.random.default_rng(0)
+        rng, rows = np.random.default_rng(0), []
         for _ in range(replicates):
             data = scenario.generator(scenario.x, rng, **scenario.truth)
             if scenario.noise is not None:
                 data = data + rng.normal(0, scenario.noise.sigma, data.shape)
-            scenario.solver(scenario.x, data)
+            rows.append(read(scenario.solver(scenario.x, data)))
+        return np.mean(rows, axis=0)
 
     pairs = paired(lambda: cc.run(scenario, replicates), loop)
     ratio = statistics.median(ours / plain for ours, plain in pairs)
-    return (
-        f"{ratio:.2f}× ({1e6 * min(plain for _, plain in pairs) / replicates:,.0f} µs a replicate)"
-    )
+    microseconds = 1e6 * min(plain for _, plain in pairs) / replicates
+    return f"{ratio:.2f}× ({replicates:,} replicates of {microseconds:,.0f} µs)"
 
 
 def one_pool(t, amplitude, rate):
@@ -87,16 +89,16 @@ def beyond_the_program(calls):
 
 
 if __name__ == "__main__":
-    count = 300 if QUICK else 1000
-    choices = import_file(EXAMPLES / "choices.py").optimist()
+    share = 0.2 if QUICK else 1
+    choices = import_file(EXAMPLES / "choices.py").optimist(trials=100)
     lifetime = import_file(EXAMPLES / "lifetime.py").muons()
     print("| figure | measured |\n|---|---|")
-    for label, scenario, replicates in [
-        ("choices", choices, count // 5),
-        ("event lists, fitted by iminuit", lifetime, count),
-        ("gain jitter and noise, fitted by `curve_fit`", jittery(), 5 * count),
+    for label, scenario, replicates, read in [
+        ("choices", choices, 1000, lambda fit: [*fit.value.values(), *fit.se.values()]),
+        ("event lists, by iminuit", lifetime, 10_000, lambda fit: [*fit.values, *fit.errors]),
+        ("gain jitter, by `curve_fit`", jittery(), 10_000, lambda f: [f[0], np.diag(f[1]) ** 0.5]),
     ]:
-        print(f"| `cc.run` over a plain loop: {label} | {over_plain_loop(scenario, replicates)} |")
-    print(
-        f"| a call of an external program, beyond the program | {beyond_the_program(count // 3)} |"
-    )
+        cost = over_plain_loop(scenario, int(share * replicates), read)
+        print(f"| `cc.run` over a plain loop: {label} | {cost} |", flush=True)
+    extra = beyond_the_program(int(share * 500))
+    print(f"| a call of an external program, beyond the program | {extra} |")

@@ -1,5 +1,6 @@
 """Data that are no fixed array: event lists, records with gaps, tables, or any other object."""
 
+import pickle
 from collections.abc import Mapping
 from numbers import Number
 from typing import Any
@@ -74,9 +75,7 @@ def same_data(one: Data, other: Data) -> bool:
 
 def _same(one: Any, other: Any) -> bool:
     if not is_numeric(one) or not is_numeric(other):
-        from joblib import hash as digest
-
-        return bool(digest(one) == digest(other))
+        return _digest(one) == _digest(other)
     if one.shape != other.shape:
         return False
     if np.array_equal(one, other):
@@ -87,3 +86,13 @@ def _same(one: Any, other: Any) -> bool:
     rounding = _ROUNDINGS * np.finfo(one.dtype).eps * np.abs(finite).max()
     tolerance = _SAME_WITHIN * np.ptp(finite) + rounding
     return bool(np.allclose(one, other, rtol=0, atol=tolerance, equal_nan=True))
+
+
+def _digest(value: Any) -> Any:
+    import cloudpickle
+    import joblib
+
+    try:
+        return joblib.hash(value)  # which is the same for equal contents, however they were built
+    except pickle.PicklingError:  # an instance of a class that was defined inside a function
+        return cloudpickle.dumps(value)

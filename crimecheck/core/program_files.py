@@ -15,6 +15,10 @@ from crimecheck.core.frameworks import to_numpy
 from crimecheck.core.types import Array
 
 _SEPARATORS = re.compile(r"\s*(?:\+/-|±|[,;=:])\s*|\s+")
+# Not the # of a spreadsheet's "#N/A" or of old C's "1.#INF", which must not pass for a number.
+_COMMENT = re.compile(r"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
+_COMMA_IN_NUMBER = re.compile(r"\d,\d")
+_OTHER_SEPARATOR = re.compile(r"\w[\s;=:]+[-+.\d]")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)")
 _FORMS = "Print numbers alone, lines of `name value`, or JSON; or give the Program read="
 
@@ -69,8 +73,8 @@ def read_output(path: Path, *, is_estimate: bool) -> Any:
         answer = json.loads(text)
         is_full = is_estimate and isinstance(answer, dict) and isinstance(answer.get("value"), dict)
         return Estimate(**answer) if is_full else answer
-    lines = [line.partition("#")[0].strip().rstrip(",;") for line in text.splitlines()]
-    rows = [[_parsed(word) for word in _SEPARATORS.split(line)] for line in lines if line]
+    lines = [_COMMENT.sub("", line).strip().rstrip(",;") for line in text.splitlines()]
+    rows = [_words(line) for line in lines if line]
     if not rows:
         if is_estimate:
             raise CrimecheckError("it is empty")
@@ -83,11 +87,20 @@ def read_output(path: Path, *, is_estimate: bool) -> Any:
     return np.atleast_1d(np.squeeze(_table(rows, width=len(rows[0]))))
 
 
+def _words(line: str) -> list[Any]:
+    if _COMMA_IN_NUMBER.search(line) and _OTHER_SEPARATOR.search(line):
+        raise CrimecheckError(
+            f"a comma in the line {line!r:.80} may be part of a number. Print decimal points, and "
+            "one kind of separator"
+        )
+    return [_parsed(word) for word in _SEPARATORS.split(line)]
+
+
 def _parsed(word: str) -> Any:
     """A number if it is one, and otherwise a name."""
     word = word.strip("\"'")
     try:
-        return float(word)
+        return float("nan" if word == "NA" else word)  # R's gap
     except ValueError:
         return _parsed(plain) if (plain := _FORTRAN_EXPONENT.sub("e", word)) != word else word
 

@@ -46,14 +46,16 @@ class Recipe:
         return (inspect.getdoc(function) or "").partition("\n")[0]
 
     def with_knobs(self, /, **knobs: Any) -> "Recipe":
-        if not takes_any_name(self.function):
-            for knob in knobs.keys() - self.defaults.keys():
-                raise CrimecheckError(
-                    f"{self.name} has no knob {knob!r}. {suggest(knob, self.defaults)}"
-                )
+        """A copy with these knobs set."""
+        unknown = [knob for knob in knobs if knob not in self.defaults]
+        if unknown and not takes_any_name(self.function):
+            raise CrimecheckError(
+                f"{self.name} has no knob {unknown[0]!r}. {suggest(unknown[0], self.defaults)}"
+            )
         return replace(self, knobs=self.knobs | knobs)
 
     def build(self, /, **knobs: Any) -> Scenario:
+        """Call the function, swap the solver in, and note where the scenario came from."""
         knobs = self.with_knobs(**knobs).knobs
         try:
             scenario = self.function(**knobs)
@@ -94,9 +96,38 @@ def register(
 ) -> Callable[[F], F]:
     """File a scenario function under `name`, and return it unchanged.
 
-    ranges: knob -> (off, worst plausible).
-    replicates: the default length of a run.
-    expect: the verdict and the limits that `run --check` enforces.
+    Parameters
+    ----------
+    name
+        What commands, stores and `load` know it by, such as `"family/case"`.
+    ranges
+        Knob -> (off, worst plausible).
+    tags
+        Words by which a command may select it.
+    replicates
+        The default length of a run.
+    expect
+        The verdict and the limits that `run --check` enforces.
+
+    Returns
+    -------
+    callable
+        The decorator.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> @cc.register("scale/offset", ranges={"offset": (0.0, 0.5)})
+    ... def scale(offset=0.1):
+    ...     return cc.Scenario(
+    ...         truth={"mass": 2.0},
+    ...         x=None,
+    ...         generator=lambda x, mass: [mass + offset],
+    ...         noise=cc.noise.Gaussian(0.1),
+    ...         solver=lambda x, y: y,
+    ...     )
+    >>> cc.load("scale/offset", offset=0.5).generate({"mass": 2.0})
+    array([2.5])
     """
     if not isinstance(name, str) or not name:
         raise CrimecheckError('register needs a name: @cc.register("family/case").')
@@ -127,6 +158,7 @@ def register(
 
 
 def checked_range(knob: str, ends: Any) -> tuple[float, float]:
+    """A knob's (off, worst plausible), which may run downwards."""
     try:
         off, worst = ends
         if 0 < abs(worst - off) < float("inf"):
@@ -161,7 +193,25 @@ def registered(*, discover: bool = True) -> dict[str, Recipe]:
 
 
 def load(name: str, /, **knobs: Any) -> Scenario:
-    """Build the scenario that is registered as `name`."""
+    """Build the scenario that is registered as `name`.
+
+    Parameters
+    ----------
+    name
+        As `crimecheck list` shows it.
+    **knobs
+        Keyword arguments for its function.
+
+    Returns
+    -------
+    Scenario
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> cc.load("ring/exact").name
+    'ring/exact'
+    """
     return as_recipe(name).build(**knobs)
 
 
@@ -198,4 +248,5 @@ def as_recipe(source: ScenarioLike) -> Recipe:
 
 
 def as_scenario(source: ScenarioLike) -> Scenario:
+    """The scenario itself, or the one that a name or a function builds."""
     return source if isinstance(source, Scenario) else as_recipe(source).build()

@@ -20,8 +20,14 @@ from crimecheck.core.learned import Learned, is_learned
 from crimecheck.core.seeds import QuickStreams, Stream, preserved_globals, stream
 from crimecheck.core.signatures import forward_parameters, name_of, require_call
 from crimecheck.core.stored_simulations import StoredSimulations
-from crimecheck.core.truths import TruthList, checked_truth, draw_truth, real_value, units_of
-from crimecheck.core.truths import is_distribution as is_distribution
+from crimecheck.core.truths import (
+    TruthList,
+    checked_truth,
+    draw_truth,
+    is_distribution,
+    real_value,
+    units_of,
+)
 from crimecheck.core.types import Data, Function, Parameters
 
 DEFAULT_REPLICATES = 1000

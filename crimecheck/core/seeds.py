@@ -38,7 +38,6 @@ class Analysis(enum.IntEnum):
     """The first position in `Stream.ANALYSIS`, which keeps each analysis's draws apart."""
 
     LINEARISED_SOLVER = 301
-    BIAS_LIMITS = 302
     RESIDUAL_CHECKS = 501
 
 

@@ -25,7 +25,9 @@ _IDLE_SECONDS = 300  # after which a child ends, in case its client has died
 
 @dataclass(frozen=True)
 class Order:
-    """steps: pickled (task, arguments, seconds allowed). The last is wanted; the others are the
+    """One task, with what a child needs to find the user's code.
+
+    steps: pickled (task, arguments, seconds allowed). The last is wanted; the others are the
     calls that it builds on.
     """
 
@@ -39,11 +41,14 @@ class Order:
 
 @functools.cache
 def versions() -> dict[str, str]:
+    """Those of the software that decides a result, which must agree across the cluster."""
     found = {name: importlib.metadata.version(name) for name in ("crimecheck", "numpy", "scipy")}
     return found | {"python": f"{sys.version_info.major}.{sys.version_info.minor}"}
 
 
 class _Child:
+    """A process that serves one client, and keeps its parcel from task to task."""
+
     def __init__(self, client: str) -> None:
         self.client, self.workers = client, Workers(lanes=[ProcessLane(threads=1)])
         self.parcel: Pickled | None = None
@@ -72,6 +77,7 @@ class _Child:
         return result
 
     def end(self) -> None:
+        """Stop the process, unless a task has taken it meanwhile."""
         with _lock:
             if self not in _idle:
                 return
@@ -100,7 +106,7 @@ def perform(order: Order, payload: bytes) -> tuple[str, Any, tuple[str, str] | N
     with _lock:
         mine = [child for child in _idle if child.client == order.client]
         child = mine[-1] if mine else _Child(order.client)
-        _idle[:] = [each for each in _idle if each is not child]
+        _idle[:] = [other for other in _idle if other is not child]
         _busy.append(child)
     child.timer.cancel()
     try:

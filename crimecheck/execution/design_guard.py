@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_DEPTH = 3
+_DEPTH = 3  # enough for a dict of objects that hold arrays
 _MOST_ITEMS = 200  # of a container whose members are guarded one by one
 
 
@@ -20,6 +20,7 @@ class DesignGuard:
         self._remember(x, _DEPTH)
 
     def restore(self) -> None:
+        """Put back, in place, what was remembered."""
         for undo in self._undo:
             undo()
 

@@ -12,9 +12,12 @@ from crimecheck.core.types import Function
 from crimecheck.execution.parcel import Pickled, unpickled
 
 _THREAD_SETTINGS = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR"]
+_PARENT_CHECK_SECONDS = 0.5
 
 
 class Lane(Protocol):
+    """What `Workers` needs of a place to run tasks."""
+
     def load(self, parcel: Pickled) -> Future[Any] | None:
         """Start unpacking the parcel there; None if that is done already."""
 
@@ -26,7 +29,10 @@ class Lane(Protocol):
 
 
 class ProcessLane:
-    """A process to itself, so that its death costs no other lane's work."""
+    """A process to itself, so that its death costs no other lane's work.
+
+    It is a new interpreter and not a fork, which would deadlock on PyTorch's or JAX's threads.
+    """
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -40,6 +46,7 @@ class ProcessLane:
             return None
         payload = parcel.payload
         if self._executor is None:
+            # A lane keeps to its share of the cores, or to the user's own limit if that is lower.
             names = [f"{library}_NUM_THREADS" for library in _THREAD_SETTINGS]
             caps = dict.fromkeys([*names, "VECLIB_MAXIMUM_THREADS"], str(self._threads))
             settings = {
@@ -80,7 +87,7 @@ def _die_with(parent: int) -> None:
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.5)
+            time.sleep(_PARENT_CHECK_SECONDS)
         os._exit(1)
 
     if os.getppid() == parent:  # on Windows a launcher may stand between the two
@@ -91,6 +98,7 @@ _unpacked: dict[str, Any] = {}  # in a worker: the current subject, by its parce
 
 
 def unpack(key: str, payload: bytes, paths: list[str]) -> None:
+    """In a worker: load a parcel in place of the last one."""
     sys.path += [path for path in paths if path not in sys.path]
     _unpacked.clear()
     try:
@@ -105,6 +113,7 @@ def unpack(key: str, payload: bytes, paths: list[str]) -> None:
 
 
 def perform(key: str, task: Function, *arguments: Any) -> Any:
+    """In a worker: run a task on the parcel that is loaded."""
     try:
         return task(_unpacked[key], *arguments)
     finally:  # the worker will be killed, not asked to leave

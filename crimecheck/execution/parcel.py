@@ -55,6 +55,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 @cache
 def _is_loose(module: ModuleType) -> bool:
+    """Whether importing this module's name would find nothing, or another file."""
     top, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
     if file is None or top == "__main__" or is_plumbing(file):
         return False

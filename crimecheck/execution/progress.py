@@ -5,6 +5,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+_QUIET_SECONDS = 0.3  # for quicker work a bar would only flicker
+
 
 @contextlib.contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -34,7 +36,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
     def advance(count: int) -> None:
         bar.advance(task, count)
-        if time.perf_counter() - started > 0.3:
+        if time.perf_counter() - started > _QUIET_SECONDS:
             bar.start()
 
     try:

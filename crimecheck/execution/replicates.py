@@ -24,8 +24,7 @@ from crimecheck.core.outcomes import Failure
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import QuickStreams, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Data, Parameters
-from crimecheck.execution.simulation import Habits, Simulator
-from crimecheck.execution.simulation import TruthAndData as TruthAndData
+from crimecheck.execution.simulation import Habits, Simulator, TruthAndData
 from crimecheck.execution.simulation import missing_arguments as missing_arguments
 from crimecheck.execution.simulation import model_arguments as model_arguments
 from crimecheck.noise.assumed import default_belief

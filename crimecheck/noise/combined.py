@@ -28,7 +28,8 @@ from crimecheck.noise.independent import Gaussian
 
 SILENCE = Gaussian(0.0)
 _TRIAL_DRAWS = 8  # enough to see whether a noise function repeats, or changes the data's shape
-# A noise function's covariance comes from 20 draws for each point, within these limits.
+# A noise function's covariance comes from so many draws for each point, within these limits.
+_DRAWS_FOR_EACH_POINT = 20
 _DRAWS_RANGE = 30, 4000
 _MOST_NUMBERS = 4_000_000
 _MOST_CORRELATED_POINTS = 2000  # beyond this, so few draws show no correlation
@@ -94,10 +95,9 @@ def add_noise_once(noise: Any, clean: Data, rng: np.random.Generator) -> Data:
     if not isinstance(noise, Mapping | Noise):
         return checked_draw(_call(noise, copy_of(clean), rng), "The noise")
     if hasattr(clean, "assign") and isinstance(noise, Mapping):
-        for name in noise.keys() - set(clean.columns):
-            raise CrimecheckError(
-                f"The noise names {name!r}, which is no column. {suggest(name, clean.columns)}"
-            )
+        if unknown := [name for name in noise if name not in clean.columns]:
+            hint = suggest(unknown[0], clean.columns)
+            raise CrimecheckError(f"The noise names {unknown[0]!r}, which is no column. {hint}")
         columns = {name: clean[name].to_numpy() for name in noise}
         return clean.assign(**add_noise_once(noise, columns, rng))
     if isinstance(clean, Mapping):
@@ -178,7 +178,11 @@ def _estimated(function: Function, clean: Data) -> Covariance:
     if callable(stated := getattr(function, "covariance", None)):  # it may know its own
         return cast(Covariance, stated(clean))
     layout = DataLayout.of(clean)
-    count = int(np.clip(min(20 * layout.size, _MOST_NUMBERS // layout.size), *_DRAWS_RANGE))
+    count = int(
+        np.clip(
+            min(_DRAWS_FOR_EACH_POINT * layout.size, _MOST_NUMBERS // layout.size), *_DRAWS_RANGE
+        )
+    )
     correlated = layout.size <= _MOST_CORRELATED_POINTS
     if correlated:
         count = max(count, _MOST_CORRELATED_POINTS)

@@ -13,7 +13,18 @@ from crimecheck.noise.base import Noise
 
 @dataclass(frozen=True, eq=False)
 class Gaussian(Noise):
-    """White noise of standard deviation `sigma`: one number, or one for each point."""
+    """White noise.
+
+    Parameters
+    ----------
+    sigma
+        The standard deviation: one number, or one for each point.
+
+    Examples
+    --------
+    >>> Gaussian([0.5, 2.0]).covariance(np.array([0.0, 0.0])).variance
+    array([0.25, 4.  ])
+    """
 
     sigma: Any
 
@@ -45,7 +56,22 @@ class Gaussian(Noise):
 
 @dataclass(frozen=True)
 class LevelDependent(Noise):
-    """Gaussian, of standard deviation √(floor² + (relative · |clean|^power)²)."""
+    """Gaussian, of standard deviation √(floor² + (relative · |clean|^power)²).
+
+    Parameters
+    ----------
+    relative
+        The part that grows with the signal.
+    floor
+        The part that does not.
+    power
+        1 for a share of the signal, and 0.5 for shot noise.
+
+    Examples
+    --------
+    >>> LevelDependent(0.1, floor=3.0).covariance(np.array([0.0, 40.0])).variance
+    array([ 9., 25.])
+    """
 
     relative: float
     floor: float = 0.0
@@ -67,7 +93,18 @@ class LevelDependent(Noise):
 
 @dataclass(frozen=True)
 class LogNormal(Noise):
-    """clean · exp(sigma · z): Gaussian noise on the logarithm, so the median is `clean`."""
+    """clean · exp(sigma · z): Gaussian noise on the logarithm, so the median is `clean`.
+
+    Parameters
+    ----------
+    sigma
+        The standard deviation of the natural logarithm.
+
+    Examples
+    --------
+    >>> bool(LogNormal(3.0)(np.ones(100), np.random.default_rng(0)).min() > 0)
+    True
+    """
 
     sigma: float
 
@@ -87,7 +124,20 @@ class LogNormal(Noise):
 
 @dataclass(frozen=True)
 class StudentT(Noise):
-    """Heavy tails with `df` > 2 degrees of freedom, scaled to the standard deviation `sigma`."""
+    """Noise with heavy tails.
+
+    Parameters
+    ----------
+    sigma
+        The standard deviation, whatever `df` is.
+    df
+        Student's degrees of freedom, above 2. Fewer give heavier tails.
+
+    Examples
+    --------
+    >>> StudentT(2.0, df=3).covariance(np.array([0.0])).variance
+    array([4.])
+    """
 
     sigma: float
     df: float = 5.0
@@ -107,7 +157,20 @@ class StudentT(Noise):
 
 @dataclass(frozen=True)
 class Outliers(Noise):
-    """With probability `rate`, a point gets a Gaussian error of standard deviation `sigma`."""
+    """A Gaussian error on a few of the points. Add it to the usual noise.
+
+    Parameters
+    ----------
+    rate
+        The probability that a point gets one.
+    sigma
+        Its standard deviation.
+
+    Examples
+    --------
+    >>> (Gaussian(1.0) + Outliers(0.25, 4.0)).covariance(np.array([0.0])).variance
+    array([5.])
+    """
 
     rate: float
     sigma: float
@@ -126,7 +189,18 @@ class Outliers(Noise):
 
 @dataclass(frozen=True)
 class Poisson(Noise):
-    """Counts of mean `scale` · clean, divided by `scale`. The variance is floored at one count."""
+    """Counts of mean `scale` · clean, divided by `scale`. The variance is floored at one count.
+
+    Parameters
+    ----------
+    scale
+        The counts for one unit of signal.
+
+    Examples
+    --------
+    >>> Poisson().covariance(np.array([0.0, 9.0])).variance
+    array([1., 9.])
+    """
 
     scale: float = 1.0
 
@@ -155,7 +229,18 @@ class Poisson(Noise):
 
 @dataclass(frozen=True)
 class Binomial(Noise):
-    """The share of successes in `trials` tries, each of probability `clean`: by default 0 or 1."""
+    """The share of successes, where `clean` is the probability of each.
+
+    Parameters
+    ----------
+    trials
+        The tries at each point. With one, the data are 0 or 1.
+
+    Examples
+    --------
+    >>> Binomial()(np.array([0.0, 1.0]), np.random.default_rng(0))
+    array([0., 1.])
+    """
 
     trials: int = 1
 

@@ -11,11 +11,11 @@ from crimecheck.core.outcomes import Failure, Outcomes, join
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Parameters
 from crimecheck.execution.fitting import Fitted
-from crimecheck.execution.replicates import Batch, missing_arguments
+from crimecheck.execution.replicates import Batch
+from crimecheck.execution.simulation import missing_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.runner.same_solver import require_same_answers
-from crimecheck.scoring.tabulate import Tabulator
 
 # With no success yet, this many failures of a kind show that the fault is not in the data.
 _HOPELESS = {"unreadable": 3, "timeout": 20, "crash": 20}
@@ -23,10 +23,6 @@ _HOPELESS = {"unreadable": 3, "timeout": 20, "crash": 20}
 _NUMBERS_IN_BATCH = 2**20  # 8 MB of data
 _BATCH_RANGE = 16, 4096
 _MOST_SIMULATED_AT_ONCE = 128  # where each replicate costs a call of the generator
-
-
-def tabulator_of(study: Study) -> Tabulator:
-    return study.tabulator
 
 
 def batch_size(study: Study) -> int:
@@ -54,6 +50,7 @@ def score_batch(study: Study, batch: Batch) -> Outcomes:
 
 
 def score_span(study: Study, start: int, stop: int) -> Outcomes:
+    """The task that workers are given: replicates `start` to `stop`, a batch at a time."""
     size = batch_size(study)
     cuts = [start, *range((start // size + 1) * size, stop, size), stop]
     batches = map(study.replicates.take, cuts, cuts[1:])
@@ -65,7 +62,7 @@ def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Itera
     _ = study.tabulator  # it checks the scenario, before any fit
     unit = batch_size(study) if study.fitter.batches else 1
     solver = f"{study.scenario.name}: {name_of(study.scenario.solver)}"
-    early: list[Failure] | None = []
+    early: list[Failure] | None = []  # the failures so far, until the first success
     for span, result in workers.spread(study.parcel, score_span, spans, unit):
         if isinstance(result, WorkerLost):
             result = Outcomes(failures=[Failure(span.start, result.kind, str(result))])
@@ -75,11 +72,12 @@ def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Itera
         yield result
         early = None if early is None or result.replicate.size else early + result.failures
         for kind, count in _HOPELESS.items():
-            if early and len(early) >= count and all(each.kind == kind for each in early):
+            if early and len(early) >= count and all(failure.kind == kind for failure in early):
                 raise nothing_succeeded(study, early)
 
 
 def nothing_succeeded(study: Study, failures: list[Failure]) -> CrimecheckError:
+    """The error for a run with no scores, which shows its first failure."""
     first = min(failures)
     return CrimecheckError(
         f"Every fit failed ({len(failures):,} tried). Replicate {first.replicate} "
@@ -91,13 +89,17 @@ def replay_command(study: Study, replicate: int) -> str:
     """What repeats one replicate alone: a shell command if there is one, otherwise a call."""
     origin, twin = study.scenario.origin, study.twin is not None
     if not origin or not origin.target or study.antithetic or not _are_literals(origin.knobs):
-        more = ", twin=True" * twin + ", antithetic=True" * study.antithetic
+        options = {"twin": twin, "antithetic": study.antithetic}
+        more = "".join(f", {option}=True" for option, is_on in options.items() if is_on)
         return f"cc.replay(scenario, {replicate}, seed={study.seed}{more})"
     words = ["crimecheck", "run", origin.target]
     for knob, value in origin.knobs.items():
         words += ["--set", f"{knob}={np.asarray(value).tolist()!r}"]
-    words += ["--solver", origin.solver] if origin.solver else []
-    words += ["--seed", str(study.seed), "--replay", str(replicate), *["--twin"] * twin]
+    if origin.solver:
+        words += ["--solver", origin.solver]
+    words += ["--seed", str(study.seed), "--replay", str(replicate)]
+    if twin:
+        words.append("--twin")
     return shlex.join(words)
 
 

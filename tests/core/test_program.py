@@ -105,6 +105,8 @@ def test_an_estimate_is_read_by_its_names(text, tmp_path):
         (lambda: python("", output="../out"), "own folder"),
         (lambda: python("", "{output}")(None), "wrote no output.txt"),
         (lambda: python("print('Starting up'); print(1)")(None), "cannot be read"),
+        (lambda: python("print('0,5 1,25')")(None), "part of a number"),
+        (lambda: python("print('1\\n#N/A\\n1.#INF')")(None), "cannot be read"),
         (lambda: python("", "{x}")(object()), "write="),
         (
             lambda: cc.Scenario(

@@ -169,6 +169,17 @@ def test_irregular_data_reach_the_solver_as_they_are(generator, times, count):
     assert abs(row.emp_se - count**-0.5) < 3 * row.emp_se_mcse
 
 
+def test_data_may_be_an_object_of_any_class():
+    class Record:
+        def __init__(self, n, rng, level):
+            self.times = events(n, rng, level)
+
+    run = cc.run(level_of(Record, x=100, solver=lambda x, y: mean(x, y.times)), 5)
+    assert run.study.is_repeatable
+    plain = cc.run(level_of(events, x=100), 5)
+    assert run.replicates.estimate.tolist() == plain.replicates.estimate.tolist()
+
+
 def test_a_noise_function_may_make_the_events():
     scenario = level_of(lambda n, level: [level], noise=lambda clean, rng: events(100, rng, *clean))
     row = cc.run(scenario, 300).summary.loc["level"]
