@@ -136,6 +136,7 @@ class Evidence:
     @classmethod
     def from_dict(cls, parts: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`. Fields that an older record lacks are left empty."""
-        findings = [Finding(**finding) for finding in parts["findings"]]
-        mismatch = Mismatch(**parts["mismatch"]) if parts["mismatch"] else None
-        return cls(**parts | {"findings": findings, "mismatch": mismatch})
+        parts = dict(parts)
+        parts["findings"] = [Finding(**finding) for finding in parts["findings"]]
+        parts["mismatch"] = Mismatch(**parts["mismatch"]) if parts["mismatch"] else None
+        return cls(**parts)

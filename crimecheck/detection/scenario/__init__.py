@@ -7,6 +7,6 @@ then asks four questions.
 2. Was the solver given the truth? `leaks`, `ignored_data`.
 3. How large is δ, the generator's data less the model's? `forward`, `mismatch`, `simulators`.
 4. If δ is not nil, has it earned a pass? `burden` holds it to three things: it is systematic
-   (`artefacts`, `draws`), it reaches the solver (`reach`), and it was measured on the model that
-   the solver uses (`claim`).
+   (`rounding`, `experiments`, `draws`), it reaches the solver (`reach`), and it was measured on the
+   model that the solver uses (`claim`).
 """

@@ -90,10 +90,11 @@ def _own_auditor(function: Any) -> Callable[..., Audit] | None:
 
 def _gather(inquiry: Inquiry, workers: Workers) -> Evidence:
     parcel = Pickled(inquiry)
-    evidence: Evidence | None
-    while (evidence := workers.call(parcel, Inquiry.think, fits=math.inf)) is None:
+    while True:
+        evidence: Evidence | None = workers.call(parcel, Inquiry.think, fits=math.inf)
+        if evidence is not None:
+            return evidence
         workers.call(parcel, Inquiry.fit, fits=_WATCHED_FIT)
-    return evidence
 
 
 def deferred_audit(study: Study, allow_crime: str | None = None) -> Callable[[], Audit]:

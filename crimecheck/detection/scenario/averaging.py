@@ -17,6 +17,7 @@ _MOST_SECONDS = 4.0  # of a slow simulator; what is not settled by then stays un
 _CHANCE = 1e-6  # that scatter is taken for a discrepancy, at each look
 _BOUND_ERRORS = 3.0  # standard errors, from the estimated squared distance to its upper bound
 _SETTLED = 0.3  # a distance; with a bound below this no more draws are made
+_MEASURED = 0.97  # of the mean's norm; once Monte Carlo error is the small rest, δ has its shape
 _COUNT_DEVIATION = 0.5  # the least for whole numbers, of which a few draws may all be equal
 _STEADY = 1e-3  # of the mean scatter: the scale for a point that has none
 
@@ -60,7 +61,8 @@ def mean_difference(
         rows = np.vstack([rows, draws(len(pilot) + len(rows), len(pilot) + wanted)])
         found = _test(rows, whiten, counts)
         out_of_draws = wanted >= min(most, room) or time.process_time() > deadline
-        if found.is_systematic or found.bound < _SETTLED or out_of_draws:
+        is_measured = found.is_systematic and found.kept > _MEASURED
+        if is_measured or (found.bound < _SETTLED and not found.is_systematic) or out_of_draws:
             return found
         wanted = min(_GROWTH * wanted, most, room)
 

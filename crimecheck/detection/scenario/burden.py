@@ -10,11 +10,12 @@ shown, it leaves a doubt that says what would settle it, and the verdict is `unk
 
 from dataclasses import replace
 
+import numpy as np
+
 from crimecheck.core.layout import row_of
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Data, Parameters
-from crimecheck.detection.evidence import Mismatch
-from crimecheck.detection.scenario import artefacts, draws
+from crimecheck.detection.scenario import draws, experiments, rounding
 from crimecheck.detection.scenario.claim import doubt_about_model, iterates_on_model
 from crimecheck.detection.scenario.forward import Forward, is_built_in_pair, measure
 from crimecheck.detection.scenario.mismatch import Geometry, Sides
@@ -25,13 +26,24 @@ from crimecheck.noise.combined import add_noise
 from crimecheck.tracing import criteria
 
 _MOST_AVERAGED = 1024  # draws of a random generator, for its mean at each further truth
+_SINGLE_ROUNDING = 0.02  # `relative`; single precision gets this far on an axis far from zero
+# The share of δ that an experiment leaves if it removed the cause, or at least a part of it.
+_REMOVED, _REDUCED = 0.01, 0.95
+_EXPERIMENTS = {
+    "an integrator's tolerance": experiments.with_tight_tolerances,
+    "interpolation in a table": experiments.at_table_nodes,
+}
 
+_UNTESTED_TABLE = (
+    "δ is small, and may be the error of the generator's interpolation. Give the solver's own "
+    "function as model=, so that the two can be compared at the table's nodes."
+)
 _JITTER = (
     "δ jumps about as the truth moves a little, as a numerical error does, and no steady part of "
     "it stands out. Add physics that the model lacks, or compute both sides more precisely."
 )
 _DRAW = (
-    "δ is {}, which is noise and not physics. Move the randomness into noise=, and add physics "
+    "δ is {}, which is not physics. Move the randomness into noise=, and add physics "
     "that the model lacks."
 )
 _NOT_FELT = (
@@ -44,33 +56,57 @@ _NO_FIT = "No fit succeeded, so nothing shows what δ does to the solver. Mend t
 
 def systematic_part(seen: Observations, sides: Sides) -> Comparison:
     """δ, less whatever in it is arithmetic or chance."""
-    if not seen.is_deterministic:
-        return compare_draws(seen, sides)
-    mismatch = measure(seen, sides)
-    if mismatch.same_numbers:
-        return Comparison(sides, mismatch)
-    artefact, doubt = _explanation(seen, sides, mismatch)
-    return Comparison(sides, replace(mismatch, artefact=artefact), [doubt] if doubt else [])
+    if seen.is_deterministic:
+        comparison = Comparison(sides, measure(seen, sides))
+    else:
+        comparison = compare_draws(seen, sides)
+    mismatch, sides = comparison.mismatch, comparison.sides
+    if mismatch is None or mismatch.same_numbers or not (seen.is_deterministic or sides.scatter):
+        return comparison
+    artefact, doubt = _explanation(seen, sides)
+    comparison.mismatch = replace(mismatch, artefact=artefact)
+    comparison.doubts += filter(None, [doubt])
+    return comparison
 
 
-def _explanation(seen: Observations, sides: Sides, mismatch: Mismatch) -> tuple[str, str]:
-    """What δ is shown to be, or else what it is suspected of being."""
+def _explanation(seen: Observations, sides: Sides) -> tuple[str, str]:
+    """What δ is shown to be, or else the doubt about it. Both are empty for physics."""
     if not sides.delta.any():  # at the first truth; it is the others that differ
         return "", ""
-    if artefacts.is_quantised(seen, sides):
-        return "rounding to fewer digits", ""
-    if artefacts.is_tolerance(seen, sides):
-        return "an integrator's tolerance", ""
-    if draws.is_seeded_draw(seen, sides):
-        return "", _DRAW.format("a seeded draw inside the generator, and averages away")
-    if artefacts.is_interpolation(seen, sides):
-        return "interpolation in a table", ""
-    if artefacts.jitters(seen, sides):
-        if mismatch.relative < criteria.SMALL or artefacts.uses_single_precision(seen):
-            return "rounding", ""
-        return "", _JITTER
-    if draws.is_stored_draw(seen, sides):
+    if sides.scatter is None:
+        if rounding.is_quantised(seen, sides):
+            return "rounding to fewer digits", ""
+        if found := draws.over_other_seeds(seen, sides):
+            if not found.is_systematic:
+                return "", _DRAW.format("a seeded draw inside the generator, and averages away")
+            sides = sides.averaged(found, seen.study.seed)
+    if any(outcome := _by_experiment(seen, sides)):
+        return outcome
+    relative, jitter = sides.yardstick.relative(sides.delta), rounding.jitter(seen, sides)
+    if jitter > rounding.MOSTLY_JITTER:
+        largest = _SINGLE_ROUNDING if rounding.uses_single_precision(seen) else criteria.SMALL
+        return ("rounding", "") if relative < largest and not sides.scatter else ("", _JITTER)
+    if sides.scatter is None and draws.is_stored_draw(seen, sides, jitter):
         return "", _DRAW.format("a fixed pattern with no shape, like a stored random draw")
+    if relative < _SINGLE_ROUNDING and experiments.interpolates_untested(seen, sides):
+        return "", _UNTESTED_TABLE
+    return "", ""
+
+
+def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
+    """As `_explanation`, for a numerical error that can be switched off."""
+    scaled = sides.yardstick.scaled
+    size = np.linalg.norm(scaled(sides.delta))
+    uncertainty = sides.scatter.uncertainty if sides.scatter else 0.0
+    for cause, experiment in _EXPERIMENTS.items():
+        for left in experiment(seen, sides):
+            share = np.linalg.norm(scaled(left)) / size
+            if share < _REMOVED and not sides.scatter:
+                return cause, ""
+            if share < min(_REMOVED + 2 * uncertainty, _REDUCED) or (
+                share < _REDUCED and draws.is_white(left, sides)
+            ):
+                return "", _DRAW.format(f"{cause} and a random scatter")
     return "", ""
 
 

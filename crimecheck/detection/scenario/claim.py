@@ -14,7 +14,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import Layout
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario import provenance
-from crimecheck.detection.scenario.forward import Forward, is_built_in_pair
+from crimecheck.detection.scenario.forward import Forward, calls_of_model, is_built_in_pair
 from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
 from crimecheck.detection.scenario.provenance import Side
 from crimecheck.detection.scenario.truths import drawn_truths, moved, step_between
@@ -28,6 +28,7 @@ Pairs = Callable[[Parameters, int, bool], tuple[Data, Data] | None]
 _EXACT = 0.01  # no accident at one truth makes an error this much smaller
 _CLEARLY_BETTER = 0.6  # over several truths, enough to say where stored numbers came from
 _BETTER = 0.8  # enough to doubt a formula
+_ITERATING = 3  # calls in one fit
 _NEARBY_TRUTHS = 3
 _MOST_DRAWN, _FIRST_LOOK = 24, 4
 _ERRORS = 3.0  # standard errors between the solver's best data and the side that is ruled out
@@ -101,12 +102,10 @@ def _error_bars(fit: Probe, target: Parameters) -> float:
 
 def iterates_on_model(seen: Observations, forward: Forward) -> bool:
     """Whether it calls the declared function again and again. Once may be for a report."""
-    outermost = next(iter(seen.declared.users), None)
-    called = outermost and seen.clean.trace.functions.get(id(outermost.code))
-    if not called or forward.agrees is False:
+    if calls_of_model(seen) < _ITERATING or forward.agrees is False:
         return False
     # With other settings, the same function may be the generator.
-    return called.count > 2 and id(called.code) not in seen.nature[0].functions
+    return id(seen.declared.users[0].code) not in seen.nature[0].functions
 
 
 @dataclass

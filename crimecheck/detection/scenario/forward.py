@@ -40,23 +40,31 @@ def is_built_in_pair(seen: Observations) -> bool:
 
 
 def forward_model(seen: Observations) -> Forward | None:
-    """The declared model, unless there is none, or the solver uses the generator's instead."""
+    """The declared model, unless there is none, or the solver is seen to use another."""
     study, declared = seen.study, _declared(seen)
     if study.nature.irregular or study.model_is_random or (declared and is_built_in_pair(seen)):
-        return declared and Forward(declared)
+        return Forward(declared) if declared else None
     if declared and not study.is_random and declared.measure([]).same_numbers:
         return Forward(declared)
     observed, name = _observed(seen)
     if observed is None:
-        return declared and Forward(declared)
+        return Forward(declared) if declared else None
     if declared is None:
         return Forward(observed, True, [f"The solver is seen to use {name}."])
     if Yardstick(None, declared.modelled).measure(observed.modelled).relative < _SAME_MODEL:
         return Forward(declared, True)
-    if study.is_random or observed.measure([]).same_numbers:
+    # A solver that does run the declared function may have been misread: it fits logarithms, say.
+    if not calls_of_model(seen) or (not study.is_random and observed.measure([]).same_numbers):
         note = f"The solver is seen to use {name}, which is not the model that the scenario names."
         return Forward(observed, True, [note])
     return Forward(declared, False)
+
+
+def calls_of_model(seen: Observations) -> int:
+    """How often the solver ran the declared model's own code in one fit."""
+    outermost = next(iter(seen.declared.users), None)
+    called = outermost and seen.clean.trace.functions.get(id(outermost.code))
+    return called.count if called else 0
 
 
 def measure(seen: Observations, sides: Sides) -> Mismatch:

@@ -3,20 +3,17 @@
 This finds a leak by its effect, wherever the solver keeps it.
 """
 
-import contextlib
-
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.detection.evidence import Finding
 from crimecheck.detection.scenario.mismatch import Yardstick
 from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request
-from crimecheck.detection.scenario.truths import drawn_truths, moved, step_between
+from crimecheck.detection.scenario.truths import far_truth
 from crimecheck.execution.simulation import TruthAndData
 from crimecheck.tracing.criteria import RESOLVED
 
 _PINNED = 0.1  # an estimate that follows less than this share of the truth's move is held back
-_FAR = 6.0  # times the first step, so that a coarse search grid moves too
 
 
 def ignored_data(seen: Observations) -> Plan[list[Finding]]:
@@ -26,7 +23,7 @@ def ignored_data(seen: Observations) -> Plan[list[Finding]]:
     trials = [(seen.other, seen.elsewhere)]
     if not _unmoved(seen, trials):
         return []
-    if far := _far_truth(seen, seen.other):
+    if far := far_truth(seen):
         trials.append((far, (yield Request(far.clean))))
     names = _unmoved(seen, trials)
     if not names:
@@ -37,19 +34,6 @@ def ignored_data(seen: Observations) -> Plan[list[Finding]]:
         "take it out of the truth."
     )
     return [Finding("truth-leak", message)]
-
-
-def _far_truth(seen: Observations, other: TruthAndData) -> TruthAndData | None:
-    scenario, first = seen.study.scenario, seen.case.truth
-    if scenario.truth_varies:
-        truths = list(drawn_truths(seen.study))[-1:]
-    else:
-        step = step_between(first, other.truth)
-        truths = [moved(first, factor * step) for factor in (-_FAR, _FAR, -1.0)]
-    for truth in truths:
-        with contextlib.suppress(CrimecheckError, ValueError):  # outside the generator's domain
-            return TruthAndData(truth, scenario.target(truth), seen.generate(truth))
-    return None
 
 
 def _unmoved(seen: Observations, trials: list[tuple[TruthAndData, Probe]]) -> list[str]:

@@ -9,14 +9,16 @@ import numpy as np
 
 from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.layout import DataLayout, Layout, outputs
+from crimecheck.core.layout import DataLayout, Layout, numbers_in, outputs
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.evidence import Finding, Mismatch
+from crimecheck.detection.scenario.averaging import MeanDifference
+from crimecheck.detection.scenario.probes import generate
 from crimecheck.discrepancy.geometry import linearise, split
 from crimecheck.discrepancy.identifiability import unidentifiable
 from crimecheck.discrepancy.yardstick import informative_covariance
-from crimecheck.execution.simulation import TruthAndData, model_arguments
+from crimecheck.execution.simulation import Simulator, TruthAndData, model_arguments
 from crimecheck.tracing import criteria
 
 _MOST_PARAMETERS = 30  # more are a field, which absorbs anything
@@ -65,10 +67,23 @@ class Yardstick:
 
 
 @dataclass(frozen=True, eq=False)
+class Scatter:
+    """One draw of a random generator less its mean, on the first streams of `seed`.
+
+    uncertainty: the share of δ's norm that is the Monte Carlo error of that mean.
+    """
+
+    draw: Array
+    seed: int
+    uncertainty: float
+
+
+@dataclass(frozen=True, eq=False)
 class Sides:
     """The generator, and the forward model that it is set against.
 
     scenario: its `model` is that forward model.
+    scatter: for a random generator, whose mean `case` then holds.
     nuisance: the values of the model's parameters beyond the estimand.
     declared: whether it is the scenario's own `model`, and not one that the solver was seen to use.
     """
@@ -78,6 +93,7 @@ class Sides:
     nuisance: Parameters
     location: str
     declared: bool = True
+    scatter: Scatter | None = None
 
     def arguments(self, target: Parameters) -> Parameters:
         return model_arguments(self.scenario, target, self.nuisance)
@@ -98,14 +114,33 @@ class Sides:
     def delta(self) -> Array:
         return np.asarray(self.yardstick.flat - self.yardstick.layout.flatten(self.modelled))
 
-    def delta_at(self, truth: Parameters, x: Any = None) -> Array:
-        """δ at another truth, and with `x` on another design."""
+    def at(self, truth: Parameters, x: Any = None) -> tuple[Array, Array]:
+        """The generator's flat data and the model's, at another truth and with `x` another design.
+
+        A random generator repeats one draw, which is taken off.
+        """
         scenario = self.scenario if x is None else self.scenario.replace(x=x)
-        made = scenario.generate(truth)
+        if self.scatter:
+            made = generate(Simulator(scenario, self.scatter.seed), truth, random=True).clean
+        else:
+            made = scenario.generate(truth)
         predicted = scenario.predict(self.arguments(scenario.target(truth)))
-        layout = DataLayout.of(made)
+        layout = self.yardstick.layout
+        layout.require(made, "The generator")
         layout.require(predicted, "The model")
-        return np.asarray(layout.flatten(made) - layout.flatten(predicted))
+        scatter = self.scatter.draw if self.scatter else 0.0
+        return layout.flatten(made) - scatter, layout.flatten(predicted)
+
+    def delta_at(self, truth: Parameters, x: Any = None) -> Array:
+        return np.asarray(np.subtract(*self.at(truth, x)))
+
+    def averaged(self, found: MeanDifference, seed: int) -> "Sides":
+        """The same sides, with the generator's mean in place of its one draw."""
+        layout, case = DataLayout.of(self.modelled), self.case
+        mean = layout.flatten(self.modelled) + found.mean
+        drawn = numbers_in(case.clean, finite=False)
+        scatter = Scatter(np.nan_to_num(drawn - mean), seed, np.sqrt(max(1 - found.kept**2, 0)))
+        return replace(self, case=replace(case, clean=layout.unflatten(mean)), scatter=scatter)
 
     def measure(self, others: list[TruthAndData]) -> Mismatch:
         """The root mean square over the first truth and `others`."""

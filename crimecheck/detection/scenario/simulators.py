@@ -16,7 +16,7 @@ from crimecheck.detection.scenario.averaging import MeanDifference, mean_differe
 from crimecheck.detection.scenario.mismatch import Sides, Yardstick
 from crimecheck.detection.scenario.noise import is_white_gaussian
 from crimecheck.detection.scenario.probes import Observations
-from crimecheck.execution.simulation import Simulator, TruthAndData
+from crimecheck.execution.simulation import Simulator
 from crimecheck.tracing import criteria
 
 _FIRST_DRAWS = 32  # which show the data's form and their scatter
@@ -153,9 +153,7 @@ def _compare(
             f"δ is the mean over {found.draws:,} draws, and is well beyond its Monte Carlo error."
         )
         if paired.fixed is not None:
-            layout, case = DataLayout.of(paired.fixed), sides.case
-            mean = layout.unflatten(layout.flatten(paired.fixed) + found.mean)
-            sides = replace(sides, case=TruthAndData(case.truth, case.target, mean))
+            sides = sides.averaged(found, paired.nature.seed)
         return Comparison(sides, mismatch, notes=[note], draws=found.draws)
     if found.bound > _AGREE_WITHIN:
         return Comparison(sides, None, [_unsettled(found)])

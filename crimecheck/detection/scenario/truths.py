@@ -1,5 +1,6 @@
 """Other truths than the run's first, at which to try the generator and the solver."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +9,7 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import numbers_in
 from crimecheck.core.types import Data, Parameters
-from crimecheck.detection.scenario.probes import watch_generator
+from crimecheck.detection.scenario.probes import Observations, watch_generator
 from crimecheck.detection.scenario.trace import Trace
 from crimecheck.execution.simulation import Simulator, TruthAndData
 from crimecheck.execution.study import Study
@@ -18,6 +19,7 @@ NEAR = 0.1  # the share by which a truth is moved, where the data stay recognisa
 # Failing that: the other way, for a truth at the edge of its domain, and then ever less far.
 _SHRINKING = (1, -1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
 _RECOGNISABLE = 0.9  # of the data's spread: data that changed more are another curve altogether
+_FAR = 6.0  # times the first step, so that even a coarse search grid moves
 _TRIED_DRAWS = 4
 _MOST_DRAWS = 64  # searched for a truth that differs; a family may have few members
 
@@ -84,6 +86,20 @@ def another_truth(study: Study, simulator: Simulator) -> tuple[TruthAndData, Tra
     whole = {name: value for name, value in first.truth.items() if np.all(value % 1 == 0)}
     steps = ({name: value + step for name, value in whole.items()} for step in (1, -1))
     return found or next(tried(first.truth | step for step in steps if step), None)
+
+
+def far_truth(seen: Observations) -> TruthAndData | None:
+    """A third truth: further off than the second, and on the other side if it can be."""
+    scenario, first = seen.study.scenario, seen.case.truth
+    if scenario.truth_varies:
+        truths = list(drawn_truths(seen.study))[-1:]
+    else:
+        step = step_between(first, seen.other.truth) if seen.other else NEAR
+        truths = [moved(first, factor * step, turn=1) for factor in (-_FAR, _FAR, -1.0)]
+    for truth in truths:
+        with contextlib.suppress(CrimecheckError, ValueError):  # outside the generator's domain
+            return TruthAndData(truth, scenario.target(truth), seen.generate(truth))
+    return None
 
 
 def step_between(first: Parameters, other: Parameters) -> float:

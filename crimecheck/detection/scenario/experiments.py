@@ -1,0 +1,133 @@
+"""Experiments that take a numerical error out of δ: tighter tolerances, and a table's own nodes.
+
+Each gives what is left of δ. Physics survives them.
+"""
+
+import contextlib
+import inspect
+import itertools
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.types import Array, Parameters
+from crimecheck.detection.scenario.mismatch import Sides
+from crimecheck.detection.scenario.probes import Observations
+from crimecheck.detection.scenario.rounding import LARGEST_ROUNDING
+from crimecheck.detection.scenario.trace import profiling
+from crimecheck.detection.scenario.truths import moved
+from crimecheck.detection.scenario.values import as_numbers, flat_numbers, held_by
+from crimecheck.tracing import criteria
+from crimecheck.tracing.values import like
+
+_INTEGRATORS = ("scipy.integrate", "scipy.sparse.linalg._isolve", "torchdiffeq")
+_TOLERANCES = ("rtol", "atol", "btol", "tol", "epsabs", "epsrel")
+_TIGHTER = 1e-5
+_ODEINT_DEFAULT = 1.5e-8  # what `None` stands for there
+_TIGHTEST_RELATIVE = 1e-12
+
+_FEWEST_NODES = 4
+_MOST_TABLES = 6
+_NEAREST_NODE = 0.7  # of their spread: the most that the data change on the way to a node
+
+
+def with_tight_tolerances(seen: Observations, sides: Sides) -> Iterator[Array]:
+    """δ when the library's integrators are told to work harder, if either side uses one."""
+    functions = (w for trace in [*seen.nature, *seen.belief] for w in trace.functions.values())
+    if not any(_is_integrator(watched.namespace) for watched in functions):
+        return
+    # Not quite the same truth, or a cache would answer with the loose result.
+    is_index = sides.scenario.truth_varies and sides.scenario.estimand is not None
+    truth = sides.case.truth if is_index else moved(sides.case.truth, criteria.DOUBLE_ROUNDING)
+    try:
+        with _tightened():
+            left = sides.delta_at(truth)
+    except CrimecheckError:
+        return
+    yield left
+
+
+def _is_integrator(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__name__")).startswith(_INTEGRATORS)
+
+
+@contextlib.contextmanager
+def _tightened() -> Iterator[None]:
+    """Tighten the tolerances of each call into an integrator, as a debugger would set a local."""
+    outermost: list[FrameType] = []
+
+    def tighten(frame: FrameType, event: str, _: Any) -> None:
+        if outermost:
+            if event == "return" and frame is outermost[0]:
+                outermost.clear()
+        elif event == "call" and _is_integrator(frame.f_globals):
+            given = frame.f_locals
+            for name in given.keys() & _TOLERANCES:
+                loose = _ODEINT_DEFAULT if given[name] is None else given[name]
+                floor = 0.0 if name in ("atol", "epsabs") else _TIGHTEST_RELATIVE
+                given[name] = np.maximum(np.multiply(loose, _TIGHTER), floor)
+                outermost[:] = [frame]
+
+    with profiling(tighten):
+        yield
+
+
+def at_table_nodes(seen: Observations, sides: Sides) -> Iterator[Array]:
+    """δ at the nodes of each table that a side may hold. It is nil if one looks the other up."""
+    yardstick = sides.yardstick
+    if yardstick.relative(sides.delta) > LARGEST_ROUNDING:
+        return
+    for truth, x in itertools.islice(_at_nodes(sides, _axes(seen)), _MOST_TABLES):
+        try:
+            made, predicted = sides.at(truth, x)
+        except CrimecheckError:
+            continue
+        # If the data are no longer recognisable, that vector was no axis of a table.
+        if yardstick.relative(made - yardstick.flat) < _NEAREST_NODE:
+            yield made - predicted
+
+
+def interpolates_untested(seen: Observations, sides: Sides) -> bool:
+    """Whether the generator interpolates, beside a model that cannot be moved to its nodes."""
+    functions = [watched for trace in seen.nature for watched in trace.functions.values()]
+    return not sides.declared and any(
+        watched.code is inspect.unwrap(np.interp).__code__
+        or str(watched.namespace.get("__name__")).startswith("scipy.interpolate")
+        for watched in functions
+    )
+
+
+def _axes(seen: Observations) -> list[Array]:
+    """The increasing vectors that the generator or the model held, bar the design itself."""
+    found: dict[bytes, Array] = {}
+    design = flat_numbers(seen.study.scenario.x)
+    for held in held_by([*seen.nature, seen.declared]):
+        axis = as_numbers(held.value)
+        if axis is None or axis.ndim != 1 or axis.dtype.kind != "f" or axis.size < _FEWEST_NODES:
+            continue
+        if np.all(np.diff(axis) > 0) and not np.array_equal(axis, design):
+            found.setdefault(axis[:: axis.size // 64 + 1].tobytes(), axis)
+    # Nodes are evenly spaced more often than anything else that happens to increase.
+    return sorted(found.values(), key=lambda axis: np.std(np.diff(axis)) / np.mean(np.diff(axis)))
+
+
+def _at_nodes(sides: Sides, axes: list[Array]) -> Iterator[tuple[Parameters, Any]]:
+    """Truths and designs that lie on the nodes, for tables over the design or the parameters."""
+    truth, x = sides.case.truth, sides.scenario.x
+    points = as_numbers(x)
+    if sides.declared and points is not None and points.ndim == 1 and points.dtype.kind == "f":
+        for axis in [axis for axis in axes if axis[0] <= points.min() < points.max() <= axis[-1]][
+            :2
+        ]:
+            yield truth, like(x, axis[np.searchsorted(axis, points)])
+    options = {
+        name: [float(axis[axis > value][0]) for axis in axes if axis[0] < value < axis[-2]][:3]
+        for name, value in truth.items()
+        if np.ndim(value) == 0
+    }
+    tabulated = {name: nodes for name, nodes in options.items() if nodes}
+    for nodes in itertools.product(*tabulated.values()) if tabulated else ():
+        yield truth | dict(zip(tabulated, nodes, strict=True)), x
