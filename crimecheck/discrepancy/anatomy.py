@@ -16,14 +16,25 @@ from crimecheck.discrepancy.geometry import Split, split
 from crimecheck.discrepancy.identifiability import Unidentifiable, unidentifiable
 from crimecheck.discrepancy.local import Linearisation
 from crimecheck.discrepancy.noise_free import NoiseFree, noise_free_fit, require_model
+from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
+from crimecheck.execution.workers import Workers
 
 _FIELD = 8  # values; fewer are a vector of ordinary parameters
-_MOST_DIFFERENCED = 1000  # unknowns
+_MOST_DIFFERENCED = 1000  # unknowns, each of which costs two calls of the model or more
+_LINEAR_WITHIN = 0.2  # a bias that linear least squares predicts no better has another cause
+_SOLVER_TOLERANCE = 1e-7  # of the truth: a bias this small is the optimiser's
+_NIL = 1e-9  # of the whitened data: a distance this small is rounding
+_UNREACHABLE = 1e12  # data values; a crossover beyond this is not worth stating
 
 
 def anatomy(
-    scenario: ScenarioLike, *, jacobian: Any = None, level: float = 0.95, seed: int = 0
+    scenario: ScenarioLike,
+    *,
+    jacobian: Any = None,
+    level: float = 0.95,
+    seed: int = 0,
+    timeout: float | None = None,
 ) -> "Anatomy":
     """Split δ = generator − model into the part that becomes bias and the part that shows.
 
@@ -31,15 +42,47 @@ def anatomy(
     the parameters absorb Pδ and the residuals keep (I − P)δ. It costs one fit to noise-free data
     and one Jacobian.
 
-    jacobian: the matrix, shape (data, parameters) in the order of the model's signature, or
-        `jacobian(x, **parameters)` -> that. By default it comes from finite differences.
-    seed: draws the truth, where that is a distribution.
+    Parameters
+    ----------
+    scenario
+        A `Scenario` with a `model`, a function that returns one, or a registered name. Its
+        generator must not be random.
+    jacobian
+        The matrix, shape (data, parameters) in the order of the model's signature, or
+        `jacobian(x, **parameters)` that gives it. By default it comes from finite differences.
+    level
+        Of the intervals whose coverage is predicted.
+    seed
+        Draws the truth, where that is a distribution.
+    timeout
+        Seconds for the fit, which is then made in a worker.
+
+    Returns
+    -------
+    Anatomy
+        With `.distance`, `.absorbed` and `.visible`, and `.bias` and `.coverage` by parameter.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> parts = cc.anatomy("heat/series")
+    >>> bool(parts.absorbed > parts.visible)
+    True
     """
-    return anatomy_of(Study.of(scenario, seed, level), jacobian)
+    study = Study.of(scenario, seed, level, timeout)
+    _require_anatomy(study)
+    with Workers(1, timeout) as workers:
+        return anatomy_of(study, jacobian, noise_free_fit(study, workers=workers))
+
+
+def _require_anatomy(study: Study) -> None:
+    require_model(study.scenario, "The anatomy of a discrepancy")
+    study.require("The anatomy of a discrepancy", Need.DETERMINISTIC, Need.REGULAR)
 
 
 def anatomy_of(study: Study, jacobian: Any = None, fit: NoiseFree | None = None) -> "Anatomy":
-    require_model(study.scenario, "The anatomy of a discrepancy")
+    """As `anatomy`, for a study that is already built, and perhaps already fitted."""
+    _require_anatomy(study)
     local = Linearisation(study, fit or noise_free_fit(study), jacobian)
     white = local.noise.whiten(local.delta)
     if not (why := _why_no_split(local)):
@@ -50,6 +93,7 @@ def anatomy_of(study: Study, jacobian: Any = None, fit: NoiseFree | None = None)
 
 
 def _why_no_split(local: Linearisation) -> str:
+    """Empty if the solver is near enough to plain least squares for the split to mean something."""
     unknowns, data = local.layout.size, local.data.size
     fields = [name for name, value in local.arguments.items() if np.size(value) >= _FIELD]
     arrays = any(np.ndim(value) for value in local.arguments.values())
@@ -72,9 +116,8 @@ def _why_no_split(local: Linearisation) -> str:
         bias = np.ravel(local.fit.bias[name])
         linear = local.linear.gain[local.layout.slices[name]] @ local.delta
         size = max(np.linalg.norm(bias), np.linalg.norm(linear))
-        if np.linalg.norm(bias - linear) > 0.2 * size + 1e-7 * np.linalg.norm(
-            local.fit.truth[name]
-        ):
+        allowed = _LINEAR_WITHIN * size + _SOLVER_TOLERANCE * np.linalg.norm(local.fit.truth[name])
+        if np.linalg.norm(bias - linear) > allowed:
             return (
                 f"The split has no meaning: the solver's {name} is not that of least squares, so "
                 "its regularisation decides what is absorbed."
@@ -88,6 +131,11 @@ class Anatomy(Result):
 
     The dicts are by parameter, and pointwise for a field. What has no meaning is NaN.
     """
+
+    json_keys = (
+        *("name", "sentence", "distance", "absorbed", "visible", "pseudo_true", "bias"),
+        *("coverage", "crossover", "unidentifiable", "notes"),
+    )
 
     local: Linearisation
     forecast: Forecast
@@ -174,7 +222,7 @@ class Anatomy(Result):
             )
             return f"{self.why_no_split} On noise-free data the solver misses {biases}."
         level = f"{100 * self.local.study.level:g}% intervals"
-        if self.distance <= 1e-9 * np.linalg.norm(self.local.noise.whiten(self.local.nature)):
+        if self.distance <= _NIL * np.linalg.norm(self.local.noise.whiten(self.local.nature)):
             text = "The generator and the model give the same noise-free data."
             if not (covered := table["coverage"].dropna()).empty:
                 text += f" The {level} of {covered.idxmin()} will cover {covered.min():.0%}."
@@ -190,7 +238,7 @@ class Anatomy(Result):
         text += f" It moves {name} by {number(float(f'{ratios[name]:.2g}'))} times its spread"
         if np.isfinite(coverage := table.at[name, "coverage"]):
             text += f", so its {level} will cover {coverage:.0%}"
-        if (crossover := table.at[name, "crossover"]) < 1e12:
+        if (crossover := table.at[name, "crossover"]) < _UNREACHABLE:
             when = f"beyond {crossover:,.0f} data values" if crossover > 2 else "at any sample size"
             text += f"; bias outweighs noise {when}"
         return text + "."
@@ -222,16 +270,15 @@ class Anatomy(Result):
             name
             for name, bias in self.bias.items()
             if abs(size(name, bias - predicted.linear_bias[name]))
-            > 0.2 * max(abs(size(name, bias)), size(name, predicted.spread[name]))
+            > _LINEAR_WITHIN * max(abs(size(name, bias)), size(name, predicted.spread[name]))
             and size(name, predicted.spread[name]) > 0
         ]
 
     def describe(self) -> list[Any]:
-        findings = [f"{each.rule}: {each.message}" for each in self.unidentifiable]
+        findings = [f"{found.rule}: {found.message}" for found in self.unidentifiable]
         table = self.table.dropna(axis="columns", how="all")
         return [f"{self.name}: {self.sentence}", table, *findings, *self.notes]
 
-    def to_dict(self) -> dict[str, Any]:
-        parts = "name", "sentence", "distance", "absorbed", "visible", "pseudo_true", "bias"
-        more = "coverage", "crossover", "unidentifiable", "notes"
-        return {part: getattr(self, part) for part in parts + more}
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each parameter: `table`."""
+        return self.table

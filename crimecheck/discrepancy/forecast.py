@@ -15,6 +15,10 @@ from crimecheck.discrepancy.local import Linearisation
 from crimecheck.discrepancy.noise_free import NoiseFree, plain
 
 _TIE = 0.1  # in the logarithm of a standard error
+_ALONG_NULL = 0.05  # a quantity that changes by more than this share along a null direction is lost
+_BEND_MARGIN = 10  # standard errors may differ from the linear theory's by this many bends
+_LEAST_MOVE = 1e-3  # standard errors; the bend over a shorter way is rounding
+_LEAST_RATIO = 1e-3  # of two standard errors; below it, both count as nil
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +45,26 @@ def gradients(fit: NoiseFree, layout: Layout) -> dict[str, Array]:
             def flat(vector: Array, derived: Any = derived) -> Array:
                 return np.ravel(derived(derived.layout.unflatten(vector)))
 
-            rows = np.vstack([identity[layout.slices[each]] for each in own.shapes])
+            rows = np.vstack([identity[layout.slices[part]] for part in own.shapes])
             found[name] = jacobian(flat, own.flatten(fit.truth)) @ rows
     return found
 
 
 def unknown(fit: NoiseFree) -> Forecast:
+    """NaN for everything."""
     parts = ({n: plain(np.nan * truth) for n, truth in fit.truth.items()} for _ in range(4))
     return Forecast(next(parts), next(parts), next(parts), next(parts))
 
 
 def forecast(local: Linearisation) -> Forecast:
+    """Linear least squares gives the spread; the solver's own noise-free fit gives the bias."""
     fit, linear, delta, level = local.fit, local.linear, local.delta, local.study.level
     rows, empty = gradients(fit, local.layout), unknown(fit)
     null = linear.span.null_directions
 
     def shaped(name: str, values: Array) -> Any:
         # A quantity that changes along a null direction has no finite spread to predict.
-        lost = np.abs(rows[name] @ null.T) > 0.05 * np.outer(
+        lost = np.abs(rows[name] @ null.T) > _ALONG_NULL * np.outer(
             np.abs(rows[name] / linear.span.lengths).max(axis=1),
             np.abs(null * linear.span.lengths).max(axis=1, initial=0.0),
         )
@@ -80,7 +86,7 @@ def forecast(local: Linearisation) -> Forecast:
         # is not needed. A ratio beyond what the model's bend explains has another cause.
         with np.errstate(all="ignore"):
             ratio = se / (nominal[name] * np.sqrt(left if estimated else 1.0))
-            ratio = np.where(np.abs(np.log(ratio)) < min(10 * bend, 1), ratio, 1.0)
+            ratio = np.where(np.abs(np.log(ratio)) < min(_BEND_MARGIN * bend, 1), ratio, 1.0)
         spread[name] = plain(spread[name] * ratio)
         if estimated:
             reported[name] = plain(nominal[name] * ratio * np.sqrt(inflation))
@@ -115,7 +121,7 @@ def _at_the_fit(local: Linearisation) -> tuple[Array, float]:
         float(np.linalg.norm(local.assumed.whiten(part)))
         for part in (change, change - local.jacobian @ shift)
     )
-    return local.delta - change, bent / moved if moved > 1e-3 else 0.0
+    return local.delta - change, bent / moved if moved > _LEAST_MOVE else 0.0
 
 
 def _scales_by_residuals(
@@ -127,7 +133,7 @@ def _scales_by_residuals(
     ratios = ratios[np.isfinite(ratios)]
     if not ratios.size:  # curve_fit gives infinities for a perfect fit
         return fit.estimate.df is not None
-    as_known, expected = np.log(np.maximum([np.median(ratios), np.sqrt(left)], 1e-3))
+    as_known, expected = np.log(np.maximum([np.median(ratios), np.sqrt(left)], _LEAST_RATIO))
     as_estimated = abs(as_known - expected)
     may_estimate = fit.estimate.df is not None or bool(fit.estimate.draws)
     if may_estimate:

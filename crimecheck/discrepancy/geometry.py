@@ -15,6 +15,9 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Parameters
 
 _MOST_SCALARS = 30  # pairs cost a call of the model each
+_ROUNDINGS = 16  # units in the last place
+_EQUAL = 1e-9  # two values, relative to their size
+_UNCHANGED = 1e-5  # data, after an exchange, relative to their size and to a one-sided change
 
 
 def linearise(
@@ -32,7 +35,7 @@ def linearise(
         layout.flatten(arguments),
     )
     # A parameter that cancels out leaves only rounding, which would pass for a direction.
-    rounding = 16 * np.spacing(np.abs(flatten(centre)))
+    rounding = _ROUNDINGS * np.spacing(np.abs(flatten(centre)))
     return np.where(np.all(np.abs(slopes) * steps <= rounding[:, None], axis=0), 0.0, slopes)
 
 
@@ -83,13 +86,13 @@ def symmetries(scenario: Scenario, arguments: Parameters) -> list[tuple[str, str
 
     def symmetric(first: str, second: str) -> bool:
         a, b, before = arguments[first], arguments[second], centre
-        if abs(a - b) <= 1e-9 * abs(a):  # exchanging equals would show nothing
+        if abs(a - b) <= _EQUAL * abs(a):  # exchanging equals would show nothing
             a = 0.9 * b or 0.1
             before = data({first: a})
         swapped = np.abs(data({first: b, second: a}) - before)
-        if np.any(swapped > 1e-5 * (np.abs(before) + np.abs(before).max())):
+        if np.any(swapped > _UNCHANGED * (np.abs(before) + np.abs(before).max())):
             return False
-        return bool(swapped.max() < 1e-5 * np.abs(data({first: b}) - before).max())
+        return bool(swapped.max() < _UNCHANGED * np.abs(data({first: b}) - before).max())
 
     found = []
     for pair in itertools.combinations(scalars, 2):

@@ -12,7 +12,9 @@ from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
 
 _EXACT_TRACES = 400  # data values, beyond which traces are estimated from random probes
-_CHUNK = 512
+_PROBES = 64
+_CHUNK = 512  # rows of an identity matrix, whitened at once
+_NODES = 101  # of the quadrature over χ²
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ class LinearFit:
         left, size = self.residual(delta), self.noise.size
         if self.noise is self.assumed:
             return float(self.df + left @ left), float(2 * self.df + 4 * left @ left)
-        signs = stream(0, Stream.ANALYSIS).choice([-1 / 8, 1 / 8], (64, size))
+        signs = stream(0, Stream.ANALYSIS).choice([-1.0, 1.0], (_PROBES, size)) / np.sqrt(_PROBES)
         probes = np.eye(size) if size <= _EXACT_TRACES else signs
         images = self.residual(
             self.noise.apply(self._transposed(self.span.residual(np.vstack([left, probes]))))
@@ -67,7 +69,7 @@ class LinearFit:
         """Wᵀ v, which a covariance does not offer."""
         size = self.assumed.size
         u, v = stream(0, Stream.ANALYSIS).standard_normal((2, size))
-        weights = self.assumed.whiten(u) / u
+        weights = self.assumed.whiten(u) / u  # two random vectors show whether W is diagonal
         if np.allclose(self.assumed.whiten(v), weights * v, rtol=1e-10, atol=0):
             return np.asarray(rows * weights)
         blocks = (np.eye(min(_CHUNK, size - at), size, at) for at in range(0, size, _CHUNK))
@@ -78,7 +80,7 @@ def normal_coverage(bias: Array, spread: Array, half_width: Array, df: float = n
     """The chance that |N(bias, spread²)| ≤ half_width · √(χ²(df) / df)."""
     scales, weights = np.ones(1), np.ones(1)
     if np.isfinite(df):
-        nodes, weights = np.polynomial.hermite_e.hermegauss(101)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
         tails = scipy.special.ndtr(-np.abs(nodes))
         below, above = (
             quantile(df / 2, tails)

@@ -9,13 +9,15 @@ import numpy as np
 from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.layout import DataLayout, Layout
-from crimecheck.core.signatures import named_parameters
+from crimecheck.core.signatures import forward_parameters
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.discrepancy.geometry import linearise
 from crimecheck.discrepancy.least_squares import LinearFit
 from crimecheck.discrepancy.noise_free import NoiseFree, true_arguments
 from crimecheck.discrepancy.yardstick import informative_covariance
-from crimecheck.execution.replicates import assumed_noise, model_arguments
+from crimecheck.execution.needs import Need
+from crimecheck.execution.replicates import assumed_noise
+from crimecheck.execution.simulation import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise.combined import covariance_of
 
@@ -28,6 +30,9 @@ class Linearisation:
     fit: NoiseFree
     supplied: Any = None
 
+    def __post_init__(self) -> None:
+        self.study.require("A linearised analysis", Need.DETERMINISTIC, Need.REGULAR)
+
     @cached_property
     def data(self) -> DataLayout:
         return DataLayout.of(self.study.first.clean)
@@ -37,7 +42,7 @@ class Linearisation:
         """The model's parameters that the solver fits, at the truth, in the model's order."""
         scenario = self.study.scenario
         assert scenario.model is not None
-        defaults = named_parameters(scenario.model, 1)
+        defaults = forward_parameters(scenario.model)
         fitted = model_arguments(scenario, {}, self.fit.fitted)
         for name in fitted.keys() & defaults.keys():
             if np.asarray(defaults[name]).dtype.kind in "iuf":

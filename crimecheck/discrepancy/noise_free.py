@@ -11,9 +11,12 @@ from crimecheck.core.layout import stack
 from crimecheck.core.readings import stack_readings
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Data, Parameters
-from crimecheck.execution.replicates import missing_arguments, model_arguments
+from crimecheck.execution.fitting import MOST_EXTRA_CALLS
+from crimecheck.execution.simulation import missing_arguments, model_arguments
 from crimecheck.execution.study import Study
+from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.scoring.tabulate import Tabulator
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,34 +42,44 @@ class NoiseFree:
         if name not in self.tabulator.weights:
             return float(np.asarray(values))
         weights, truth = self.tabulator.weights[name], np.ravel(self.truth[name])
-        whole, varying = (np.sqrt(each**2 @ weights) for each in (truth, truth - truth @ weights))
-        scale = varying if varying > 1e-12 * whole else whole or 1.0
+        whole, varying = (np.sqrt(part**2 @ weights) for part in (truth, truth - truth @ weights))
+        scale = varying if varying > DOUBLE_ROUNDING * whole else whole or 1.0
         return float(np.sqrt(np.ravel(np.asarray(values)) ** 2 @ weights) / scale)
 
 
-def noise_free_fit(study: Study, data: Data = None) -> NoiseFree:
-    """Of `data`, by default the generator's at the first truth."""
+def noise_free_fit(study: Study, data: Data = None, workers: Workers | None = None) -> NoiseFree:
+    """Fit `data`, by default the generator's at the first truth.
+
+    With `workers` the solver is called there, so that a fit that hangs can be ended.
+    """
     tabulator = Tabulator(study.scenario, study.first.target, study.level)
     try:
-        with warnings.catch_warnings(action="ignore"):  # curve_fit complains of a perfect fit
-            estimate = study.fitter.estimate(study.first.clean if data is None else data)
-    except FitError as error:
+        if workers is None:
+            estimate = _fit(study, data)
+        else:
+            estimate = workers.call(study.parcel, _fit, data, fits=1 + MOST_EXTRA_CALLS)
+    except (FitError, WorkerLost) as error:
         raise FitError(
             f"The solver of {study.scenario.name} could not fit noise-free data: {error}"
         ) from None
     with np.errstate(all="ignore"):
         done, target = tabulator.complete(stack_readings([estimate]), stack([study.first.target]))
     se = {name: draws[0].std(axis=0, ddof=1) for name, draws in done.draws.items()}
-    se |= {name: each[0] for name, each in done.se.items()}
-    fitted = {name: plain(each[0]) for name, each in done.value.items()}
+    se |= {name: rows[0] for name, rows in done.se.items()}
+    fitted = {name: plain(rows[0]) for name, rows in done.value.items()}
     return NoiseFree(
         estimate,
         tabulator,
         {name: fitted[name] for name in estimate.value},
-        {name: plain(each[0]) for name, each in target.items()},
+        {name: plain(rows[0]) for name, rows in target.items()},
         {name: fitted[name] for name in target},
         {name: plain(se[name]) for name in target if name in se},
     )
+
+
+def _fit(study: Study, data: Data) -> Estimate:
+    with warnings.catch_warnings(action="ignore"):  # curve_fit complains of a perfect fit
+        return study.fitter.estimate(study.first.clean if data is None else data)
 
 
 def plain(value: object) -> object:
@@ -76,6 +89,7 @@ def plain(value: object) -> object:
 
 
 def require_model(scenario: Scenario, purpose: str) -> None:
+    """Refuse a scenario with no `model`. `purpose` begins the sentence."""
     if scenario.model is None:
         raise CrimecheckError(
             f"{purpose} needs the solver's own forward model. Add model= to the Scenario: a "
