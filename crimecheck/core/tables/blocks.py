@@ -30,6 +30,8 @@ _MOST_LISTED = 12
 _LINES_SEARCHED_FOR_A_TITLE = 4
 # Words with a space between them, an instrument's "END", or a line such as "[EndOfFile]".
 _PROSE = re.compile(r"[^\W\d_].*\s\S|\W*(end|eof)|[\[<>*$]+ ?[A-Za-z/]|[:*]\s", re.I)
+# Words that report a failed fit are a row, wherever they stand.
+_FAILURE = re.compile(r"converge|fail|singular|^error", re.I)
 
 
 @dataclass
@@ -128,7 +130,9 @@ class _Finder:
             return 0 if is_sentence else numbers
 
         counts = self.lines.each(count) * self.lines.is_row
-        is_numeric: np.ndarray = counts >= (2 if np.sum(counts >= 2) >= 2 else 1)
+        # One line with several numbers is a title, unless it is the last: a table of one row.
+        has_wide_rows = np.sum(counts >= 2) >= 2 or np.any(counts[counts > 0][-1:] >= 2)
+        is_numeric: np.ndarray = counts >= (2 if has_wide_rows else 1)
         # A plate's columns are headed 1, 2, 3, ... Such a line differs in shape from the next.
         changes = np.flatnonzero(is_numeric[:-1] & (np.diff(self.lines.shape) != 0))
         could_be = self.lines.each(lambda line: "." not in line and not line[:1].isdigit())
@@ -152,8 +156,8 @@ class _Finder:
             block.stop = self._end(block, following.first if following else end, following is None)
             if following:
                 following.start = block.stop
-        largest = max(blocks, key=lambda block: block.count)
-        return [block for block in blocks if block is largest or not self._is_aside(block, largest)]
+        main = max(blocks, key=lambda block: (self._has_names(block), block.count))
+        return [block for block in blocks if block is main or not self._is_aside(block, main)]
 
     def _starts_anew(self, block: Block, first: int, length: int) -> bool:
         """Whether the run at `first` begins another table than `block`."""
@@ -179,7 +183,7 @@ class _Finder:
         if self.follows_gap(at) and len(row) > 1:
             return bool(words) or len(cells) == 1
         if len(row) == 1:
-            return self.follows_gap(at) and bool(words) and self.lines.is_row[at - 2] == 0
+            return self.follows_gap(at) and bool(words)
         is_alone = not any(cells[1:])
         return len(set(words)) > 1 or (is_alone and (bool(words) or len(cells) == 1))
 
@@ -196,8 +200,9 @@ class _Finder:
         """Past the rows that follow the last row of numbers, and are failed or faulty rows."""
         row, stop = self.cells(block.last), block.last + 1
         for at in self.rows(stop, limit):
-            is_heading = not is_last and (self.follows_gap(at) or self._is_heading(at, row))
-            if is_heading or self._is_note(at, row):
+            is_names = at == limit - 1 and all(map(is_word, self.cells(at)))
+            is_heading = is_names or self.follows_gap(at) or self._is_heading(at, row)
+            if (is_heading and not is_last) or self._is_note(at, row):
                 break
             stop = at + 1
         return stop
@@ -209,8 +214,11 @@ class _Finder:
         is_prose = bool(_PROSE.match(self.lines.text[at].strip(' \t,;|"')))
         if not any(map(is_word, cells)) or any(SPOILT.fullmatch(cell) for cell in cells):
             return False
+        is_labelled_alike = is_word(row[0]) and cells[0] == row[0]
+        if is_labelled_alike or (_FAILURE.search(filled[0]) and not self.follows_gap(at)):
+            return False
         if len(row) == 1:
-            return is_prose and (self.follows_gap(at) or not cells[0][:1].isalpha())
+            return is_prose
         is_misplaced = bool(_words_for_numbers(cells, row)) or len(cells) < _reach(row)
         if self.follows_gap(at):
             return is_misplaced or (is_prose and len(filled) == 1)
@@ -218,10 +226,10 @@ class _Finder:
         is_full_row = len(cells) == len(row) and (has_numbers or is_word(row[0]))
         return is_misplaced and is_prose and not is_full_row
 
-    def _is_aside(self, block: Block, largest: Block) -> bool:
+    def _is_aside(self, block: Block, main: Block) -> bool:
         """Whether a block is only an instrument's settings, or a note that has numbers in it."""
         rows = [self.cells(at) for at in self.rows(block.first, block.last + 1)[:_MOST_LISTED]]
-        model = self.cells(largest.last)
+        model = self.cells(main.last)
         if self._has_names(block) and (block.count > 1 or len(rows[0]) == len(model) > 2):
             return False
         if block.count == 1 and _reach(rows[0]) != _reach(model):
@@ -229,7 +237,7 @@ class _Finder:
         labels = [row[0] for row in rows if is_word(row[0])]
         are_settings = len(set(labels)) == len(rows)
         if is_word(model[0]) and _reach(rows[0]) == _reach(model):  # they look like its rows
-            return are_settings and block.first < largest.first and self._has_names(largest)
+            return are_settings and block.first < main.first and self._has_names(main)
         return are_settings
 
     def _has_names(self, block: Block) -> bool:

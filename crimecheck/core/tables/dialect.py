@@ -246,7 +246,8 @@ def _without_pandas_names(best: Dialect, sample: list[int], source: str) -> Dial
     # pandas writes all of a column alike, and a whole float as 2.0.
     if any(a and b for a, b in zip(has_fractions, has_integers, strict=True)):
         return best
-    if (best.width > 2 and any(has_fractions)) or any(c.endswith(".0") for r in later for c in r):
+    has_whole_floats = any(cell.endswith(".0") for row in later for cell in row)
+    if has_whole_floats or (best.width > 2 and any(has_fractions)):
         return _past_first_row(best, sample)
     if len(later) > 1 and _is_evenly_spaced([row[0] for row in best.rows]):
         return best

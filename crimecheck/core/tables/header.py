@@ -98,6 +98,8 @@ def _from_two_lines(lines: list[tuple[str, ...] | None], numeric: list[int]) -> 
 def _fitted(line: str, rows: list[list[str]], width: int, separator: str) -> list[str] | None:
     """The line as a name for each column, or None if it cannot be cut to fit them."""
     cells = split(line, separator)
+    if width == 1 and is_number(line.rpartition(",")[2]):
+        return None  # "blank,0.1" is a row of two cells
     if len(cells) == width - 1 and _has_row_names(line, rows):
         return ["", *cells]
     if separator == SPACES:
@@ -108,7 +110,7 @@ def _fitted(line: str, rows: list[list[str]], width: int, separator: str) -> lis
         return next((names for names in cuts if len(names) == width), None)
     used = max(index + 1 for row in rows for index, cell in enumerate(row) if cell)
     if len(cells) < min(used, width):
-        # A last column may lack its name, and quoted names may be parted by spaces.
+        # Some instruments write all the names in one cell, with spaces between them.
         spaced = re.split(r"\s{2,}", cells[0]) if len(cells) == 1 else []
         return spaced if len(spaced) == width else None
     return cells + [""] * (width - len(cells))

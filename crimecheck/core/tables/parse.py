@@ -168,7 +168,8 @@ class BlockParser:
             aliases = dict(enumerate(header.aliases))
             table.attrs["aliases"] = {name: aliases.get(at, "") for name, at in positions.items()}
         first = table.iloc[:, 0]
-        if header and not given[positions[first.name]] and first.dtype.kind == "i":
+        is_whole = first.dtype.kind in "fi" and (first % 1 == 0).all()
+        if header and is_whole and not given[positions[first.name]]:
             table.attrs["row_numbers"] = first.name
         return positions
 

@@ -1,11 +1,13 @@
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.tables.columns import column, numbers
+from crimecheck.core.tables.columns import column, data_columns, numbers, x_and_y
 from crimecheck.core.tables.read import read_table, write_csv
 
 
@@ -154,3 +156,153 @@ def test_a_line_that_may_or_may_not_be_data_is_refused(tmp_path, text, cause):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(CrimecheckError, match=cause):
         read_table(tmp_path / "table.csv")
+
+
+ROWS = "1,2.5\n2,3.5\n3,4.5\n"
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("Sensor 3, bench A, Monday, by Ann\n", ""),
+        ("Sensor 3,,,,\n", ""),
+        ("Run,1,2\n", ""),
+        ("Range,200,800\nSlit,1,2\nGain,3,4\nOffset,0,0\n", ""),
+        ("".join(f"Setting {number},{number}\n" for number in range(400)), ""),
+        ("", "Measured by Ann, on Monday, at 23 C\n"),
+        ("", "\nNote: 3 points, 2 repeats, 5, 6\n"),
+        ("", "\nTemperature,23,C\nHumidity,40,%\nPressure,1,bar\nWind,0,m/s\n"),
+        ("BEGIN DATA\n", "END\n"),
+        ("Name: 08\0\0\0\n", ">>>>>End of data<<<<<\n"),
+    ],
+    ids=range(10),
+)
+def test_titles_settings_and_closing_notes_cost_neither_the_header_nor_a_row(read, above, below):
+    table = read(f"{above}x,y\n{ROWS}{below}")
+    assert table.to_dict("list") == {"x": [1, 2, 3], "y": [2.5, 3.5, 4.5]}
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_the_numbers_that_pandas_puts_over_unnamed_columns_are_no_row(read, index, width):
+    values = np.array([[0.1, 3510, 7], [0.25, 4390, 8], [2, 5420, 9]])[:, :width]
+    table = read(pd.DataFrame(values).to_csv(index=index))
+    assert table[data_columns(table)].to_numpy().tolist() == values.tolist()
+
+
+def test_a_first_point_at_zero_and_one_is_kept_or_asked_about(read):
+    assert len(read("0\t1\n0.5\t0.61\n1\t0.37\n")) == len(read("0\t1\n1\t3\n2\t5\n")) == 3
+    with pytest.raises(CrimecheckError, match="may be data, or the names"):
+        read("0\t1\n0.13\t0.61\n0.7\t0.37\n")
+
+
+def test_row_numbers_are_not_taken_for_the_design(read):
+    assert x_and_y(read(",t,signal\n0,0.5,2.5\n1,0.7,3.5\n"), None, None) == ("t", "signal")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x;y\n1;600\n2;1.200\n",
+        "x\ty\n1\t600\n2\t1.200\n",
+        "y\n600\n1.200\n",
+        "x;y\n" + "1;600\n" * 2000 + "2;1.200\n" + "1;600\n" * 2000,
+    ],
+    ids=range(4),
+)
+def test_a_point_that_may_part_thousands_is_asked_about(read, text):
+    with pytest.raises(CrimecheckError, match="decimals or thousands"):
+        read(text)
+    assert set(numbers(read(text, decimal=","), "y")) == {600, 1200}
+    assert set(numbers(read(text, decimal="."), "y")) == {600, 1.2}
+
+
+def test_decimal_commas_in_another_column_settle_the_thousands(read):
+    assert numbers(read("x;y\n0,5;600\n1,5;1.200\n"), "y").tolist() == [600, 1200]
+
+
+@pytest.mark.parametrize("failed", ["A,NA,NA", "C,,", "C,failed,failed"])
+def test_failed_fits_at_either_end_stay_rows(read, failed):
+    table = read(f"method,b,se\n{failed}\nB,1.1,0.1\nB,1.2,0.1\n{failed}\n")
+    assert list(table.columns) == ["method", "b", "se"] and len(table) == 4
+
+
+PLATES = "OD600\n,1,2,3\nA,10,20,30\nB,40,50,60\n\nGFP\n,1,2,3\nA,11,21,31\nB,41,51,61\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLATES,
+        PLATES.replace("\n\nGFP", ""),
+        f"x,y\n{ROWS}x,y\n{ROWS}",
+        f"x,y\n{ROWS}Second run\n{ROWS}",
+        f"# x,y\n{ROWS}\n# x,y\n{ROWS}",
+        f"x,y\n{ROWS}\nu,v,w\n1.5,2,3\n4.5,5,6\n",
+        "y\n1.5\n2.5\n\nz\n3.5\n4.5\n",
+    ],
+    ids=range(7),
+)
+def test_a_file_of_several_blocks_is_refused_until_one_is_picked(read, text):
+    with pytest.raises(CrimecheckError, match="holds 2 blocks"):
+        read(text)
+    assert len(read(text, block=1)) in (2, 3) and len(read(text, block=2)) in (2, 3)
+
+
+def test_a_block_is_picked_by_the_words_above_it(read, tmp_path):
+    assert numbers(read(PLATES, block="gfp"), "2").tolist() == [21, 51]
+    assert numbers(read_table(f"{tmp_path / 't.csv'}::OD600"), "2").tolist() == [20, 50]
+    with pytest.raises(CrimecheckError, match=r"(?s)'3' does not name.*lines 8 to 9, under 'GFP"):
+        read(PLATES, block=3)
+
+
+def test_wavelengths_over_labelled_rows_are_names(read):
+    table = read("nm,400,410,420,430,440\nA1,.1,.3,.2,.5,.4\nA2,.2,.4,.3,.7,.5\n")
+    assert numbers(table, "410").tolist() == [0.3, 0.4]
+
+
+@pytest.mark.parametrize("name", ["T (°C)", "−Z″", "λ/nm", "±", "波長", "Время"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_is_never_taken_for_another_encoding(read, name, encoding):
+    assert list(read(f"x;{name}\n1;−2\n", encoding).columns) == ["x", name]
+
+
+def test_other_code_pages_give_the_same_numbers_and_can_be_named(tmp_path):
+    (tmp_path / "t.csv").write_bytes("波長,強度、\n1,2.5\n".encode("shift_jis"))
+    assert numbers(read_table(tmp_path / "t.csv"), 2).tolist() == [2.5]
+    assert read_table(tmp_path / "t.csv", encoding="shift_jis").columns[0] == "波長"
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.sampled_from(["a", "my fit", "Größe", "run 2, cold", 'a "b"']),
+            st.integers(-9999, 9999),
+            st.floats(allow_nan=False, allow_infinity=False) | st.just(np.nan),
+        ),
+        max_size=6,
+    ),
+    order=st.permutations(["label", "count", "T (°C)"]),
+    dialect=st.sampled_from([",.", ";,", ";.", "\t.", "\t,", "|."]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    above=st.sampled_from(["", "Run 3 of 5\n\n", "# made today\n", "Gain{0}4\nOperator{0}Ann\n\n"]),
+    below=st.sampled_from(["", "\n\n", "\nMeasured on 4 May\n", "# done\n"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    index=st.booleans(),
+)
+def test_a_table_in_any_ordinary_dialect_reads_back_the_same(
+    tmp_path_factory, rows, order, dialect, quoting, above, below, line_end, encoding, index
+):
+    # One value, somewhere, must show which the decimal mark is.
+    rows = [*rows[:2], ("a", 7, 0.25), *rows[2:]]
+    table = pd.DataFrame(rows, columns=["label", "count", "T (°C)"])[order]
+    body = table.to_csv(
+        sep=dialect[0], decimal=dialect[1], quoting=quoting, index=index, lineterminator="\n"
+    )
+    path = tmp_path_factory.getbasetemp() / "dialect.csv"
+    path.write_text(above.format(dialect[0]) + body + below, encoding, newline=line_end)
+    found = read_table(path)
+    assert data_columns(found) == order
+    pd.testing.assert_frame_equal(found[order], table, check_dtype=False, check_exact=True)

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -162,3 +163,93 @@ def test_fields_and_several_complex_outputs_go_out_and_back(tmp_path):
     pd.testing.assert_frame_equal(
         score_estimates(scenario, folder, table).summary, cc.run(scenario, 4).summary
     )
+
+
+def score_text(tmp_path, text, **options):
+    (tmp_path / "fits.csv").write_text(text)
+    return cc.score(tmp_path / "fits.csv", estimate="b", truth=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "failed"),
+    [
+        ("b,se\n,\n1.0,0.1\n,\n1.2,0.1\n0.9,0.1\n,\n", 0.5),
+        ('b\n1.0\n""\n1.2\n0.9\n', 0.25),
+        ("b,se\n1.0,0.1\n\n1.2,0.1\n", 0),
+        ("method,b\nA,1.0\n,\nA,1.2\n,\n", 0),  # a failed fit would have kept its label
+        (",b\n0,1.0\n1,\n2,1.2\n3,0.9\n,\n", 0.25),
+    ],
+)
+def test_empty_rows_are_failed_fits_unless_they_are_padding(tmp_path, text, failed):
+    assert score_text(tmp_path, text).at[0, "failed"] == failed
+
+
+def test_labels_that_are_equal_only_as_numbers_stay_apart(tmp_path):
+    text = "version,n,b\n1.1,50,1\n1.1,50,2\n1.10,50,4\n1.10,50,5\n"
+    summary = score_text(tmp_path, text, by=["version", "n"])
+    assert summary["bias"].to_dict() == {("1.1", 50): 0.5, ("1.10", 50): 3.5}
+
+
+@pytest.mark.parametrize("useless", [np.nan, np.inf])
+def test_a_missing_or_endless_interval_is_a_miss(tmp_path, useless):
+    table = pd.DataFrame({"replicate": [1, 2], "slope": 0.7, "slope_se": [0.1, useless]})
+    scores = cc.score(table, estimate="slope", se="slope_se", truth=0.73)
+    assert scores.at[0, "coverage"] == 0.5 and "50% of the fits gave no interval" in scores.sentence
+    assert type(scores.to_frame()) is pd.DataFrame
+    scored = score_estimates(line, export_data(line, tmp_path, 2), table)
+    assert scored.to_frame().at["slope", "coverage"] == 0.5
+
+
+def test_a_column_never_serves_two_parameters(tmp_path):
+    scenario = cc.Scenario(
+        truth={"A": 2.0, "a": 1.0},
+        x=np.arange(3.0),
+        generator=lambda x, **truth: truth["A"] + truth["a"] * x,
+        noise=cc.noise.Gaussian(0.1),
+        solver=lambda x, y: [2, 1],
+    )
+    folder = export_data(scenario, tmp_path, 2)
+    table = pd.DataFrame({"replicate": [1, 2], "A": 2.1, "a": 1.1, "A_se": 0.2})
+    coverage = score_estimates(scenario, folder, table).summary["coverage"]
+    assert coverage["A"] == 1 and np.isnan(coverage["a"])
+    with pytest.raises(cc.CrimecheckError, match="no column 'a'"):
+        score_estimates(scenario, folder, table.drop(columns="a"))
+    with pytest.raises(cc.CrimecheckError, match="may be A_se or a_se"):
+        score_estimates(scenario, folder, table.rename(columns={"A_se": "A_SE"}))
+
+
+def simulated(generator):
+    return cc.Scenario(
+        truth={"mean": 2.0}, x=5, generator=generator, noise=None, solver=lambda x, y: [2.0]
+    )
+
+
+def test_a_seeded_simulator_with_gaps_goes_out_and_back(tmp_path):
+    scenario = simulated(lambda x, rng, mean: np.append(rng.normal(mean, 1, x), np.nan))
+    y = np.loadtxt(export_data(scenario, tmp_path, 6) / "y.csv", delimiter=",")
+    table = pd.DataFrame({"replicate": range(1, 7), "mean": np.nanmean(y, axis=1)})
+    bias = score_estimates(scenario, tmp_path, table).summary.at["mean", "bias"]
+    assert bias == pytest.approx(np.nanmean(y) - 2)
+
+
+@pytest.mark.parametrize(
+    ("generator", "reason"),
+    [
+        (lambda x, rng, mean: rng.normal(mean, 1, 1 + rng.poisson(x)), "vary in length"),
+        (lambda x, mean: mean + np.frombuffer(os.urandom(x), "u1"), "cannot be seeded"),
+    ],
+)
+def test_an_export_says_why_it_cannot_apply(tmp_path, generator, reason):
+    with pytest.raises(cc.CrimecheckError, match=reason):
+        export_data(simulated(generator), tmp_path / "out", 20)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_export_that_fails_leaves_no_file(tmp_path, monkeypatch):
+    def full_disk(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savetxt", full_disk)
+    with pytest.raises(cc.CrimecheckError, match="No space"):
+        export_data(line, tmp_path, 5)
+    assert not list(tmp_path.iterdir())
