@@ -96,7 +96,7 @@ class Answer(NamedTuple):
 
 def size_of_data(y: Data) -> int:
     """The numbers in a data set, less its gaps. A table counts by its complete rows."""
-    return len(y.dropna()) if hasattr(y, "dropna") else numbers_in(y).size
+    return len(y.dropna()) if hasattr(y, "iloc") else numbers_in(y).size
 
 
 class FreedomFinder:

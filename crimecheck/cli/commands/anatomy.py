@@ -8,6 +8,7 @@ def command(
     solver: options.Solver = None,
     seed: options.Seed = 0,
     level: options.Level = 0.95,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -15,4 +16,4 @@ def command(
     from crimecheck.discrepancy.anatomy import anatomy
 
     recipe = options.select_one(target, knobs, solver)
-    return reply(anatomy(recipe, level=level, seed=seed), report)
+    return reply(anatomy(recipe, level=level, seed=seed, timeout=timeout), report)

@@ -38,6 +38,7 @@ def command(
     knobs: options.Knobs = None,
     solver: options.Solver = None,
     seed: options.Seed = 0,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -56,5 +57,6 @@ def command(
         knobs=guarded or None,
         parameters=parameters,
         seed=seed,
+        timeout=timeout,
     )
     return reply(result, report)

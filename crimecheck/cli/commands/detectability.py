@@ -24,6 +24,7 @@ def command(
     seed: options.Seed = 0,
     level: options.Level = 0.95,
     jobs: options.Jobs = 1,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -36,6 +37,7 @@ def command(
         replicates=replicates,
         alpha=alpha,
         seed=seed,
+        timeout=timeout,
         level=level,
         n_jobs=jobs,
     )

@@ -23,6 +23,7 @@ def command(
     solver: options.Solver = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = 1,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -34,6 +35,7 @@ def command(
         options.parse_knobs([resolution]) if resolution and "=" in resolution else resolution,
         replicates=replicates,
         seed=seed,
+        timeout=timeout,
         n_jobs=jobs,
     )
     return reply(result, report)

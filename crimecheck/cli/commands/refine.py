@@ -28,6 +28,7 @@ def command(
     max_calls: analysis.MaxCalls = None,
     max_time: analysis.MaxTime = None,
     jobs: options.Jobs = 1,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -40,6 +41,7 @@ def command(
         None if values is None else analysis.parse_values(values),
         share=share,
         seed=seed,
+        timeout=timeout,
         max_calls=max_calls,
         max_time=max_time,
         n_jobs=jobs,

@@ -23,6 +23,7 @@ def command(
     solver: options.Solver = None,
     seed: options.Seed = 0,
     level: options.Level = 0.95,
+    timeout: options.Timeout = None,
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
@@ -39,5 +40,6 @@ def command(
         x=None if x is None else np.array(analysis.parse_values(x)),
         level=level,
         seed=seed,
+        timeout=timeout,
     )
     return reply(result, report)

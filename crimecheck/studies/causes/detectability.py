@@ -11,12 +11,13 @@ import scipy
 
 from crimecheck.core.display import with_error
 from crimecheck.core.errors import CrimecheckError, require_between
-from crimecheck.core.layout import row_of, stack
+from crimecheck.core.layout import copy_of
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Function
 from crimecheck.discrepancy.noise_free import require_model
+from crimecheck.execution.needs import Need
 from crimecheck.execution.parcel import Pickled
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
@@ -27,7 +28,13 @@ from crimecheck.scoring.summary import summarise
 from crimecheck.studies.causes.residual_checks import RESIDUAL_CHECKS, Inspection, raises_alarm
 
 ANY = "any"
-_FACTORS = (1.0, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0)
+_FACTORS = (1.0, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0)  # by which an analyst might inflate the noise
+_ALPHAS = 0.001, 0.5  # a smaller level would take too many draws for each predictive check
+# A width that the solver scales by the residuals has a log-log slope of 1 on them, and others 0.
+_FOLLOWS_RESIDUALS = 0.5
+# Coverage falls plainly short if it is this far under the level, at this risk of a false claim.
+_SHORTFALL, _RISK = 0.02, 0.01
+_MOSTLY = 0.5  # a check that alarms less often than this is not one to rely on
 
 
 class _Checked(NamedTuple):
@@ -48,17 +55,47 @@ def detectability(
     seed: int = 0,
     level: float = 0.95,
     n_jobs: int = 1,
+    timeout: float | None = None,
 ) -> "Detectability":
     """How often each check of the fit raises an alarm, beside how often the intervals cover.
 
     The checks know what the analyst knows: the model and the assumed noise. They also run on the
     twin, where every alarm is false.
 
-    features: name -> `feature(y)` or `feature(x, y)`, a number that the fitted model should
+    Parameters
+    ----------
+    scenario : Scenario, callable or str
+        A scenario, its function or its registered name.
+    features : dict, optional
+        Name -> ``feature(y)`` or ``feature(x, y)``, a number that the fitted model should
         reproduce, for a predictive check.
-    alpha: each check's level. "any" shares it among the checks.
+    replicates : int, optional
+        Fits, for the scenario and again for its twin. By default the scenario's number.
+    alpha : float
+        Each check's level. "any" shares it among the checks.
+    seed : int
+        The same seed gives the same answer.
+    level : float
+        The level of the solver's intervals.
+    n_jobs : int
+        Worker processes; -1 for one a core.
+    timeout : float, optional
+        Seconds for one fit. A fit that takes longer has failed.
+
+    Returns
+    -------
+    Detectability
+        The rate of alarms of each of the `checks`, and the coverage of the `parameters`.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> cc.detectability("linear/projection", replicates=200).checks.index.tolist()
+    ['chi-square', 'autocorrelation', 'runs', 'any']
     """
-    study, alpha = Study.of(scenario, seed, level), require_between("alpha", alpha, 0.001, 0.5)
+    study = Study.of(scenario, seed, level, timeout)
+    alpha = require_between("alpha", alpha, *_ALPHAS)
+    study.require("cc.detectability", Need.DETERMINISTIC, Need.REGULAR)
     require_model(study.scenario, "Checking a fit's residuals")
     count, features = checked_length(study, replicates), {} if features is None else features
     if not isinstance(features, Mapping) or {ANY, *RESIDUAL_CHECKS} & features.keys():
@@ -72,10 +109,11 @@ def detectability(
     if not inspection.covariance.variance.any():
         raise CrimecheckError("The checks compare residuals with noise. Give the Scenario noise=.")
     for name in features:
-        inspection.measure(name, row_of(stack([study.first.clean]), 0))
-    with Workers(n_jobs) as workers:
+        inspection.measure(name, copy_of(study.first.clean))  # a bad feature is refused now
+    with Workers(n_jobs, timeout) as workers:
         crime = Inspection(twin_of(study, workers), dict(features), draws)
-        honest, twin = (_checked(each, count, alpha, workers) for each in (inspection, crime))
+        honest = _checked(inspection, count, alpha, workers)
+        twin = _checked(crime, count, alpha, workers)
     rates = honest.alarms.mean()
     checks = pd.DataFrame(
         {
@@ -96,7 +134,7 @@ def _checked(inspection: Inspection, count: int, alpha: float, workers: Workers)
     results = [result for _, result in chunks if not isinstance(result, WorkerLost)]
     outcomes = join([result[0] for result in results])
     if not outcomes.replicate.size:
-        crashed = CrimecheckError("Every fit killed its process.")
+        crashed = CrimecheckError("Every fit hung or killed its process.")
         raise nothing_succeeded(study, outcomes.failures) if outcomes.failures else crashed
     rows = np.concatenate([result[1] for result in results])
     rows = rows[rows[:, 0].argsort()]
@@ -115,6 +153,7 @@ def _reach(columns: dict[str, Array]) -> Array:
 
 
 def _intervals(checked: _Checked, level: float) -> pd.DataFrame:
+    """Each parameter's coverage, as it is and with the noise inflated to match the residuals."""
     outcomes, quiet = checked.outcomes, ~checked.alarms[ANY].to_numpy()
     table = summarise(outcomes)[["bias", "coverage", "coverage_mcse"]].copy()
     scatter = np.sqrt(checked.squares / checked.df)
@@ -127,7 +166,7 @@ def _intervals(checked: _Checked, level: float) -> pd.DataFrame:
         if (usable := np.isfinite(reach) & np.isfinite(scatter)).sum() > 2:
             # Widths that follow the residuals' scatter have been inflated by the solver.
             logs = np.log(columns["width"][usable]), np.log(scatter[usable])
-            follows = np.cov(*logs)[0, 1] > 0.5 * np.var(logs[1])
+            follows = np.cov(*logs)[0, 1] > _FOLLOWS_RESIDUALS * np.var(logs[1])
             widened = 1.0 if follows else np.maximum(scatter[usable], 1.0)
             row["coverage_inflated"] = float(np.mean(reach[usable] <= widened))
             row["factor_needed"] = np.quantile(reach[usable], level)
@@ -136,6 +175,7 @@ def _intervals(checked: _Checked, level: float) -> pd.DataFrame:
 
 
 def _inflation(checked: _Checked, alpha: float) -> pd.DataFrame:
+    """Coverage and the rate of χ² alarms, had the noise been taken to be larger."""
     rows = []
     for name in checked.outcomes.parameters:
         reach = _reach(checked.outcomes.of(name))
@@ -147,7 +187,9 @@ def _inflation(checked: _Checked, alpha: float) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detectability(Result):
-    """checks: the share of fits in which each check raises an alarm, and the same in the twin.
+    """Whether the usual checks would notice what is wrong.
+
+    checks: the share of fits in which each check raises an alarm, and the same in the twin.
     parameters: `coverage`; `unnoticed`, the share of fits that miss the truth and raise no alarm;
         `coverage_inflated`, once the noise is scaled up to match each fit's residuals; and
         `factor_needed`, the widening that would restore the nominal coverage.
@@ -162,6 +204,17 @@ class Detectability(Result):
     fits: int
     failed: int
 
+    json_keys = (
+        "name",
+        "sentence",
+        "fits_well_and_is_wrong",
+        "checks",
+        "parameters",
+        "inflation",
+        "fits",
+        "failed",
+    )
+
     @property
     def detected(self) -> dict[str, float]:
         return dict(self.checks["detected"])
@@ -172,12 +225,12 @@ class Detectability(Result):
         coverage = self.parameters["coverage"].dropna()
         if coverage.empty:
             return None
-        upper = wilson(coverage.min() * self.fits, self.fits, 1 - 0.01 / len(coverage))[1]
-        return coverage.idxmin() if upper < self.level - 0.02 else None
+        upper = wilson(coverage.min() * self.fits, self.fits, 1 - _RISK / len(coverage))[1]
+        return coverage.idxmin() if upper < self.level - _SHORTFALL else None
 
     @property
     def fits_well_and_is_wrong(self) -> bool:
-        return self.worst is not None and bool(self.checks["detected"].max() < 0.5)
+        return self.worst is not None and bool(self.checks["detected"].max() < _MOSTLY)
 
     @property
     def sentence(self) -> str:
@@ -192,7 +245,7 @@ class Detectability(Result):
         if self.worst is None:
             return f"There is no sign that the intervals fall short, and {checks}."
         row = self.parameters.loc[self.worst]
-        opening = "It would be noticed" if rate - false >= 0.5 else "The checks cannot tell"
+        opening = "It would be noticed" if rate - false >= _MOSTLY else "The checks cannot tell"
         opening = "It fits well and is wrong" if self.fits_well_and_is_wrong else opening
         text = (
             f"{opening}: {self.worst} is covered {row['coverage']:.0%} of the time, and {checks}."
@@ -212,9 +265,8 @@ class Detectability(Result):
         checks = pd.DataFrame(
             {"detected": rates, "false_alarms": self.checks["false_alarms"].map("{:.1%}".format)}
         )
-        failed = [f"{self.failed:,} fits failed, and are left out."] * bool(self.failed)
+        failed = [f"{self.failed:,} fits failed, and are left out."] if self.failed else []
         return [f"{self.name}: {self.sentence}", checks, self.parameters, *failed]
 
-    def to_dict(self) -> dict[str, Any]:
-        parts = "name", "sentence", "fits_well_and_is_wrong", "checks", "parameters", "inflation"
-        return {part: getattr(self, part) for part in (*parts, "fits", "failed")}
+    def to_frame(self) -> pd.DataFrame:
+        return self.checks

@@ -12,8 +12,8 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario
-from crimecheck.core.seeds import preserved_globals
 from crimecheck.discrepancy.noise_free import noise_free_fit, require_model, true_arguments
+from crimecheck.execution.needs import Need
 from crimecheck.execution.replicates import case_at
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
@@ -32,6 +32,9 @@ CAUSES = {
     "interaction": "the interaction of noise and discrepancy",
 }
 _TRUTHS = 32  # averaged over, where the truth is drawn
+_SETTLED = 0.025  # of the standard error: an effect that changes less has reached its limit
+_MOST_NAMED = 4  # parameters in the sentence
+_NO_RESOLUTION = "No resolution knob was named, so any numerical error is counted as structural."
 
 
 def error_budget(
@@ -41,6 +44,7 @@ def error_budget(
     replicates: int | None = None,
     seed: int = 0,
     n_jobs: int = 1,
+    timeout: float | None = None,
 ) -> "ErrorBudget":
     """bias = estimator + numerical + structural + interaction, and rmse² = bias² + noise².
 
@@ -48,40 +52,51 @@ def error_budget(
     is what the generator's noise-free data change in the answer: it is structural as far as it
     outlasts refinement, and otherwise numerical.
 
-    resolution: the knob to refine, whose limit is then extrapolated, or knob -> a value that is
-        fine enough. Without it, numerical error is counted as structural.
+    Parameters
+    ----------
+    scenario : Scenario, callable or str
+        A scenario, its function or its registered name.
+    resolution : str or dict, optional
+        The knob to refine, whose limit is then extrapolated, or knob -> a value that is fine
+        enough. Without it, numerical error is counted as structural.
+    replicates : int, optional
+        Fits of noisy data, for the scenario and again for its twin. By default the scenario's.
+    seed : int
+        The same seed gives the same answer.
+    n_jobs : int
+        Worker processes; -1 for one a core.
+    timeout : float, optional
+        Seconds for one fit. A fit that takes longer has failed.
+
+    Returns
+    -------
+    ErrorBudget
+        Its `table` has a row for each parameter and a column for each cause.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> budget = cc.error_budget("linear/curvature", replicates=100)
+    >>> budget.table[["noise", "structural"]].abs().idxmax(axis="columns").tolist()
+    ['structural']
     """
-    study = Study.of(scenario, seed)
+    study = Study.of(scenario, seed, timeout=timeout)
+    study.require("cc.error_budget", Need.DETERMINISTIC, Need.REGULAR)
     require_model(study.scenario, "An error budget")
-    count, (ladder, refined) = (
-        checked_length(study, replicates),
-        _refined(scenario, resolution, seed),
-    )
-    with Workers(n_jobs) as workers:
-        own_noise = Study.of(varied(study.source, _believing_the_noise), seed)
+    count = checked_length(study, replicates)
+    ladder, refined = _refined(scenario, resolution, seed)
+    with Workers(n_jobs, timeout) as workers:
+        own_noise = Study.of(varied(study.source, _believing_the_noise), seed, timeout=timeout)
         twin = twin_of(own_noise, workers)
-        (honest, failed), (crime, _) = (_summary(each, count, workers) for each in (study, twin))
-    effect = _effect(study)
-    effects = pd.DataFrame([_effect(each) for each in refined], columns=effect.index)
-    structural, notes = effects.iloc[-1] if refined else effect, []
-    doubt = pd.Series(np.nan, effect.index)
+        honest, failed = _summary(study, count, workers)
+        crime, _ = _summary(twin, count, workers)
+        effect = _effect(study, workers)
+        effects = pd.DataFrame([_effect(finer, workers) for finer in refined], columns=effect.index)
     if ladder:
-        steps, negligible = ladder.step(ladder.values), 0.025 * honest["emp_se"]
-        limits = {n: extrapolate(steps, effects[n].to_numpy(), negligible[n]) for n in effects}
-        structural = pd.Series({name: each.limit for name, each in limits.items()})
-        doubt = pd.Series({name: each.error for name, each in limits.items()})
-        if unsure := list(doubt.index[doubt > structural.abs()]):
-            notes.append(
-                f"The structural part of {', '.join(unsure)} is within its own error of 0."
-            )
-        if lost := list(structural.index[structural.isna()]):
-            structural = structural.fillna(effects.iloc[-1])
-            finest = settings_text({ladder.knob: ladder.values[-1]})
-            notes.append(f"{', '.join(lost)} did not settle, so {finest} stands in for the limit.")
-    elif not refined:
-        notes.append(
-            "No resolution knob was named, so any numerical error is counted as structural."
-        )
+        structural, doubt, notes = _extrapolated(ladder, effects, honest["emp_se"])
+    else:
+        structural, doubt = effects.iloc[-1] if refined else effect, pd.Series(np.nan, effect.index)
+        notes = [] if refined else [_NO_RESOLUTION]
     table = pd.DataFrame(
         {
             "noise": honest["emp_se"],
@@ -111,12 +126,32 @@ def error_budget(
     return ErrorBudget(study.scenario.name, table, notes)
 
 
+def _extrapolated(
+    ladder: Ladder, effects: pd.DataFrame, spread: pd.Series
+) -> tuple[pd.Series, pd.Series, list[str]]:
+    """The discrepancy's effect at infinite resolution, its error, and what a reader should know."""
+    steps, notes = ladder.step(ladder.values), []
+    limits = {
+        name: extrapolate(steps, effects[name].to_numpy(), _SETTLED * spread[name])
+        for name in effects
+    }
+    structural = pd.Series({name: found.limit for name, found in limits.items()})
+    doubt = pd.Series({name: found.error for name, found in limits.items()})
+    if unsure := list(doubt.index[doubt > structural.abs()]):
+        notes.append(f"The structural part of {', '.join(unsure)} is within its own error of 0.")
+    if lost := list(structural.index[structural.isna()]):
+        finest = settings_text({ladder.knob: ladder.values[-1]})
+        notes.append(f"{', '.join(lost)} did not settle, so {finest} stands in for the limit.")
+    return structural.fillna(effects.iloc[-1]), doubt, notes
+
+
 def _believing_the_noise(scenario: Scenario) -> Scenario:
     """Its twin differs from the scenario in the noise-free data alone."""
     return scenario.replace(assumed_noise=scenario.noise)
 
 
 def _refined(source: ScenarioLike, resolution: Any, seed: int) -> tuple[Ladder | None, list[Study]]:
+    """The studies at finer resolutions, and their ladder if a limit is to be taken."""
     if resolution is None:
         return None, []
     recipe = as_recipe(source)
@@ -131,33 +166,42 @@ def _refined(source: ScenarioLike, resolution: Any, seed: int) -> tuple[Ladder |
 
 
 def _summary(study: Study, count: int, workers: Workers) -> tuple[pd.DataFrame, int]:
+    """The scores, with variance reduction, and how many fits failed."""
     reduction = plan_reduction(study, workers)
     outcomes = collect(reduction.study, count, workers)
     return reduction.summarise(outcomes)[0], len(outcomes.failures)
 
 
-def _effect(study: Study) -> pd.Series:
+def _effect(study: Study, workers: Workers) -> pd.Series:
     """What the generator's data, in place of the model's, do to the noise-free answer."""
     effects = []
     for replicate in range(_TRUTHS if study.scenario.truth_varies else 1):
-        with preserved_globals():
-            one = study.but(first=case_at(study.scenario, study.seed, replicate))
-        honest = noise_free_fit(one)
-        crime = noise_free_fit(one, one.scenario.predict(true_arguments(one, honest)))
-        effects.append({n: honest.size(n, v - crime.value[n]) for n, v in honest.value.items()})
+        one = study.but(first=case_at(study.scenario, study.seed, replicate))
+        honest = noise_free_fit(one, workers=workers)
+        crime = noise_free_fit(one, one.scenario.predict(true_arguments(one, honest)), workers)
+        effects.append(
+            {
+                name: honest.size(name, value - crime.value[name])
+                for name, value in honest.value.items()
+            }
+        )
     return pd.DataFrame(effects).mean()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ErrorBudget(Result):
-    """table: a row for each parameter. `noise` is a standard deviation, and the other causes are
-    signed parts of `bias`. What comes from simulation has its `_mcse`; `structural_error` is that
-    of the extrapolation.
+    """Each parameter's error, by its cause.
+
+    table: a row for each parameter. `noise` is a standard deviation, and the other causes are
+        signed parts of `bias`. What comes from simulation has its `_mcse`; `structural_error` is
+        that of the extrapolation.
     """
 
     name: str
     table: pd.DataFrame
     notes: list[str]
+
+    json_keys = ("name", "sentence", "table", "notes")
 
     @property
     def sentence(self) -> str:
@@ -167,7 +211,7 @@ class ErrorBudget(Result):
             return f"The largest error of every parameter is {CAUSES[largest.iloc[0]]}."
         clauses = [
             f"of {name} is {CAUSES[cause]} ({number(self.table.at[name, cause])})"
-            for name, cause in largest.head(4).items()
+            for name, cause in largest.head(_MOST_NAMED).items()
         ]
         return f"The largest error {'; that '.join(clauses)}."
 
@@ -175,5 +219,5 @@ class ErrorBudget(Result):
         shown = self.table[[*CAUSES, "bias", "bias_mcse", "rmse"]]
         return [f"{self.name}: {self.sentence}", shown, *self.notes]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {part: getattr(self, part) for part in ("name", "sentence", "table", "notes")}
+    def to_frame(self) -> pd.DataFrame:
+        return self.table

@@ -14,6 +14,7 @@ from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array
 from crimecheck.discrepancy.noise_free import NoiseFree, noise_free_fit
+from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.studies.allowance import Allowance, BudgetSpent
@@ -21,7 +22,10 @@ from crimecheck.studies.causes.richardson import Extrapolation, Ladder, extrapol
 from crimecheck.studies.ranges import dose_text, study_at
 from crimecheck.studies.spread import spreads
 
-_SETTLED = 0.25  # of the tolerance
+# Estimates that change by less than this share of the tolerance have settled, whatever their order.
+_SETTLED = 0.25
+_ROUNDING = 1e-9  # relative: where there is no noise to set a tolerance, and in comparing steps
+_FEWEST_RESOLUTIONS = 3  # an order of convergence is a ratio of two differences
 
 
 def refine(
@@ -34,27 +38,55 @@ def refine(
     max_calls: int | None = None,
     max_time: float | None = None,
     n_jobs: int = 1,
+    timeout: float | None = None,
 ) -> "Refinement":
     """Fit noise-free data at finer and finer resolutions, and extrapolate the estimates.
 
-    The knob may be the solver's resolution or the generator's.
+    Parameters
+    ----------
+    function : callable or str
+        A scenario function, or its registered name.
+    knob : str
+        The solver's resolution, or the generator's.
+    values : list of numbers, optional
+        By default the knob's own value, refined 2, 4 and 8 times. Whole numbers are counts (cells),
+        and other numbers steps (dt).
+    share : float
+        Of the standard error, below which numerical bias is harmless.
+    seed : int
+        The same seed gives the same answer.
+    max_calls, max_time : number or None
+        The solver calls and the seconds that may be spent.
+    n_jobs : int
+        Worker processes; -1 for one a core.
+    timeout : float, optional
+        Seconds for one fit. A fit that takes longer has failed.
 
-    values: by default the knob's own value, refined 2, 4 and 8 times. Whole numbers are counts
-        (cells), and other numbers steps (dt).
-    share: of the standard error, below which numerical bias is harmless.
+    Returns
+    -------
+    Refinement
+        The observed `order`, the `limit` of each estimate, and the resolution `needed`.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> study = cc.refine("heat/series", "cells", [8, 16, 32])
+    >>> study.side
+    'solver'
     """
     recipe, share = as_recipe(function), require_between("share", share, 0)
     ladder, allowance = Ladder.of(recipe, knob, values), Allowance(max_calls, max_time)
-    studies = [study_at(recipe, {knob: value}, seed) for value in ladder.values]
+    studies = [study_at(recipe, {knob: value}, seed, timeout=timeout) for value in ladder.values]
+    studies[0].require("cc.refine", Need.DETERMINISTIC, Need.REGULAR)
     fits: list[NoiseFree] = []
     spread: dict[str, float] = {}
-    with Workers(n_jobs) as workers, contextlib.suppress(BudgetSpent):
+    with Workers(n_jobs, timeout) as workers, contextlib.suppress(BudgetSpent):
         for study in studies:
             allowance.take(1)
-            fits.append(noise_free_fit(study))
+            fits.append(noise_free_fit(study, workers=workers))
             if len(fits) == 2:  # near enough to the finest, and far cheaper
                 spread = spreads(study, fits[1], workers, allowance)
-    if len(fits) < 3:
+    if len(fits) < _FEWEST_RESOLUTIONS:
         raise CrimecheckError(
             f"Only {len(fits)} resolutions were fitted, and an order needs three. Raise max_calls "
             "or max_time."
@@ -65,7 +97,7 @@ def refine(
         centre = 0.0 if np.ndim(truth) else truth
         bias = np.array([fit.size(name, fit.bias[name]) for fit in fits])
         tolerance = share * spread[name]
-        rounding = 1e-9 * (abs(centre) or np.abs(bias).max())
+        rounding = _ROUNDING * (abs(centre) or np.abs(bias).max())
         limit = extrapolate(ladder.step(ladder.values), bias, _SETTLED * tolerance or rounding)
         numerical = bias - limit.limit
         columns = {"estimate": centre + bias, "bias": bias, "numerical": numerical}
@@ -94,6 +126,7 @@ def _needed(ladder: Ladder, errors: Array, limit: Extrapolation, tolerance: floa
     if last + 1 < len(errors):
         if errors[last + 1] == 0:
             return float(ladder.values[last + 1])
+        # Between two resolutions their own errors give the order; past the last, the limit's does.
         order = np.log(errors[last] / errors[last + 1]) / np.log(steps[last] / steps[last + 1])
     return ladder.value(float(steps[last] * (tolerance / errors[last]) ** (1 / order)))
 
@@ -109,7 +142,9 @@ def _side(studies: list[Study]) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Refinement(Result):
-    """table: the estimate at each resolution, its `bias`, and the `numerical` part of that.
+    """How the estimates converge as a resolution is refined.
+
+    table: the estimate at each resolution, its `bias`, and the `numerical` part of that.
     summary: for each parameter the observed `order`, the Richardson `limit`, the bias `remaining`
         there, and the resolution `needed`. A field is followed by its relative error.
     side: "solver" if the knob leaves the data alone, otherwise "generator" or "design".
@@ -122,6 +157,22 @@ class Refinement(Result):
     current: Any
     table: pd.DataFrame
     summary: pd.DataFrame
+
+    json_keys = (
+        "knob",
+        "name",
+        "side",
+        "share",
+        "needed",
+        "fine_enough",
+        "sentence",
+        "table",
+        "summary",
+    )
+
+    @property
+    def knob(self) -> str:
+        return self.ladder.knob
 
     @property
     def order(self) -> dict[str, float]:
@@ -145,7 +196,8 @@ class Refinement(Result):
         if self.needed is None or not isinstance(self.current, int | float) or self.current <= 0:
             return None
         own, needed, first = self.ladder.step([self.current, self.needed, self.ladder.values[0]])
-        return None if own > first == needed else bool(own <= needed * (1 + 1e-9))
+        # Coarser than any resolution tried, when the coarsest of those was enough: nobody knows.
+        return None if own > first == needed else bool(own <= needed * (1 + _ROUNDING))
 
     @property
     def sentence(self) -> str:
@@ -176,6 +228,5 @@ class Refinement(Result):
         table = self.table.rename(columns={"resolution": self.ladder.knob})
         return [f"{self.name}: {self.sentence}", table, self.summary]
 
-    def to_dict(self) -> dict[str, Any]:
-        parts = "name", "side", "share", "needed", "fine_enough", "sentence", "table", "summary"
-        return {"knob": self.ladder.knob} | {part: getattr(self, part) for part in parts}
+    def to_frame(self) -> pd.DataFrame:
+        return self.table

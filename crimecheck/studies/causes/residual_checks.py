@@ -17,7 +17,8 @@ from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_glob
 from crimecheck.core.signatures import required_parameters
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.fitting import Fitted
-from crimecheck.execution.replicates import Batch, assumed_noise, model_arguments
+from crimecheck.execution.replicates import Batch, assumed_noise
+from crimecheck.execution.simulation import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.noise.combined import add_noise, covariance_of
 from crimecheck.runner.replicates import batch_size

@@ -13,8 +13,10 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.registry import Recipe
 from crimecheck.core.types import Array
 
-_ORDERS = (0.1, 30.0)
-_RUNGS = (1, 2, 4, 8)
+_ORDERS = (0.1, 30.0)  # values that need an order outside these do not converge as a power
+_RUNGS = (1, 2, 4, 8)  # three give an order, and a fourth shows how far to trust it
+# At second order a change is a quarter of the one before, so both must be small by that measure.
+_USUAL_FALL = 4
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Ladder:
 
     @classmethod
     def of(cls, recipe: Recipe, knob: str, values: Iterable[Any] | None) -> Self:
-        recipe.with_knobs(**{knob: None})
+        """From the user's values, or else from the knob's own."""
+        recipe.with_knobs(**{knob: None})  # it refuses a knob that does not exist
         if values is None:
             start = recipe.defaults.get(knob)
             if not isinstance(start, Real) or not 0 < float(start) < math.inf:
@@ -36,6 +39,7 @@ class Ladder:
                     "three or more from coarse to fine."
                 )
             ends = recipe.ranges.get(knob)
+            # A range runs from off, the finest, to worst. So a count's falls, and a step's rises.
             counts = ends[0] > ends[1] if ends else isinstance(start, Integral)
             values = [start * rung if counts else start / rung for rung in _RUNGS]
             try:
@@ -54,9 +58,11 @@ class Ladder:
         return cls(knob, sorted(set(given.tolist()), reverse=not is_count), is_count)
 
     def step(self, value: Any) -> Any:
+        """The step size h, for a value of the knob."""
         return 1 / np.asarray(value, dtype=float) if self.is_count else np.asarray(value)
 
     def value(self, step: float) -> float:
+        """The coarsest value of the knob that has this step or a finer one, rounding aside."""
         return float(np.ceil(1 / step - 1e-9)) if self.is_count else step
 
 
@@ -79,7 +85,7 @@ def extrapolate(steps: Array, values: Array, negligible: float = 0.0) -> Extrapo
     found = _from_three(steps[-3:], values[-3:])
     last = abs(values[-1] - values[-2])
     if np.isnan(found.limit):
-        settled = max(last, abs(values[-2] - values[-3]) / 4) <= negligible
+        settled = max(last, abs(values[-2] - values[-3]) / _USUAL_FALL) <= negligible
         return Extrapolation(np.nan, float(values[-1]), float(last)) if settled else found
     earlier = _from_three(steps[-4:-1], values[-4:-1]).limit if len(values) > 3 else np.nan
     error = abs(found.limit - (values[-1] if np.isnan(earlier) else earlier))
@@ -87,6 +93,7 @@ def extrapolate(steps: Array, values: Array, negligible: float = 0.0) -> Extrapo
 
 
 def _from_three(steps: Array, values: Array) -> Extrapolation:
+    """The order at which the two differences have their observed ratio, for any three steps."""
     (coarse, fine), (first, second) = steps[:2] / steps[2], -np.diff(values)
 
     def mismatch(order: float) -> float:

@@ -14,11 +14,16 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array
 from crimecheck.discrepancy.local import Linearisation
 from crimecheck.discrepancy.noise_free import NoiseFree, noise_free_fit, require_model
+from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
+from crimecheck.execution.workers import Workers
 from crimecheck.studies.ranges import ranges_of, study_at
 from crimecheck.studies.variants import varied
 
 MAX_CANDIDATES = 20_000
+# Of the largest datum: an adaptive integrator may move the other points this much when one goes.
+_UNAFFECTED = 1e-3
+_NEGLIGIBLE = 1e-4  # of the noise: a knob that moves no datum further adds no discrepancy
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +38,10 @@ class Pool:
 
     @classmethod
     def of(cls, source: ScenarioLike, candidates: Any, seed: int) -> Self:
-        scenario = Study.of(source, seed).scenario
+        """Reads `candidates` in any of the forms that `choose_design` takes."""
+        study = Study.of(source, seed)
+        study.require("cc.choose_design", Need.DETERMINISTIC, Need.REGULAR, Need.ANY_TRUTH)
+        scenario = study.scenario
         require_model(scenario, "Choosing a design")
         is_plain = isinstance(source, Scenario)
         recipe = varied(source, Scenario.replace) if is_plain else as_recipe(source)
@@ -47,7 +55,9 @@ class Pool:
             as_recipe(source).with_knobs(**{str(key): None})
         listed = isinstance(values, list | tuple | range) or np.ndim(values) > 0
         if not listed or not 1 < len(values) <= MAX_CANDIDATES:
-            entries = f" ({', '.join(map(str, scenario.x))})" * isinstance(scenario.x, Mapping)
+            entries = (
+                f" ({', '.join(map(str, scenario.x))})" if isinstance(scenario.x, Mapping) else ""
+            )
             raise CrimecheckError(
                 f"Give 2 to {MAX_CANDIDATES:,} candidates=: an array of points that x could hold, "
                 f"{{'entry': points}} for an entry of a dict x{entries}, or {{'knob': values}} for "
@@ -59,6 +69,7 @@ class Pool:
         return [self.values[index] for index in indices] if self.is_knob else self.values[indices]
 
     def studies(self, knobs: Mapping[str, Any], points: Any = None) -> list[Study]:
+        """One study for each experiment, or one that holds all the points."""
         recipe = self.recipe.with_knobs(**knobs)
         if self.is_knob:
             return [study_at(recipe, {str(self.key): value}, self.seed) for value in self.values]
@@ -74,6 +85,7 @@ class Pool:
         if self.is_knob:
             ends = np.cumsum([layout.size for layout in layouts])
             return np.split(np.arange(ends[-1]), ends[:-1])
+        # Leaving the last point out shows along which axis of each output the points run.
         fewer, owners = outputs(self.studies({}, self.values[:-1])[0].first.clean), []
         for name, whole in outputs(studies[0].first.clean).items():
             axes = [
@@ -86,7 +98,7 @@ class Pool:
                     "among whole experiments instead: candidates={'knob': values}."
                 )
             kept = np.delete(whole, -1, axes[0])
-            if not np.allclose(fewer[name], kept, rtol=0, atol=1e-3 * np.abs(whole).max()):
+            if not np.allclose(fewer[name], kept, rtol=0, atol=_UNAFFECTED * np.abs(whole).max()):
                 raise CrimecheckError(
                     "The data at one point depend on which other points are in x, so points cannot "
                     "be chosen singly. Choose among whole experiments: candidates={'knob': values}."
@@ -105,19 +117,28 @@ class Pool:
                 f"{self.recipe.name} has no ranges, so its plausible discrepancies are unknown. "
                 "Pass the function, registered with ranges={knob: (off, worst)}, or give basis=."
             )
-        spans, fit = ranges_of(self.recipe, knobs), parts[0].fit
-        off = {k: span.at(0) for k, span in spans.items() if not (self.is_knob and k == self.key)}
+        ranges, fit = ranges_of(self.recipe, knobs), parts[0].fit
+        off = {
+            knob: knob_range.at(0)
+            for knob, knob_range in ranges.items()
+            if not (self.is_knob and knob == self.key)
+        }
         basis = {"with the knobs off": (base := self.delta(off, fit))}
         for knob in off:
-            if (worst := self.delta(off | {knob: spans[knob].at(1)}, fit)).shape == base.shape:
+            if (worst := self.delta(off | {knob: ranges[knob].at(1)}, fit)).shape == base.shape:
                 basis[knob] = worst - base
         noise = np.sqrt(np.concatenate([part.assumed.variance for part in parts]))
-        return {name: each for name, each in basis.items() if np.any(np.abs(each) > 1e-4 * noise)}
+        return {
+            name: shape
+            for name, shape in basis.items()
+            if np.any(np.abs(shape) > _NEGLIGIBLE * noise)
+        }
 
 
-def linearised(studies: list[Study]) -> list[Linearisation]:
+def linearised(studies: list[Study], timeout: float | None) -> list[Linearisation]:
     """One fit serves all: it only tells which nuisance parameters the solver has."""
-    fit = noise_free_fit(studies[0])
+    with Workers(timeout=timeout) as workers:
+        fit = noise_free_fit(studies[0], workers=workers)
     return [Linearisation(study, fit) for study in studies]
 
 

@@ -10,18 +10,20 @@ import pandas as pd
 
 from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError, require_count, suggest
+from crimecheck.core.linear import span_of
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.result import Result
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array
 from crimecheck.discrepancy.forecast import gradients
-from crimecheck.discrepancy.geometry import principal_angles, span_of
+from crimecheck.discrepancy.geometry import principal_angles
 from crimecheck.discrepancy.local import Linearisation
 from crimecheck.studies.design.candidates import Pool, given_basis, linearised
 from crimecheck.studies.design.search import Information, best_subset
 from crimecheck.studies.ranges import distinct_texts, dose_text
 
-MAX_UNKNOWNS = 50
+MAX_UNKNOWNS = 50  # each step of the search inverts a matrix of this order for every candidate
+_NO_BETTER = 0.01  # errors within this share of each other are called the same
 ROBUST, D_OPTIMAL = "robust", "d_optimal"
 
 
@@ -34,22 +36,50 @@ def choose_design(
     knobs: Iterable[str] | None = None,
     parameters: Iterable[str] | None = None,
     seed: int = 0,
+    timeout: float | None = None,
 ) -> "Design":
     """The `count` candidates that minimise bias² + variance, beside the D-optimal ones.
 
     The squared biases of the plausible discrepancies are summed, so the choice cannot count on
     two of them cancelling. Each parameter's error is in units of its D-optimal standard error.
 
-    candidates: points that x could hold (by default, x itself); {"entry": points} where x is a
-        dict; or {"knob": values}, each of them a whole experiment.
-    basis: the plausible discrepancies at their worst size: functions of x, or a matrix with a
-        column for each. By default, what the `knobs` make at the worst end of their ranges.
-    parameters: those whose errors count. By default all, derived quantities too.
+    Parameters
+    ----------
+    scenario : Scenario, callable or str
+        A scenario, its function or its registered name.
+    count : int
+        How many to choose.
+    candidates : optional
+        Points that x could hold (by default, x itself); ``{"entry": points}`` where x is a dict; or
+        ``{"knob": values}``, each of them a whole experiment.
+    basis : optional
+        The plausible discrepancies at their worst size: functions of x, or a matrix with a column
+        for each. By default, what the knobs make at the worst end of their ranges.
+    knobs : list of str, optional
+        The knobs to guard against. By default, each that has a range.
+    parameters : list of str, optional
+        Those whose errors count. By default all, derived quantities too.
+    seed : int
+        The same seed gives the same answer.
+    timeout : float, optional
+        Seconds for one fit. A fit that takes longer has failed.
+
+    Returns
+    -------
+    Design
+        The `robust` and the `d_optimal` choice, and a `table` of their predicted errors.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> design = cc.choose_design("linear/curvature", 4)
+    >>> bool(design.robust.max() < design.d_optimal.max())
+    True
     """
     pool = Pool.of(scenario, candidates, seed)
     count = require_count("count", count, 1, len(pool.values))
     studies = pool.studies({})
-    rows, parts = pool.rows(studies), linearised(studies)
+    rows, parts = pool.rows(studies), linearised(studies, timeout)
     require_count("The number of the model's unknowns", parts[0].layout.size, 1, MAX_UNKNOWNS)
     wanted = _wanted(parts[0], parameters)
     shapes = pool.knob_basis(knobs, parts) if basis is None else given_basis(basis, parts)
@@ -64,12 +94,14 @@ def choose_design(
     )
     if not np.all(assumed > 0):
         raise CrimecheckError("A design weighs bias against noise. Give every output some noise=.")
+    # From here on everything is in units of the noise that the solver assumes.
     weights = assumed[:, None] ** -0.5
     slopes = weights * np.vstack([part.jacobian for part in parts])
     plausible = weights * np.column_stack(list(shapes.values()))
     actual = weights[:, 0] * np.concatenate([part.delta for part in parts])
     _require_determined(slopes, "All the candidates together", "Fix a parameter, or add others.")
     whole = span_of(slopes)
+    # In these mixed parameters the search is well conditioned, whatever the units.
     mix = whole.inverse @ whole.basis * np.sqrt(len(rows))
     information = Information.of(rows, slopes, plausible, true / assumed, mix)
 
@@ -82,7 +114,7 @@ def choose_design(
     rng = stream(seed, Stream.ANALYSIS)
     classic = best_subset(information.terms, count, information.volume, rng)
     units = score(classic)[0]["se"]
-    scaled = np.vstack([rows_ / (units[name] or 1.0) for name, rows_ in wanted.items()])
+    scaled = np.vstack([gradient / (units[name] or 1.0) for name, gradient in wanted.items()])
     cost = partial(information.squared_error, wanted=scaled)
     indices = {
         ROBUST: best_subset(information.terms, count, cost, rng, classic),
@@ -94,11 +126,14 @@ def choose_design(
         name=pool.recipe.name,
         pool=pool,
         indices=indices,
-        table=pd.concat({label: each[0] for label, each in scores.items()}, names=["design"]),
-        angles={label: each[1] for label, each in scores.items()} | every,
+        table=pd.concat({label: table for label, (table, _) in scores.items()}, names=["design"]),
+        angles={label: angles for label, (_, angles) in scores.items()} | every,
         basis=list(shapes),
         exposure=pd.DataFrame(
-            [[np.linalg.norm(each[own]) for each in (whole.basis, plausible)] for own in rows],
+            [
+                [np.linalg.norm(columns[own]) for columns in (whole.basis, plausible)]
+                for own in rows
+            ],
             columns=["leverage", "discrepancy"],
         ),
         notes=_notes(parts),
@@ -106,10 +141,12 @@ def choose_design(
 
 
 def _wanted(part: Linearisation, parameters: Iterable[str] | None) -> dict[str, Array]:
+    """The gradient of each quantity whose error counts, by the model's parameters."""
     known = gradients(part.fit, part.layout)
     names = [parameters] if isinstance(parameters, str) else list(parameters or known)
-    for name in (name for name in names if name not in known):
-        raise CrimecheckError(f"The model does not determine {name!r}. {suggest(name, known)}")
+    for name in names:
+        if name not in known:
+            raise CrimecheckError(f"The model does not determine {name!r}. {suggest(name, known)}")
     return {name: known[name] for name in names}
 
 
@@ -121,17 +158,19 @@ def _require_determined(slopes: Array, what: str, remedy: str) -> None:
 def _errors(
     wanted: dict[str, Array], slopes: Array, plausible: Array, actual: Array, ratio: Array
 ) -> pd.DataFrame:
+    """The predicted errors of weighted least squares. `ratio` is true over assumed variance."""
     inverse, rows = span_of(slopes).inverse, {}
     for name, gradient in wanted.items():
         gain = gradient @ inverse
         squares = [gain**2 * ratio, (gain @ plausible) ** 2, (gain @ actual) ** 2]
-        se, bias, here = (np.sqrt(each.sum() / len(gain)) for each in squares)
+        se, bias, here = (np.sqrt(square.sum() / len(gain)) for square in squares)
         rows[name] = se, bias, np.hypot(se, bias), np.hypot(se, here)
     columns = ["se", "bias", "rmse", "rmse_here"]
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("parameter")
 
 
 def _notes(parts: list[Linearisation]) -> list[str]:
+    """A covariance that is diagonal turns a vector of ones into its variances."""
     noise = parts[0].noise
     ones = np.ones(noise.size)
     if np.allclose(noise.apply(ones), noise.variance, rtol=1e-6, atol=0):
@@ -141,7 +180,9 @@ def _notes(parts: list[Linearisation]) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Design(Result):
-    """table: by design and parameter, the predicted `se`, the plausible `bias` and their `rmse`;
+    """The robust choice of measurements, beside the D-optimal one.
+
+    table: by design and parameter, the predicted `se`, the plausible `bias` and their `rmse`;
         `rmse_here` is with the scenario's own discrepancy instead.
     angles: for each design, and for "all" candidates, the principal angles in degrees between the
         sensitivities and the basis. At 0° a discrepancy passes for a change of parameters.
@@ -157,6 +198,18 @@ class Design(Result):
     exposure: pd.DataFrame
     notes: list[str]
 
+    json_keys = (
+        "name",
+        "sentence",
+        "robust",
+        "d_optimal",
+        "indices",
+        "table",
+        "angles",
+        "basis",
+        "notes",
+    )
+
     @property
     def robust(self) -> Any:
         return self.pool.chosen(self.indices[ROBUST])
@@ -169,7 +222,7 @@ class Design(Result):
     def sentence(self) -> str:
         robust, classic = (self.table.loc[label, "rmse"] for label in (ROBUST, D_OPTIMAL))
         against = f"Against the plausible discrepancies ({', '.join(self.basis)})"
-        if np.allclose(robust, classic, rtol=0.01, atol=0):
+        if np.allclose(robust, classic, rtol=_NO_BETTER, atol=0):
             return f"{against}, no choice does better than the D-optimal one."
         name = (robust / classic).idxmin()
         return (
@@ -186,9 +239,8 @@ class Design(Result):
         ]
         return [f"{self.name}: {self.sentence}", *lines, self.table.reset_index(), *self.notes]
 
-    def to_dict(self) -> dict[str, Any]:
-        parts = "name", "sentence", "robust", "d_optimal", "indices", "table", "angles", "basis"
-        return {part: getattr(self, part) for part in (*parts, "notes")}
+    def to_frame(self) -> pd.DataFrame:
+        return self.table
 
 
 def _point_texts(points: Any) -> list[str]:

@@ -10,8 +10,11 @@ import numpy as np
 
 from crimecheck.core.types import Array
 
-_EXHAUSTIVE = 200_000  # subsets × parameters²
-_STARTS = 6
+# Numbers held when all subsets are tried at once: subsets × members × parameters².
+_EXHAUSTIVE = 2_000_000
+_STARTS = 6  # an exchange finds a local optimum, so it starts afresh this many times
+_MOST_ROUNDS = 50  # it usually settles in under five
+_ROUNDING = 1e-9  # a smaller gain is none, so that ties cannot swap for ever
 _RIDGE = 1e-11  # so that too few candidates score badly, and not NaN
 
 
@@ -57,23 +60,26 @@ def best_subset(
     start: Array | None = None,
 ) -> Array:
     """Every subset is tried if there are few; otherwise members are exchanged, from many starts."""
-    if math.comb(len(terms), count) * terms.shape[1] ** 2 * count <= 10 * _EXHAUSTIVE:
+    if math.comb(len(terms), count) * terms.shape[1] ** 2 * count <= _EXHAUSTIVE:
         subsets = np.array(list(itertools.combinations(range(len(terms)), count)))
         return np.asarray(subsets[np.argmin(cost(terms[subsets].sum(axis=1)))])
     starts = [rng.choice(len(terms), count, replace=False) for _ in range(_STARTS)]
-    found = [_exchanged(terms, each, cost) for each in starts + ([] if start is None else [start])]
+    found = [
+        _exchanged(terms, first, cost) for first in starts + ([] if start is None else [start])
+    ]
     return np.sort(min(found, key=lambda chosen: float(cost(terms[chosen].sum(axis=0)))))
 
 
 def _exchanged(terms: Array, start: Array, cost: Callable[[Array], Array]) -> Array:
+    """Replace each member in turn by the best outsider, until none is better."""
     chosen = start.copy()
-    for _ in range(50):
+    for _ in range(_MOST_ROUNDS):
         before = chosen.copy()
         for place, own in enumerate(before):
             others = np.delete(chosen, place)
             costs = cost(terms[others].sum(axis=0) + terms)
             costs[others] = np.inf
-            if costs.min() < costs[own] - 1e-9 * abs(costs[own]):
+            if costs.min() < costs[own] - _ROUNDING * abs(costs[own]):
                 chosen[place] = np.argmin(costs)
         if np.array_equal(chosen, before):
             break

@@ -18,7 +18,8 @@ from crimecheck.core.types import Array
 from crimecheck.discrepancy.anatomy import Anatomy, anatomy_of
 from crimecheck.discrepancy.geometry import linearise
 from crimecheck.discrepancy.least_squares import normal_coverage
-from crimecheck.discrepancy.noise_free import require_model
+from crimecheck.discrepancy.noise_free import noise_free_fit, require_model
+from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.studies.ranges import settings_text, study_at
@@ -26,6 +27,8 @@ from crimecheck.studies.spread import spreads
 from crimecheck.studies.variants import varied
 
 HOME = "calibration"
+_NEGLIGIBLE_DRIFT = 0.1  # standard errors
+_PINNED = 1e-9  # of the widest band: where it is narrower, no parameter moves the model
 
 
 class RegimeCurves(NamedTuple):
@@ -38,16 +41,63 @@ class RegimeCurves(NamedTuple):
 
 
 def transport(
-    scenario: ScenarioLike, to: Any = None, *, x: Any = None, level: float = 0.95, seed: int = 0
+    scenario: ScenarioLike,
+    to: Any = None,
+    *,
+    x: Any = None,
+    level: float = 0.95,
+    seed: int = 0,
+    timeout: float | None = None,
 ) -> "Transport":
     """Fit the scenario's noise-free data, and carry the fitted model to other regimes.
 
     A parameter that measures what its name says stays put when the regime changes. One that
     stands in for missing physics drifts.
 
-    to: knob -> value, or another Scenario, or a list of these.
-    x: another design, for the same scenario.
+    Parameters
+    ----------
+    scenario : Scenario, callable or str
+        A scenario, its function or its registered name.
+    to : dict, Scenario or a list of these, optional
+        Where to predict: knob -> value, or another scenario.
+    x : optional
+        Another design, for the same scenario.
+    level : float
+        The level of the solver's intervals.
+    seed : int
+        The same seed gives the same answer.
+    timeout : float, optional
+        Seconds for one fit. A fit that takes longer has failed.
+
+    Returns
+    -------
+    Transport
+        The `drift` of each parameter, and the `errors` of the prediction in each regime.
+
+    Examples
+    --------
+    >>> import crimecheck as cc
+    >>> cc.transport("linear/curvature", {"load": 4.0}).errors.index.tolist()
+    ['calibration', 'load = 4']
     """
+    studies = _regimes(scenario, to, x, level, seed)
+    for study in studies.values():
+        study.require("cc.transport", Need.DETERMINISTIC, Need.REGULAR)
+        require_model(study.scenario, "Predicting in another regime")
+    regimes, spread = {}, {}
+    with Workers(timeout=timeout) as workers:
+        for label, study in studies.items():
+            fit = noise_free_fit(study, workers=workers)
+            regimes[label], spread[label] = anatomy_of(study, fit=fit), spreads(study, fit, workers)
+    drift = _drift(regimes, spread)
+    rows = {label: _predict(label, regimes[HOME], there) for label, there in regimes.items()}
+    errors = pd.DataFrame.from_dict({label: row[0] for label, row in rows.items()}, "index")
+    curves = {label: row[1] for label, row in rows.items()}
+    return Transport(studies[HOME].scenario.name, drift, errors.rename_axis("regime"), curves)
+
+
+def _regimes(scenario: ScenarioLike, to: Any, x: Any, level: float, seed: int) -> dict[str, Study]:
+    """The scenario as it is, and then each place to predict, by its label."""
     studies = {HOME: Study.of(scenario, seed, level)}
     for regime in [] if to is None else to if isinstance(to, list | tuple) else [to]:
         if isinstance(regime, Mapping) and regime:
@@ -64,19 +114,12 @@ def transport(
         studies["the new x"] = Study.of(moved, seed, level)
     if len(studies) == 1:
         raise CrimecheckError("Say where to predict: to={'knob': value}, or another design x=.")
-    for study in studies.values():
-        require_model(study.scenario, "Predicting in another regime")
-    regimes = {label: anatomy_of(study) for label, study in studies.items()}
-    drift = _drift(regimes)
-    rows = {label: _predict(label, regimes[HOME], there) for label, there in regimes.items()}
-    errors = pd.DataFrame.from_dict({label: row[0] for label, row in rows.items()}, "index")
-    curves = {label: row[1] for label, row in rows.items()}
-    return Transport(studies[HOME].scenario.name, drift, errors.rename_axis("regime"), curves)
+    return studies
 
 
-def _drift(regimes: dict[str, Anatomy]) -> pd.DataFrame:
+def _drift(regimes: dict[str, Anatomy], spread: dict[str, dict[str, float]]) -> pd.DataFrame:
+    """How far each parameter's bias moves from the calibration's, also in standard errors."""
     home, rows = regimes[HOME].local.fit, []
-    spread = {k: spreads(a.local.study, a.local.fit, Workers()) for k, a in regimes.items()}
     for label, parts in regimes.items():
         there = parts.local.fit
         for name, truth in there.truth.items():
@@ -94,6 +137,7 @@ def _drift(regimes: dict[str, Anatomy]) -> pd.DataFrame:
 
 
 def _predict(label: str, home: Anatomy, there: Anatomy) -> tuple[dict[str, float], RegimeCurves]:
+    """The model at home's parameters, against nature there."""
     local, scenario, calibrated = there.local, there.local.study.scenario, home.local.calibrated
     try:
         predicted = local.flat(scenario.predict(calibrated))
@@ -105,7 +149,7 @@ def _predict(label: str, home: Anatomy, there: Anatomy) -> tuple[dict[str, float
     if home.split and home.local.noise.variance.any():
         slopes = linearise(scenario, calibrated, calibrated, local.data)
         band = np.sqrt(np.vecdot(slopes @ home.local.linear.cov, slopes).clip(0))
-        free = band > 1e-9 * band.max()  # elsewhere the model is pinned, and has no band
+        free = band > _PINNED * band.max()
         half = critical_value(local.study.level) * band[free]
         coverage = float(normal_coverage(error[free], band[free], half).mean())
     scores = {
@@ -124,7 +168,9 @@ def _rms(values: Array) -> float:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Transport(Result):
-    """drift: each parameter as fitted in each regime, and how far its bias moved.
+    """How a calibrated model fares in other regimes.
+
+    drift: each parameter as fitted in each regime, and how far its bias moved.
     errors: by regime, the error of the calibrated model's prediction: in the data's units,
         relative to their variation and in units of noise; what a fit there would leave; and the
         share of nature's curve that the prediction's confidence band holds.
@@ -134,6 +180,8 @@ class Transport(Result):
     drift: pd.DataFrame
     errors: pd.DataFrame
     curves: dict[str, RegimeCurves]
+
+    json_keys = ("name", "sentence", "drift", "errors")
 
     @property
     def sentence(self) -> str:
@@ -146,7 +194,7 @@ class Transport(Result):
         )
         there = self.drift[self.drift["regime"] == label]
         row = there.loc[there["drift_in_se"].abs().fillna(there["drift"].abs()).idxmax()]
-        if abs(row["drift_in_se"]) < 0.1:
+        if abs(row["drift_in_se"]) < _NEGLIGIBLE_DRIFT:
             return f"{text} No parameter drifts by a tenth of a standard error."
         errors = f", or {abs(row['drift_in_se']):.2g} standard errors" if noisy else ""
         return f"{text} Fitted there, {row['parameter']} drifts by {number(row['drift'])}{errors}."
@@ -154,5 +202,5 @@ class Transport(Result):
     def describe(self) -> list[Any]:
         return [f"{self.name}: {self.sentence}", self.drift, self.errors]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {part: getattr(self, part) for part in ("name", "sentence", "drift", "errors")}
+    def to_frame(self) -> pd.DataFrame:
+        return self.errors
