@@ -149,7 +149,8 @@ class _Findings:
         finite = np.unique(np.compress(np.isfinite(estimates), estimates))
         if len(finite) > _INPUTS_TRIED:
             return np.quantile(finite, np.linspace(0, 1, _INPUTS_TRIED), method="nearest")
-        return finite if len(finite) else np.linspace(*self.calibration.range, _INPUTS_TRIED)
+        low, high = self.calibration.range
+        return finite if len(finite) else np.linspace(low, high, _INPUTS_TRIED)
 
     def describe(self) -> list[Any]:
         parts = (self.calibration, self.predictions, self.lookup, self.coverage)

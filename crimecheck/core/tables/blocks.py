@@ -178,7 +178,7 @@ class _Finder:
         if numbers_its_columns(cells, self.cells(at + 1)):
             return True
         words = _words_for_numbers(cells, row)
-        if any(map(is_number, cells)):
+        if any(map(is_number, cells)) or not any(map(is_word, cells)):
             return False
         if self.follows_gap(at) and len(row) > 1:
             return bool(words) or len(cells) == 1

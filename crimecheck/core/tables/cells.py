@@ -33,7 +33,7 @@ THOUSANDS = {
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # What stands where a measurement went wrong: "<0.1", "#DIV/0!", "Overflow".
 SPOILT = re.compile(
-    r"[<>~≈]\s*[+-]?\.?\d.*|#[A-Z/0]+[!?]|[-*?#]+|[<>]\s*LO[DQ]|n\.?d\.?"
+    r"[<>~≈]\s*[+-]?\.?\d.*|#[A-Z/0]+[!?]|--+|[*?#]+|[<>]\s*LO[DQ]|n\.?d\.?"
     r"|fail(ed|ure)?|missing|over(flow|load)?|ovrflw|invalid|saturated|timeout",
     re.I,
 )

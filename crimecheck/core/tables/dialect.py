@@ -32,6 +32,7 @@ SAMPLED_ROWS = 300
 # A reading's score is the share of its cells that are numbers. A header that fits adds this.
 _HEADER_BONUS = 0.5
 _STARTS_AS_A_NUMBER = re.compile(r"[<>~+-]?\s*\.?\d")  # as "<0.1" and "2 V" do
+_ROUGHLY = re.compile(r"(about|approx|ca|circa|below|above)\.? *[+-]?\.?\d", re.I)
 _ENDS_IN_A_SEPARATOR = re.compile(r"\d[,;|]$")
 _COMMAS_OF_TWO_KINDS = re.compile(r"\s*-?\d+,\d+(, +-?\d+,\d+)+\s*")  # 1,5, 2,25
 # So many evenly spaced numbers, above rows that are not, are wavelengths or times that name
@@ -146,7 +147,7 @@ class _Pattern:
         values = self.values(row)
         is_known = any(row[index] in seen for index, seen in self.labels.items())
         has_failed = any(values) and all(v in MISSING or SPOILT.fullmatch(v) for v in values)
-        is_spoilt = all(map(_STARTS_AS_A_NUMBER.match, row))
+        is_spoilt = all(map(_STARTS_AS_A_NUMBER.match, row)) or any(map(_ROUGHLY.match, values))
         return is_known or has_failed or is_spoilt or any(map(is_number, values))
 
     def _is_too_wide(self, row: list[str]) -> bool:

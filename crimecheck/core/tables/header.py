@@ -90,9 +90,14 @@ def _from_two_lines(lines: list[tuple[str, ...] | None], numeric: list[int]) -> 
     last, before = lines[-1], lines[0] if len(lines) == 2 else None
     if before is None or not all(is_word(before[index]) for index in numeric):
         return Header(last)
-    units = [cell for cell in last if cell and _UNIT.fullmatch(tidy(cell))]
-    are_units = 2 * len(units) > sum(map(bool, last))
-    return Header(before, last) if are_units else Header(last, before)
+    named = [last[index] for index in numeric if last[index]]
+    units = [cell for cell in named if _UNIT.fullmatch(tidy(cell))]
+    if 2 * len(units) > len(named):
+        return Header(before, last)
+    # Among labelled rows the last line may be a faulty row, which asking for a name above would
+    # hide.
+    could_be_a_row = not units and any(name for at, name in enumerate(last) if at not in numeric)
+    return Header(last) if could_be_a_row else Header(last, before)
 
 
 def _fitted(line: str, rows: list[list[str]], width: int, separator: str) -> list[str] | None:

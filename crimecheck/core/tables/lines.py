@@ -43,13 +43,13 @@ class Lines:
         return np.array([question(self.text[at]) for at in self.examples.tolist()])[self.shape]
 
     def _find_shapes(self, text: str) -> None:
-        codes = np.frombuffer(text.encode().translate(_DIGITS_TO_ZERO), np.uint8)
+        codes = np.frombuffer(text.encode().translate(_DIGITS_TO_ZERO) + b"\0", np.uint8)
         is_digit = codes == ord("0")
-        # Keep only the last digit of a run, and drop a sign that comes before one.
-        dropped = is_digit | (codes == ord("-"))
-        dropped[:-1] &= is_digit[1:]
-        dropped[-1:] = False
-        shapes = np.array(codes[~dropped].tobytes().split(b"\n"), dtype=object)
+        # Keep only the last digit of a run, and drop a sign that comes before one. Deleting NULs
+        # does that much faster than indexing with a mask.
+        is_dropped = (is_digit | (codes == ord("-")))[:-1] & is_digit[1:]
+        kept = (codes[:-1] * ~is_dropped).tobytes().translate(None, b"\0")
+        shapes = np.array(kept.split(b"\n"), dtype=object)
         self.shape: Array = pd.factorize(shapes)[0]  # numbered in the order of first appearance
         self.examples: Array = np.flatnonzero(
             np.diff(np.maximum.accumulate(self.shape), prepend=-1)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,7 @@ class BlockParser:
             source=self.source,
             decimal=self.decimal,
             decimal_is_stated=self.is_stated,
-            empty_rows=(self._count_empty_rows(), len(table)),
+            empty_rows=(*self._count_empty_rows(), len(table)),
             # As one string, since pandas copies `attrs` deeply at every step.
             lines=json.dumps([starts.tolist(), (self.rows[starts] + 1).tolist()]),
         )
@@ -190,8 +191,8 @@ class BlockParser:
             if pd.Series(texts)[table[name].notna()].nunique() > table[name].nunique():
                 table[name] = texts
 
-    def _count_empty_rows(self) -> int:
-        """The rows that have a cell for each column, all empty, as a failed fit may leave."""
+    def _count_empty_rows(self) -> tuple[int, int]:
+        """How many rows are bare separators, as a failed fit may leave: inside, and below."""
         is_row, text = self.lines.is_row, self.lines.text
         start, stop = int(self.rows[0]), int(self.rows[-1]) + 1
 
@@ -204,12 +205,6 @@ class BlockParser:
         # In one column a missing value leaves a blank line, as does double spacing.
         if self.dialect.width == 1 and len(inside) < len(self.rows) - 1:
             count += sum(not text[at] for at in inside)
-        for at in range(start - 1, -1, -1) if self.dialect.header else ():
-            if not is_empty(at):
-                break
-            count += 1
-        for at in range(stop, len(text)):
-            if not is_empty(at):
-                break
-            count += 1
-        return count
+        if self.dialect.header:
+            count += len(list(takewhile(is_empty, reversed(range(start)))))
+        return count, len(list(takewhile(is_empty, range(stop, len(text)))))

@@ -28,7 +28,8 @@ MOST_GROUPS = 100_000
 class TableScores(Result):
     """The scores of a table of estimates. `cc.score` returns its `summary`, with a row a group.
 
-    `empty_rows` of the `attempted` fits were rows with nothing in them.
+    `empty_rows` of the `attempted` fits were rows with nothing in them. `padding` counts the empty
+    rows at the end that were not taken for fits.
     """
 
     summary: pd.DataFrame
@@ -36,6 +37,7 @@ class TableScores(Result):
     level: float
     attempted: int
     empty_rows: int
+    padding: int
 
     @property
     def _plain(self) -> pd.DataFrame:
@@ -82,6 +84,11 @@ class TableScores(Result):
             found.append(
                 f"{self.empty_rows:,} of the rows are empty, and count as failed fits. If they are "
                 "only padding, delete them."
+            )
+        if self.padding:
+            found.append(
+                f"The last {self.padding:,} rows are empty, and are left out as padding. If they "
+                "are failed fits, write NA in them."
             )
         return found
 
@@ -161,7 +168,7 @@ def score(
     groups = [by] if isinstance(by, str) else list(by)
     scores = score_table(table, estimate, truth, uncertainty, groups, level)
     frame = ScoreFrame(scores.summary)
-    frame.sentence = scores.sentence
+    frame.sentence = " ".join([scores.sentence, *scores.warnings()])
     return frame
 
 
@@ -187,8 +194,7 @@ def score_table(
     columns["covered"] = covers(columns["lower"], columns["upper"], columns["truth"])
     with np.errstate(invalid="ignore"):
         columns["width"] = columns["upper"] - columns["lower"]
-    # A failed fit keeps its labels, so among labelled rows an empty one is padding.
-    empty_rows = 0 if keys else _empty_fits(table)
+    empty_rows, padding = (0, 0) if keys else _empty_rows(table)
     index, groups = _groups(keys, len(table))
     rows = [
         score_parameter({name: c[group] for name, c in columns.items()}, group.size + empty_rows)
@@ -198,22 +204,20 @@ def score_table(
     summary["emp_se_mcse_normal"] = summary["emp_se"] / np.sqrt(2 * (summary["n"] - 1).clip(1))
     summary = summary.rename(columns={name: f"{name}_scored" for name in keys})
     name = str(column(table, estimate).name)
-    return TableScores(summary, name, level, len(table) + empty_rows, empty_rows)
+    return TableScores(summary, name, level, len(table) + empty_rows, empty_rows, padding)
 
 
-def _empty_fits(table: pd.DataFrame) -> int:
-    """How many of the empty rows that the reader skipped are failed fits.
-
-    None are if the rows have labels or a count, which a failed fit would have too.
-    """
-    count, length = table.attrs.get("empty_rows", (0, 0))
-    if not count or length != len(table):  # or the table has been filtered since it was read
-        return 0
+def _empty_rows(table: pd.DataFrame) -> tuple[int, int]:
+    """Of the empty rows that the reader skipped: the failed fits, and those that only may be."""
+    inside, after, length = table.attrs.get("empty_rows", (0, 0, 0))
+    if not inside + after or length != len(table):  # or it has been filtered since it was read
+        return 0, 0
     for _, cells in table.items():
         is_count = cells.dtype.kind == "i" and len(cells) > 2 and (cells.diff()[1:] == 1).all()
         if is_count or (cells.dtype.kind not in "fiu" and cells.notna().all()):
-            return 0
-    return int(count)
+            return 0, 0  # a failed fit would have kept its number or its label
+    # A spreadsheet pads the end with several such rows, and has none among the others.
+    return (0, after) if after > 1 and not inside else (inside + after, 0)
 
 
 def look_alikes(groups: pd.Index) -> list[str]:

@@ -175,6 +175,8 @@ def score_text(tmp_path, text, **options):
     [
         ("b,se\n,\n1.0,0.1\n,\n1.2,0.1\n0.9,0.1\n,\n", 0.5),
         ('b\n1.0\n""\n1.2\n0.9\n', 0.25),
+        ("b,se\n1.0,0.1\n1.2,0.1\n0.9,0.1\n,\n", 0.25),
+        ("b,se\n1.0,0.1\n1.2,0.1\n,\n,\n", 0),
         ("b,se\n1.0,0.1\n\n1.2,0.1\n", 0),
         ("method,b\nA,1.0\n,\nA,1.2\n,\n", 0),  # a failed fit would have kept its label
         (",b\n0,1.0\n1,\n2,1.2\n3,0.9\n,\n", 0.25),
