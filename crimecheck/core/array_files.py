@@ -93,7 +93,7 @@ def _contents(path: Path, wanted: list[str] | None, most_bytes: float) -> Conten
 def _numpy_contents(path: Path) -> Contents:
     if path.suffix.lower() == ".npz":
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            for member in archive.zip.infolist():
+            for member in archive.zip.infolist() if archive.zip else ():
                 name = member.filename.removesuffix(".npy")
                 yield name, member.file_size, partial(archive.__getitem__, name)
         return

@@ -75,7 +75,7 @@ def same_data(one: Data, other: Data) -> bool:
 
 def _same(one: Any, other: Any) -> bool:
     if not is_numeric(one) or not is_numeric(other):
-        return _digest(one) == _digest(other)
+        return bool(_digest(one) == _digest(other))
     if one.shape != other.shape:
         return False
     if np.array_equal(one, other):

@@ -7,7 +7,7 @@ see `irregular`.
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -25,23 +25,25 @@ class Layout:
     """Where each named parameter sits in a vector. Leading axes pass through."""
 
     shapes: dict[str, tuple[int, ...]]
+    slices: dict[str, slice] = field(init=False, repr=False, compare=False)
+    size: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        slices, end = {}, 0
+        for name, shape in self.shapes.items():
+            start, end = end, end + math.prod(shape)
+            slices[name] = slice(start, end)
+        vars(self).update(slices=slices, size=end)
 
     @classmethod
     def of(cls, parameters: Mapping[str, Any], leading: int = 0) -> Self:
         """The layout of these values, whose first `leading` axes count replicates or draws."""
-        return cls({name: np.shape(value)[leading:] for name, value in parameters.items()})
-
-    @cached_property
-    def slices(self) -> dict[str, slice]:
-        slices, start = {}, 0
-        for name, shape in self.shapes.items():
-            slices[name] = slice(start, start + math.prod(shape))
-            start = slices[name].stop
-        return slices
-
-    @cached_property
-    def size(self) -> int:
-        return sum(math.prod(shape) for shape in self.shapes.values())
+        return cls(
+            {
+                name: () if isinstance(value, float) else np.shape(value)[leading:]
+                for name, value in parameters.items()
+            }
+        )
 
     def flatten(self, parameters: Mapping[str, Any]) -> Array:
         return _join([(parameters[name], shape) for name, shape in self.shapes.items()])

@@ -55,7 +55,8 @@ class QuickStreams:
 
     def __init__(self, seed: int, purpose: Stream) -> None:
         self._seed, self._purpose = seed, int(purpose)
-        self._block, self._words = -1, np.zeros((0, _WORDS), dtype=np.uint64)
+        self._block = -1
+        self._words: Array = np.zeros((0, _WORDS), dtype=np.uint64)
 
     def __call__(self, replicate: int) -> np.random.Generator:
         block, row = divmod(replicate, _STREAMS_IN_BLOCK)

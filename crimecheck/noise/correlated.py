@@ -212,7 +212,7 @@ class Correlated(AlongAxes):
         elif len(sizes) > 1:
             axes = tuple(range(-min(len(sizes), level.ndim), 0))
         else:
-            enough = np.searchsorted(np.cumprod(level.shape[::-1]), sizes[0]) + 1
+            enough = int(np.searchsorted(np.cumprod(level.shape[::-1]), sizes[0])) + 1
             axes = tuple(range(-min(enough, level.ndim), 0))
         groups = [(axis,) for axis in axes] if len(sizes) > 1 else [axes]
         if sizes != [math.prod(level.shape[axis] for axis in group) for group in groups]:

@@ -28,11 +28,15 @@ _MOST_SIMULATED_AT_ONCE = 128  # where each replicate costs a call of the genera
 def batch_size(study: Study) -> int:
     """Replicates held at once. Batches start at its multiples, so that results repeat exactly."""
     block = study.replicates.block
-    wanted = int(np.clip(_NUMBERS_IN_BATCH // study.replicates.numbers_each, *_BATCH_RANGE))
+    wanted = _room(study)
     if study.replicates.one_by_one:
         wanted = min(wanted, _MOST_SIMULATED_AT_ONCE)
     wanted = min(wanted, getattr(study.fitter.solver, "batch_size", wanted))
     return wanted // block * block or wanted
+
+
+def _room(study: Study) -> int:
+    return int(np.clip(_NUMBERS_IN_BATCH // study.replicates.numbers_each, *_BATCH_RANGE))
 
 
 def score_batch(study: Study, batch: Batch) -> Outcomes:
@@ -51,7 +55,9 @@ def score_batch(study: Study, batch: Batch) -> Outcomes:
 
 def score_span(study: Study, start: int, stop: int) -> Outcomes:
     """The task that workers are given: replicates `start` to `stop`, a batch at a time."""
-    size = batch_size(study)
+    # Single fits do not depend on their batch, and few long batches cost less than many short.
+    singly = study.replicates.one_by_one and not study.fitter.batches
+    size = _room(study) if singly else batch_size(study)
     cuts = [start, *range((start // size + 1) * size, stop, size), stop]
     batches = map(study.replicates.take, cuts, cuts[1:])
     return join([score_batch(study, batch) for batch in batches])
