@@ -83,6 +83,8 @@ class Workbench:
             group = draws[name]
             end = group["first" if group["size"] >= FEWEST_DATA else "last"] + _SOON_AFTER
             quiet = self.run(centred=[name], until=min(end, self.until.get("until", end)))
+            if quiet.log["ending"] not in (None, base.log["ending"]):
+                continue  # a solver's random start, say, which must not be zero
             if mark := _first_still_alike(base, quiet, {sizes[name], group["size"]}):
                 noise.append(name)
                 marks.append(mark)
@@ -99,9 +101,9 @@ class Workbench:
         altered = self.run(alter=order)
         return altered if altered.log["watched"]["alterations"] else None
 
-    def repeats_itself(self) -> bool:
-        """If not, a difference between two runs shows nothing."""
-        return not self.clean.changed_in(self.run())
+    def repeats_itself(self, began: int) -> bool:
+        """Until a little after that tick. If not, a difference between two runs shows nothing."""
+        return not self.clean.changed_in(self.run(until=began + 10 * _SOON_AFTER))
 
 
 def _first_still_alike(base: Sightings, quiet: Sightings, sizes: set[int]) -> Sighting | None:

@@ -52,7 +52,7 @@ def convict(bench: Workbench, name: str) -> Evidence | None:
         if (control := controls.get(key)) is None:
             continue
         confirm = confirm_meeting if proposal.kind == "meets" else _confirm_hit
-        if (seen := confirm(bench, proposal, control)) and bench.repeats_itself():
+        if (seen := confirm(bench, proposal, control)) and bench.repeats_itself(proposal.began):
             return _evidence(bench, proposal, seen, name)
     return None
 
@@ -96,6 +96,8 @@ def _confirm_hit(bench: Workbench, proposal: Proposal, control: Sightings) -> st
         return None
     if _is_marked(bench, data):
         return "The script adds noise to those data."
+    if any(control.differs_at(marked) for marked in bench.marked):
+        return None  # the noise is added further on, to what is made from this array
     if _follows_a_nudge(bench, proposal, truth, estimate):
         return f"The data and an estimate follow when the truth, at {truth.location}, is changed."
     return None

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from crimecheck.core.errors import CrimecheckError
@@ -29,14 +30,15 @@ _EMPTY_LOG: dict[str, Any] = {
 class Laboratory:
     """Starts its server when it is first needed, and again in each process that it is sent to.
 
-    Without `fork`, as on Windows and macOS, every run is a process of its own.
+    Without `fork`, as on Windows and macOS, every run is a process of its own. `libraries` are
+    what a traced run reported of its imports.
     """
 
-    def __init__(self, job: ScriptJob, fork: bool = True) -> None:
+    def __init__(self, job: ScriptJob, fork: bool = True, libraries: Sequence[Any] = ()) -> None:
         self.job, self.fork = job, fork
         self.runs = 0
         self._avoid: list[str] = []  # packages that start a thread when they are imported
-        self._head_starts: list[dict[str, Any]] = []  # what earlier runs imported and compiled
+        self._head_starts = list(libraries)  # what earlier runs imported and compiled
         self._disown()
 
     def _disown(self) -> None:
@@ -92,7 +94,8 @@ class Laboratory:
 
     def _keep(self, start: dict[str, Any]) -> None:
         """A module that cannot be imported ahead is reported by every run, and tried once."""
-        tried = {name for earlier in self._head_starts for name in earlier["modules"]}
+        own = [earlier for earlier in self._head_starts if "compile" in earlier]
+        tried = {name for earlier in own for name in earlier["modules"]}
         start["modules"] = [name for name in start["modules"] if name not in tried]
         if self.fork and (start["modules"] or start["compile"]):
             self._head_starts.append(start)

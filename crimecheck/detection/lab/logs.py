@@ -60,14 +60,14 @@ class Sightings:
         found = self._by_key.get(seen.key)
         return found if found is not None and found.size == seen.size else None
 
+    def differs_at(self, seen: Sighting) -> bool:
+        """Whether this run has other numbers in the place of another run's sighting."""
+        found = self.counterpart(seen)
+        return found is not None and found.sketch.tobytes() != seen.sketch.tobytes()
+
     def changed_in(self, other: "Sightings") -> list[Sighting]:
         """Those that the other run has with other numbers."""
-        return [
-            seen
-            for seen in self.all
-            if (found := other.counterpart(seen)) is not None
-            and not np.array_equal(found.sketch, seen.sketch, equal_nan=True)
-        ]
+        return list(filter(other.differs_at, self.all))
 
     def equal_to(self, size: int, sketch: Array) -> list[Sighting]:
         return [seen for seen in self.all if seen.size == size and equal(seen.sketch, sketch)]

@@ -15,7 +15,7 @@ from crimecheck.detection.lab.bench import BudgetGone, ProcessorBudget, Workbenc
 from crimecheck.detection.lab.experiments import convict
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.named import NAMED_ROLES, NamedValidation
-from crimecheck.detection.lab.roles import completed
+from crimecheck.detection.lab.roles import NEEDED, completed
 from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
 from crimecheck.detection.scripts.launch import ScriptJob
 
@@ -37,17 +37,17 @@ def second_stage(
 ) -> dict[str, list[Audit]]:
     """`found` has the rules' audits of each test by its name, or under "" of the scripts."""
     traced = max(report.get("seconds", 0.0) for report in reports.values())
-    budget = ProcessorBudget(max(_BUDGET * traced, _LEAST_BUDGET))
+    budget = ProcessorBudget(min(max(_BUDGET * traced, _LEAST_BUDGET), job.timeout - traced))
+    libraries = [report["libraries"] for report in reports.values() if "libraries" in report]
     # Of a suite, the tests that are still open come first, while there is time.
     for name in sorted(found, key=lambda name: worst(a.verdict for a in found[name]) != "unknown"):
         audits, title = found[name], name or " + ".join(job.files)
         alone = replace(job, files=(_target_of(name, job),)) if name else job
-        if roles:
-            audits = _with_roles(audits, alone, title, roles)
-        validates = len(found) == 1 or any(a.verdict != "no-validation" for a in audits)
-        is_measured = any(audit.evidence.rule == NAMED_ROLES for audit in audits if audit.ok)
-        if experiments and validates and not is_measured and (name or not job.tests):
-            audits = _with_experiments(audits, alone, title, budget)
+        with Laboratory(alone, libraries=libraries) as lab:
+            if roles:
+                audits = _with_roles(audits, lab, title, roles)
+            if experiments and _is_worth_trying(audits, reports[name], len(found)):
+                audits = _with_experiments(audits, lab, title, budget)
         found[name] = audits
     return found
 
@@ -65,16 +65,24 @@ def _target_of(test: str, job: ScriptJob) -> str:
     return test
 
 
+def _is_worth_trying(audits: list[Audit], report: Mapping[str, Any], tests: int) -> bool:
+    # A report with no time is of code that hung, died or never ran.
+    if "seconds" not in report or report.get("delegated") or report.get("out_of_time"):
+        return False
+    is_measured = any(audit.ok and audit.evidence.rule == NAMED_ROLES for audit in audits)
+    if is_measured or any(audit.verdict in CONVICTIONS for audit in audits):
+        return False
+    # Most tests of a suite invert nothing, and the rules have evidence of that.
+    return tests == 1 or any(audit.verdict != "no-validation" for audit in audits)
+
+
 def _with_experiments(
-    audits: list[Audit], job: ScriptJob, name: str, budget: ProcessorBudget
+    audits: list[Audit], lab: Laboratory, name: str, budget: ProcessorBudget
 ) -> list[Audit]:
     """The audits of one study or one test, after the swap, matrix and meets experiments."""
-    if any(audit.verdict in CONVICTIONS for audit in audits):
-        return audits
     try:
-        with Laboratory(job) as lab:
-            bench = Workbench(lab, budget)
-            evidence, is_whole = convict(bench, name), not bench.is_cut_short
+        bench = Workbench(lab, budget)
+        evidence, is_whole = convict(bench, name), not bench.is_cut_short
     except BudgetGone:
         evidence, is_whole = None, False
     if evidence is not None:
@@ -89,7 +97,7 @@ def _with_experiments(
 
 
 def _with_roles(
-    audits: list[Audit], job: ScriptJob, name: str, roles: Mapping[str, str]
+    audits: list[Audit], lab: Laboratory, name: str, roles: Mapping[str, str]
 ) -> list[Audit]:
     """The audits of one study or one test, after δ was measured on the model that `roles` names.
 
@@ -98,14 +106,13 @@ def _with_roles(
     """
     waiver, given = audits[0].waiver, roles
     roles = completed(given, audits)
-    with Laboratory(job) as lab:
-        try:
-            subject = Subject(lab, {r: t for r, t in roles.items() if r != "model"}, faithful=False)
-            if "model" not in roles:
-                raise RolesDoNotHold("To measure δ, name the solver's forward model too: --model.")
-            named = judge(NamedValidation(subject, roles["model"]).evidence(name), waiver)
-        except RolesDoNotHold as problem:
-            named = judge(Evidence(name, doubts=[str(problem)]), waiver)
+    try:
+        subject = Subject(lab, {role: roles[role] for role in NEEDED}, faithful=False)
+        if "model" not in roles:
+            raise RolesDoNotHold("To measure δ, name the solver's forward model too: --model.")
+        named = judge(NamedValidation(subject, roles["model"]).evidence(name), waiver)
+    except RolesDoNotHold as problem:
+        named = judge(Evidence(name, doubts=[str(problem)]), waiver)
     named.evidence.roles = dict(roles)
     if found := [f"the {role} `{text}`" for role, text in roles.items() if role not in given]:
         named.evidence.notes.append(f"The audit itself proposed {' and '.join(found)}.")

@@ -33,7 +33,6 @@ class PlantingCompiler:
         self.plan: Plan = {}
         self.sources: dict[str, Any] = {}  # of the user's files that this run has compiled
         self.misses: list[list[str]] = []  # what the server could compile before the next fork
-        self.modules: set[str] = set()  # the user's, which every run imports afresh
         self.libraries_only = False
         self._cache: dict[tuple[str, str, str], types.CodeType] = {}
 
@@ -69,7 +68,6 @@ class PlantingCompiler:
         if (file := self.as_users(spec.origin)) is not None:
             if self.libraries_only:
                 raise UsersModule(name)
-            self.modules.add(name)
             spec.loader = _PlantingLoader(name, spec.origin)
             spec.loader.compile = functools.partial(self, file=file)
         return spec

@@ -53,8 +53,8 @@ class Experiment:
         self.compiler.plan = self.plan
         DRAWS.begin(self.plan, self._is_users, self._clock)
         if "watch" in self.plan:
-            sys.settrace(self.watcher.trace)
-        elif self.predictor:
+            builtins.__import__ = self.watcher.without_imports(builtins.__import__)
+        if self.predictor:
             self.predictor.makers.begin(None)
         if session.tests:
             session.arguments = [*session.arguments, "--assert=plain"]  # they are recorded here

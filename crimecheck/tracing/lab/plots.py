@@ -13,7 +13,7 @@ from typing import Any
 
 from crimecheck.tracing.lab.syntax import Planter, statements
 
-_PLOTTERS = ("matplotlib", "mpl_toolkits", "seaborn")
+PLOTTERS = ("matplotlib", "mpl_toolkits", "seaborn")
 _UNPACK = dis.opmap["UNPACK_SEQUENCE"]
 _AXES_IN_A_LOOP = 12  # a loop over axes is usually zipped with a shorter list
 
@@ -50,18 +50,18 @@ class PlotRemover(Planter):
     """Binds what the file imports from a plotting library to `Nothing`."""
 
     def visit_Import(self, node: ast.Import) -> Any:
-        return self._removed(node) if all(is_plotter(alias.name) for alias in node.names) else node
+        return self._removed(node) if all(_is_plotter(alias.name) for alias in node.names) else node
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
         is_plain = node.level == 0 and node.names[0].name != "*"
-        return self._removed(node) if is_plain and is_plotter(node.module or "") else node
+        return self._removed(node) if is_plain and _is_plotter(node.module or "") else node
 
     def _removed(self, node: ast.Import | ast.ImportFrom) -> Any:
         names = [alias.asname or alias.name.partition(".")[0] for alias in node.names]
         return statements(" = ".join([*names, "_lab_.nothing"]), at=node)
 
 
-def is_plotter(module: str) -> bool:
+def _is_plotter(module: str) -> bool:
     # `matplotlib.path` and `matplotlib.tri` do geometry, which a model may use.
     package, _, submodule = module.partition(".")
-    return package in _PLOTTERS and submodule not in ("path", "tri", "mlab")
+    return package in PLOTTERS and submodule not in ("path", "tri", "mlab")

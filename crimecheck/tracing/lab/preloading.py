@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from crimecheck.tracing.lab.compiling import PlantingCompiler
-from crimecheck.tracing.lab.plots import is_plotter
+from crimecheck.tracing.lab.plots import PLOTTERS
 from crimecheck.tracing.process.isolation import can_fork
 from crimecheck.tracing.record.notebooks import cells
 
@@ -21,7 +21,7 @@ _IMPORT = re.compile(r"^(?:import ([\w.]+)|from (\w[\w.]*) import (\w+))", re.MU
 _SETTINGS = re.compile(r"environ|putenv|sys\.path|chdir")
 
 
-def guessed_head_start(files: Sequence[str], tests: bool, plots: bool) -> dict[str, Any]:
+def guessed_head_start(files: Sequence[str], tests: bool) -> dict[str, Any]:
     """Before any run: the imports that stand unindented at the top of the first file."""
     path = files[0].partition("::")[0]
     text = ""
@@ -36,31 +36,7 @@ def guessed_head_start(files: Sequence[str], tests: bool, plots: bool) -> dict[s
         modules += [plain] if plain else [package, f"{package}.{member}"]
     if tests:  # their conftest.py may set anything first
         modules = ["pytest"]
-    modules = [name for name in modules if plots or not is_plotter(name)]
     return {"modules": modules, "path": [str(Path(path).parent), *sys.path]}
-
-
-def head_start(compiler: PlantingCompiler, modules: set[str], environ: dict[str, str]) -> Any:
-    """At the end of a run: what it loaded, set and compiled since it had these."""
-    own = {name.partition(".")[0] for name in compiler.modules} | {"__main__"}
-    return {
-        "modules": [
-            name
-            for name, module in list(sys.modules.items())
-            if name not in modules and name.partition(".")[0] not in own and _has_file(module)
-        ],
-        "environment": {
-            name: value
-            for name, value in os.environ.items()
-            if environ.get(name) != value and not name.startswith("PYTEST_")
-        },
-        "path": list(map(str, sys.path)),
-        "compile": compiler.misses,
-    }
-
-
-def _has_file(module: Any) -> bool:
-    return type(module) is type(sys) and isinstance(vars(module).get("__file__"), str)
 
 
 def preload(start: dict[str, Any], avoid: Sequence[str], compiler: PlantingCompiler) -> str | None:
@@ -69,11 +45,15 @@ def preload(start: dict[str, Any], avoid: Sequence[str], compiler: PlantingCompi
         with contextlib.suppress(SyntaxError):
             compiler.remember(source, file, edits)
     os.environ.update(start.get("environment", {}))
-    failed = set(avoid)
+    failed, plots = (
+        set(avoid),
+        compiler.plan.get("plots") or "compile" in start,
+    )  # a run here needed them
     with _for_libraries(compiler, start["path"]):
         for name in start["modules"]:
             package = name.partition(".")[0]
-            if name in sys.modules or package in failed:
+            is_stood_in_for = package in PLOTTERS and not plots
+            if name in sys.modules or package in failed or is_stood_in_for:
                 continue
             before = set(sys.modules)
             try:

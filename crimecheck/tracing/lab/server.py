@@ -20,10 +20,11 @@ from typing import IO, Any
 from crimecheck.tracing.lab.compiling import PlantingCompiler
 from crimecheck.tracing.lab.experiment import Experiment
 from crimecheck.tracing.lab.messages import Log, Plan, decode, encode
-from crimecheck.tracing.lab.preloading import guessed_head_start, head_start, preload
+from crimecheck.tracing.lab.preloading import guessed_head_start, preload
 from crimecheck.tracing.lab.randomness import take_over_generators
 from crimecheck.tracing.lab.tidying import Tidier
 from crimecheck.tracing.process.isolation import can_fork
+from crimecheck.tracing.process.libraries import LoadedLibraries
 from crimecheck.tracing.process.session import Session
 
 Answer = Callable[[bytes], None]
@@ -51,10 +52,9 @@ def serve(session: Session) -> None:
         if forks:
             starts = request["head_starts"]
             if number == 0 and not starts:
-                starts = [
-                    guessed_head_start(session.files, session.tests, plan.get("plots", False))
-                ]
+                starts = [guessed_head_start(session.files, session.tests)]
             for start in starts:
+                start["path"] = list(map(session.inside, start["path"]))
                 threaded = threaded or preload(start, session.order["avoid"], compiler)
         setup, spent = time.process_time() - spent, time.process_time()
         run = functools.partial(_run, session, plan, compiler)
@@ -126,11 +126,11 @@ def _run(
     answer: Answer,
 ) -> None:
     """Make the run in this process, which ends with it."""
-    modules, environment, process = set(sys.modules), dict(os.environ), os.getpid()
+    libraries, process = LoadedLibraries(), os.getpid()
 
     def deliver(log: Log) -> None:
         if os.getpid() == process:  # and not a process that the script has forked
-            log["head_start"] = head_start(compiler, modules, environment)
+            log["head_start"] = libraries.news() | {"compile": compiler.misses}
             answer(encode({**log, **extras}))
         _exit(0)
 

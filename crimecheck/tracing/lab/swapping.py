@@ -37,6 +37,8 @@ _MOST_INPUTS = 4  # that vary, at one site
 _POOL_VISITS = 2  # a truth or data set is among the first values of its site
 _POOL_BYTES = 2**27
 _MOST_COLLECTED = 2000
+_ONE_SITES_SHARE = 0.1  # of the time that is left
+_AFTER_A_HIT = 3000  # ticks: time for the sites around it, which may have the better one
 _LOOKS = 8  # at the inputs of one site, from one caller
 
 
@@ -150,7 +152,11 @@ class Swapper:
             now = sketch(_joined(trial.parts, paths))
             truths = self._before(sum(trial.parts[path].size for path in paths), repetition.began)
             truths.sort(key=lambda truth: _unlikeness(now, truth.sketch))
-            for truth in [truth for truth in truths if truth.array.any()][:_MOST_TRIALS]:
+            for truth in [truth for truth in truths if self._may_be_truth(truth, repetition)][
+                :_MOST_TRIALS
+            ]:
+                if trial.seconds > _ONE_SITES_SHARE * self.seconds:  # a whole solver, perhaps
+                    return
                 unswapped = trial.values() if unswapped is None else unswapped
                 swapped = trial.values(paths, truth.array)
                 hits = [
@@ -168,6 +174,12 @@ class Swapper:
                         hit = self._hit("swap", site, truth, data, found)
                         hit.update(began=repetition.began, held=in_hand)
                         return
+
+    def _may_be_truth(self, truth: Earlier, repetition: Repetition) -> bool:
+        """Only if something that could be data came between it and the repetition."""
+        sizes = [size for size in self._pool if size >= FEWEST_DATA]
+        later = (data for size in sizes for data in self._before(size, repetition.began))
+        return bool(truth.array.any()) and any(data.clock > truth.clock for data in later)
 
     def _data_equal_to(self, size: int, found: Any, truth: Earlier, began: int) -> Earlier | None:
         for data in self._before(size, began):
@@ -200,6 +212,7 @@ class Swapper:
                 return
 
     def _hit(self, kind: str, site: str, truth: Earlier, data: Earlier, found: Any) -> Any:
+        self.watcher.until = min(self.watcher.until, self.watcher.clock + _AFTER_A_HIT)
         hit = {"kind": kind, "site": site, "truth": truth.label(), "data": data.label()}
         self.hits.append(hit | {"found": found})
         return self.hits[-1]
@@ -210,6 +223,7 @@ class Trial:
 
     def __init__(self, watcher: Watcher, inputs: Any, parts: Parts, evaluate: Any) -> None:
         self.watcher, self.inputs, self.evaluate = watcher, inputs, evaluate
+        self.seconds = 0.0
         self.parts = {path: array.copy() for path, array in parts.items()}
 
     @staticmethod
@@ -230,12 +244,14 @@ class Trial:
         inside = {path: array for path, array in new.items() if path not in direct}
         inputs = with_parts(dict(self.inputs), {p: new[p] for p in new.keys() & direct})
         collected = self.watcher.collected = []
+        started = time.process_time()
         try:
             with contextlib.suppress(Exception):  # what it computed before it failed still counts
                 inputs = with_parts(inputs, inside, in_place=True)
                 self.watcher.swapper.collect(self.evaluate(inputs))
         finally:
             self.watcher.collected = None
+            self.seconds += time.process_time() - started
             with_parts(inputs, {path: self.parts[path] for path in inside}, in_place=True)
         return collected
 
@@ -258,7 +274,8 @@ def _scalars(parts: Parts) -> list[str]:
 
 def _varying(parts: Parts, before: dict[str, Any], now: dict[str, Any]) -> list[list[str]]:
     """Each array that changed is a group. If a number did, all the single numbers are one group."""
-    changed = [path for path in now if before.get(path, now[path]) != now[path]]
+    real = [path for path in now if parts[path].dtype.kind in "fc"]  # not shapes and indices
+    changed = [path for path in real if before.get(path, now[path]) != now[path]]
     groups = [[path] for path in changed if parts[path].size > 1][:_MOST_INPUTS]
     scalars = _scalars(parts)
     return [*groups, scalars] if set(changed) & set(scalars) else groups

@@ -28,7 +28,7 @@ _ALL_KEPT = 32  # then each value kept is the one this much later:
 _GROWTH = 1.25
 _OBJECT_VISITS = 2  # objects are slow to look into, and seldom change what they hold
 _MOST_ENTRIES = 15_000  # about 30 MB
-_MOST_LIBRARY_CALLS = 200_000  # after which libraries run at full speed
+_TRACED_TICKS = 20_000  # enough for the first iterations of most solvers
 _PAUSING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _OPERATOR_METHODS = ("__call__", "__matmul__", "__mul__")
 
@@ -62,7 +62,7 @@ class Watcher:
         self.collected: list[Any] | None = None  # while an expression is evaluated again
         self._tallies: dict[str, list[int]] = {}  # the count, and the next count to keep
         self._functions: dict[int, tuple[Any, str]] = {}  # by the code's id: the code, its site
-        self._importing = self._library_calls = 0
+        self._trace_until = 0
 
     def due(self, site: str) -> int:
         """Count a visit. Returns the count if this one is to be kept, or else 0."""
@@ -80,8 +80,18 @@ class Watcher:
             self.swapper.collect(value)
             return value
         self.clock += 1
-        count = self.due(site)
-        return self._keep(site, count, value) if count else value
+        tally = self._tallies.get(site)
+        if tally is not None and tally[0] + 1 < tally[1]:  # the usual case, kept quick
+            tally[0] += 1
+            return value
+        if tally is None:
+            self._follow_calls()
+        return self._keep(site, self.due(site), value)
+
+    def _follow_calls(self) -> None:
+        """Tracing is slow, so it lasts only for a while after the script has reached a new line."""
+        self._trace_until = self.clock + _TRACED_TICKS
+        sys.settrace(self.trace)
 
     def _keep(self, site: str, count: int, value: Any) -> Any:
         if self.clock > self.until:
@@ -128,17 +138,13 @@ class Watcher:
         if known is None:
             known = self._functions[id(code)] = code, self._site_of(code)
         site = known[1]
+        if self.clock > self._trace_until:
+            sys.settrace(None)
+            return None
         if not site or self.collected is not None:
             return None
         frame.f_trace_lines = False
-        if site == "import":
-            self._importing += 1
-            return self._after_import
-        if self._importing:  # an earlier run may have left this import out
-            return None
-        self._library_calls += 1
-        if self._library_calls > _MOST_LIBRARY_CALLS:
-            sys.settrace(None)
+        self.clock += 1
         if not (count := self.due(site + " input")):
             return None
         with contextlib.suppress(Exception):
@@ -152,14 +158,21 @@ class Watcher:
 
         return returned
 
-    def _after_import(self, _: Any, event: str, __: Any) -> Any:
-        self._importing -= event == "return"
-        return self._after_import
+    def without_imports(self, real_import: Any) -> Any:
+        """For `builtins.__import__`. An import that one run makes, the next may be spared."""
+
+        def quiet_import(name: str, *args: Any, **keywords: Any) -> Any:
+            tracer = sys.gettrace()
+            sys.settrace(None)
+            try:
+                return real_import(name, *args, **keywords)
+            finally:
+                sys.settrace(tracer)
+
+        return quiet_import
 
     def _site_of(self, code: Any) -> str:
         name, file = code.co_name, code.co_filename
-        if name == "<module>":
-            return "" if self.is_users(file) or file.startswith("<") else "import"
         is_ordinary = name == "<lambda>" or name in _OPERATOR_METHODS or name[:2] != "__"
         is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _PAUSING
         if (

@@ -15,6 +15,7 @@ import traceback
 from types import FrameType
 from typing import IO, Any, NoReturn, cast
 
+from crimecheck.tracing.process.libraries import LoadedLibraries
 from crimecheck.tracing.process.pytest_run import run_pytest
 from crimecheck.tracing.process.reports import write_reports
 from crimecheck.tracing.process.scripts import Stop, at_users_line, run_files
@@ -45,6 +46,8 @@ class AuditedProcess:
         self.session = session
         self.process = os.getpid()
         self.test = ""
+        self.is_late = False
+        self.libraries = LoadedLibraries()
 
     def run_scripts(self) -> None:
         os._exit = self._sudden_exit
@@ -59,7 +62,11 @@ class AuditedProcess:
     def _deliver(self, item: Any, report: dict[str, Any], _: Any) -> None:
         marker = item.get_closest_marker("allow_crime")
         reason = next(iter(marker.args), marker.kwargs.get("reason")) if marker else None
-        self.session.say(report | {"waiver": reason, "typos": TYPO.calls})
+        self.session.say(report | {"waiver": reason, "typos": TYPO.calls} | self._cost())
+
+    def _cost(self) -> dict[str, Any]:
+        """What the experiments go by: the processor time so far, and the imports that it took."""
+        return {"seconds": time.process_time(), "libraries": self.libraries.news()}
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
@@ -76,6 +83,7 @@ class AuditedProcess:
             self.session.say({"name": report.nodeid, "ending": f"The test {cause}"})
 
     def out_of_time(self, frame: FrameType | None) -> None:
+        self.is_late = True
         where = at_users_line(traceback.extract_stack(frame))
         self._end(Stop(f"It was stopped{where}, at the time limit of {self.session.timeout:g} s."))
 
@@ -91,11 +99,12 @@ class AuditedProcess:
         about = {
             "name": self.test,
             "ending": stop.sentence if stop else None,
+            "out_of_time": self.is_late,
             "passed": stop is None,
             "failed_check": bool(stop and stop.failed_check),
             "delegated": bool(HOOKS.delegated),
             "typos": TYPO.calls,
-            "seconds": time.process_time(),
+            **self._cost(),
         }
         with contextlib.suppress(Exception):  # the code may have closed it
             sys.stdout.flush()
