@@ -64,6 +64,7 @@ class Workbench:
         limit = min(seconds, self.budget.left)
         plan: Plan = {**self.plan, "watch": self.until | watch, "seconds": limit}
         plan["draws"] = self.plan["draws"] | dict.fromkeys(centred, "centre")
+        plan["watch"]["noise_off"] = bool(plan["draws"])
         wall = min(self.lab.job.timeout, _PATIENCE + _WALL_PER_PROCESSOR * limit)
         log = self.lab.run(plan, wall)
         self.budget.left -= log["seconds"] + log["setup"]

@@ -10,6 +10,7 @@ import json
 import os
 import sys
 import types
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from crimecheck.tracing.lab.messages import Plan
 from crimecheck.tracing.lab.placing import RolePlanter
 from crimecheck.tracing.lab.plots import PlotRemover
 from crimecheck.tracing.lab.syntax import names_in
+from crimecheck.tracing.plumbing import installed_package
 from crimecheck.tracing.record.importing import is_users
 
 
@@ -29,7 +31,8 @@ class UsersModule(BaseException):
 class PlantingCompiler:
     """One for the process. It also finds modules, as an entry of `sys.meta_path`."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: Sequence[str] = ()) -> None:
+        self.targets = {os.path.realpath(file.partition("::")[0]) for file in files}
         self.plan: Plan = {}
         self.sources: dict[str, Any] = {}  # of the user's files that this run has compiled
         self.misses: list[list[str]] = []  # what the server could compile before the next fork
@@ -65,18 +68,21 @@ class PlantingCompiler:
         spec = next(filter(None, specs), None)
         if spec is None or type(spec.loader) is not importlib.machinery.SourceFileLoader:
             return spec
-        if (file := self.as_users(spec.origin)) is not None:
+        if (file := self._as_users(spec.origin)) is not None:
             if self.libraries_only:
                 raise UsersModule(name)
             spec.loader = _PlantingLoader(name, spec.origin)
             spec.loader.compile = functools.partial(self, file=file)
         return spec
 
-    def as_users(self, origin: str) -> str | None:
+    def _as_users(self, origin: str) -> str | None:
         """The name by which a file is planted: it is the user's, or a role lies in it."""
         file = os.path.realpath(origin)
         has_role = any(place["file"] == file for place in self.plan.get("roles", {}).values())
-        return file if has_role or is_users(origin) else None
+        if has_role or file in self.targets:
+            return file
+        # Libraries have modules called test_something too, which they import for their own use.
+        return file if not installed_package(origin) and is_users(origin) else None
 
 
 def _compiled(source: str, file: str, edits: str, prepare: Any = None) -> types.CodeType:

@@ -52,18 +52,20 @@ def preload(start: dict[str, Any], avoid: Sequence[str], compiler: PlantingCompi
     with _for_libraries(compiler, start["path"]):
         for name in start["modules"]:
             package = name.partition(".")[0]
-            is_stood_in_for = package in PLOTTERS and not plots
-            if name in sys.modules or package in failed or is_stood_in_for:
+            lineage = [name.rsplit(".", cut)[0] for cut in range(name.count("."), -1, -1)]
+            if name in sys.modules or not failed.isdisjoint(lineage):
+                continue
+            if package in PLOTTERS and not plots:
                 continue
             before = set(sys.modules)
             try:
                 importlib.import_module(name)
             except BaseException:  # each run will import it, and meet the same fate or a better
-                if package not in sys.modules:
-                    failed.add(package)
-                    for half_made in set(sys.modules) - before:
-                        if half_made.partition(".")[0] == package:
-                            del sys.modules[half_made]
+                culprit = next((step for step in lineage if step not in sys.modules), name)
+                failed.add(culprit)
+                for half_made in set(sys.modules) - before:
+                    if half_made.startswith(culprit + "."):
+                        del sys.modules[half_made]
             if not can_fork():
                 return package
     return None

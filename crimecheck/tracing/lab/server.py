@@ -36,7 +36,7 @@ _CHUNK = 2**20
 def serve(session: Session) -> None:
     """The order holds "fork", and "avoid": the packages that must not be imported ahead."""
     requests, answers = _take_pipes()
-    compiler = PlantingCompiler()
+    compiler = PlantingCompiler(session.files)
     sys.meta_path.insert(0, compiler)
     take_over_generators()
 

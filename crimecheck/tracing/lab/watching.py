@@ -6,6 +6,7 @@ values and then ever fewer. They are chosen by their count, so that two runs kee
 The plan's "watch" may hold:
 
 - "alter": {"at": site -> counts, "sketch", "dose"}, the array to change and where it passes;
+- "noise_off": whether draws have been set to their centres;
 - "swap": the processor seconds that `swapping` may take;
 - "until": the tick of the clock at which the run may end. The clock counts the values seen.
 """
@@ -22,7 +23,7 @@ from crimecheck.tracing.lab.parts import parts_of, with_parts
 from crimecheck.tracing.lab.sketches import altered, equal, sketch
 from crimecheck.tracing.lab.swapping import Swapper
 from crimecheck.tracing.plumbing import is_plumbing
-from crimecheck.tracing.values import as_array, kind_of
+from crimecheck.tracing.values import as_array, kind_of, like
 
 _ALL_KEPT = 32  # then each value kept is the one this much later:
 _GROWTH = 1.25
@@ -46,6 +47,19 @@ def _unobserved() -> Iterator[None]:
         sys.settrace(tracer)
 
 
+def _without_nan(value: Any) -> Any:
+    """Noise that is divided by its own norm is all NaN once it is off. Zeros are meant."""
+    array, numpy = as_array(value), sys.modules["numpy"]
+    if (
+        array is not None
+        and array.size > 1
+        and numpy.isnan(array.flat[0])
+        and numpy.isnan(array).all()
+    ):
+        return like(value, numpy.zeros_like(array))
+    return value
+
+
 class Watcher:
     """The hooks of one run."""
 
@@ -54,6 +68,7 @@ class Watcher:
     ) -> None:
         self.is_users, self.finish = is_users, finish
         self.alteration = orders.get("alter", {"at": {}})
+        self.is_noise_off = orders.get("noise_off", False)
         self.until = orders.get("until", float("inf"))
         self.swapper = Swapper(self, orders.get("swap", 0.0))
         self.clock = 0
@@ -100,6 +115,8 @@ class Watcher:
         if kind in ("inert", "scalar") or (kind == "object" and count > _OBJECT_VISITS):
             return value
         with _unobserved():
+            if self.is_noise_off and kind != "object":
+                value = _without_nan(value)
             if count in self.alteration["at"].get(site, ()):
                 value = self._altered(value)
             for path, array in parts_of(value, depth=2, limit=40).items():

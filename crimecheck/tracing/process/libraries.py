@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from typing import Any
 
 from crimecheck.tracing.record.importing import is_users
@@ -33,7 +34,11 @@ class LoadedLibraries:
             "environment": {
                 name: value
                 for name, value in os.environ.items()
-                if self._environment.get(name) != value and not name.startswith("PYTEST_")
+                if self._environment.get(name) != value and not _is_for_this_run(name, value)
             },
             "path": list(map(str, sys.path)),
         }
+
+
+def _is_for_this_run(name: str, value: str) -> bool:
+    return name.startswith("PYTEST_") or value.startswith(tempfile.gettempdir())
