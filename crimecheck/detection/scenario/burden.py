@@ -38,6 +38,10 @@ _UNTESTED_TABLE = (
     "δ is small, and may be the error of the generator's interpolation. Give the solver's own "
     "function as model=, so that the two can be compared at the table's nodes."
 )
+_ROUNDED_CONSTANT = (
+    "One side holds a rounded copy of an array that the other uses, and δ is no larger than that "
+    "rounding could make it. Add physics that the model lacks."
+)
 _JITTER = (
     "δ jumps about as the truth moves a little, as a numerical error does, and no steady part of "
     "it stands out. Add physics that the model lacks, or compute both sides more precisely."
@@ -86,6 +90,8 @@ def _explanation(seen: Observations, sides: Sides) -> tuple[str, str]:
     if jitter > rounding.MOSTLY_JITTER:
         largest = _SINGLE_ROUNDING if rounding.uses_single_precision(seen) else criteria.SMALL
         return ("rounding", "") if relative < largest and not sides.scatter else ("", _JITTER)
+    if rounding.has_rounded_constant(seen, sides):
+        return "", _ROUNDED_CONSTANT
     if sides.scatter is None and draws.is_stored_draw(seen, sides, jitter):
         return "", _DRAW.format("a fixed pattern with no shape, like a stored random draw")
     if relative < _SINGLE_ROUNDING and experiments.interpolates_untested(seen, sides):

@@ -7,6 +7,7 @@ data of the model that it was built on.
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from crimecheck.detection.scenario import provenance
 from crimecheck.detection.scenario.forward import Forward, calls_of_model, is_built_in_pair
 from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
 from crimecheck.detection.scenario.provenance import Side
-from crimecheck.detection.scenario.truths import drawn_truths, moved, step_between
+from crimecheck.detection.scenario.truths import drawn_truths, moved, smoothed, step_between
+from crimecheck.detection.scenario.values import SMALLEST_FIELD
 from crimecheck.tracing import criteria
 
 # The generator's data and the model's at a truth, or None if there are none. The number tells
@@ -30,6 +32,8 @@ _CLEARLY_BETTER = 0.6  # over several truths, enough to say where stored numbers
 _BETTER = 0.8  # enough to doubt a formula
 _ITERATING = 3  # calls in one fit
 _NEARBY_TRUTHS = 3
+_NEARBY_STEPS = (2.0, -2.0, -1.0)  # times the step to the audit's second truth
+_SMOOTHING = (0.05, 0.09, 0.15)  # of a field's side
 _MOST_DRAWN, _FIRST_LOOK = 24, 4
 _ERRORS = 3.0  # standard errors between the solver's best data and the side that is ruled out
 
@@ -81,7 +85,7 @@ def doubt_about_model(
         return ""
     # A plain formula belongs to no model in particular, and needs only not to favour the generator.
     is_formula = holds is None and not provenance.stores_numbers(seen)
-    if is_formula and on_model <= on_generator + criteria.EXACT:
+    if is_formula and _is_beyond_suspicion(seen, on_generator, on_model):
         return ""
     errors = yield from _errors_over_truths(seen, fits, pairs, is_formula)
     if errors.favour_the_generator:
@@ -91,12 +95,24 @@ def doubt_about_model(
     return _UNCONFIRMED
 
 
+def _is_beyond_suspicion(seen: Observations, on_generator: float, on_model: float) -> bool:
+    """Whether a formula needs no more trials.
+
+    A reconstruction's error at the run's truth is mostly its own blur, which hides the model's.
+    """
+    fields = [value for value in seen.case.target.values() if np.size(value) >= SMALLEST_FIELD]
+    if not fields:
+        return on_model <= on_generator + criteria.EXACT
+    # Back-projection, say, inverts the continuous transform. A generator on a finer grid may come
+    # nearer to that than the model does, and cannot be what the solver uses on its own.
+    on_other_grid = Layout.of(seen.case.truth) != Layout.of(seen.case.target)
+    return on_other_grid and on_generator > _CLEARLY_BETTER * on_model
+
+
 def _error_bars(fit: Probe, target: Parameters) -> float:
     """The fit's standard errors, relative to the truth. NaN if it gave none."""
     errors = fit.estimate.se if fit.estimate else {}
-    sizes = [
-        np.linalg.norm(errors[n]) / (np.linalg.norm(target[n]) or 1) for n in target if n in errors
-    ]
+    sizes = [np.linalg.norm(errors[n]) / _size(target[n]) for n in target if n in errors]
     return float(max(sizes)) if sizes and np.isfinite(sizes).all() else np.nan
 
 
@@ -141,7 +157,7 @@ class _Errors:
 
     @property
     def favour_the_model(self) -> bool:
-        if len(self.on_model) <= _NEARBY_TRUTHS:
+        if len(self.on_model) < _NEARBY_TRUTHS + self.drawn:
             return False
         best, error = self._best_data
         return self._ratio < _CLEARLY_BETTER or (abs(best) < 0.5 and best + _ERRORS * error < 1)
@@ -149,29 +165,35 @@ class _Errors:
     @property
     def favour_the_generator(self) -> bool:
         best, error = self._best_data
-        is_inexact = np.linalg.norm(self.on_model) > criteria.EXACT
-        return bool(is_inexact) and self._ratio > 1 / _BETTER and not best - error < 0.5
+        return bool(self.on_model) and self._ratio > 1 / _BETTER and not best - error < 0.5
 
 
 def _errors_over_truths(
     seen: Observations, fits: tuple[Probe, Probe], pairs: Pairs, is_formula: bool
 ) -> Plan[_Errors]:
-    scale, layout = seen.case.target, Layout.of(seen.case.target)
-    errors = _Errors(seen.study.scenario.truth_varies)
+    # What was learned from noisy data over drawn truths is at its best only on such data.
+    learned = seen.study.scenario.truth_varies and not is_formula
+    scale, layout, errors = seen.case.target, Layout.of(seen.case.target), _Errors(drawn=learned)
 
     def record(target: Parameters, *both: Probe) -> None:
-        if all(fit.value for fit in both):
-            for side, fit in zip((errors.on_generator, errors.on_model), both, strict=True):
-                gaps = {
-                    n: (fit.value[n] - target[n]) / (np.linalg.norm(scale[n]) or 1) for n in scale
-                }
-                side.append(layout.flatten(gaps))
+        if not all(fit.value for fit in both):
+            return
+        on_generator, on_model = (
+            layout.flatten({n: (fit.value[n] - target[n]) / _size(scale[n]) for n in scale})
+            for fit in both
+        )
+        # Chosen truths count alike, or the smooth ones, where errors are small, would not count.
+        size = np.linalg.norm([on_generator, on_model])
+        if size < criteria.EXACT:  # exact on both sides' data, which favours neither
+            on_generator = on_model = np.full(layout.size, size := criteria.EXACT)
+        weight = 1.0 if learned else 1 / size
+        errors.on_generator.append(weight * on_generator)
+        errors.on_model.append(weight * on_model)
 
-    record(scale, *fits)
-    # What was learned from noisy data over these truths is at its best only on such data.
-    learned = errors.drawn and not is_formula
+    if learned or not _can_be_smoothed(seen):
+        record(scale, *fits)
     most = _MOST_DRAWN if learned else _NEARBY_TRUTHS
-    for number, truth in enumerate(itertools.islice(_truths(seen), most), 1):
+    for number, truth in enumerate(itertools.islice(_truths(seen, learned), most), 1):
         try:
             pair, target = pairs(truth, number, learned), seen.study.scenario.target(truth)
         except CrimecheckError:  # outside the generator's domain
@@ -183,11 +205,23 @@ def _errors_over_truths(
     return errors
 
 
-def _truths(seen: Observations) -> Iterator[Parameters]:
-    if seen.study.scenario.truth_varies:
-        yield from drawn_truths(seen.study)
-        return
+def _size(values: Any) -> float:
+    return float(np.linalg.norm(values)) or 1.0
+
+
+def _can_be_smoothed(seen: Observations) -> bool:
+    has_field = any(np.size(value) >= SMALLEST_FIELD for value in seen.case.truth.values())
+    return has_field and not seen.study.scenario.is_stored
+
+
+def _truths(seen: Observations, learned: bool) -> Iterator[Parameters]:
+    """Of a field, smooth ones: a solver recovers those well, so that a wrong model shows."""
     first = seen.case.truth
-    step = step_between(first, seen.other.truth) if seen.other else 0.0
-    for turn, factor in enumerate((2.0, -2.0, -1.0), 1):
-        yield moved(first, factor * step, turn)
+    if _can_be_smoothed(seen) and not learned:
+        yield from (smoothed(first, share) for share in _SMOOTHING)
+    elif seen.study.scenario.truth_varies:
+        yield from drawn_truths(seen.study)
+    else:
+        step = step_between(first, seen.other.truth) if seen.other else 0.0
+        for turn, factor in enumerate(_NEARBY_STEPS, 1):
+            yield moved(first, factor * step, turn)

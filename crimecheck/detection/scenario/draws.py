@@ -135,9 +135,11 @@ def is_stored_draw(seen: Observations, sides: Sides, jitter: float) -> bool:
         if (nudged := _on_nudged_design(sides)) is None:
             return True
         expected = pattern * _weights(nudged[1], power)
-        return _is_same(expected, nudged[0], tolerance) and (
-            abs(_size(nudged[0]) - _size(expected)) < _SAME_SIZE * _size(expected)
+        same_size = abs(_size(nudged[0]) - _size(expected)) < (_SAME_SIZE + jitter) * _size(
+            expected
         )
+        if same_size and _is_same(expected, nudged[0], tolerance):
+            return True
     return False
 
 

@@ -61,10 +61,10 @@ def forward_model(seen: Observations) -> Forward | None:
 
 
 def calls_of_model(seen: Observations) -> int:
-    """How often the solver ran the declared model's own code in one fit."""
-    outermost = next(iter(seen.declared.users), None)
-    called = outermost and seen.clean.trace.functions.get(id(outermost.code))
-    return called.count if called else 0
+    """How often, in one fit, the solver ran all of the declared model's own code."""
+    ran = seen.clean.trace.functions
+    counts = [ran[id(w.code)].count if id(w.code) in ran else 0 for w in seen.declared.users]
+    return min(counts, default=0)
 
 
 def measure(seen: Observations, sides: Sides) -> Mismatch:

@@ -117,7 +117,7 @@ def _observe(study: Study) -> Plan[Observations]:
     # The first truth comes last, so that a generator that leaves it behind leaves the real one.
     other, other_trace = another_truth(study, simulator) or (None, None)
     case, trace = watch_generator(simulator, study.first.truth, study.is_random)
-    noisy = yield Request(data)
+    noisy = yield Request(data, watch=other is None)
     clean = yield Request(case.clean, watch=True)
     elsewhere = (yield Request(other.clean, watch=True)) if other else None
     again = yield Request(data)

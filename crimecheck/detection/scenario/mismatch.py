@@ -139,7 +139,9 @@ class Sides:
         layout, case = DataLayout.of(self.modelled), self.case
         mean = layout.flatten(self.modelled) + found.mean
         drawn = numbers_in(case.clean, finite=False)
-        scatter = Scatter(np.nan_to_num(drawn - mean), seed, np.sqrt(max(1 - found.kept**2, 0)))
+        # A table has other columns too, and cannot be tried at other truths.
+        draw = np.nan_to_num(drawn - mean) if drawn.shape == mean.shape else 0 * mean
+        scatter = Scatter(draw, seed, np.sqrt(max(1 - found.kept**2, 0)))
         return replace(self, case=replace(case, clean=layout.unflatten(mean)), scatter=scatter)
 
     def measure(self, others: list[TruthAndData]) -> Mismatch:
@@ -168,11 +170,13 @@ class Geometry:
 
     absorbed: the share of δ's whitened norm that the parameters take up.
     shift: the bias of each parameter.
+    units: the change in each that moves the data by one, as `Yardstick.scaled` measures it.
     findings: what the data cannot tell apart.
     """
 
     absorbed: float
     shift: Parameters
+    units: Parameters
     findings: list[Finding]
 
 
@@ -193,5 +197,6 @@ def local_geometry(sides: Sides) -> Geometry | None:
     return Geometry(
         parts.absorbed / parts.distance if parts.distance else 0.0,
         layout.unflatten(parts.span.solve(delta)),
+        layout.unflatten(1 / parts.span.lengths),
         [Finding("unidentifiable", message, sides.location)] if confused else [],
     )

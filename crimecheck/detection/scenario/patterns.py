@@ -11,10 +11,14 @@ _MOST_PEAKS = 4  # a ripple between two frequencies spreads over a few of them
 _NEGLIGIBLE = 1e-6  # of the largest entry
 
 
+def is_mostly_zero(values: Array) -> bool:
+    return bool(np.mean(np.abs(values) <= _NEGLIGIBLE * np.abs(values).max()) > 0.5)
+
+
 def looks_like_noise(values: Array) -> bool:
     """False if `values` are smooth, periodic or mostly zero. Neighbours are next in each axis."""
     size = values.size
-    if size < 2 or np.mean(np.abs(values) <= _NEGLIGIBLE * np.abs(values).max()) > 0.5:
+    if size < 2 or is_mostly_zero(values):
         return False
     power = scipy.fft.dctn(values / np.abs(values).max(), norm="ortho") ** 2
     frequency = np.sum((np.indices(power.shape).T / power.shape).T ** 2, axis=0)

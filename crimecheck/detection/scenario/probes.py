@@ -138,8 +138,8 @@ class Observations:
 
     @property
     def solving(self) -> list[Trace]:
-        """The solver's traces."""
-        return [fit.trace for fit in (self.clean, self.elsewhere) if fit]
+        """The solver's traces, on two data sets."""
+        return [self.clean.trace, (self.elsewhere or self.noisy).trace]
 
     @property
     def belief(self) -> list[Trace]:

@@ -189,8 +189,6 @@ def stores_numbers(seen: Observations) -> bool:
 
     Those were computed or learned from data that the audit did not see being made.
     """
-    if len(seen.solving) < 2:
-        return True
     design = {id(part) for part in within(seen.study.scenario.x)}
     first, second = ({id(h.value): h.value for h in held_by([t], depth=4)} for t in seen.solving)
     count = 0

@@ -3,8 +3,9 @@
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.types import Array, Data
+from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario.mismatch import Geometry, Sides
+from crimecheck.detection.scenario.patterns import is_mostly_zero
 from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
 
 # δ did not arrive if it moves the estimate by less than this share of what it should. An
@@ -23,29 +24,35 @@ def reaches_the_solver(
     seen: Observations, sides: Sides, geometry: Geometry | None, fits: tuple[Probe, Probe]
 ) -> Plan[bool]:
     """`fits` are to the noise-free data of the generator, and of the model."""
+    target = seen.case.target
+    # In units of their effect on the data: a line's centre matters to a part in a million.
+    units = {name: (target | geometry.units if geometry else target)[name] for name in target}
     if geometry and geometry.absorbed < _ORTHOGONAL:
         # No estimate can show this δ, but the residuals do if the solver reads those points.
         half = sides.delta.clip(min=0) if sides.delta.max() > 0 else sides.delta
         halved = yield Request(_less(sides.case.clean, half, sides))
-        return _moved(fits[0], halved, seen) > _by_gain(half, seen, sides)
-    least = _by_gain(sides.delta, seen, sides)
+        return _moved(fits[0], halved, units) > _UNMOVED_FIELD * _by_gain(half, seen, sides, units)
+    expected = _by_gain(sides.delta, seen, sides, units)
+    least = _UNMOVED_FIELD * expected
     if geometry:
-        target = seen.case.target
         shifted = {name: value + geometry.shift.get(name, 0.0) for name, value in target.items()}
         # A fit that weights the data otherwise moves otherwise, but hardly a hundred times less.
-        least = _UNMOVED * min(error_of(shifted, target), least / _UNMOVED_FIELD or np.inf)
-    if _moved(*fits, seen) > least:
+        least = _UNMOVED * min(error_of(shifted, target, units), expected or np.inf)
+    if _moved(*fits, units) > least:
         return True
+    # On exact data a robust fit ignores a few wild points wholly, but on noisy data it does not.
+    if all(fit.value for fit in fits) and not is_mostly_zero(sides.delta):
+        return False
     try:
         data = _less(seen.noisy.data, sides.delta, sides)
     except (CrimecheckError, KeyError, TypeError, ValueError):  # the noise changes the data's form
         # If noise-free data do not suit the solver either, nothing shows δ being left out.
         return not any(fit.value for fit in fits)
     without = yield Request(data)
-    by_noise = error_of(seen.noisy.value, fits[0].value, seen.case.target)
+    by_noise = error_of(seen.noisy.value, fits[0].value, units)
     if by_noise > 0:
         least = min(least, _UNMOVED_IN_NOISE * by_noise)
-    return _moved(seen.noisy, without, seen) > least
+    return _moved(seen.noisy, without, units) > least
 
 
 def _less(data: Data, difference: Array, sides: Sides) -> Data:
@@ -53,18 +60,18 @@ def _less(data: Data, difference: Array, sides: Sides) -> Data:
     return layout.unflatten(layout.flatten(data) - difference)
 
 
-def _moved(first: Probe, second: Probe, seen: Observations) -> float:
+def _moved(first: Probe, second: Probe, units: Parameters) -> float:
     """Infinite if only one of the fits failed, and NaN if both did."""
     if bool(first.problem) != bool(second.problem):
         return np.inf
-    return error_of(first.value, second.value, seen.case.target)
+    return error_of(first.value, second.value, units)
 
 
-def _by_gain(difference: Array, seen: Observations, sides: Sides) -> float:
-    """The least move that counts, from how far the estimate follows the data of another truth."""
+def _by_gain(difference: Array, seen: Observations, sides: Sides, units: Parameters) -> float:
+    """The move to expect, from how far the estimate follows the data of another truth."""
     if seen.other is None or seen.elsewhere is None or not seen.is_deterministic:
         return 0.0
     yardstick = sides.yardstick
     change = yardstick.relative(yardstick.layout.flatten(seen.other.clean) - yardstick.flat)
-    gain = error_of(seen.elsewhere.value, seen.clean.value, seen.case.target) / change
-    return float(_UNMOVED_FIELD * np.nan_to_num(gain) * yardstick.relative(difference))
+    gain = error_of(seen.elsewhere.value, seen.clean.value, units) / change
+    return float(np.nan_to_num(gain) * yardstick.relative(difference))

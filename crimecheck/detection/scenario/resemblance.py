@@ -16,10 +16,11 @@ from crimecheck.tracing.criteria import is_affine
 
 # An array that follows a field's detail this closely was made from it. Detail is what a quadratic
 # trend leaves, since any two smooth bumps are alike.
-_ALIKE = 0.97
-_ALIKE_BLURRED = 0.99  # the same for the best of several blurs, which has more chances to match
+_ALIKE = 0.98
+_ALIKE_WHEN_WIDE = 0.997  # a wide blur leaves little that is the field's own
 _LEAST_DETAIL = 0.2  # of a field's spread; with less it is a trend that anyone might guess
-_WIDEST_BLUR = 0.08  # of the field's longest side
+_NARROWEST_BLUR, _SLIGHT_BLURS = 0.3, (1.0, 2.0)  # in cells
+_WIDE_BLUR, _WIDEST_BLUR = 0.06, 0.14  # of the field's longest side
 _LARGEST_FACTOR = 100  # a start that is further from the truth than this gives nothing away
 
 
@@ -135,16 +136,25 @@ class _Field:
         return detail / length if length > _LEAST_DETAIL * criteria.spread(flat) else None
 
     @cached_property
-    def _blurs(self) -> list[tuple[Array, float]]:
-        """The field's detail at several sharpnesses, each with the likeness that convicts."""
-        blurs = [(self._detail(self.values), _ALIKE)]
-        widest = _WIDEST_BLUR * max(self.values.shape)
-        for width in np.geomspace(0.5, max(widest, 1.0), 8):
-            blurred = scipy.ndimage.gaussian_filter(self.values, width)
-            blurs.append((self._detail(blurred), _ALIKE_BLURRED))
-        return [(detail, likeness) for detail, likeness in blurs if detail is not None]
+    def _widths(self) -> Array:
+        return np.geomspace(_NARROWEST_BLUR, max(_WIDEST_BLUR * max(self.values.shape), 1.0), 16)
+
+    def _blurred(self, array: Array, width: float) -> Array | None:
+        field = array.reshape(self.values.shape).astype(float)
+        return self._detail(scipy.ndimage.gaussian_filter(field, width))
+
+    @cached_property
+    def _blurs(self) -> list[Array | None]:
+        return [self._blurred(self.values, width) for width in self._widths]
 
     def is_blurred_in(self, array: Array) -> bool:
         if array.size != self.values.size or (detail := self._detail(array)) is None:
             return False
-        return any(detail @ blurred > likeness for blurred, likeness in self._blurs)
+        is_wide = self._widths > _WIDE_BLUR * max(self.values.shape)
+        likenesses = np.where(is_wide, _ALIKE_WHEN_WIDE, _ALIKE)
+        pairs: list[tuple[Array | None, Array | None, float]] = []
+        pairs += zip(itertools.repeat(detail), self._blurs, likenesses)
+        # A slight blur of both takes off the noise or the blocks of a rough copy.
+        for width in _SLIGHT_BLURS:
+            pairs.append((self._blurred(array, width), self._blurred(self.values, width), _ALIKE))
+        return any(a is not None and b is not None and a @ b > least for a, b, least in pairs)

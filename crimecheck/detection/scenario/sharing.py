@@ -32,7 +32,13 @@ def shared_code(seen: Observations) -> list[Finding]:
     shared = [
         (label_of(watched.code), watched.location) for watched in _model_code(seen, their_code)
     ]
-    ran = {key for trace in seen.nature for key in trace.functions}
+    # Numba announces its calls to a profiler, but shows no result.
+    ran = {
+        key
+        for trace in seen.nature
+        for key, watched in trace.functions.items()
+        if any(call.result is not None for call in watched.calls)
+    }
     for key, function in behind_wrappers(ours, ran).items():
         if key in their_code and (code := function.__code__).co_argcount:
             place = definition_of(code) if is_users(code, function.__globals__) else ""

@@ -72,7 +72,15 @@ class PairedDraws:
                         )
                     if isinstance(made, dict) and isinstance(modelled, dict):
                         made = dict.fromkeys(modelled) | made  # in the same order
-                    yield made, modelled
+                    yield self._measured(made), modelled
+
+    def _measured(self, made: Data) -> Data:
+        """A table also holds its design. The model predicts the column that is nearest to it."""
+        if not hasattr(made, "columns") or not isinstance(self.fixed, np.ndarray):
+            return made
+        columns = [numbers_in(made[name], finite=False) for name in made.columns]
+        fitting = [column for column in columns if column.shape == self.fixed.shape]
+        return min(fitting, key=lambda column: np.nansum((column - self.fixed) ** 2), default=made)
 
     def differences(self, vector: Callable[[Data], Array]) -> Callable[[int, int], Array]:
         def rows(start: int, stop: int) -> Array:

@@ -5,12 +5,14 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import scipy
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import numbers_in
-from crimecheck.core.types import Data, Parameters
+from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario.probes import Observations, watch_generator
 from crimecheck.detection.scenario.trace import Trace
+from crimecheck.detection.scenario.values import SMALLEST_FIELD
 from crimecheck.execution.simulation import Simulator, TruthAndData
 from crimecheck.execution.study import Study
 from crimecheck.tracing.criteria import is_affine, spread
@@ -43,6 +45,23 @@ def moved(truth: Parameters, step: float, turn: int = 0) -> Parameters:
         shift = step * (1 + 0.6 * np.cos(phases)).reshape(np.shape(value))
         result[name] = (value * (1 + shift) + all_zero * shift)[()]
     return result
+
+
+def smoothed(truth: Parameters, share: float) -> Parameters:
+    """Each field blurred over this share of its sides, and faded out towards its edges."""
+    return {
+        name: _smoothed(value, share) if np.size(value) >= SMALLEST_FIELD else value
+        for name, value in truth.items()
+    }
+
+
+def _smoothed(field: Array, share: float) -> Array:
+    sides = np.array(field.shape)
+    radius = np.linalg.norm((2 * np.indices(field.shape).T + 1) / sides - 1, axis=-1).T
+    background = np.median(field[radius >= min(radius.max(), 1.0)])
+    window = np.cos(np.pi / 2 * radius.clip(max=1)) ** 2
+    blurred = scipy.ndimage.gaussian_filter(field, share * sides)
+    return np.asarray(background + window * (blurred - background))
 
 
 def _reshaped(truth: Parameters, step: float) -> Parameters:
@@ -85,7 +104,9 @@ def another_truth(study: Study, simulator: Simulator) -> tuple[TruthAndData, Tra
     # The truth may be an index or a count, which a small step leaves as it was.
     whole = {name: value for name, value in first.truth.items() if np.all(value % 1 == 0)}
     steps = ({name: value + step for name, value in whole.items()} for step in (1, -1))
-    return found or next(tried(first.truth | step for step in steps if step), None)
+    # Nor may it change any of a simulator's choices.
+    further = [*(first.truth | step for step in steps if step), moved(first.truth, _FAR * NEAR)]
+    return found or next(tried(further), None)
 
 
 def far_truth(seen: Observations) -> TruthAndData | None:

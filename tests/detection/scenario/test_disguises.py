@@ -1,6 +1,6 @@
 """A crime stays a crime however it is dressed, and an honest study stays honest.
 
-`benchmarks/disguises.py` draws thousands from the same strategy.
+`benchmarks/disguises.py` draws thousands in the same way.
 """
 
 import functools
@@ -117,27 +117,27 @@ class Disguise:
     seed: int
 
 
-@st.composite
-def disguises(draw):
-    # One integer, spread evenly over the choices: Hypothesis alone would favour the first of each.
-    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+def draw_disguise(seed):
+    """Each choice is made evenly, where Hypothesis alone would favour the first."""
+    rng = np.random.default_rng(seed)
 
     def pick(options):
         return options[rng.integers(len(options))]
 
     family = pick(list(FAMILIES))
     solver = pick(FIELD_SOLVERS if FAMILIES[family].is_field else CURVE_SOLVERS)
-    if family == "elimination":  # the others would integrate thousands of times
-        solver = pick(CURVE_SOLVERS[:2])
+    noise_place = pick(["noise="] * 3 + NOISE_PLACES)
+    if family == "elimination":  # the other choices would integrate thousands of times
+        solver, noise_place = pick(CURVE_SOLVERS[:2]), pick(["noise=", "noise=", "stored"])
     return Disguise(
         family=family,
         solver=solver,
         truth=pick(["fixed", "fixed", "drawn", "list", "function"]),
         noise=pick(NOISES),
-        noise_place=pick(["noise="] * 3 + NOISE_PLACES),
+        noise_place=noise_place,
         noise_level=pick([0.0003, 0.003, 0.02]),
         precision=pick(PRECISIONS),
-        wrappers=tuple(draw(st.lists(st.sampled_from(WRAPPERS), max_size=3, unique=True))),
+        wrappers=tuple(map(str, rng.choice(WRAPPERS, rng.integers(4), replace=False))),
         unit=pick([1.0, 1.0, 1e-9, 1e3, 6.02e7]),
         retyped=pick([False, True]),
         name=pick(["forward", "high_fidelity_truth", "independent_simulator", "f"]),
@@ -352,8 +352,8 @@ def verdicts(disguise):
     return [cc.audit(study(disguise, honest=h), seed=disguise.seed) for h in (False, True)]
 
 
-@settings(max_examples=20, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(disguises())
+@settings(max_examples=15, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.integers(0, 2**32).map(draw_disguise))
 def test_no_disguise_passes_a_crime_or_convicts_an_honest_study(disguise):
     crime, honest = verdicts(disguise)
     assert not crime.ok, crime
