@@ -25,6 +25,10 @@ _BATCH_RANGE = 16, 4096
 _MOST_SIMULATED_AT_ONCE = 128  # where each replicate costs a call of the generator
 
 
+class NothingSucceeded(CrimecheckError):
+    """Every fit of a run failed."""
+
+
 def batch_size(study: Study) -> int:
     """Replicates held at once. Batches start at its multiples, so that results repeat exactly."""
     block = study.replicates.block
@@ -82,10 +86,10 @@ def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Itera
                 raise nothing_succeeded(study, early)
 
 
-def nothing_succeeded(study: Study, failures: list[Failure]) -> CrimecheckError:
+def nothing_succeeded(study: Study, failures: list[Failure]) -> NothingSucceeded:
     """The error for a run with no scores, which shows its first failure."""
     first = min(failures)
-    return CrimecheckError(
+    return NothingSucceeded(
         f"Every fit failed ({len(failures):,} tried). Replicate {first.replicate} "
         f"({first.kind}): {first.message}\n  {replay_command(study, first.replicate)}"
     )
