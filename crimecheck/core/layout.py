@@ -95,8 +95,9 @@ def numbers_in(data: Data, *, finite: bool = True) -> Array:
     """The numbers of any data set as one real vector, by default without its gaps."""
     if isinstance(data, Mapping):
         data = list(data.values())
-    elif hasattr(data, "dtypes") and hasattr(data, "columns") and hasattr(data, "iloc"):
-        data = [column.to_numpy() for _, column in data.items()]
+    elif hasattr(type(data), "iloc") and data.ndim == 2:
+        whole = data.to_numpy().T  # far quicker than column by column, if all are numbers
+        data = whole if whole.dtype.kind in "biuf" else [c.to_numpy() for _, c in data.items()]
     if isinstance(data, list | tuple):
         return np.concatenate([np.zeros(0), *(numbers_in(part, finite=finite) for part in data)])
     array = np.asarray(data)

@@ -26,7 +26,9 @@ _MOST_SIMULATED_AT_ONCE = 128  # where each replicate costs a call of the genera
 
 
 class NothingSucceeded(CrimecheckError):
-    """Every fit of a run failed."""
+    """Every fit of a run failed. `in_twin` says whether that run was a twin."""
+
+    in_twin = False
 
 
 def batch_size(study: Study) -> int:
@@ -89,10 +91,12 @@ def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Itera
 def nothing_succeeded(study: Study, failures: list[Failure]) -> NothingSucceeded:
     """The error for a run with no scores, which shows its first failure."""
     first = min(failures)
-    return NothingSucceeded(
+    error = NothingSucceeded(
         f"Every fit failed ({len(failures):,} tried). Replicate {first.replicate} "
         f"({first.kind}): {first.message}\n  {replay_command(study, first.replicate)}"
     )
+    error.in_twin = study.twin is not None
+    return error
 
 
 def replay_command(study: Study, replicate: int) -> str:
