@@ -31,10 +31,9 @@ def read_array_table(path: Path, variable: str | None, orientation: str | None) 
     if len(tables) != 1:
         raise CrimecheckError(_why_no_table(path, arrays, tables))
     columns: dict[str, Array] = {}
-    for name in tables[0]:
+    leaves = [name.rpartition("/")[2] for name in tables[0]]  # without their groups
+    for name, leaf in zip(tables[0], leaves, strict=True):
         array = _upright(arrays[name], f"{path}::{name}", orientation)
-        leaves = [other.rpartition("/")[2] for other in tables[0]]
-        leaf = name.rpartition("/")[2]
         label = leaf if leaves.count(leaf) == 1 else name
         columns |= _columns("" if array.ndim == 2 and len(leaves) == 1 else label, array)
     if len({len(values) for values in columns.values()}) > 1:

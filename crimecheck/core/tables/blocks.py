@@ -25,7 +25,7 @@ from crimecheck.core.tables.cells import (
 from crimecheck.core.tables.header import numbers_its_columns
 from crimecheck.core.tables.lines import COMMENT, Lines
 
-_SHAPES_TRIED = 100  # the commonest, to find the separator
+_CELLS_COUNTED = 200  # enough to know a row of numbers, however wide
 _MOST_LISTED = 12
 _LINES_SEARCHED_FOR_A_TITLE = 4
 # Words with a space between them, an instrument's "END", or a line such as "[EndOfFile]".
@@ -86,14 +86,16 @@ def _title(lines: Lines, block: Block) -> str:
 def _likely_separator(lines: Lines) -> str:
     """The one that makes most of the cells numbers. Each block then chooses its own with care."""
     counts = np.bincount(lines.shape, weights=lines.is_row)
-    commonest = np.argsort(-counts, kind="stable")[:_SHAPES_TRIED]
+    commonest = np.argsort(-counts, kind="stable")[: lines.sample_size]
 
     def share_of_numbers(line: str, separator: str) -> float:
         cells = split(line, separator)
         if (len(cells) == 1) != (separator == ONE_COLUMN):
             return 0.0
-        if separator == SPACES and any(is_word(c) and re.search("[,;|]", c) for c in cells):
-            return 0.0  # these spaces lie inside labels
+        if separator == SPACES:
+            is_parted_otherwise = re.search("[,;|\t]", re.sub('"[^"]*"', "", line))
+            if _is_sentence(cells) or (is_parted_otherwise and any(map(is_word, cells))):
+                return 0.0  # these spaces lie inside a title or a label
         filled = [cell for cell in cells if cell not in MISSING]
         return sum(map(is_number, filled)) / max(len(filled), 1)
 
@@ -124,10 +126,10 @@ class _Finder:
         """Which lines are rows of numbers. A setting, such as "Gain,40", has only one."""
 
         def count(line: str) -> int:
-            cells = split(line, self.separator)
-            numbers = sum(map(is_number, cells))
-            is_sentence = self.separator == SPACES and sum(map(is_word, cells)) > numbers
-            return 0 if is_sentence else numbers
+            cells = split(line, self.separator)[:_CELLS_COUNTED]
+            if self.separator == SPACES and _is_sentence(cells):
+                return 0
+            return sum(map(is_number, cells))
 
         counts = self.lines.each(count) * self.lines.is_row
         # One line with several numbers is a title, unless it is the last: a table of one row.
@@ -165,11 +167,14 @@ class _Finder:
         between = self.rows(block.last + 1, first)
         if any(self._is_heading(at, old) for at in between) or self._repeats_names(block, first):
             return True
-        # One row of another width is a faulty row, unless it is a note, or ends the preamble.
-        if _reach(old) == _reach(new) or (len(old) == len(new) and not is_word(old[0])):
+        if _reach(old) == _reach(new):
             return False
-        if len(old) == len(new):
-            return not is_word(new[0]) and block.count > 0 and is_word(self.cells(block.first)[0])
+        if len(old) == len(
+            new
+        ):  # some cells are empty, or settings were padded to the table's width
+            is_labelled = is_word(self.cells(block.first)[0]) and is_word(old[0])
+            return is_labelled and not is_word(new[0])
+        # One row of another width is a faulty row, unless it is a note, or follows a title.
         return length > 1 or self._is_note(first, old) or (block.count == 1 and is_word(old[0]))
 
     def _is_heading(self, at: int, row: list[str]) -> bool:
@@ -194,7 +199,8 @@ class _Finder:
             return False
         if COMMENT.match(names):  # but a remark that comes before every row is no heading
             return block.count > 1
-        return all(map(is_word, self.cells(block.first - 1)[1:])) and self.lines.is_row[first - 1]
+        cells = self.cells(block.first - 1)
+        return bool(self.lines.is_row[first - 1]) and all(map(is_word, cells[1:] or cells))
 
     def _end(self, block: Block, limit: int, is_last: bool) -> int:
         """Past the rows that follow the last row of numbers, and are failed or faulty rows."""
@@ -249,6 +255,11 @@ class _Finder:
             or len(_words_for_numbers(cells, row)) == sum(map(is_number, row))
             for cells in above
         )
+
+
+def _is_sentence(cells: list[str]) -> bool:
+    """Whether words between spaces are a title such as "Run 3 of 5", and not a labelled row."""
+    return sum(map(is_word, cells)) >= max(sum(map(is_number, cells)), 2)
 
 
 def _reach(cells: list[str]) -> int:

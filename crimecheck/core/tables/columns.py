@@ -31,6 +31,8 @@ def column(table: pd.DataFrame, name: str | int) -> pd.Series:
 def find_column(table: pd.DataFrame, name: str | int) -> str | None:
     """The table's own spelling of a column's name, or None. A unit in brackets may be left out."""
     name = str(name)
+    if name in table.columns and table.columns.is_unique and not table.attrs.get("repeated"):
+        return name  # at once, since a field may have thousands of columns
     for spelling in _SPELLINGS:
         wanted = _bare(name) if spelling is _without_unit else spelling(name)
         found: list[str] = [label for label in table if wanted and spelling(str(label)) == wanted]

@@ -28,7 +28,6 @@ from crimecheck.core.tables.cells import (
 from crimecheck.core.tables.header import Header, find_header, numbers_its_columns
 from crimecheck.core.tables.lines import NOT_A_ROW, Lines
 
-SAMPLED_ROWS = 300
 # A reading's score is the share of its cells that are numbers. A header that fits adds this.
 _HEADER_BONUS = 0.5
 _STARTS_AS_A_NUMBER = re.compile(r"[<>~+-]?\s*\.?\d")  # as "<0.1" and "2 V" do
@@ -55,11 +54,16 @@ class Dialect:
     score: float
 
 
-def choose_dialect(lines: Lines, block: Block, separator: str | None, source: str) -> Dialect:
-    """The best reading of a block, unless something leaves it in doubt."""
+def choose_dialect(
+    lines: Lines, block: Block, separator: str | None, source: str, *, is_sheet: bool
+) -> Dialect:
+    """The best reading of a block, unless something leaves it in doubt.
+
+    `is_sheet` says that the text was made from a workbook, which does not keep how 2.0 was spelt.
+    """
     rows = block.start + np.flatnonzero(lines.is_row[block.start : block.stop])
     opening = int(np.searchsorted(rows, block.first))
-    sample = rows[max(opening - SAMPLED_ROWS, 0) : opening + SAMPLED_ROWS].tolist()
+    sample = rows[: opening + lines.sample_size].tolist()
     trials = [_trial(lines, block, sample, tried) for tried in separator or SEPARATORS]
     found = [trial for trial in trials if trial is not None]
     if not found:
@@ -73,7 +77,7 @@ def choose_dialect(lines: Lines, block: Block, separator: str | None, source: st
         _refuse_split_numbers(lines.text, best, source)
         _refuse_tie(lines.text, best, found, source)
         _refuse_numeric_names(best, source)
-        best = _without_pandas_names(best, sample, source)
+        best = _without_pandas_names(best, sample, source, is_sheet)
     _refuse_spoilt_first_value(lines.text, best, source)
     _refuse_labels_like_comments(lines, block, best, source)
     return best
@@ -193,7 +197,9 @@ def _refuse_split_numbers(text: list[str], best: Dialect, source: str) -> None:
 
 def _refuse_tie(text: list[str], best: Dialect, found: list[Dialect], source: str) -> None:
     for other in found:
-        if other.score == best.score and _values(other) != _values(best):
+        is_two_columns = other.separator == "," and {len(row) for row in other.rows} == {2}
+        is_as_good = other.score == best.score or (best.width == 1 and is_two_columns)
+        if is_as_good and _values(other) != _values(best):
             raise CrimecheckError(
                 f"{source}, line {best.first + 1}: {text[best.first].strip()!r} may be separated "
                 f"by {SEPARATORS[best.separator]} or by {SEPARATORS[other.separator]}. "
@@ -233,7 +239,7 @@ def _past_first_row(best: Dialect, sample: list[int]) -> Dialect:
     return replace(best, first=sample[sample.index(best.first) + 1], rows=best.rows[1:])
 
 
-def _without_pandas_names(best: Dialect, sample: list[int], source: str) -> Dialect:
+def _without_pandas_names(best: Dialect, sample: list[int], source: str, is_sheet: bool) -> Dialect:
     """Skip the first line if it is the "0,1" that pandas writes over columns with no names.
 
     It may also be the point (0, 1). How the other rows are written usually tells which.
@@ -245,7 +251,8 @@ def _without_pandas_names(best: Dialect, sample: list[int], source: str) -> Dial
     has_fractions = [any("." in cell for cell in cells) for cells in columns]
     has_integers = [any(cell.lstrip("-").isdecimal() for cell in cells) for cells in columns]
     # pandas writes all of a column alike, and a whole float as 2.0.
-    if any(a and b for a, b in zip(has_fractions, has_integers, strict=True)):
+    is_mixed = any(a and b for a, b in zip(has_fractions, has_integers, strict=True))
+    if is_mixed and not is_sheet:
         return best
     has_whole_floats = any(cell.endswith(".0") for row in later for cell in row)
     if has_whole_floats or (best.width > 2 and any(has_fractions)):

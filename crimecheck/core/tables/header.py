@@ -35,7 +35,7 @@ def numbers_its_columns(cells: list[str], below: list[str]) -> bool:
     numbers = [cell for cell in cells[label:] if is_number(cell)]
     is_empty_corner = not any(cells[: label + 1])
     if is_empty_corner and counts_from(cells[label + 1 :], 0):
-        return True
+        return not re.fullmatch(r"-?\d*[.,]\d+(e.*)?", below[label])  # or it is a gap in data
     is_plate = len(numbers) >= _LEAST_PLATE_COLUMNS and counts_from(numbers, 1)
     return is_plate and (is_empty_corner or below[label] == "A" or len(numbers) >= 12)
 

@@ -20,6 +20,8 @@ _NUMBERS_THEN_REMARK = re.compile(r"([-+\d\s.,;eE]*[\d.]) +(?:[#%] +\w|#[a-zA-Z]
 
 # A quote that stays open for longer than this is a slip, and not a cell of several lines.
 _MOST_LINES_IN_A_CELL = 50
+# How a table was saved is worked out from a sample: of so many lines, or fewer if they are long.
+_LEAST_SAMPLED, _MOST_SAMPLED, _CHARACTERS_SAMPLED = 10, 300, 200_000
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -37,6 +39,8 @@ class Lines:
             # A newline inside a joined cell must not end its line.
             self._find_shapes("\n".join(line.replace("\n", " ") for line in self.text))
         self.is_row = self.each(lambda line: not NOT_A_ROW.match(line))
+        fitting = _CHARACTERS_SAMPLED * len(self.text) // (len(text) + 1)
+        self.sample_size = min(max(fitting, _LEAST_SAMPLED), _MOST_SAMPLED)
 
     def each(self, question: Callable[[str], Any]) -> Array:
         """The answer for every line."""

@@ -16,7 +16,7 @@ from crimecheck.core.tables.blocks import Block
 from crimecheck.core.tables.cells import MISSING, SEPARATORS, SPACES, split
 from crimecheck.core.tables.columns import as_texts, column
 from crimecheck.core.tables.decimal_mark import choose_decimal, to_floats
-from crimecheck.core.tables.dialect import SAMPLED_ROWS, Dialect
+from crimecheck.core.tables.dialect import Dialect
 from crimecheck.core.tables.lines import Lines
 from crimecheck.core.types import Array
 
@@ -71,9 +71,10 @@ class BlockParser:
 
     def _sampled(self) -> list[list[str]]:
         """Each column of numbers in the first rows, in rows from all over, and in unusual rows."""
-        spread = self.rows[:: max(len(self.rows) // SAMPLED_ROWS, 1)]
+        size = self.lines.sample_size
+        spread = self.rows[:: max(len(self.rows) // size, 1)]
         is_new_shape = ~pd.Index(self.lines.shape[self.rows]).duplicated()
-        further = [*spread, *self.rows[is_new_shape][:SAMPLED_ROWS]]
+        further = [*spread, *self.rows[is_new_shape][:size]]
         rows = self.dialect.rows + [self._cells(at) for at in further]
         numeric = set(range(self.dialect.width)) - self.dialect.text_columns
         return [[row[index] for row in rows if index < len(row)] for index in sorted(numeric)]

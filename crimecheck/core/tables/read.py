@@ -17,6 +17,8 @@ from crimecheck.core.tables.cells import SEPARATORS, is_number
 if TYPE_CHECKING:
     import pandas as pd
 
+# Only the variable that is picked counts against the limit on size.
+_READ_IN_PART = (".h5", ".hdf5", ".nc")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -90,10 +92,9 @@ def read_table(
             parts, block = parts[1:], parts[0]
         chosen = _picks(file, parts, {"variable": variable, "block": block}, sheet=sheet)
         return read_array_table(file, *chosen)
-    if workbook.is_workbook(file):
+    if is_sheet := workbook.is_workbook(file):
         sheet, block = _picks(file, parts, {"sheet": sheet, "block": block}, variable=variable)
-        decimal = decimal or "."  # a cell that is a number leaves no doubt
-        sheet, text = workbook.read_sheet(file, sheet, decimal)
+        sheet, text, decimal = workbook.read_sheet(file, sheet, decimal)
         source, separator = f"{file}::{sheet}", "\t" if "\t" in text else separator
     else:
         (block,) = _picks(file, parts, {"block": block}, sheet=sheet, variable=variable)
@@ -109,7 +110,7 @@ def read_table(
     try:
         lines = Lines(text)
         picked = pick_block(lines, find_blocks(lines, separator), block, source)
-        dialect = choose_dialect(lines, picked, separator, source)
+        dialect = choose_dialect(lines, picked, separator, source, is_sheet=is_sheet)
         return BlockParser(lines, picked, dialect, decimal, is_stated, source).table(labels)
     except csv.Error as error:
         raise CrimecheckError(f"{source} is not a table: {error}.") from None
@@ -123,7 +124,7 @@ def _file_and_parts(path: str | PathLike[str]) -> tuple[Path, list[str]]:
     try:
         if parts and not Path(name).exists():  # the colons may belong to the file's own name
             name, parts = str(path), []
-        if Path(name).suffix.lower() not in (".h5", ".hdf5", ".nc"):  # these are read in part
+        if Path(name).suffix.lower() not in _READ_IN_PART:
             files.require_small(Path(name).stat().st_size, name)
     except (OSError, ValueError) as error:
         raise CrimecheckError(f"Cannot read {name}: {getattr(error, 'strerror', error)}.") from None

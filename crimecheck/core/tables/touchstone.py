@@ -5,6 +5,7 @@ three ports or more, the record of one frequency runs over several lines.
 """
 
 import re
+from collections.abc import Iterable
 from itertools import product
 
 from crimecheck.core.errors import CrimecheckError
@@ -41,11 +42,12 @@ def as_table(text: str, ports: int, source: str) -> str:
             continue
         if not record:
             start = at
+            if ports == 2 and _is_noise(lines[later] for later in range(at, len(lines))):
+                noise = [line.split() for line in lines[at:] if not line.startswith("[")]
+                rows[at:] = map("\t".join, [[names[0], *_NOISE_NAMES], *noise])
+                break
         record += lines[at].split()
-        is_noise = ports == 2 and len(record) == 1 + len(_NOISE_NAMES) and _is_past(record, rows)
-        if is_noise and not rows[start - 1]:
-            rows[start - 1] = "\t".join([names[0], *_NOISE_NAMES])
-        if len(record) == len(names) or is_noise:
+        if len(record) == len(names):
             rows[start], record = "\t".join(record), []
     if record:
         raise CrimecheckError(
@@ -55,12 +57,10 @@ def as_table(text: str, ports: int, source: str) -> str:
     return "\n".join(rows)
 
 
-def _is_past(record: list[str], rows: list[str]) -> bool:
-    """Whether the network's data are over, which shows in a frequency that is not a new highest."""
-    try:
-        return any(float(row.split()[0]) >= float(record[0]) for row in rows if row[:1] not in "f")
-    except ValueError:
-        return False
+def _is_noise(lines: Iterable[str]) -> bool:
+    """Whether these last lines are all noise parameters: a frequency and four numbers."""
+    widths = (len(line.split()) for line in lines if line[:1] not in ("", "["))
+    return all(width == 1 + len(_NOISE_NAMES) for width in widths)
 
 
 def _names(option_line: str, ports: int, keywords: dict[str, str]) -> list[str]:

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.core.tables.cells import is_number
@@ -15,6 +15,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A float holds every whole number up to this.
 _LARGEST_EXACT_INTEGER = 2**53
+_BYTES_A_CELL = 8  # empty ones too, up to the farthest that is filled
 
 
 def is_workbook(path: Path) -> bool:
@@ -25,8 +26,16 @@ def is_workbook(path: Path) -> bool:
         return file.read(len(_SIGNATURES[0])) in _SIGNATURES
 
 
-def read_sheet(path: Path, sheet: str | None, decimal: str) -> tuple[str, str]:
-    """A sheet's name, and its rows as lines of cells between tabs.
+class SheetText(NamedTuple):
+    """A sheet's rows as lines of cells between tabs."""
+
+    name: str
+    text: str
+    decimal: str | None  # None if nothing but cells of text can show the mark
+
+
+def read_sheet(path: Path, sheet: str | None, decimal: str | None) -> SheetText:
+    """One sheet, with its fractions written with `decimal`, or else with a point.
 
     `sheet` is a name or a number from 1, and may be None if only one sheet holds numbers. A formula
     gives the value that was saved with it, and no macro is run.
@@ -39,12 +48,18 @@ def read_sheet(path: Path, sheet: str | None, decimal: str) -> tuple[str, str]:
                 require_small(sum(part.file_size for part in archive.infolist()), str(path))
         with CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names if sheet is None else [_named(sheet, book.sheet_names, path)]
-            sheets = {name: _rows(book.get_sheet_by_name(name), path) for name in names}
+            sheets = {
+                name: _rows(book.get_sheet_by_name(name, load_merged_cells=False), path)
+                for name in names
+            }
     except (CalamineError, zipfile.BadZipFile, OSError) as error:
         raise CrimecheckError(f"{path} cannot be read as a workbook: {error}.") from None
     name = _only_sheet(sheets, path)
-    lines = ("\t".join(_as_text(cell, decimal) for cell in row) for row in sheets[name])
-    return name, "\n".join(lines)
+    rows = sheets[name]
+    if decimal is None and any(type(cell) is float and cell % 1 for row in rows for cell in row):
+        decimal = "."
+    lines = ("\t".join(_as_text(cell, decimal or ".") for cell in row) for row in rows)
+    return SheetText(name, "\n".join(lines), decimal)
 
 
 def _named(sheet: str, names: list[str], path: Path) -> str:
@@ -58,8 +73,7 @@ def _named(sheet: str, names: list[str], path: Path) -> str:
 
 def _rows(sheet: Any, path: Path) -> list[list[Any]]:
     """From cell A1, so that a message's line is the sheet's row."""
-    bytes_a_cell = 8
-    require_small(bytes_a_cell * (sheet.total_height + 1) * (sheet.total_width + 1), str(path))
+    require_small(_BYTES_A_CELL * (sheet.total_height + 1) * (sheet.total_width + 1), str(path))
     # Without preserve_errors, #DIV/0! would pass for an empty cell.
     return list(sheet.to_python(skip_empty_area=False, preserve_errors=True))
 
@@ -67,6 +81,7 @@ def _rows(sheet: Any, path: Path) -> list[list[Any]]:
 def _only_sheet(sheets: dict[str, list[list[Any]]], path: Path) -> str:
     """Empty sheets, and those of notes alone, are passed over."""
     names = [name for name, rows in sheets.items() if any(map(_holds_numbers, rows))]
+    names = names or [name for name, rows in sheets.items() if rows]  # text pasted in one column
     if len(names) > 1:
         raise CrimecheckError(
             f"{path} has {len(names)} sheets with numbers: {', '.join(map(repr, names))}. "

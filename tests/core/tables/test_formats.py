@@ -57,6 +57,15 @@ def test_an_error_in_a_sheet_is_named_by_its_row():
         numbers(read_table(book), "y")
 
 
+def test_a_sheet_cannot_show_whether_zero_and_one_are_names():
+    with pytest.raises(CrimecheckError, match="may be data, or the names"):
+        read_table(save_book(data=[[0, 1], [0.5, 3510.5], [1.0, 4390.5], [2.0, 4500.5]]))
+
+
+def test_text_pasted_into_one_column_of_a_sheet_is_read():
+    assert read_table(save_book(data=[["x;y"], ["1;2,5"], ["2;3,5"]]))["y"].tolist() == [2.5, 3.5]
+
+
 def test_text_with_a_workbooks_ending_is_read_as_text(tmp_path):
     (tmp_path / "export.xls").write_text("x\ty\n1\t2.5\n")
     assert read_table("export.xls")["y"].tolist() == [2.5]
@@ -155,7 +164,7 @@ def test_a_damaged_or_binary_file_gets_a_message(tmp_path, ending):
 def test_touchstone_has_comments_anywhere_and_names_from_its_option_line(tmp_path):
     (tmp_path / "t.s2p").write_text(
         "! Port 1 2\n# MHz S DB R 50\n1 11 0 21 0 12 0 22 0 ! first\n! Gamma 50 0\n"
-        "2 11 0 -3.125 0 12 0 22 0\n! noise\n1 .7 .64 69 .38\n2 .8 .46 -33 .4\n"
+        "2 11 0 -3.125 0 12 0 22 0\n1 .7 .64 69 .38\n2 .8 .46 -33 .4\n"
     )
     network = read_table("t.s2p::1")
     assert numbers(network, "S21").tolist() == [21, -3.125] and network.columns[0] == "freq (MHz)"

@@ -64,6 +64,8 @@ def test_every_ordinary_way_of_saving_gives_the_same_numbers(read, text):
         ("x;y\n1;2,5\n2;1.250\n3;4,5\n", "line 3.*decimal commas"),
         ("x\ty\n1\t2,500\n2\t3,250\n", "decimals or thousands"),
         ("1,5\n2,5\n", "may be separated by commas or"),
+        ("blank,0.1\n1,2\n2,3\n", "may be separated by"),
+        ("176,36, 328,7\n176,58, 327,5\n", "commas may both"),
         ("x,z\n1,2\n", "no column 'y'.*Known: x, z"),
         ("y,y\n1,2\n", "more than one column"),
         ("x,y\n", "no rows"),
