@@ -9,6 +9,8 @@ import scipy
 
 from crimecheck.core.types import Array
 
+Whitener = Callable[[Array], Array]
+
 _PILOT = 32  # draws that set the scales. They are not tested, which keeps the test exact.
 _GROWTH = 4  # each look has this many times the draws of the one before
 MOST_DRAWS = 4096
@@ -56,20 +58,21 @@ def mean_difference(
     room = max(_MOST_VALUES // first.shape[1], 12)
     pilot = np.vstack([first, draws(2, min(_PILOT, room // 3))])
     whiten = _whitener(pilot, noise_variance, counts)
+    whiten_signs = None if counts else _whitener(np.sign(pilot), 0.0, counts=True)
     rows, wanted = np.zeros((0, pilot.shape[1])), len(pilot)
     while True:
         rows = np.vstack([rows, draws(len(pilot) + len(rows), len(pilot) + wanted)])
-        found = _test(rows, whiten, counts)
+        found = _test(rows, whiten, whiten_signs)
         out_of_draws = wanted >= min(most, room) or time.process_time() > deadline
         is_measured = found.is_systematic and found.kept > _MEASURED
-        if is_measured or (found.bound < _SETTLED and not found.is_systematic) or out_of_draws:
+        # Signs are a blunt measure, so a median that seems to agree is tried on all the draws.
+        is_nil = max(found.bound, found.distance) < _SETTLED and not found.is_systematic
+        if is_measured or is_nil or out_of_draws:
             return found
         wanted = min(_GROWTH * wanted, most, room)
 
 
-def _whitener(
-    pilot: Array, noise_variance: Array | float, counts: bool
-) -> Callable[[Array], Array]:
+def _whitener(pilot: Array, noise_variance: Array | float, counts: bool) -> Whitener:
     """Scales each point by its scatter, and shrinks the directions in which all move together."""
     deviation = np.sqrt(pilot.var(axis=0, ddof=1) + noise_variance)
     steady = deviation <= 1e-12 * np.abs(pilot).max(axis=0)
@@ -89,11 +92,11 @@ def _whitener(
     return whiten
 
 
-def _test(rows: Array, whiten: Callable[[Array], Array], counts: bool) -> MeanDifference:
+def _test(rows: Array, whiten: Whitener, whiten_signs: Whitener | None) -> MeanDifference:
     square, error, chance = _squared_mean(whiten(rows))
     bound = square + _BOUND_ERRORS * error
-    if not counts:
-        signs = np.sign(rows)
+    if whiten_signs:
+        signs = whiten_signs(np.sign(rows))
         median_square, median_error, median_chance = _squared_mean(signs)
         chance = max(chance, median_chance)
         # A shift of s standard deviations moves the mean sign by s √(2/π).

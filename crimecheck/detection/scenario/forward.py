@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,6 +19,7 @@ from crimecheck.detection.scenario.truths import drawn_truths
 from crimecheck.execution.simulation import Simulator, TruthAndData, missing_arguments
 
 _FURTHER_TRUTHS = 3  # over which δ is averaged, where the truth varies
+_WORSE_FIT = 3.0  # times the declared model's misfit, which δ may happen to make small
 _SAME_MODEL = 1e-5  # `relative`; a model that is read back from residuals loses some digits
 
 
@@ -53,11 +55,22 @@ def forward_model(seen: Observations) -> Forward | None:
         return Forward(observed, True, [f"The solver is seen to use {name}."])
     if Yardstick(None, declared.modelled).measure(observed.modelled).relative < _SAME_MODEL:
         return Forward(declared, True)
+    is_generator = not study.is_random and observed.measure([]).same_numbers
+    if not is_generator and _misfit(seen, observed) > _WORSE_FIT * _misfit(seen, declared):
+        return Forward(declared)  # what was seen is something else, such as a square inverse
     # A solver that does run the declared function may have been misread: it fits logarithms, say.
-    if not calls_of_model(seen) or (not study.is_random and observed.measure([]).same_numbers):
+    if not calls_of_model(seen) or is_generator:
         note = f"The solver is seen to use {name}, which is not the model that the scenario names."
         return Forward(observed, True, [note])
     return Forward(declared, False)
+
+
+def _misfit(seen: Observations, sides: Sides) -> float:
+    """How far a model, at the solver's estimate, is from the data that were fitted."""
+    try:
+        return sides.yardstick.measure(sides.predict(seen.clean.value)).relative
+    except CrimecheckError:
+        return math.inf
 
 
 def calls_of_model(seen: Observations) -> int:

@@ -26,10 +26,11 @@ from crimecheck.detection.scenario.probes import (
     watch_generator,
 )
 from crimecheck.detection.scenario.sharing import shared_code
-from crimecheck.detection.scenario.truths import another_truth
-from crimecheck.execution.simulation import Simulator
+from crimecheck.detection.scenario.trace import Trace
+from crimecheck.detection.scenario.truths import another_truth, moved
+from crimecheck.execution.simulation import Simulator, TruthAndData
 from crimecheck.execution.study import Study
-from crimecheck.tracing.criteria import round_trip_text
+from crimecheck.tracing.criteria import EXACT, round_trip_text
 
 _UNDONE = 1e-9  # a relative error below this is exact recovery
 _SEARCHED_FOR_DATA = 20  # replicates, where simulations may fail
@@ -116,6 +117,7 @@ def _observe(study: Study) -> Plan[Observations]:
     data = _first_data(study)
     # The first truth comes last, so that a generator that leaves it behind leaves the real one.
     other, other_trace = another_truth(study, simulator) or (None, None)
+    later_traces = [*filter(None, [other_trace]), *_past_a_cache(study, simulator, other)]
     case, trace = watch_generator(simulator, study.first.truth, study.is_random)
     noisy = yield Request(data, watch=other is None)
     clean = yield Request(case.clean, watch=True)
@@ -123,8 +125,18 @@ def _observe(study: Study) -> Plan[Observations]:
     again = yield Request(data)
     if all(fit.unreadable for fit in (noisy, clean, again)):
         raise CrimecheckError(noisy.problem.partition(": ")[2])
-    nature = [trace, *filter(None, [other_trace])]
+    nature = [trace, *later_traces]
     return Observations(study, simulator, case, other, nature, noisy, clean, elsewhere, again)
+
+
+def _past_a_cache(study: Study, simulator: Simulator, other: TruthAndData | None) -> list[Trace]:
+    """The generator's trace at a truth that the run has not used, and so no cache can answer."""
+    if other is None or not study.scenario.truth_varies or study.scenario.estimand:
+        return []  # a moved truth is new anyway, and an index cannot be moved
+    try:
+        return [watch_generator(simulator, moved(other.truth, EXACT), study.is_random)[1]]
+    except CrimecheckError:
+        return []
 
 
 def _first_data(study: Study) -> Data:

@@ -32,6 +32,10 @@ class Family:
     def is_field(self):
         return "u" in self.truth
 
+    def reach(self, value):
+        """A line's centre moves by a part of its width."""
+        return 0.005 if value > 1000 else self.variation * value
+
     def function(self, extra=0.0, name="forward") -> Callable:
         """Typed anew on each call, so that no two share their code."""
         namespace = {"np": np, "extra": extra, "solve_ivp": solve_ivp, "tolerance": 1e-9}
@@ -53,7 +57,6 @@ FAMILIES = {
         {"f": 1550.123, "w": 0.0437},
         np.linspace(1549.8, 1550.4, 80),
         (1550.11, 0.06),
-        2e-6,
     ),
     "ringing": Family(
         "2 + np.exp(-d * x) * np.cos(w * x * (1 - 0.05 * extra * x))",
@@ -273,7 +276,7 @@ def _draw_truth(family, rng):
     if family.is_field:
         waves = np.cos(np.outer(CELLS, np.pi * np.arange(12))) / (1 + np.arange(12))
         return {"u": family.truth["u"] + 0.5 * waves @ rng.standard_normal(12)}
-    return {n: v * (1 + family.variation * rng.uniform(-1, 1)) for n, v in family.truth.items()}
+    return {n: v + family.reach(v) * rng.uniform(-1, 1) for n, v in family.truth.items()}
 
 
 def _truth(family, kind):
@@ -282,7 +285,7 @@ def _truth(family, kind):
     if kind == "function" or (kind == "drawn" and family.is_field):
         return lambda rng: _draw_truth(family, rng)
     if kind == "drawn":
-        reach = {name: family.variation * value for name, value in family.truth.items()}
+        reach = {name: family.reach(value) for name, value in family.truth.items()}
         return {n: stats.uniform(v - reach[n], 2 * reach[n]) for n, v in family.truth.items()}
     return family.truth
 
@@ -293,9 +296,7 @@ def _solver(kind, family, model, unit, sigma):
     if family.is_field:
         return _field_solver(kind, model, unit)
     start, names = np.array(family.start), list(family.truth)
-    step = np.where(
-        start > 1000, 0.02, 0.15 * start
-    )  # a line's centre moves by a part of its width
+    step = np.array([3 * family.reach(value) for value in start])
 
     def residuals(moves, x, y):
         return (model(x, *(start + step * moves)) - y) / unit
