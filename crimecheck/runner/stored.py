@@ -22,6 +22,7 @@ from crimecheck.detection.judge import Audit, judge
 from crimecheck.detection.scenario.audit import audit_study, deferred_audit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
+from crimecheck.runner.contestant import Contestant
 from crimecheck.runner.gathering import gathered
 from crimecheck.runner.holdout import is_held_out
 from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, twin_of
@@ -268,6 +269,7 @@ class _Job:
             "random": study.is_random,
             "fresh": earlier.distrusted,
             "from_function": isinstance(study.source, Recipe),
+            "contestant": isinstance(study.source, Contestant),
             "solver_name": key.solver_name,
             "own_solver": key.own_solver,
             "metrics": list(study.scenario.metrics),

@@ -15,6 +15,7 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import outputs
 from crimecheck.core.registry import Recipe, registered
+from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Function
@@ -22,6 +23,7 @@ from crimecheck.execution.parcel import Pickled
 from crimecheck.execution.simulation import model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
+from crimecheck.runner.contestant import Contestant
 from crimecheck.storage import environment, files
 from crimecheck.storage.fingerprint import Fingerprint
 from crimecheck.storage.identity import StudyKey, knob_text, label_of
@@ -84,7 +86,17 @@ def key_of(study: Study) -> StudyKey:
     swapped = target is not None or (isinstance(source, Recipe) and source.solver is not None)
     label = label_of(scenario.name, knobs_of(study), target)
     own = origin is not None and not swapped
-    return StudyKey(scenario.name, label, target, solver_name(scenario.solver), own)
+    name = solver_name_in(source) or solver_name(scenario.solver)
+    return StudyKey(scenario.name, label, target, name, own)
+
+
+def solver_name_in(source: Scenario | Recipe) -> str | None:
+    """What a store calls this one's solver; None if a scenario function is still to choose it."""
+    if source.solver is None:
+        return None
+    if isinstance(source, Contestant) and source.label and not source.solver_target:
+        return source.label
+    return solver_name(source.solver)
 
 
 def solver_name(solver: Any) -> str:

@@ -1,3 +1,5 @@
+"""`crimecheck sweep`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -41,22 +43,16 @@ def command(
 ) -> Reply:
     """Score one solver or several over a grid of knobs, on common random numbers."""
     from crimecheck.core.errors import CrimecheckError
-    from crimecheck.core.modules import import_function
     from crimecheck.core.tables.read import write_csv
     from crimecheck.studies.doses.sweep import sweep
 
     recipe, grid = options.select_one(target, knobs), analysis.parse_lists(over)
     if not grid and not solvers:
         raise CrimecheckError(f"Say what to sweep: --over knob=values. {analysis.VALUES}")
-    names = [each.rpartition("::")[2] for each in solvers or []]
-    named = {
-        name if names.count(name) == 1 else each: None if each == "own" else import_function(each)
-        for name, each in zip(names, solvers or [], strict=True)
-    }
     result = sweep(
         recipe,
         grid,
-        solvers=named or None,
+        solvers=solvers or None,
         replicates=replicates,
         seed=seed,
         level=level,

@@ -1,0 +1,118 @@
+"""A benchmark's page: the ranking beside the crime's, and accuracy against cost."""
+
+from typing import Any
+
+import numpy as np
+
+from crimecheck.reporting.discrepancy.axes import logarithmic
+from crimecheck.reporting.page import Picture, Section
+from crimecheck.reporting.style import MUTED, NATURE, TWIN, panels, styled
+from crimecheck.studies.ranking import text
+from crimecheck.studies.ranking.contest import Contest
+from crimecheck.studies.ranking.result import Benchmark, rank_text
+
+_ERRORS_IN_BAR = 2
+_MOST_PICTURES = 6  # scenarios that are drawn; those that the crime reverses come first
+_INCHES_PER_SOLVER = 0.42
+_WIDE_RANGE = 20  # scores that differ by this factor get a logarithmic axis
+
+
+def benchmark_sections(result: Benchmark) -> list[Section]:
+    """One section for a single scenario; for several, the whole table and then one for each."""
+    contests = result.contests
+    drawn = sorted(contests, key=lambda name: not contests[name].reversals)[:_MOST_PICTURES]
+    sections = [_section(result, name, is_drawn=name in drawn) for name in contests]
+    errors = [Section(name, why, badge="error", tone="failed") for name, why in result.errors.items()]
+    if len(contests) == 1:
+        return sections + errors
+    summary = Section("Ranking", result.sentence, [result.brief(), result.methods])
+    return [summary, *sections, *errors]
+
+
+def _section(result: Benchmark, name: str, *, is_drawn: bool) -> Section:
+    contest = result.contests[name]
+    blocks: list[Any] = [ranking_picture(contest)] if is_drawn else []
+    blocks += [result.brief(name), *text.remarks(contest)]
+    if len(result.contests) == 1:
+        blocks.append(result.methods)
+    sentence = f"{text.outcome(contest)} {text.caveat({name: contest})}".strip()
+    return Section(name, sentence, blocks, *_badge(contest))
+
+
+def _badge(contest: Contest) -> tuple[str, str]:
+    """Its text and tone. A ranking passes no solver, so it is never green."""
+    if any(run.audit.status == "failed" for run in contest.runs.values()):
+        return "test not honest", "failed"
+    return ("the crime reverses it", "undecided") if contest.reversals else ("", "")
+
+
+@styled
+def ranking_picture(contest: Contest) -> Picture:
+    """Each solver's score on both kinds of data, and its score against its time."""
+    height = max(2.6, 1.2 + _INCHES_PER_SOLVER * len(contest.honest.places))
+    figure, (scores, costs) = panels(2, columns=2, height=height)
+    _draw_scores(scores, contest)
+    _draw_costs(costs, contest)
+    if contest.crime.places:
+        figure.legend(*scores.get_legend_handles_labels(), loc="outside lower left", ncols=2)
+    return Picture(
+        figure,
+        "Numbers are ranks, and = marks a tie. Bars are two Monte Carlo errors. The solvers share "
+        "their data, so a difference can be established where bars overlap.",
+    )
+
+
+def _draw_scores(panel: Any, contest: Contest) -> None:
+    names = list(contest.honest.places)
+    sides = [(contest.honest, "the scenario's data", NATURE, "o", -0.14)]
+    if contest.crime.places:
+        sides.append((contest.crime, "the solver's own data (the crime)", TWIN, "s", 0.14))
+    drawn: list[float] = []
+    for standings, label, colour, marker, shift in sides:
+        places = {name: p for name, p in standings.places.items() if np.isfinite(p.score)}
+        rows = [names.index(name) + shift for name in places]
+        scores = [place.score for place in places.values()]
+        bars = np.nan_to_num([_ERRORS_IN_BAR * place.mcse for place in places.values()])
+        panel.errorbar(scores, rows, xerr=bars, fmt=marker, ms=5, color=colour, label=label)
+        drawn += scores
+        if standings is contest.honest or not contest.no_twin:
+            for name, end, row in zip(places, scores + bars, rows, strict=True):
+                _label(panel, rank_text(standings, name), (end, row), colour)
+    for row in range(1, len(names)):
+        panel.axhline(row - 0.5, color=MUTED, lw=0.4)
+    panel.set_yticks(range(len(names)), names)
+    panel.set(ylim=(len(names) - 0.5, -0.5), xlabel=_score_label(contest))
+    panel.margins(x=0.12)
+    _scale(panel, "x", drawn)
+
+
+def _draw_costs(panel: Any, contest: Contest) -> None:
+    places = {name: contest.honest.places[name] for name in contest.runs}
+    places = {name: place for name, place in places.items() if np.isfinite(place.score)}
+    times = [1000 * contest.runs[name].seconds for name in places]
+    for (name, place), time in zip(places.items(), times, strict=True):
+        bar = np.nan_to_num(_ERRORS_IN_BAR * place.mcse)
+        panel.errorbar(time, place.score, bar, fmt="o", ms=5, color=NATURE)
+        _label(panel, name, (time, place.score), "black")
+    panel.set(xlabel="milliseconds a fit", ylabel=contest.criterion.title.partition(" of ")[0])
+    panel.margins(y=0.15)
+    if times and all(time > 0 for time in times):
+        # Room on the right for the names; and a range wide enough that noise in timing looks small.
+        panel.set_xlim(min(times) / 2, max(times) * max(3, (max(times) / min(times)) ** 0.3))
+        logarithmic(panel, "x")
+    _scale(panel, "y", [place.score for place in places.values()])
+
+
+def _score_label(contest: Contest) -> str:
+    return f"{contest.criterion.title}\n({contest.criterion.best})"
+
+
+def _label(panel: Any, label: str, where: tuple[float, float], colour: str) -> None:
+    panel.annotate(label, where, (6, 0), textcoords="offset points", va="center", color=colour)
+
+
+def _scale(panel: Any, axis: str, scores: list[float]) -> None:
+    if scores and 0 < _WIDE_RANGE * min(scores) < max(scores):
+        logarithmic(panel, axis)
+    else:
+        panel.locator_params(axis=axis, nbins=5)

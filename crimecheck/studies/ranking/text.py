@@ -1,0 +1,129 @@
+"""A contest in words."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from crimecheck.core.readable import duration, share
+from crimecheck.studies.ranking.contest import Contest
+
+_MOST_NAMED = 3  # in one sentence; the tables have the rest
+# Fits are timed one solver after another, on a machine whose load varies, so a smaller ratio of
+# their times is not worth a sentence.
+_MUCH_QUICKER = 2.5
+
+
+def listed(names: Iterable[str]) -> str:
+    """The names as in a sentence, with a count in place of the end of a long list."""
+    names = list(names)
+    if len(names) > _MOST_NAMED + 1:
+        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def outcome(contest: Contest) -> str:
+    """Who won, and first of all whether the crime would have said otherwise."""
+    first, title = contest.honest.first, contest.criterion.title
+    if len(contest.honest.places) == 1:
+        return f"{first[0]} is the only solver, so there is no ranking."
+    if len(first) == 1:
+        winner = f"{first[0]} ranks first by {title}."
+    else:
+        winner = f"No winner is established by {title}: {listed(first)} tie for first."
+    if not contest.reversals:
+        return winner
+    order = list(contest.honest.places)
+    better, worse = min(contest.reversals, key=lambda pair: [order.index(name) for name in pair])
+    others = len(contest.reversals) - 1
+    more = f", as with {others} more pair{'s' if others > 1 else ''}" if others else ""
+    return (
+        f"The crime reverses the ranking: {worse} beats {better} on data from the solver's own "
+        f"model, and loses on the scenario's{more}. {winner}"
+    )
+
+
+def overall(contests: dict[str, Contest]) -> str:
+    """The same for several scenarios. Their scores are not added up: they have no common scale."""
+    firsts = [contest.honest.first for contest in contests.values()]
+    winners = Counter(first[0] for first in firsts if len(first) == 1)
+    parts = [f"{name} ranks first in {count}" for name, count in winners.most_common()]
+    if ties := len(contests) - winners.total():
+        parts.append(f"no winner is established in {ties}")
+    tally = f"Of {len(contests)} scenarios, {'; '.join(parts)}."
+    reversed_in = [name for name, contest in contests.items() if contest.reversals]
+    if not reversed_in:
+        return tally
+    return f"The crime reverses the ranking in {listed(reversed_in)}. {tally}"
+
+
+def caveat(contests: dict[str, Contest]) -> str:
+    """What the audits say against the ranking; "" if nothing."""
+    audits = [
+        (scenario, solver, run.audit)
+        for scenario, contest in contests.items()
+        for solver, run in contest.runs.items()
+    ]
+    failed = [entry for entry in audits if entry[2].status == "failed"]
+    leaked = dict.fromkeys(solver for _, solver, audit in failed if audit.leaked)
+    rigged = [(scenario, solver) for scenario, solver, audit in failed if not audit.leaked]
+    unsure = [(name, solver) for name, solver, audit in audits if audit.status == "undecided"]
+
+    def whose(cases: list[tuple[str, str]]) -> str:
+        scenarios, solvers = (listed(dict.fromkeys(part)) for part in zip(*cases, strict=True))
+        return f"{solvers} in {scenarios}" if len(contests) > 1 else solvers
+
+    sentences = []
+    if leaked:
+        sentences.append(f"The truth leaks to {listed(leaked)}, so that rank proves nothing.")
+    if rigged:
+        sentences.append(f"The test is itself an inverse crime for {whose(rigged)}.")
+    if unsure:
+        sentences.append(f"The audit cannot tell whether it is honest for {whose(unsure)}.")
+    return " ".join(sentences)
+
+
+def remarks(contest: Contest) -> list[str]:
+    """What the table of ranks does not show."""
+    notes = [*_about_ties(contest), *_about_failures(contest)]
+    fits = {name: run.outcomes.attempted for name, run in contest.runs.items()}
+    if stopped := [f"{name} at {n:,}" for name, n in fits.items() if n < contest.replicates]:
+        notes.append(f"Settled early: {', '.join(stopped)} of {contest.replicates:,} replicates.")
+    for reason in dict.fromkeys(contest.no_twin.values()):
+        names = listed(name for name, why in contest.no_twin.items() if why == reason)
+        notes.append(f"There is no ranking under the crime, for lack of a twin of {names}. {reason}")
+    return notes + list(dict.fromkeys(note for run in contest.runs.values() for note in run.notes))
+
+
+def _about_ties(contest: Contest) -> list[str]:
+    places, notes = contest.honest.places, []
+    within = [
+        f"{better} beats {worse}"
+        for better, worse in contest.honest.wins
+        if places[better].rank == places[worse].rank
+    ]
+    if within:
+        notes.append(f"Within a tie, {listed(within)}; others of that rank may lie between.")
+    seconds = {
+        name: contest.runs[name].seconds for name in contest.honest.first if name in contest.runs
+    }
+    quickest, *others = sorted(seconds, key=seconds.__getitem__) or [""]
+    if others and 0 < _MUCH_QUICKER * seconds[quickest] < seconds[others[0]]:
+        notes.append(
+            f"Of those that tie for first, {quickest} is the quickest: "
+            f"{duration(seconds[quickest])} a fit, against {duration(seconds[others[0]])}."
+        )
+    return notes
+
+
+def _about_failures(contest: Contest) -> list[str]:
+    notes = [f"{name} has no score. {why}" for name, why in contest.broken.items()]
+    for name, run in contest.runs.items():
+        place = contest.honest.places[name]
+        if not place.failed:
+            continue
+        own = [failure for failure in run.outcomes.failures if failure.kind != "simulation"]
+        cause = f"The first failure: {own[0].message}" if own else "Its fits gave no such value."
+        notes.append(
+            f"{name} has no score for {place.failed:,} of {place.fits:,} data sets "
+            f"({share(place.failed / place.fits)}), and each counts as the worst seen. {cause}"
+        )
+    return notes
