@@ -22,7 +22,9 @@ def benchmark_sections(result: Benchmark) -> list[Section]:
     contests = result.contests
     drawn = sorted(contests, key=lambda name: not contests[name].reversals)[:_MOST_PICTURES]
     sections = [_section(result, name, is_drawn=name in drawn) for name in contests]
-    errors = [Section(name, why, badge="error", tone="failed") for name, why in result.errors.items()]
+    errors = [
+        Section(name, why, badge="error", tone="failed") for name, why in result.errors.items()
+    ]
     if len(contests) == 1:
         return sections + errors
     summary = Section("Ranking", result.sentence, [result.brief(), result.methods])

@@ -1,3 +1,5 @@
+"""`crimecheck run`: one solver's scores, several solvers' ranks, or one fit replayed."""
+
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -5,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from crimecheck.cli import options
-from crimecheck.cli.output import Reply
+from crimecheck.cli.output import Reply, reply
 from crimecheck.cli.store_options import Junit
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outputs import write_text
@@ -15,11 +17,32 @@ if TYPE_CHECKING:
     from crimecheck.core.registry import Recipe
     from crimecheck.runner.result import Run
 
+_FOR_ONE_SOLVER = ("check", "junit", "replay", "variance_reduction")
+_FOR_RANKING = ("rank_by", "stop_early")
+
+Solvers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--solver",
+        metavar="FILE.py::FUNCTION",
+        help="Swap in your solver. Repeat it to rank several; 'own' is then the scenario's.",
+    ),
+]
+RankBy = Annotated[
+    str | None,
+    typer.Option(
+        "--rank-by", metavar="SCORE", help="A metric, rmse, bias:PARAMETER or coverage:PARAMETER."
+    ),
+]
+StopEarly = Annotated[
+    bool, typer.Option("--stop-early", help="Stop fitting a solver once its rank is settled.")
+]
 Twin = Annotated[
     bool | None,
     typer.Option(
         "--twin/--no-twin",
-        help="Also run with the crime committed on purpose. On by default with --report.",
+        help="Also run with the crime committed on purpose. On by default with --report, or "
+        "with several solvers.",
     ),
 ]
 Rebuild = Annotated[bool, typer.Option("--rebuild", help="Build the solver anew for each fit.")]
@@ -46,7 +69,9 @@ def command(
     targets: options.Targets,
     knobs: options.Knobs = None,
     tags: options.Tags = None,
-    solver: options.Solver = None,
+    solvers: Solvers = None,
+    rank_by: RankBy = None,
+    stop_early: StopEarly = False,
     replicates: options.Replicates = None,
     seed: options.Seed = 0,
     level: options.Level = 0.95,
@@ -73,59 +98,69 @@ def command(
     report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
-    """Score a solver's recovery of the truth, beside the audit's verdict."""
-    from crimecheck.runner.expectations import require_expectations
-    from crimecheck.runner.run import require_store, run_study, study_of, workers_for
-    from crimecheck.runner.stored import keeping
-
-    recipes = options.select(targets, knobs, solver, tags, options.lifting(context.params))
+    """Score a solver's recovery of the truth beside the audit's verdict, or rank several."""
+    solvers = solvers or []
+    _refuse_clashes(context.params, ranks=len(solvers) > 1)
+    swapped = solvers[0] if len(solvers) == 1 else None
+    recipes = options.select(targets, knobs, swapped, tags, options.lifting(context.params))
     if replay is not None:
-        if holdout:
-            raise CrimecheckError("To replay a holdout, give the seed that its run printed.")
         return _replayed(recipes, replay, seed, level, bool(twin))
-    if junit is not None and not check:
-        raise CrimecheckError("--junit reports the checks: add --check.")
-    store = None if no_store else store
-    require_store(store, holdout)
-    selection = json.dumps([sorted(targets), sorted(tags or [])])
-    runs, errors = [], {}
-    with (
-        workers_for(jobs, timeout, scheduler) as workers,
-        keeping(store, selection, fresh) as keeper,
-    ):
-        for recipe in recipes:
-            try:
-                study = study_of(recipe, seed, level, timeout, rebuild, holdout)
-                if check:
-                    require_expectations(
-                        recipe.name, recipe.expect, study.tabulator.shapes, study.scenario.metrics
-                    )
-                by_default = report is not None and study.scenario.model is not None
-                runs.append(
-                    run_study(
-                        study,
-                        replicates,
-                        workers,
-                        twin=by_default if twin is None else twin,
-                        variance_reduction=variance_reduction,
-                        allow_crime=allow_crime,
-                        keeper=keeper,
-                    )
-                )
-            except CrimecheckError as error:
-                if keeper is not None:
-                    keeper.note_error(recipe.name, holdout, error)
-                if len(recipes) == 1:
-                    raise
-                errors[recipe.name] = str(error)  # one broken scenario does not cost the others
+    shared: dict[str, Any] = {
+        "replicates": replicates,
+        "seed": seed,
+        "level": level,
+        "n_jobs": jobs,
+        "timeout": timeout,
+        "rebuild": rebuild,
+        "allow_crime": allow_crime,
+        "store": None if no_store else store,
+        "fresh": fresh,
+        "holdout": holdout,
+        "scheduler": scheduler,
+    }
+    if len(solvers) > 1:
+        from crimecheck.studies.ranking.api import benchmark
+
+        ranked = benchmark(
+            recipes,
+            solvers,
+            rank_by=rank_by,
+            stop_early=stop_early,
+            twin=twin is not False,
+            **shared,
+        )
+        return reply(ranked, report, "bad-input" if ranked.errors else "passed")
+
+    from crimecheck.runner.several import run_several
+
+    runs, errors = run_several(
+        recipes,
+        selection=json.dumps([sorted(targets), sorted(tags or [])]),
+        twin=None if twin is None and report is not None else bool(twin),
+        variance_reduction=variance_reduction,
+        will_check=check,
+        **shared,
+    )
     return _reply(runs, errors, check, junit, report)
+
+
+def _refuse_clashes(given: dict[str, Any], *, ranks: bool) -> None:
+    """An option that would have no effect is refused, and never ignored."""
+    for name in _FOR_ONE_SOLVER if ranks else _FOR_RANKING:
+        if given[name] is not None and given[name] is not False:
+            need = "takes one --solver at a time" if ranks else "needs two or more --solver"
+            raise CrimecheckError(f"--{name.replace('_', '-')} {need}.")
+    if given["replay"] is not None and given["holdout"]:
+        raise CrimecheckError("To replay a holdout, give the seed that its run printed.")
+    if given["junit"] is not None and not given["check"]:
+        raise CrimecheckError("--junit reports the checks: add --check.")
 
 
 def _reply(
     runs: list["Run"], errors: dict[str, str], check: bool, junit: Path | None, report: Path | None
 ) -> Reply:
     checks = [run.check() for run in runs] if check else []
-    blocks: list[Any] = [block for each in [*runs, *checks] for block in each.describe()]
+    blocks: list[Any] = [block for result in [*runs, *checks] for block in result.describe()]
     blocks += [f"{name}: Error: {message}" for name, message in errors.items()]
     if report is not None:
         from crimecheck.reporting.run import write_run_report
@@ -136,7 +171,7 @@ def _reply(
 
         write_text(junit, formats.junit("check", formats.check_cases(checks, errors)))
     document = {"runs": runs, "errors": errors} | ({"checks": checks} if check else {})
-    status = worst_status(each.status for each in checks) if check else "passed"
+    status = worst_status(result.status for result in checks) if check else "passed"
     return Reply(blocks, document, "bad-input" if errors else status)
 
 
@@ -146,12 +181,15 @@ def _replayed(
     import traceback
 
     from crimecheck.core.errors import FitError
+    from crimecheck.runner.contestant import Contestant
     from crimecheck.runner.run import replay
 
     if len(recipes) > 1:
         raise CrimecheckError(f"--replay takes one scenario, and these are {len(recipes)}.")
+    # Only a ranking gives a twin to a solver that has no model of its own.
+    recipe = Contestant.of(recipes[0]) if twin else recipes[0]
     try:
-        estimate = replay(recipes[0], replicate, seed=seed, level=level, twin=twin)
+        estimate = replay(recipe, replicate, seed=seed, level=level, twin=twin)
     except (Exception, SystemExit) as error:
         if isinstance(error, CrimecheckError) and not isinstance(error, FitError):
             raise

@@ -150,7 +150,9 @@ class Sweep(Result):
 
 
 def _difference_text(row: dict[Any, Any]) -> str:
-    text = plus_minus(row["difference"], row["mcse"], percent=row["score"] == "coverage", signed=True)
+    text = plus_minus(
+        row["difference"], row["mcse"], percent=row["score"] == "coverage", signed=True
+    )
     if not row["better"]:
         return text
     return f"{text} ({'better' if row['better'] == row['solver'] else 'worse'})"

@@ -90,7 +90,9 @@ class Referee:
                 raise CrimecheckError(next(iter(self._broken.values())))
             honest, crime = self._standings(criterion, risk)
             unsettled = [
-                name for name in unsettled if not (honest.is_settled(name) and crime.is_settled(name))
+                name
+                for name in unsettled
+                if not (honest.is_settled(name) and crime.is_settled(name))
             ]
             if not unsettled:
                 break

@@ -205,7 +205,9 @@ def _brief_row(contest: Contest, solver: str) -> dict[str, str | None]:
         "rank": rank_text(contest.honest, solver),
         "score": plus_minus(row["score"], row["score_mcse"]),
         "crime's rank": rank_text(contest.crime, solver) if has_twin_rank else None,
-        "crime's score": plus_minus(row["twin_score"], row["twin_score_mcse"]) if has_twin else None,
+        "crime's score": plus_minus(row["twin_score"], row["twin_score_mcse"])
+        if has_twin
+        else None,
         "failed": share(row["failed"] / row["fits"]) if row["failed"] else None,
         "one fit": duration(row["seconds"]) if row["seconds"] > 0 else None,
         "audit": "truth-leak" if row["leaked"] else row["verdict"],

@@ -33,8 +33,8 @@ def outcome(contest: Contest) -> str:
         return winner
     order = list(contest.honest.places)
     better, worse = min(contest.reversals, key=lambda pair: [order.index(name) for name in pair])
-    others = len(contest.reversals) - 1
-    more = f", as with {others} more pair{'s' if others > 1 else ''}" if others else ""
+    count = len(contest.reversals)
+    more = f" ({count} pairs change places)" if count > 1 else ""
     return (
         f"The crime reverses the ranking: {worse} beats {better} on data from the solver's own "
         f"model, and loses on the scenario's{more}. {winner}"
@@ -89,7 +89,9 @@ def remarks(contest: Contest) -> list[str]:
         notes.append(f"Settled early: {', '.join(stopped)} of {contest.replicates:,} replicates.")
     for reason in dict.fromkeys(contest.no_twin.values()):
         names = listed(name for name, why in contest.no_twin.items() if why == reason)
-        notes.append(f"There is no ranking under the crime, for lack of a twin of {names}. {reason}")
+        notes.append(
+            f"There is no ranking under the crime, for lack of a twin of {names}. {reason}"
+        )
     return notes + list(dict.fromkeys(note for run in contest.runs.values() for note in run.notes))
 
 
