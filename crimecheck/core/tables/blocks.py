@@ -113,7 +113,8 @@ class _Finder:
         self.lines, self.separator = lines, separator
 
     def cells(self, at: int) -> list[str]:
-        return split(self.lines.text[at], self.separator)
+        """The cells of a line. Past the last line there are none."""
+        return split(self.lines.text[at], self.separator) if at < len(self.lines.text) else []
 
     def rows(self, start: int, stop: int) -> list[int]:
         return [at for at in range(start, stop) if self.lines.is_row[at]]

@@ -66,6 +66,7 @@ def test_every_ordinary_way_of_saving_gives_the_same_numbers(read, text):
         ("1,5\n2,5\n", "may be separated by commas or"),
         ("blank,0.1\n1,2\n2,3\n", "may be separated by"),
         ("176,36, 328,7\n176,58, 327,5\n", "commas may both"),
+        ("x;y\n1,5;2,5\n2,5;3,5\n9;", "line 4: column 'y' is empty"),
         ("x,z\n1,2\n", "no column 'y'.*Known: x, z"),
         ("y,y\n1,2\n", "more than one column"),
         ("x,y\n", "no rows"),
@@ -312,3 +313,17 @@ def test_a_table_in_any_ordinary_dialect_reads_back_the_same(
     found = read_table(path)
     assert data_columns(found) == order
     pd.testing.assert_frame_equal(found[order], table, check_dtype=False, check_exact=True)
+
+
+PIECES = ["1", "0", "2.5", "3,5", "1.200", "x", "a b", "NA", "Total", *',;\t |"#!-', "\n", "\n"]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(pieces=st.lists(st.sampled_from([*PIECES, "x,y\n", ROWS]), max_size=14))
+def test_any_text_gives_a_table_or_a_message(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text("".join(pieces))
+    try:
+        assert not read_table(path).empty
+    except CrimecheckError as error:
+        assert "any.csv" in str(error)
