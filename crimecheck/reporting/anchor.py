@@ -10,9 +10,11 @@ from crimecheck.core.layout import DataLayout
 from crimecheck.core.types import Array
 from crimecheck.reporting.page import Heading, Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
+from crimecheck.studies.anchor import text
 from crimecheck.studies.anchor.result import VERDICTS, Anchor
 
-_MOST_MARKERS = 1500
+_MOST_MARKERS = 1500  # more points than this are drawn as a line
+_MOST_PANELS = 6
 
 
 @dataclass(frozen=True)
@@ -30,28 +32,32 @@ def anchor_section(
     axes: Axes | None = None,
     notes: Sequence[str] = (),
 ) -> Section:
+    """The verdict, the fit, the extra physics and the noise. `notes` follow the first picture."""
     axes = axes or Axes()
-    blocks: list[Any] = [*anchor.caveats(), _fit(anchor, axes), *notes, anchor.brief_summary()]
+    blocks: list[Any] = [*anchor.caveats(), _fit(anchor, axes), *notes, text.brief_summary(anchor)]
     blocks.append(
-        "The spread and the coverage are under noise like the residuals. The last column is how "
-        "far a quantity would move if the smooth part of the residuals all pulled one way."
+        "The spread and the coverage are under the learnt noise. The misfit in sight is how far a "
+        "quantity would move if the smooth part of the residuals all pulled one way. A fit absorbs "
+        "more than it leaves in sight: the last column is what such a pattern could hide, if "
+        "nothing is known of its cause."
     )
     if anchor.effects:
         blocks += [
             Heading("How far each kind of extra physics would move the fit"),
             "The solver's error on noise-free data that have a plausible dose of each.",
-            anchor.brief_shifts(),
+            text.brief_shifts(anchor),
             _shifts(anchor),
             Heading("The measured data, fitted again with each"),
-            anchor.brief_rivals(),
+            text.brief_rivals(anchor),
+            *text.about_generic(anchor),
         ]
     blocks += [
         Heading("Do synthetic residuals look like the real ones?"),
-        anchor.about_noise(),
+        text.about_noise(anchor),
         _residuals(anchor, axes),
-        anchor.brief_likeness(),
+        text.brief_likeness(anchor),
         Heading("The audit of the anchored scenario"),
-        anchor.about_audit(),
+        text.about_audit(anchor),
         *anchor.audit.findings,
         *anchor.run.failures_by_kind(),
     ]
@@ -93,7 +99,7 @@ def _fit(anchor: Anchor, axes: Axes) -> Picture:
 
 @styled
 def _shifts(anchor: Anchor) -> Picture:
-    names, labels = anchor.shown[:6], list(anchor.shifts.index)
+    names, labels = text.shown_quantities(anchor)[:_MOST_PANELS], list(anchor.shifts.index)
     figure, axes = panels(len(names), height=1 + 0.25 * len(labels))
     colours = [BELIEF if effect.traceless else NATURE for effect in anchor.effects]
     for at, (name, panel) in enumerate(zip(names, axes, strict=True)):

@@ -1,6 +1,7 @@
 """`cc.anchor`: a scenario from measured data, and what those data say of the fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,41 +9,38 @@ import pandas as pd
 import scipy
 
 from crimecheck.core.derivatives import jacobian
-from crimecheck.core.errors import (
-    CrimecheckError,
-    FitError,
-    describe_exception,
-    require_between,
-    require_count,
-    suggest,
-)
-from crimecheck.core.estimate import Estimate
+from crimecheck.core.errors import CrimecheckError, require_between, require_count, suggest
 from crimecheck.core.layout import DataLayout, Layout, checked_data, from_outputs, outputs
-from crimecheck.core.readings import Reader
+from crimecheck.core.linear import span_of
 from crimecheck.core.scenario import Scenario
-from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
-from crimecheck.core.signatures import (
-    named_parameters,
-    require_call,
-    required_parameters,
-    takes_any_name,
-)
+from crimecheck.core.seeds import Stream, stream
+from crimecheck.core.signatures import required_parameters
 from crimecheck.core.types import Array, Data, Function, Parameters
 from crimecheck.execution.study import Study
-from crimecheck.noise.combined import covariance_of
+from crimecheck.execution.workers import Workers
 from crimecheck.runner.result import Run
 from crimecheck.runner.run import run
 from crimecheck.scoring.derived import Derived
 from crimecheck.studies.anchor.extras import ExtraPhysicsFitter, checked_extras
+from crimecheck.studies.anchor.findings import Quantities
+from crimecheck.studies.anchor.fitting import Measurement, solve
+from crimecheck.studies.anchor.generic import checked_effects, generic_physics, try_generic
+from crimecheck.studies.anchor.misfit import LinearisedFit, misfit_reach
 from crimecheck.studies.anchor.noise import (
+    deviations_of,
     fitted_noise,
     likeness,
-    misfit_reach,
     synthetic_residuals,
 )
-from crimecheck.studies.anchor.result import Anchor, Quantities
+from crimecheck.studies.anchor.result import Anchor
+from crimecheck.studies.anchor.rivals import ranked
 
 _SPARE_POINTS = 5  # beyond the parameters, to learn anything of the noise
+_ROUNDING = 1e-12  # residuals that are this share of the data hold no noise
+_SYNTHETIC_SETS_SHOWN = 3
+# A parameter is near zero if its whole value accounts for less than this share of the signal,
+# unless it is judged and stands this many spreads clear of zero.
+_NEAR_ZERO, _CLEAR_OF_ZERO = 0.1, 3.0
 
 
 def anchor(
@@ -53,6 +51,7 @@ def anchor(
     model: Function | None = None,
     window: tuple[float, float] | None = None,
     extras: dict[str, Function] | None = None,
+    effects: Iterable[str] | None = None,
     derived: Mapping[str, Function] | None = None,
     interchangeable: Sequence[Sequence[Any]] = (),
     judge: Sequence[str] | None = None,
@@ -60,106 +59,189 @@ def anchor(
     replicates: int = 200,
     seed: int = 0,
     n_jobs: int = 1,
+    timeout: float | None = None,
 ) -> Anchor:
-    """Fit measured data, and build a scenario on the fit, the design and the residuals' noise.
+    """Fit measured data, say whether they bear the fit out, and build a scenario on them.
 
-    model: the solver's forward model. By default `solver.model`.
-    window: (low, high), to keep only those values of a one-dimensional `x`.
-    extras: name -> `generator(x, **parameters, dose=plausible)`, the model with one kind of extra
+    The fit becomes the scenario's truth and the measured axis its design. Its noise is learnt from
+    the residuals, less any pattern that could be the model's fault.
+
+    Parameters
+    ----------
+    x : any
+        The design, as the solver and the model take it.
+    y : array or dict of arrays
+        The measured data, real or complex.
+    solver : callable
+        ``solver(x, y)``, as in a `Scenario`.
+    model : callable, optional
+        The solver's forward model, ``model(x, **parameters)``. By default ``solver.model``.
+    window : (float, float), optional
+        Keep only these values of a one-dimensional `x`.
+    extras : dict, optional
+        Name -> ``generator(x, **parameters, dose=plausible)``: the model with one kind of extra
         physics. Each further parameter with a float for its default is a dose. An attribute
-        `start(x, y)` -> dict may give one more first guess for fitting it to the data.
-    derived, interchangeable: as in a `Scenario`.
-    judge: the quantities that the verdict is about. By default the derived ones, or else all.
-    tolerance: the relative error past which such a quantity is not to be trusted.
-    replicates: fits of synthetic data, for the spread that the noise gives.
+        ``start(x, y)`` -> dict may give one more first guess for fitting it to the data.
+    effects : list of str, optional
+        The generic effects of `cc.distort` to try besides. By default all; ``[]`` for none.
+    derived, interchangeable
+        As in a `Scenario`.
+    judge : list of str, optional
+        The quantities that the verdict is about. By default the derived ones, or else all.
+    tolerance : float
+        The relative error past which such a quantity is not to be trusted.
+    replicates : int
+        Fits of synthetic data, for the spread that the noise gives.
+    seed : int
+        Of the synthetic data.
+    n_jobs : int
+        Processes that share those fits; -1 for one on each core.
+    timeout : float, optional
+        Seconds after which any one call of the solver is stopped, and counts as failed.
+
+    Returns
+    -------
+    Anchor
+        With ``.status`` ("passed", "failed" or "undecided"), ``.sentence``, ``.summary``, and
+        ``.scenario()`` for further studies.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import crimecheck as cc
+    >>> from crimecheck.solvers import LeastSquares
+    >>> solver = LeastSquares(lambda t, top, rate: top * np.exp(-rate * t), {"top": 1, "rate": 1})
+    >>> t = np.linspace(0, 4, 100)
+    >>> y = 2 * np.exp(-1.3 * t) + np.random.default_rng(0).normal(0, 0.01, t.size)
+    >>> cc.anchor(t, y, solver).status
+    'passed'
+    >>> cc.anchor(t, y + 0.2, solver).closest.effect.name
+    'offset'
     """
-    tolerance = require_between("tolerance", tolerance, 0)
+    tolerance, effects = require_between("tolerance", tolerance, 0), checked_effects(effects)
     require_count("replicates", replicates, 10)
+    Workers(n_jobs, timeout)  # it checks them, and starts nothing
     rng = stream(require_count("seed", seed, 0), Stream.ANALYSIS)
+    measured = _measurement(x, y, solver, model, window, seed)
+    layout = DataLayout.of(measured.y)
+    data = layout.flatten(measured.y)
+
+    with Workers(1, timeout) as workers:
+        truth = measured.fit(workers)
+        _require_spare_points(layout.size, Layout.of(truth).size)
+        extras = checked_extras(extras or {}, truth)
+        scenario = Scenario(
+            truth=truth,
+            x=measured.x,
+            generator=measured.model,
+            noise=None,
+            solver=solver,
+            model=measured.model,
+            derived=derived or {},
+            interchangeable=interchangeable,
+        )
+        functions = {name: Derived(name, given, truth) for name, given in scenario.derived.items()}
+        quantities = Quantities(functions)
+        values = pd.Series(quantities(truth), dtype=float)
+        judged = _judged(judge, list(values.index), list(functions))
+
+        # A first noise model gives the weights, under which the extra physics is fitted.
+        linear = _linearised(scenario, truth, layout, quantities)
+        residuals = _residuals(data, layout.flatten(linear.fitted))
+        noise = _noise_in(residuals, linear)
+        weights = 1 / deviations_of(noise, linear.fitted)
+        space = span_of(linear.slopes * weights[:, None])
+        study = Study.of(scenario.replace(noise=noise), seed, timeout=timeout)
+        fitter = ExtraPhysicsFitter(
+            scenario, truth, layout, data, weights, space, partial(solve, study, workers)
+        )
+        named = [fitter.tried(name, function) for name, function in extras.items()]
+        kinds = try_generic(fitter, generic_physics(fitter, effects))
+
+    # What extra physics explains is no noise, so the noise is learnt again from what it leaves.
+    generic = [effect for _, effect in kinds]
+    if seen := [fit for effect, fit in ranked(named, generic) if effect.seen]:
+        noise = _noise_in(data - seen[0].curve, linear)
+    plain = run(scenario.replace(noise=noise), replicates, seed=seed, n_jobs=n_jobs, timeout=timeout)
+
+    influences, misfit = linear.gradients @ space.inverse, linear.misfit(residuals)
+    summary = _summary(values, plain).assign(
+        misfit_reach=[misfit_reach(residuals * weights, influence) for influence in influences],
+        could_hide=misfit.could_hide,
+        too_faint=misfit.too_faint,
+    )
+    signal = np.linalg.norm((data - data.mean()) * weights) * np.linalg.norm(influences, axis=1)
+    synthetic = synthetic_residuals(
+        noise, linear.fitted, space, weights, _SYNTHETIC_SETS_SHOWN, rng
+    )
+    return Anchor(
+        y=measured.y,
+        truth=truth,
+        linear=linear,
+        synthetic=synthetic / weights,
+        run=plain,
+        extras={kind.name: kind for kind, _ in kinds} | extras,
+        named=named,
+        generic=generic,
+        quantities=quantities,
+        summary=summary,
+        likeness=likeness(residuals * weights, noise, linear.fitted, space, weights, rng),
+        scales=_scales(summary, signal, judged, [*functions, *(judged if judge else ())]),
+        influences=influences,
+        local_cost=float(space.leverage @ (residuals * weights) ** 2),
+        judged=judged,
+        tolerance=tolerance,
+    )
+
+
+def _measurement(
+    x: Any, y: Data, solver: Function, model: Function | None, window: Any, seed: int
+) -> Measurement:
     model = model or getattr(solver, "model", None)
     if not callable(solver) or not callable(model):
         raise CrimecheckError(
             "anchor needs solver(x, y) and its forward model. Add model=, a function "
             "model(x, **parameters)."
         )
-    x, y = (x, y) if window is None else within(x, y, window)
-    x, y = np.asarray(x) if isinstance(x, pd.Series) else x, checked_data(y, "The measurement")
-    layout = DataLayout.of(y)
-    _require_spare_points(layout.size, len(required_parameters(model, 1)))
-    truth = _fit(x, y, solver, model, seed)
-    _require_spare_points(layout.size, Layout.of(truth).size)
-    extras = checked_extras(extras or {}, truth)
-    scenario = Scenario(
-        truth=truth,
-        x=x,
-        generator=model,
-        noise=None,
-        solver=solver,
-        model=model,
-        derived=derived or {},
-        interchangeable=interchangeable,
-    )
-    functions = {name: Derived(name, each, truth) for name, each in scenario.derived.items()}
-    quantities = Quantities(functions)
-    judged = _judged(judge, list(quantities(truth)), list(functions))
+    if window is not None:
+        x, y = within(x, y, window)
+    y = checked_data(y, "The measurement")
+    _require_spare_points(DataLayout.of(y).size, len(required_parameters(model, 1)))
+    return Measurement(np.asarray(x) if isinstance(x, pd.Series) else x, y, solver, model, seed)
 
-    fitted, data = scenario.predict(truth), layout.flatten(y)
+
+def _linearised(
+    scenario: Scenario, truth: Parameters, layout: DataLayout, quantities: Quantities
+) -> LinearisedFit:
+    fitted, names = scenario.predict(truth), Layout.of(truth)
     layout.require(fitted, "The model", "the measurement")
-    fitted = layout.unflatten(layout.flatten(fitted))
-    residuals = data - layout.flatten(fitted)
-    if np.linalg.norm(residuals) <= 1e-12 * np.linalg.norm(data):
+
+    def curve_at(point: Array) -> Array:
+        return layout.flatten(scenario.predict(names.unflatten(point)))
+
+    def quantities_at(point: Array) -> Array:
+        return np.array(list(quantities(names.unflatten(point)).values()))
+
+    at = names.flatten(truth)
+    fitted = layout.unflatten(layout.flatten(fitted))  # complex, if the measurement is
+    return LinearisedFit(scenario.x, fitted, jacobian(curve_at, at), jacobian(quantities_at, at))
+
+
+def _residuals(data: Array, fitted: Array) -> Array:
+    if np.linalg.norm(data - fitted) <= _ROUNDING * np.linalg.norm(data):
         raise CrimecheckError(
             "The model fits these data to rounding, so there is no noise to learn from. Anchor "
             "on measured data, or write a Scenario."
         )
-    names = Layout.of(truth)
-    at = names.flatten(truth)
-    slopes = jacobian(lambda point: layout.flatten(scenario.predict(names.unflatten(point))), at)
-    noise = fitted_noise(fitted, residuals, _basis(slopes))
-    scenario = scenario.replace(noise=noise)
-    variance = covariance_of(noise, fitted).variance
-    weights = np.where(variance > 0, variance, variance.max()) ** -0.5
-    slopes, residuals = slopes * weights[:, None], residuals * weights
-    basis = _basis(slopes)
+    return np.asarray(data - fitted)
 
-    fitter = Study.of(scenario, seed).fitter
 
-    def solve(clean: Data) -> Parameters:
-        value = fitter.estimate(clean).value
-        return {name: value[name] for name in truth}
-
-    leverage = np.sum(basis**2, axis=1)
-    effects = ExtraPhysicsFitter(scenario, layout, data, weights, leverage, solve).effects(extras)
-    plain = run(scenario, replicates, seed=seed, n_jobs=n_jobs)
-
-    values = pd.Series(quantities(truth))
-    gradients = jacobian(lambda p: np.array([*quantities(names.unflatten(p)).values()]), at)
-    lengths = np.linalg.norm(slopes, axis=0).clip(1e-300)
-    influences = (gradients / lengths) @ np.linalg.pinv(slopes / lengths)
-    table = _summary(values, plain).assign(
-        misfit_reach=[misfit_reach(residuals, influence) for influence in influences]
-    )
-    # A slope near zero has no relative error: it is measured by how much of the signal it changes.
-    signal = np.linalg.norm((data - data.mean()) * weights) * np.linalg.norm(influences, axis=1)
-    matters = values.index.isin(judged) & (values.abs() > 3 * table["spread"])
-    named = values.index.isin([*functions, *(judged if judge else ())])
-    vanishing = (values.abs() < 0.1 * signal) & ~matters & ~named
-    return Anchor(
-        y=y,
-        fitted=fitted,
-        synthetic=synthetic_residuals(noise, fitted, basis, weights, 3, rng) / weights,
-        run=plain,
-        extras=extras,
-        effects=effects,
-        quantities=quantities,
-        summary=table,
-        likeness=likeness(residuals, noise, fitted, basis, weights, rng),
-        scales=values.abs().mask(vanishing, signal),
-        influences=influences,
-        local_cost=float(leverage @ residuals**2),
-        judged=judged,
-        tolerance=tolerance,
-    )
+def _noise_in(residuals: Array, linear: LinearisedFit) -> Data:
+    """A noise model for these residuals, less their smooth part if that could be a misfit."""
+    if linear.misfit(residuals).is_pattern:
+        space = linear.smooth_space
+        return fitted_noise(linear.fitted, space.residual(residuals), space)
+    return fitted_noise(linear.fitted, residuals, linear.space)
 
 
 def _summary(values: pd.Series, plain: Run) -> pd.DataFrame:
@@ -172,13 +254,27 @@ def _summary(values: pd.Series, plain: Run) -> pd.DataFrame:
     )
 
 
+def _scales(
+    summary: pd.DataFrame, signal: Array, judged: list[str], asked_for: list[str]
+) -> pd.Series:
+    """What each quantity's errors are relative to: as a rule, its own size.
+
+    A slope near zero has no relative error. Unless the user asked for it by name, it is measured by
+    `signal`, the change in it that would alter the whole signal.
+    """
+    sizes = summary["value"].abs()
+    matters = sizes.index.isin(judged) & (sizes > _CLEAR_OF_ZERO * summary["spread"])
+    vanishing = (sizes < _NEAR_ZERO * signal) & ~matters & ~sizes.index.isin(asked_for)
+    return sizes.mask(vanishing, signal)
+
+
 def within(x: Any, y: Data, window: Any) -> tuple[Array, Data]:
     """The points whose `x` lies in the window."""
     try:
         low, high = sorted(float(end) for end in window)
         axis = np.asarray(x, dtype=float)
         inside = (low <= axis) & (axis <= high)
-        kept = {name: np.asarray(each)[..., inside] for name, each in outputs(y).items()}
+        kept = {name: np.asarray(part)[..., inside] for name, part in outputs(y).items()}
     except (TypeError, ValueError, IndexError):
         raise CrimecheckError(
             "A window is two numbers, (low, high), and needs one number in x for each point of y."
@@ -200,46 +296,12 @@ def _require_spare_points(points: int, parameters: int) -> None:
         )
 
 
-def _fit(x: Any, y: Data, solver: Function, model: Function, seed: int) -> Parameters:
-    options = {"rng": stream(seed, Stream.SOLVER)} if "rng" in named_parameters(solver, 2) else {}
-    require_call(solver, "solver", 2, options)
-    signature = list(named_parameters(model, 1))
-    try:
-        with preserved_globals():
-            seed_globals(seed, Stream.SOLVER, 0)
-            result = solver(
-                x.copy() if type(x) is np.ndarray else x, checked_data(y, ""), **options
-            )
-        # No truth says what to expect, so the names come from the answer or the model's signature.
-        named = result.value if isinstance(result, Estimate) else result
-        named = named if type(named) is dict else {}
-        expected = {name: named[name] for name in signature or named if name in named}
-        reader = Reader(
-            expected or dict.fromkeys(signature[:1] or "?", 0.0), model, DataLayout.of(y).size
-        )
-        value = reader.estimate(result).value
-    except Exception as error:
-        if isinstance(error, CrimecheckError) and not isinstance(error, FitError):
-            raise
-        reason = error if isinstance(error, FitError) else describe_exception(error)
-        raise FitError(f"The solver could not fit the measured data. {reason}") from error
-    truth = {
-        name: each for name, each in value.items() if name in signature or takes_any_name(model)
-    }
-    require_call(model, "model", 1, truth)
-    if not all(np.isfinite(each).all() for each in truth.values()):
-        raise FitError("The solver returned NaN or infinity for the measured data.")
-    return truth
-
-
 def _judged(judge: Sequence[str] | None, scalars: list[str], derived: list[str]) -> list[str]:
-    names = [judge] if isinstance(judge, str) else list(judge or ())
-    for name in set(names) - set(scalars):
-        raise CrimecheckError(f"judge names {name!r}, which is no scalar. {suggest(name, scalars)}")
+    names = list(dict.fromkeys([judge] if isinstance(judge, str) else judge or ()))
+    if unknown := [name for name in names if name not in scalars]:
+        raise CrimecheckError(
+            f"judge names {unknown[0]!r}, which is no scalar. {suggest(unknown[0], scalars)}"
+        )
     if not scalars:
         raise CrimecheckError("Every parameter is an array. Add derived= with a number to judge.")
     return names or [name for name in derived if name in scalars] or scalars
-
-
-def _basis(slopes: Array) -> Array:
-    return np.asarray(scipy.linalg.orth(slopes / np.linalg.norm(slopes, axis=0).clip(1e-300), 1e-8))

@@ -1,106 +1,175 @@
 """Whether measured data bear out the fit that was made of them.
 
-Real residuals are never pure noise, so a misfit counts by how far it could move the answer. And
-extra physics that merely improves the fit may be standing in for something else: it convicts only
-if it explains nearly everything, or the misfit is gross whatever its cause.
+Real residuals are never pure noise, so a misfit counts by how far it could move the answer. Extra
+physics that merely improves the fit may be standing in for something else: it convicts only if it
+explains nearly everything, or the misfit is gross whatever its cause. The rules below are tried in
+order, and a fit passes only if none objects.
 """
 
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from crimecheck.core.display import with_error
-from crimecheck.studies.anchor.extras import Effect, ExtendedFit
-from crimecheck.studies.anchor.noise import misfit_reach
-
-if TYPE_CHECKING:
-    from crimecheck.studies.anchor.result import Anchor
-
-Status: TypeAlias = Literal["passed", "failed", "undecided"]
+from crimecheck.core.status import Status
 
 _GROSS = 2.0  # tolerances
+# Noise must keep a quantity within the tolerance 19 times in 20, not merely more often than not.
+_SPREADS = 2.0
 
 
-def verdict_on(anchor: "Anchor") -> tuple[Status, str]:
-    tolerance = anchor.tolerance
-    seen = [(effect, rival) for effect, rival in anchor.rivals if effect.seen]
-    reach = anchor.summary["misfit_reach"] / anchor.scales
-    if seen:
-        effect, best = seen[0]
-        name, size = anchor.worst(anchor.shift(best.values))
-        only_noise_left = best.correlation < 3 / np.sqrt(best.residuals.size)
-        explained = only_noise_left or best.local_cost < 0.05 * anchor.local_cost
-        as_good = [rival for _, rival in seen if not best.beats(rival)]
-        agreed = all(abs(anchor.shift(rival.values)[name]) > tolerance for rival in as_good)
-        if size > tolerance and ((explained and agreed) or reach[name] > _GROSS * tolerance):
-            return "failed", (
-                f"{name} cannot be trusted here: the data show physics that the model lacks. "
-                + f"{effect.about} {_refit(anchor, effect, best, name)}".strip()
-            )
-        left = [misfit_reach(best.residuals, influence) for influence in anchor.influences]
-        reach = pd.Series(left, index=reach.index) / anchor.scales
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """A fit with extra physics. Each series is by judged quantity.
 
-    name, size = anchor.worst(reach)
-    pattern = not anchor.residuals_alike
-    if pattern and size > _GROSS * tolerance:
-        return "failed", (
-            f"{name} cannot be trusted here: the model does not describe the data. The residuals "
-            f"are a pattern and not noise, and a misfit of that size could move {name} by "
-            f"{size:.0%}.{_closest(anchor, name)}"
-        )
-    for effect, rival in seen:
-        moved, by = anchor.worst(anchor.shift(rival.values))
-        if by > tolerance and (rival is best or not best.beats(rival)):
-            return "undecided", (
-                f"The fit is close, with {_values(anchor)}, but its residuals hint at "
-                f"{effect.name}. {_refit(anchor, effect, rival, moved)} These data do not settle "
-                "whether that is the cause."
-            )
-    if pattern and size > tolerance:
-        return "undecided", (
-            f"The fit is close, with {_values(anchor)}, but its residuals have a pattern that at "
-            f"worst could move {name} by {size:.0%}.{_closest(anchor, name)}"
-        )
-    name, size = anchor.worst(anchor.summary["spread"].fillna(np.inf) / anchor.scales)
-    if size > tolerance:
-        return "undecided", (
-            f"These data do not fix {name} to {_share(tolerance)}: noise like their residuals "
-            f"spreads it by {size:.0%}, which could hide a misfit."
-        )
+    label: its name and fitted dose. `about` is a sentence on it, or empty.
+    shifts: how far its values are from the solver's, relative to those.
+    is_whole: whether it explains nearly all of the misfit.
+    """
+
+    name: str
+    label: str
+    about: str
+    rms: float
+    values: pd.Series
+    shifts: pd.Series
+    is_whole: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Figures:
+    """All that the verdict rests on. Each series is by judged quantity.
+
+    values, spreads: the fit, and its scatter under the learnt noise.
+    scales: what makes a change in each quantity relative. The three series below are relative.
+    reach: how far the smooth part of the residuals could pull each quantity, at face value.
+    reach_left: the same, once the best explanation has been taken out.
+    could_hide: how far a wrong model, of any shape, may have moved it and left these residuals.
+    explanations: the best that the data show, and then each that it does not beat.
+    closest: the best explanation, even if it is not clearly shown.
+    """
+
+    tolerance: float
+    values: pd.Series
+    spreads: pd.Series
+    scales: pd.Series
+    rms: float
+    residuals_alike: bool
+    reach: pd.Series
+    reach_left: pd.Series
+    could_hide: pd.Series
+    explanations: list[Explanation]
+    closest: Explanation | None
+    tried_any: bool
+
+
+def verdict_on(figures: Figures) -> tuple[Status, str]:
+    """The status, and the sentence that gives its reason."""
+    if sentence := _physics_that_matters(figures) or _gross_pattern(figures):
+        return "failed", sentence
+    if sentence := _hinted_physics(figures) or _pattern_or_noise(figures) or _too_noisy(figures):
+        return "undecided", sentence
     return "passed", (
-        f"The data show no misfit that moves the fit by more than {_share(tolerance)}: "
-        f"{_values(anchor)}."
+        f"The data show no misfit that moves the fit by more than {_tolerance(figures)}: "
+        f"{_values(figures)}."
     )
 
 
-def _share(tolerance: float) -> str:
-    return f"{100 * tolerance:g}%"
+def _physics_that_matters(figures: Figures) -> str | None:
+    if not figures.explanations:
+        return None
+    best, tolerance = figures.explanations[0], figures.tolerance
+    name, size = largest(best.shifts)
+    agreed = all(abs(other.shifts[name]) > tolerance for other in figures.explanations)
+    is_gross = figures.reach[name] > _GROSS * tolerance
+    if size > tolerance and ((best.is_whole and agreed) or is_gross):
+        return (
+            f"{name} cannot be trusted here: the data show physics that the model lacks. "
+            + f"{best.about} {_refit(figures, best, name)}".strip()
+        )
+    return None
 
 
-def _values(anchor: "Anchor") -> str:
-    table = anchor.summary[["value", "spread"]]
-    return ", ".join(f"{name} = {with_error(*table.loc[name])}" for name in anchor.judged)
-
-
-def _closest(anchor: "Anchor", name: str) -> str:
-    if anchor.closest is None:
-        return " None of the extra physics that was tried explains it." * bool(anchor.effects)
-    return f" {_refit(anchor, *anchor.closest, name)} That is the closest explanation tried."
-
-
-def _refit(anchor: "Anchor", effect: Effect, rival: ExtendedFit, name: str) -> str:
+def _gross_pattern(figures: Figures) -> str | None:
+    name, size = largest(figures.reach_left)
+    if figures.residuals_alike or size <= _GROSS * figures.tolerance:
+        return None
     return (
-        f"With {effect.name} ({doses_in_words(rival.doses)}) the residual rms falls from "
-        f"{anchor.rms():.2g} to {anchor.rms(rival):.2g}, and {name} is "
-        f"{figure(anchor.quantities(rival.values)[name])}, not "
-        f"{figure(anchor.summary.at[name, 'value'])}."
+        f"{name} cannot be trusted here: the model does not describe the data. The residuals "
+        f"have a gross pattern, and a misfit of that size could move {name} by "
+        f"{size:.0%}.{_closest(figures, name)}"
     )
 
 
-def doses_in_words(doses: dict[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.3g}" for name, value in doses.items()) or "as written"
+def _hinted_physics(figures: Figures) -> str | None:
+    for explanation in figures.explanations:
+        name, size = largest(explanation.shifts)
+        if size > figures.tolerance:
+            return (
+                f"The fit gives {_values(figures)}, but its residuals hint at {explanation.name}. "
+                f"{_refit(figures, explanation, name)} These data do not settle whether that is "
+                "the cause."
+            )
+    return None
+
+
+def _pattern_or_noise(figures: Figures) -> str | None:
+    in_sight = figures.reach_left * (not figures.residuals_alike)
+    name, size = largest(np.maximum(figures.could_hide, in_sight))
+    if size <= figures.tolerance:
+        return None
+    return (
+        f"The fit gives {_values(figures)}, but its residuals have a smooth pattern. If that is "
+        f"the model's fault, and not slow wander of the instrument, {name} could be off by "
+        f"{size:.0%}.{_closest(figures, name)} Try a model of another shape, or measure again: a "
+        "misfit comes back the same."
+    )
+
+
+def _too_noisy(figures: Figures) -> str | None:
+    name, size = largest(figures.spreads.fillna(np.inf) / figures.scales)
+    if _SPREADS * size <= figures.tolerance:
+        return None
+    if np.isinf(size):
+        return f"The solver fitted none of the synthetic data, so the spread of {name} is unknown."
+    return (
+        f"These data do not fix {name} to {_tolerance(figures)}: noise like their residuals "
+        f"moves it by up to {_SPREADS * size:.0%} (two standard errors), which could hide a misfit."
+    )
+
+
+def largest(relative: pd.Series) -> tuple[str, float]:
+    """The quantity that is largest in size, and that size."""
+    sizes = relative.abs().fillna(0.0)
+    return str(sizes.idxmax()), float(sizes.max())
+
+
+def _tolerance(figures: Figures) -> str:
+    return f"{100 * figures.tolerance:g}%"
+
+
+def _values(figures: Figures) -> str:
+    return ", ".join(
+        f"{name} = {with_error(value, figures.spreads[name])}"
+        for name, value in figures.values.items()
+    )
+
+
+def _closest(figures: Figures, name: str) -> str:
+    if figures.closest:
+        return f" {_refit(figures, figures.closest, name)} That is the closest explanation tried."
+    return " None of the extra physics that was tried explains it." if figures.tried_any else ""
+
+
+def _refit(figures: Figures, explanation: Explanation, name: str) -> str:
+    return (
+        f"With {explanation.label} the residual rms falls from {figures.rms:.2g} to "
+        f"{explanation.rms:.2g}, and {name} is {figure(explanation.values[name])}, not "
+        f"{figure(figures.values[name])}."
+    )
 
 
 def figure(value: float) -> str:
+    """To four digits, but thousands in full: a Q of 15,327."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
