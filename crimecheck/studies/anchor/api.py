@@ -162,7 +162,9 @@ def anchor(
     generic = [effect for _, effect in kinds]
     if seen := [fit for effect, fit in ranked(named, generic) if effect.seen]:
         noise = _noise_in(data - seen[0].curve, linear)
-    plain = run(scenario.replace(noise=noise), replicates, seed=seed, n_jobs=n_jobs, timeout=timeout)
+    plain = run(
+        scenario.replace(noise=noise), replicates, seed=seed, n_jobs=n_jobs, timeout=timeout
+    )
 
     influences, misfit = linear.gradients @ space.inverse, linear.misfit(residuals)
     summary = _summary(values, plain).assign(

@@ -1,8 +1,8 @@
 """The smooth part of the residuals: whether there is one, and how far it could move the fit.
 
 A wrong model leaves a pattern that varies about as slowly as the signal does. So the residuals are
-split into a dozen slow waves, crowded together where the fit is decided, and a rough remainder. Only
-the remainder is trusted to be noise, and the slow waves are measured against it.
+split into a dozen slow waves, crowded together where the fit is decided, and a rough remainder.
+Only the remainder is trusted to be noise, and the slow waves are measured against it.
 """
 
 from dataclasses import dataclass
@@ -185,6 +185,7 @@ def misfit_reach(residuals: Array, influence: Array) -> float:
     pull = np.abs(influence[1:-1])
     # A residual times the mean of its neighbours is, on average, the square of the smooth part.
     smooth = pull @ (residuals[1:-1] * (residuals[2:] + residuals[:-2]) / 2)
-    # Three standard errors of that sum. White noise has a sixth of its second difference's variance.
+    # Three standard errors of that sum. White noise has a sixth of its second difference's
+    # variance.
     by_chance = 3 * np.linalg.norm(pull * np.diff(residuals, 2) ** 2 / 6)
     return float(np.sqrt(max(smooth - by_chance, 0.0) * pull.sum()))
