@@ -7,7 +7,7 @@ import numpy as np
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
 
-_MARKED_READINGS = 12
+_MARKED_READINGS = 12  # more would hide the curve
 
 
 def calibration_sections(
@@ -20,34 +20,34 @@ def calibration_sections(
     """From a `Calibration`, and its `Predictions` and `Coverage` where there are any."""
     sentence, *blocks = calibration.describe()
     picture = _curve(calibration, predictions, labels, level)
-    sections = [Section("The curve", sentence, [picture, *blocks])]
+    badge, tone = ("uneven scatter", "undecided") if calibration.caution else ("", "")
+    sections = [Section("The curve", sentence, [picture, *blocks], badge, tone)]
     if predictions is not None:
-        doubtful = int(np.any(list(predictions.flags.values()), axis=0).sum())
-        badge, tone = (f"{doubtful:,} flagged", "undecided") if doubtful else ("", "")
-        sections.insert(
-            0, Section("The readings", _lead(predictions), predictions.describe(), badge, tone)
-        )
+        if doubtful := int(np.any(list(predictions.flags.values()), axis=0).sum()):
+            badge, tone = f"{doubtful:,} flagged", "undecided"
+        blocks = [part for part in predictions.describe() if not _is_said(part, predictions)]
+        sections.insert(0, Section("The readings", predictions.sentence, blocks, badge, tone))
     if coverage is not None:
         sentence, *blocks = coverage.describe()
-        badge, tone = (
-            ("holds", "passed") if coverage.holds else ("depends on the form", "undecided")
-        )
-        if coverage.better:
-            badge, tone = "another form fits better", "undecided"
-        if len(coverage.rivals) > 1:
-            blocks.append(_rivals(calibration, coverage, labels))
-        sections.append(Section("If the true curve were another", sentence, blocks, badge, tone))
+        if others := [
+            rival for rival in coverage.rivals if rival.shape != coverage.rivals[0].shape
+        ]:
+            blocks.append(_rivals(calibration, others, labels))
+        title = "If the true curve were another"
+        sections.append(Section(title, sentence, blocks, _badge(coverage), coverage.status))
     return sections
 
 
-def _lead(predictions: Any) -> str:
-    if len(predictions) > 1 or np.isnan(predictions.estimate[0]):
-        found = int(np.isfinite(predictions.estimate).sum())
-        return f"Readings that give one input: {found:,} of {len(predictions):,}."
-    return (
-        f"The reading {predictions.reading[0]:.7g} gives the input {predictions.estimate[0]:.7g}, "
-        f"between {predictions.lower[0]:.7g} and {predictions.upper[0]:.7g}."
-    )
+def _is_said(block: Any, result: Any) -> bool:
+    return isinstance(block, str) and block in result.sentence
+
+
+def _badge(coverage: Any) -> str:
+    if coverage.better:
+        return "another form fits better"
+    if coverage.holds:
+        return "holds"
+    return "does not hold" if coverage.scatter else "depends on the form"
 
 
 @styled
@@ -81,13 +81,13 @@ def _curve(calibration: Any, predictions: Any, labels: tuple[str, str], level: f
 
 
 @styled
-def _rivals(calibration: Any, coverage: Any, labels: tuple[str, str]) -> Picture:
+def _rivals(calibration: Any, rivals: list[Any], labels: tuple[str, str]) -> Picture:
     figure, (axes,) = panels(1, height=3.4)
     x = np.linspace(calibration.range[0], calibration.range[1], 400)
     residuals = calibration.y - calibration(calibration.x)
     axes.plot(calibration.x, residuals, ".", color=MUTED, label="standards")
     axes.axhline(0, color=MUTED, linewidth=0.8)
-    for rival in coverage.rivals[1:]:
+    for rival in rivals:
         axes.plot(x, rival.shape(x) - calibration(x), label=rival.name)
     axes.set(xlabel=labels[0], ylabel=f"{labels[1]}, less the fitted curve")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))

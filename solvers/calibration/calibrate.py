@@ -3,19 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError, FitError, require_count
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Function
-from crimecheck.solvers.calibration import monte_carlo, predictions, rivals
+from crimecheck.solvers.calibration import monte_carlo, predictions
+from crimecheck.solvers.calibration.coverage import Coverage, simulate_coverage
 from crimecheck.solvers.calibration.curves import Curves
 from crimecheck.solvers.calibration.fitting import Regression, finite_numbers, per_point
 from crimecheck.solvers.calibration.inverse import Inverse, Question, checked_limits
-from crimecheck.solvers.calibration.lookup import LookupTable, tabulate
+from crimecheck.solvers.calibration.lookup import LookupTable, is_monotonic, tabulate
 from crimecheck.solvers.calibration.predictions import MEANINGS, Predictions, resolved
+from crimecheck.solvers.calibration.scatter import Scatter, scatter_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_TABLE_POINTS = 10**6
 
 
 def calibrate(
@@ -31,41 +38,90 @@ def calibrate(
     sigma_x: Any = None,
     absolute_sigma: bool = False,
 ) -> "Calibration":
-    """Fit the response `y` to the standards `x`.
+    """Fit the response `y` to the standards `x`, so that readings can be turned back into inputs.
 
-    degree: of a polynomial; by default a straight line.
-    model, start, bounds: any other curve `model(x, **parameters)`, as for `LeastSquares`.
-    sigma: the standard deviation of y, one number or one for each point. `weights` is 1/sigma².
-    sigma_x: the same for x. This makes it Deming's or an orthogonal regression.
-    absolute_sigma: the sigmas are known, and not to be rescaled to match the residuals.
+    If no weights are given and the standards show beyond doubt that their scatter changes with the
+    level, the fit is weighted for it. Where they only suggest it, the results carry a caution.
+
+    Parameters
+    ----------
+    x, y : array
+        The standards, and the response to each. Values of `x` may repeat.
+    degree : int, optional
+        Of a polynomial; by default a straight line.
+    model : callable, optional
+        Any other curve, ``model(x, **parameters)``.
+    start, bounds : dict, optional
+        Its first guesses and limits, as for `LeastSquares`.
+    sigma : float or array, optional
+        The standard deviation of y, one number or one for each point. ``sigma=1`` keeps a fit
+        unweighted whatever its scatter.
+    weights : array or "auto", optional
+        1 / sigma². "auto" learns them from the standards, however little those show.
+    sigma_x : float or array, optional
+        The standard deviation of x. This makes it Deming's or an orthogonal regression.
+    absolute_sigma : bool
+        Whether the sigmas are known, and not to be rescaled to match the residuals.
+
+    Returns
+    -------
+    Calibration
+        The curve, with ``.coefficients``, ``.predict(readings)`` and ``.coverage(inputs)``.
+
+    Examples
+    --------
+    >>> from crimecheck.solvers import calibrate
+    >>> line = calibrate([1, 2, 3, 4, 5], [3.1, 4.9, 7.0, 8.9, 11.1])
+    >>> line.predict(8.0).sentence
+    'The reading 8 gives the input 3.5, between 3.296187 and 3.705248.'
     """
     x, y = finite_numbers("x", x), finite_numbers("y", y)
     if len(x) != len(y):
         raise CrimecheckError(f"x has {len(x)} values and y has {len(y)}. They must pair up.")
-    if weights is not None:
-        if sigma is not None:
-            raise CrimecheckError("Give sigma or weights, not both.")
+    if weights is not None and sigma is not None:
+        raise CrimecheckError("Give sigma or weights, not both.")
+    must_learn = isinstance(weights, str) and weights == "auto"
+    if weights is not None and not must_learn:
         sigma = per_point("weights", weights, x) ** -0.5
     sigma = None if sigma is None else per_point("sigma", sigma, x)
     sigma_x = None if sigma_x is None else per_point("sigma_x", sigma_x, x, or_zero=True)
     regression = Regression(degree, model, start, bounds, sigma, sigma_x, absolute_sigma)
+    regression, curve = _fitted(regression, x, y)
+    if np.ptp(y) == 0:
+        raise CrimecheckError(f"Every y is {y[0]:g}, so a reading says nothing of x.")
+    assumed = regression.deviations(curve)
+    scatter = scatter_of(curve, y, assumed)
+    if sigma is not None or not (must_learn or scatter.is_certain):
+        return Calibration(x, y, regression, curve, scatter)
+    # An unweighted curve is poor where the scatter is least, so the law is learnt once more.
+    curve = _fitted(replace(regression, sigma=scatter.factor), x, y)[1]
+    scatter = scatter_of(curve, y, assumed)
+    regression, curve = _fitted(replace(regression, sigma=scatter.factor), x, y)
+    return Calibration(x, y, regression, curve, scatter, learnt_weights=True)
+
+
+def _fitted(regression: Regression, x: Array, y: Array) -> tuple[Regression, Curves]:
     regression = regression.polished(x, y)
     curve, failures = regression.fit(x, y[None])
     if failures:
         raise FitError(failures[0])
-    if np.ptp(y) == 0:
-        raise CrimecheckError(f"Every y is {y[0]:g}, so a reading says nothing of x.")
-    return Calibration(x, y, regression, curve)
+    return regression, curve
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Calibration(Result):
-    """A fitted curve. Call it for the response at x. `**options` are those of `Question`."""
+    """A fitted curve. Call it for the response at x. `**options` are those of `Question`.
+
+    scatter: what the standards say of their scatter, against that which was given or assumed.
+    learnt_weights: whether the fit is weighted for that.
+    """
 
     x: Array
     y: Array
     regression: Regression
     curve: Curves
+    scatter: Scatter
+    learnt_weights: bool = False
 
     def __call__(self, x: Any) -> Array:
         with np.errstate(all="ignore"):
@@ -86,7 +142,10 @@ class Calibration(Result):
 
     @property
     def residual_sd(self) -> float:
-        """In units of `sigma`, where that was given: its square is χ² per degree of freedom."""
+        """In units of `sigma`, where that was given: its square is χ² per degree of freedom.
+
+        With learnt weights it is in units of y: the root mean square over the standards.
+        """
         return float(self.curve.misfit[0])
 
     @property
@@ -96,6 +155,22 @@ class Calibration(Result):
     @property
     def range(self) -> tuple[float, float]:
         return self.curve.range
+
+    @property
+    def _ignored_scatter(self) -> Scatter | None:
+        return self.scatter if self.scatter.is_uneven and not self.learnt_weights else None
+
+    @property
+    def caution(self) -> str:
+        """Why the intervals may not hold, as far as the scatter shows; empty if they should."""
+        if not self._ignored_scatter:
+            return ""
+        beyond = "" if self.regression.sigma is None else ", beyond the sigma or weights given"
+        return (
+            f"The scatter of the standards looks uneven: it {self.scatter.in_words}{beyond}. If "
+            "so the intervals do not hold, and are too narrow where it is largest. Weight the fit "
+            "(sigma= or --sigma), or have the weights learnt (weights='auto', --weights auto)."
+        )
 
     def standard_error(self, x: Any) -> Array:
         """Of the fitted response at x."""
@@ -120,20 +195,29 @@ class Calibration(Result):
 
     def predict(self, readings: Any, **options: Any) -> Predictions:
         """The input behind each reading, with its interval."""
-        return predictions.predict(Inverse(self.curve, Question.of(options)), _readings(readings))
+        return self._predicted(Inverse(self.curve, Question.of(options)), _readings(readings))
+
+    def _predicted(self, inverse: Inverse, readings: Array) -> Predictions:
+        return replace(predictions.predict(inverse, readings), caution=self.caution)
 
     def predict_sample(self, readings: Any, *, pool: bool = False, **options: Any) -> Predictions:
         """One input, from repeated readings. With `pool` their scatter informs the noise too."""
-        values, curve = _readings(readings), self.curve
-        if pool:
-            if self.regression.sigma is not None or options.get("reading_sigma") is not None:
-                raise CrimecheckError("Only an unweighted calibration can pool its noise.")
-            df = curve.df + len(values) - 1
-            scale = np.sqrt((curve.df * curve.scale**2 + len(values) * values.var()) / df)
-            directions = curve.directions * scale / np.where(curve.scale > 0, curve.scale, 1.0)
-            curve = replace(curve, misfit=scale, directions=directions, df=df)
+        values = _readings(readings)
         question = Question.of(options | {"repeats": len(values)})
-        return predictions.predict(Inverse(curve, question), values.mean(keepdims=True))
+        curve = self._pooled(values, question) if pool else self.curve
+        return self._predicted(Inverse(curve, question), values.mean(keepdims=True))
+
+    def _pooled(self, values: Array, question: Question) -> Curves:
+        """The curve, with the noise's size taken from its residuals and these repeats together."""
+        curve, weighted = self.curve, self.regression.sigma is not None
+        if (weighted and not self.learnt_weights) or question.reading_sigma is not None:
+            raise CrimecheckError("Only a calibration with no sigma or weights can pool its noise.")
+        nearest = np.abs(self(self.x) - values.mean()).argmin()
+        squares = len(values) * values.var() / curve.sigma[nearest] ** 2
+        df = curve.df + len(values) - 1
+        scale = np.sqrt((curve.df * curve.scale**2 + squares) / df)
+        directions = curve.directions * scale / np.where(curve.scale > 0, curve.scale, 1.0)
+        return replace(curve, misfit=scale, directions=directions, df=df)
 
     def simulate(self, reading: float, **options: Any) -> monte_carlo.Simulation:
         """The Monte Carlo distribution of the input behind one reading."""
@@ -159,20 +243,20 @@ class Calibration(Result):
                 f"Keep within one of these stretches: {_spans(stretches)}."
             )
         with np.errstate(all="ignore"):
-            x = np.linspace(low, high, require_count("points", points, 2, 10**6))
-            if not abs(np.sign(np.diff(self(x))).sum()) == points - 1:
+            x = np.linspace(low, high, require_count("points", points, 2, _MOST_TABLE_POINTS))
+            if not is_monotonic(self(x)):
                 raise CrimecheckError(
                     f"No lookup table from {low:g} to {high:g}: the curve is flat or not finite "
                     "somewhere there. Choose narrower limits."
                 )
             return tabulate(self.curve, x)
 
-    def coverage(
-        self, inputs: Any, *, replicates: int | None = None, **options: Any
-    ) -> rivals.Coverage:
+    def coverage(self, inputs: Any, *, replicates: int | None = None, **options: Any) -> Coverage:
         """How often intervals at these inputs would cover, were the truth another good fit."""
         inputs, question = finite_numbers("inputs", inputs), Question.of(options)
-        return rivals.coverage(self.regression, self.curve, self.y, inputs, question, replicates)
+        return simulate_coverage(
+            self.regression, self.curve, self.y, inputs, question, replicates, self._ignored_scatter
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -186,25 +270,44 @@ class Calibration(Result):
             "points": len(self.x),
             "range": self.range,
             "stretches": self.stretches(),
+            "scatter": {
+                "uneven": self.scatter.is_uneven,
+                "odds": self.scatter.odds,
+                "ratio": self.scatter.ratio,
+                "weighted_for": self.learnt_weights,
+            },
+            "caution": self.caution,
         }
 
-    def describe(self) -> list[Any]:
+    @property
+    def sentence(self) -> str:
+        how, misfit = "", f"Residual standard deviation {self.residual_sd:.7g}"
+        if self.learnt_weights:
+            how = ", with weights"
+            misfit = (
+                f"The weights were learnt from the standards, whose scatter {self.scatter.in_words}"
+            )
+        elif self.regression.sigma is not None:
+            in_both = self.regression.sigma_x is not None
+            how = ", with errors in both variables" if in_both else ", with weights"
+            misfit = f"χ² per degree of freedom {self.residual_sd**2:.5g}"
+        return (
+            f"Fitted {self.regression.name} to {len(self.x):,} points{how}, for x from "
+            f"{_spans([self.range])}. {misfit}."
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        how = "" if self.regression.sigma is None else ", with weights"
-        how = how if self.regression.sigma_x is None else ", with errors in both variables"
-        misfit = f"Residual standard deviation {self.residual_sd:.7g}"
-        misfit = f"χ² per degree of freedom {self.residual_sd**2:.5g}" if how else misfit
-        terms = {
-            "term": self.curve.form.names,
-            "coefficient": list(map(resolved, self.coefficients, self.se * 1e-4)),
-            "se": self.se,
-        }
-        blocks = [
-            f"Fitted {self.regression.name} to {len(self.x):,} points{how}, for x from "
-            f"{_spans([self.range])}. {misfit}.",
-            pd.DataFrame(terms),
-        ]
+        terms = list(self.curve.form.names)
+        return pd.DataFrame({"term": terms, "coefficient": self.coefficients, "se": self.se})
+
+    def describe(self) -> list[Any]:
+        # Four digits past the error, since correlated coefficients must cancel when they are used.
+        digits = list(map(resolved, self.coefficients, self.se * 1e-4))
+        blocks = [self.sentence, self.to_frame().assign(coefficient=digits)]
+        if self.caution:
+            blocks.append(self.caution)
         if len(stretches := self.stretches()) > 1:
             blocks.append(f"The curve turns. It can be inverted on each of: {_spans(stretches)}.")
         return blocks

@@ -13,7 +13,7 @@ from crimecheck.core.errors import FitError
 from crimecheck.core.types import Array, Function
 from crimecheck.solvers.calibration.roots import Profile
 
-_INNER_NODES = 129
+_INNER_NODES = 129  # across the standards; two turning points closer than these are missed
 _OUTER_STEPS = np.geomspace(1 / 128, 1e9, 60)  # in calibrated ranges; the last is "infinity"
 
 
@@ -26,6 +26,7 @@ class Polynomial:
     half: float = 1.0
 
     def __call__(self, x: Array, parameters: Array) -> Array:
+        # Horner's rule, in place.
         u = (x - self.centre) / self.half
         value: Array = parameters[-1] * u
         for coefficient in parameters[-2:0:-1]:
@@ -92,6 +93,7 @@ class UserCurve:
         return self._evaluate(row[len(self.names) :], row[: len(self.names)])
 
     def _all_rows(self, rows: Array) -> Array:
+        """One call for all rows, each a set of parameters and then its values of x."""
         parameters, x = rows.T[: len(self.names)], rows.T[len(self.names) :]
         spread = np.tile(parameters, len(x)) if len(x) > 1 else parameters
         return self._call(x.ravel(), spread).reshape(x.shape).T
@@ -139,6 +141,7 @@ class Curves:
         )
 
     def _pick(self, array: Array, x: Array, rows: Any) -> Array:
+        """Each entry's own curve from the last axis of `array`, shaped to broadcast against x."""
         if len(self) == 1:
             return array[..., 0]
         return array[..., rows].reshape(*array.shape[:-1], len(x), *[1] * (x.ndim - 1))
@@ -149,9 +152,15 @@ class Curves:
     def variance(self, x: Array, rows: Any = None) -> Array:
         """Of the fitted value."""
         parameters, directions = (
-            self._pick(a, x, rows) for a in (self.parameters, self.directions)
+            self._pick(array, x, rows) for array in (self.parameters, self.directions)
         )
-        return np.asarray(sum(self.form.change(x, parameters, each) ** 2 for each in directions))
+        changes = (self.form.change(x, parameters, direction) for direction in directions)
+        return np.asarray(sum(change**2 for change in changes))
+
+    def tangents(self, x: Array) -> Array:
+        """For a single curve: how it changes along each of its directions, as columns."""
+        parameters, directions = self.parameters[:, 0], self.directions[..., 0]
+        return np.column_stack([self.form.change(x, parameters, way) for way in directions])
 
     def noise_variance(self, x: Array, rows: Any = None) -> Array:
         """Of one reading. Between weighted standards it is interpolated."""
@@ -160,6 +169,7 @@ class Curves:
         return np.asarray(self._pick(self.scale, x, rows) ** 2 * relative)
 
     def slope(self, x: Array, rows: Any = None) -> Array:
+        """By differences over a hundredth of the local distance between nodes."""
         step = 0.01 * np.interp(x, self.nodes[1:], np.diff(self.nodes))
         left, centre, right = (self.value(at, rows) for at in (x - step, x, x + step))
         back, forth = (centre - left) / (x - (x - step)), (right - centre) / ((x + step) - x)
@@ -168,6 +178,7 @@ class Curves:
 
     @cached_property
     def _by_level(self) -> tuple[Array, Array]:
+        """The distinct standards, and the mean of sigma² at each."""
         levels, where = np.unique(self.standards, return_inverse=True)
         return levels, np.bincount(where, self.sigma**2) / np.bincount(where)
 
@@ -190,15 +201,6 @@ class Curves:
         matrix = self.form.to_reported
         directions = np.einsum("jk,dkr->rdj", matrix, self.directions)
         return np.einsum("jk,kr->rj", matrix, self.parameters), directions.mT @ directions
-
-
-def directions_of(covariance: Array) -> Array:
-    """`Curves.directions` from covariance matrices, shape (curves, p, p); NaN if unknown."""
-    se = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
-    unit = np.where(se > 0, se, 1.0)
-    correlation = np.nan_to_num(covariance / unit[:, :, None] / unit[:, None, :])
-    sizes, vectors = np.linalg.eigh(correlation)
-    return np.asarray((se[:, :, None] * vectors * np.sqrt(sizes.clip(0))[:, None, :]).T)
 
 
 def linear_fit(basis: Array, ys: Array) -> tuple[Array, Array, Array]:

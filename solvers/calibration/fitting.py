@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from crimecheck.core.covariance import eigen_root
 from crimecheck.core.errors import CrimecheckError, require_count
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Array, Function
@@ -14,7 +15,6 @@ from crimecheck.solvers.calibration.curves import (
     Curves,
     Polynomial,
     UserCurve,
-    directions_of,
     linear_fit,
 )
 from crimecheck.solvers.least_squares.solver import LeastSquares
@@ -63,6 +63,12 @@ class Regression:
         alike = self.sigma_x is not None and np.ptp(self.sigma) == np.ptp(self.sigma_x) == 0
         return bool(self.degree == 1 and alike)
 
+    def deviations(self, curve: Curves) -> Array:
+        """Of each standard about the fitted curve, up to a factor, with any error in x."""
+        if self.sigma_x is None:
+            return curve.sigma
+        return np.asarray(np.hypot(curve.sigma, curve.slope(curve.standards) * self.sigma_x))
+
     def polished(self, standards: Array, y: Array) -> "Regression":
         """With a model's start at the best fit: batched fits stop a few digits short of it."""
         if self.model is None or self.start is None:
@@ -93,6 +99,7 @@ class Regression:
                 curves = refine(curves, np.broadcast_to(x, ys.shape), ys, sigma_x)
         if self.absolute_sigma:
             curves = replace(curves, df=np.inf)
+        # So far the directions were for noise of exactly `sigma`.
         curves = replace(curves, directions=curves.directions * curves.scale)
         for row in np.flatnonzero(~np.isfinite(curves.directions + curves.parameters).all((0, 1))):
             failures.setdefault(int(row), "The fit found no curve that these points determine.")
@@ -112,12 +119,12 @@ class Regression:
     ) -> tuple[Curves, dict[int, str]]:
         assert self.model is not None and self.start is not None
         solver = LeastSquares(self.model, self.start, self.bounds, sigma=sigma)
-        if len(x) == 1 and len(ys) > 1:
+        if len(x) == 1 and len(ys) > 1:  # one design for all, so one batch
             fits = [solver.fit_many(x[0], ys)]
         else:
             fits = [solver.fit_many(*pair) for pair in zip(x, ys[:, None], strict=True)]
         names = list(fits[0].value)
-        if any(each.ndim > 1 for each in fits[0].value.values()):
+        if any(value.ndim > 1 for value in fits[0].value.values()):
             raise CrimecheckError("Each parameter of a calibration model must be a single number.")
         failures = {
             at + row: why for at, fit in enumerate(fits) for row, why in fit.failures.items()
@@ -128,7 +135,7 @@ class Regression:
         residuals = (ys - form(np.broadcast_to(x, ys.shape), parameters[..., None])) / sigma
         scale = np.sqrt(np.sum(residuals**2, axis=1) / df)
         _require_pointwise(form, standards, parameters[:, 0])
-        directions = directions_of(covariance) / np.where(scale > 0, scale, 1.0)
+        directions = eigen_root(covariance).T / np.where(scale > 0, scale, 1.0)
         return Curves(form, parameters, directions, scale, df, standards, sigma), failures
 
     def _degrees_of_freedom(self, standards: Array, parameters: int) -> int:
@@ -153,21 +160,26 @@ def finite_numbers(name: str, given: Any) -> Array:
     if values.size != max(values.shape):
         raise CrimecheckError(f"{name} must be one list of numbers; its shape is {values.shape}.")
     values = values.ravel()
-    for row in np.flatnonzero(~np.isfinite(values))[:1]:
+    if not np.isfinite(values).all():
+        row = np.isfinite(values).argmin()
         raise CrimecheckError(f"{name} must be finite, but number {row + 1} is {values[row]}.")
     return np.asarray(values)
 
 
 def per_point(name: str, given: Any, standards: Array, *, or_zero: bool = False) -> Array:
+    """A positive number for each standard, from one for all or one each."""
     values = finite_numbers(name, given)
     if len(values) not in (1, len(standards)):
         raise CrimecheckError(f"{name} has {len(values)} values for {len(standards)} points.")
-    for row in np.flatnonzero(values < 0 if or_zero else values <= 0)[:1]:
+    too_low = values < 0 if or_zero else values <= 0
+    if too_low.any():
+        row = too_low.argmax()
         raise CrimecheckError(f"{name} must be above 0, but number {row + 1} is {values[row]:g}.")
     return np.broadcast_to(values, standards.shape)
 
 
 def _require_pointwise(form: UserCurve, standards: Array, parameters: Array) -> None:
+    """Refuse a model whose value at one x depends on which others it is called with."""
     whole = form(standards, parameters)
     alone = np.concatenate([form(standards[[at]], parameters) for at in (0, -1)])
     if np.isfinite(whole).all() and not np.allclose(

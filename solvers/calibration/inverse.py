@@ -63,8 +63,10 @@ class Question:
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Question":
-        for name in options.keys() - cls.__dataclass_fields__.keys():
-            raise CrimecheckError(f"No option {name!r}. {suggest(name, cls.__dataclass_fields__)}")
+        """From a user's keyword arguments."""
+        known = cls.__dataclass_fields__
+        if unknown := [name for name in options if name not in known]:
+            raise CrimecheckError(f"No option {unknown[0]!r}. {suggest(unknown[0], known)}")
         return cls(**options)
 
 
@@ -98,6 +100,7 @@ class Inverse:
 
     @cached_property
     def profile(self) -> Profile:
+        """The curves, cut into monotonic cells. The last one made is kept with them."""
         kept = self.curves.profiles
         if self.question.within not in kept:
             kept.clear()
@@ -110,6 +113,7 @@ class Inverse:
         return self.profile.reach(*self.core)
 
     def reading_variance(self, x: Array, rows: Any = None) -> Any:
+        """Of a reading (a mean of `repeats`), were x the input."""
         question = self.question
         if question.mean_response:
             return 0.0
@@ -123,6 +127,7 @@ class Inverse:
         return np.asarray(np.sqrt(of_curve + self.reading_variance(x, rows)))
 
     def standard_error(self, x: Array, rows: Any = None) -> Array:
+        """Of an estimate x, by the delta method."""
         return np.asarray(self.spread(x, rows) / np.abs(self.curves.slope(x, rows)))
 
     def roots(self, y: Array) -> tuple[Array, Array]:
@@ -134,6 +139,8 @@ class Inverse:
 
     @cached_property
     def _band(self) -> list[Profile]:
+        """The lower and the upper edge of the band in which readings are expected."""
+
         def edge(width: float) -> RowFunction:
             return lambda x, rows: self.curves.value(x, rows) + width * self.spread(x, rows)
 
@@ -147,11 +154,14 @@ class Inverse:
         """
         below, above = self._band
         found = [below.crossings(y), above.crossings(y)]
+        # A reading that is still inside the band where the search stops has a piece that ends
+        # there.
         for end, infinity in ((0, -np.inf), (-1, np.inf)):
             which = np.flatnonzero((below.y[:, end] > y) != (above.y[:, end] > y))
             at = np.broadcast_to(above.x[:, end], y.shape)[which]
             found.append((which, np.where(at == self.curves.nodes[end], infinity, at)))
-        which, ends = (np.concatenate(each) for each in zip(*found, strict=True))
+        which, ends = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        # In order along x, a reading's ends alternate: into the band, and out of it.
         order = np.lexsort((ends, which))
         which, lower, upper = which[order[::2]], ends[order[::2]], ends[order[1::2]]
         if isinstance(self.curves.form, Polynomial) and self.curves.form.degree == 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,14 +13,21 @@ from crimecheck.solvers.calibration.curves import Polynomial
 from crimecheck.solvers.calibration.inverse import Inverse, lies_within
 from crimecheck.solvers.calibration.roots import bisect, secant
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Sampler = Callable[[np.random.Generator, int], Array]
 
 _CHUNK = 8192  # stays in the processor's cache
+# The pivot is tabulated to six standard errors; rarer draws are looked up one by one.
 _CELLS_PER_UNIT = 128
 _PIVOTS = np.arange(-6 * _CELLS_PER_UNIT, 6 * _CELLS_PER_UNIT + 1) / _CELLS_PER_UNIT
 # In standard errors from the estimate: steps of 0.01 near it, and on to "infinity".
 _SIDE = np.concatenate([2 * np.sinh(np.arange(1, 800) / 200), np.geomspace(55, 1e9, 200)])
 _PATH = np.concatenate([-_SIDE[::-1], [0], _SIDE])
+# A root that the secant method lost is sought in these steps, also in standard errors.
+_MARCH = np.concatenate([np.linspace(0, 8, 17), np.geomspace(9, 1e9, 40)])
+_PRECISION = 1e-4  # of a drawn root, in standard errors
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,6 +44,7 @@ class Simulation(Result):
 
     @property
     def interval(self) -> tuple[float, float]:
+        """Equal-tailed, by ranks alone, so that an infinite draw does no harm."""
         last = len(self.draws) - 1
         rank = min(max(round((1 - self.level) / 2 * (last + 2)) - 1, 0), last // 2)
         ordered = np.sort(self.draws)
@@ -67,10 +75,22 @@ class Simulation(Result):
         counts = {"draws": len(self.draws), "outside": self.outside, "failed": self.failed}
         return {"mean": self.mean, "lower": lower, "upper": upper, "skew": self.skew, **counts}
 
-    def describe(self) -> list[Any]:
+    @property
+    def sentence(self) -> str:
+        lower, upper = self.interval
+        failed = f" {self.failed:,} found no root, and widen that." if self.failed else ""
+        return (
+            f"Of {len(self.draws):,} drawn inputs, {100 * self.level:g}% lie between {lower:.7g} "
+            f"and {upper:.7g}.{failed}"
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return [pd.DataFrame([self.to_dict()])]
+        return pd.DataFrame([self.to_dict()])
+
+    def describe(self) -> list[Any]:
+        return [self.sentence, self.to_frame()]
 
 
 def simulate(inverse: Inverse, reading: float, estimate: float, row: int = 0) -> Simulation:
@@ -110,7 +130,7 @@ def _by_pivot(
     # Equal steps need no search. Cells that bend, and the two at the ends, are left NaN.
     table = np.interp(_PIVOTS, pivot, x, left=np.nan, right=np.nan)
     rises = np.append(np.diff(table), np.nan)
-    rises[~(np.abs(np.diff(rises, prepend=np.nan)) < 1e-4 * se)] = np.nan
+    rises[~(np.abs(np.diff(rises, prepend=np.nan)) < _PRECISION * se)] = np.nan
     known = inverse.question.reading_sigma is not None and not inverse.question.calibration_error
 
     def draw(rng: np.random.Generator, count: int) -> Array:
@@ -156,6 +176,8 @@ def _by_curve(
 
 @dataclass(frozen=True)
 class _Draws:
+    """Drawn curves, a column of `parameters` each, and the drawn reading that each must give."""
+
     form: Any
     parameters: Array
     target: Array
@@ -169,10 +191,11 @@ class _Draws:
         return _Draws(self.form, self.parameters[:, rows], self.target[rows])
 
     def solve(self, start: float, slope: float, se: float, stretch: tuple[float, float]) -> Array:
+        """By secants from the estimate, and by `march` where those leave the stretch."""
         x0 = np.full(len(self.target), start)
         r0 = self.residual(x0)
         x1 = x0 - r0 / slope
-        tolerance = 1e-4 * se + 1e-15 * abs(start)  # the error left is far smaller
+        tolerance = _PRECISION * se + 1e-15 * abs(start)  # the error left is far smaller
         second = x1, self.residual(x1)
         root = secant(self.residual, (x0, r0), second, tolerance, 100 * tolerance * abs(slope))
         sound = (stretch[0] <= root) & (root <= stretch[1]) & ((root > start) == (x1 > start))
@@ -184,7 +207,7 @@ class _Draws:
     def march(self, start: float, end: Array, se: float, above: Array) -> Array:
         """Walk from `start` to `end` in growing steps, and close in on the first crossing."""
         way = np.where(end > start, 1.0, -1.0)
-        steps = se * np.concatenate([np.linspace(0, 8, 17), np.geomspace(9, 1e9, 40)])
+        steps = se * _MARCH
         path = start + way[:, None] * np.minimum(steps, np.abs(end - start)[:, None])
         residuals = self.residual(path)
         crossed = ((residuals > 0) != above[:, None]) & np.isfinite(residuals)

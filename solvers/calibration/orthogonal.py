@@ -14,6 +14,7 @@ from crimecheck.solvers.calibration.curves import Curves, Polynomial, linear_fit
 
 # ODRPACK's steps and tolerances are relative, so what it varies is kept away from zero.
 _OFFSET = 100.0
+_POLISHING_STEPS = 3
 
 
 def deming(curves: Curves, x: Array, ys: Array, sigma_x: Array) -> Curves:
@@ -22,7 +23,7 @@ def deming(curves: Curves, x: Array, ys: Array, sigma_x: Array) -> Curves:
     assert isinstance(form, Polynomial)
     u, sigma_u, sigma_y = (x - form.centre) / form.half, sigma_x[0] / form.half, curves.sigma[0]
     du, dy = u - u.mean(axis=1, keepdims=True), ys - ys.mean(axis=1, keepdims=True)
-    suu, syy, suy = (np.sum(each, axis=1) for each in (du * du, dy * dy, du * dy))
+    suu, syy, suy = (np.sum(products, axis=1) for products in (du * du, dy * dy, du * dy))
     gap = sigma_y**2 * suu - sigma_u**2 * syy
     root = np.hypot(gap, 2 * sigma_u * sigma_y * suy)
     # Two forms of one root of a quadratic; each avoids the other's cancellation.
@@ -43,12 +44,15 @@ def deming(curves: Curves, x: Array, ys: Array, sigma_x: Array) -> Curves:
 def orthogonal(curves: Curves, x: Array, ys: Array, sigma_x: Array) -> Curves:
     """Any curve and any errors, through ODRPACK. A fit that fails is NaN."""
     fits = [_one(curves.take([row]), x[row], ys[row], sigma_x) for row in range(len(ys))]
-    parameters, directions, squares = (np.stack(each, axis=-1) for each in zip(*fits, strict=True))
+    parameters, directions, squares = (
+        np.stack(parts, axis=-1) for parts in zip(*fits, strict=True)
+    )
     misfit = np.sqrt(squares / curves.df)
     return replace(curves, parameters=parameters, directions=directions, misfit=misfit)
 
 
 def _one(curve: Curves, x: Array, y: Array, sigma_x: Array) -> tuple[Array, Array, float]:
+    """One fit's parameters, their directions at unit noise, and its sum of squares."""
     try:
         import odrpack
     except ImportError:
@@ -88,13 +92,13 @@ def _one(curve: Curves, x: Array, y: Array, sigma_x: Array) -> tuple[Array, Arra
         return start * np.nan, axes * np.nan, np.nan
     parameters, shifts = start + (found.beta - _OFFSET) @ axes, found.delta * (high - low)
     # ODRPACK stops when the sum of squares does, at half the digits. Gauss-Newton finds the rest.
-    for _ in range(3):
+    for _ in range(_POLISHING_STEPS):
         moved = replace(curve, parameters=parameters[:, None])
         slope = moved.slope(x + shifts)
         spread = np.hypot(curve.sigma, slope * sigma_x)
         misses = (y - moved.value(x + shifts) + slope * shifts) / spread
         basis = (
-            np.array([curve.form.change(x + shifts, parameters, each) for each in axes]) / spread
+            np.array([curve.form.change(x + shifts, parameters, axis) for axis in axes]) / spread
         )
         step, directions, squares = linear_fit(basis.T[None], misses[None])
         parameters = parameters + step[:, 0] @ axes

@@ -1,7 +1,7 @@
 """The inputs behind a set of readings, with all that is doubtful about them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,8 +10,12 @@ from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.inverse import Inverse, lies_within
 from crimecheck.solvers.calibration.monte_carlo import simulate
 
-_CHUNK = 32_768
-_SHOWN = 40
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHUNK = 32_768  # readings at a time, which bounds the memory
+_SHOWN = 40  # rows that are printed
+_UNEVEN = "The scatter of the standards looks uneven, so the intervals may not hold."
 MEANINGS = {
     "outside": "beyond the calibrated range; an estimate there is an extrapolation",
     "no-root": "the curve turns, ends or meets your limits before it gives this reading",
@@ -26,6 +30,7 @@ class Predictions(Result):
     """Arrays with an entry for each reading. `estimate` is NaN unless there is exactly one root.
 
     flags: each name in `MEANINGS` -> the readings to which it applies.
+    caution: why the intervals may not hold, as far as the standards' scatter shows; or empty.
     """
 
     reading: Array
@@ -36,8 +41,10 @@ class Predictions(Result):
     flags: dict[str, Array]
     level: float
     interval: str
+    # A reading may have any number of each, so the first array says whose each entry is.
     _roots: tuple[Array, ...]
     _pieces: tuple[Array, ...]
+    caution: str = ""
 
     def __len__(self) -> int:
         return len(self.reading)
@@ -45,6 +52,22 @@ class Predictions(Result):
     @property
     def counts(self) -> dict[str, int]:
         return {name: int(flag.sum()) for name, flag in self.flags.items()}
+
+    @property
+    def sentence(self) -> str:
+        if len(self) > 1 or np.isnan(self.estimate[0]):
+            found = int(np.isfinite(self.estimate).sum())
+            text = f"Readings that give one input: {found:,} of {len(self):,}."
+        else:
+            estimate, lower, upper = (
+                resolved(values[0], self.se[0])
+                for values in (self.estimate, self.lower, self.upper)
+            )
+            text = (
+                f"The reading {self.reading[0]:.12g} gives the input {estimate}, between {lower} "
+                f"and {upper}."
+            )
+        return f"{text} {_UNEVEN}" if self.caution else text
 
     def roots(self, index: int = 0) -> list[float]:
         """Every input at which the curve gives this reading."""
@@ -57,7 +80,7 @@ class Predictions(Result):
     def _entries(self, ragged: tuple[Array, ...], index: int) -> list[tuple[float, ...]]:
         index = range(len(self))[index]
         where = slice(*ragged[0].searchsorted([index, index + 1]))
-        return sorted(zip(*(each[where].tolist() for each in ragged[1:]), strict=True))
+        return sorted(zip(*(column[where].tolist() for column in ragged[1:]), strict=True))
 
     def _columns(self) -> dict[str, Array]:
         return {
@@ -66,6 +89,7 @@ class Predictions(Result):
 
     def _flag_names(self) -> Array:
         """For each reading, its flags in one string."""
+        # There may be millions of readings, and only 32 combinations: a bit for each flag.
         codes = sum(flag << bit for bit, flag in enumerate(self.flags.values()))
         names = [
             " ".join(name for bit, name in enumerate(self.flags) if code >> bit & 1)
@@ -73,7 +97,7 @@ class Predictions(Result):
         ]
         return np.asarray(np.array(names, dtype=object)[codes])
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
         return pd.DataFrame(self._columns() | {"flags": self._flag_names()})
@@ -85,12 +109,12 @@ class Predictions(Result):
         ]
         for record, flags in zip(records, self._flag_names(), strict=True):
             record |= {"flags": flags.split(), "roots": [], "pieces": []}
-        for index, root in sorted(zip(*(each.tolist() for each in self._roots), strict=True)):
+        for index, root in sorted(zip(*(column.tolist() for column in self._roots), strict=True)):
             records[index]["roots"].append(root)
-        for index, *ends in zip(*(each.tolist() for each in self._pieces), strict=True):
+        for index, *ends in zip(*(column.tolist() for column in self._pieces), strict=True):
             records[index]["pieces"].append(ends)
         head = {"level": self.level, "interval": self.interval, "counts": self.counts}
-        return head | {"predictions": records}
+        return head | {"caution": self.caution, "predictions": records}
 
     def describe(self) -> list[Any]:
         table = self.to_frame().head(_SHOWN)
@@ -113,7 +137,8 @@ class Predictions(Result):
                 )
                 notes.append(f"  Reading {reading}: the interval is {pieces}")
         head = f"Inputs, with {100 * self.level:g}% {self.interval} intervals{more}:"
-        return [head, table, "\n".join(notes)] if notes else [head, table.drop(columns="flags")]
+        blocks = [head, table, "\n".join(notes)] if notes else [head, table.drop(columns="flags")]
+        return [*blocks, _UNEVEN] if self.caution else blocks
 
 
 def resolved(value: float, error: float) -> str:
@@ -125,12 +150,15 @@ def resolved(value: float, error: float) -> str:
 
 
 def predict(inverse: Inverse, readings: Array) -> Predictions:
+    """Invert the readings: all on one curve, or one on each curve."""
     count, step = len(readings), _CHUNK if len(inverse.curves) == 1 else len(readings)
     with np.errstate(all="ignore"):
         chunks = [_chunk(inverse, readings[at : at + step], at) for at in range(0, count, step)]
-    estimate, se, *ragged = (np.concatenate(each) for each in zip(*chunks, strict=True))
+    estimate, se, *ragged = (np.concatenate(parts) for parts in zip(*chunks, strict=True))
     roots, pieces = tuple(ragged[:2]), tuple(ragged[2:])
-    root_count, piece_count = (np.bincount(each[0], minlength=count) for each in (roots, pieces))
+    root_count, piece_count = (
+        np.bincount(owners, minlength=count) for owners in (roots[0], pieces[0])
+    )
     lower, upper = np.full(count, np.nan), np.full(count, np.nan)
     np.fmin.at(lower, pieces[0], pieces[1])
     np.fmax.at(upper, pieces[0], pieces[2])
@@ -147,6 +175,7 @@ def predict(inverse: Inverse, readings: Array) -> Predictions:
 
 
 def _chunk(inverse: Inverse, y: Array, offset: int) -> tuple[Array, ...]:
+    """Estimates and their errors; each root with its reading; each piece with its reading."""
     which, root = inverse.roots(y)
     order = np.argsort(which, kind="stable")
     which, root = which[order], root[order]
@@ -160,8 +189,8 @@ def _chunk(inverse: Inverse, y: Array, offset: int) -> tuple[Array, ...]:
         lower, upper = (found + side * inverse.critical * se[rows] for side in (-1, 1))
     else:
         curve_of = rows if len(inverse.curves) > 1 else 0 * rows
-        each = zip(y[rows], found, curve_of, strict=True)
-        lower, upper = np.reshape([simulate(inverse, *case).interval for case in each], (-1, 2)).T
+        cases = zip(y[rows], found, curve_of, strict=True)
+        lower, upper = np.reshape([simulate(inverse, *case).interval for case in cases], (-1, 2)).T
     if inverse.question.within:
         lower, upper = lower.clip(*inverse.question.within), upper.clip(*inverse.question.within)
     return estimate, se, which + offset, root, rows + offset, lower, upper

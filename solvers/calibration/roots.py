@@ -13,8 +13,10 @@ from crimecheck.core.types import Array
 RowFunction = Callable[[Array, Array], Array]
 
 _ROUNDING = 8 * np.finfo(float).eps
-_SECANT_STEPS = 10
-_HALVINGS = 64
+_SECANT_STEPS = 10  # a root that needs more is left to bisection
+_HALVINGS = 64  # enough to exhaust double precision
+# A turning point is sought on a grid, again and again. Each round narrows the search fourfold.
+_TURN_GRID, _TURN_ROUNDS = 9, 9
 
 
 class Profile:
@@ -34,6 +36,7 @@ class Profile:
         self.turns = self._settle_on_turns()
 
     def _stop_at_domain(self, x: Array, y: Array) -> None:
+        """In place: move every node past a function's first undefined one onto its edge."""
         beyond = np.logical_or.accumulate(~np.isfinite(y), axis=1)
         rows = np.flatnonzero(beyond[:, -1] & ~beyond[:, 0])
         if rows.size:
@@ -45,6 +48,7 @@ class Profile:
             y[rows] = np.where(beyond[rows], self.function(edge, rows)[:, None], y[rows])
 
     def _settle_on_turns(self) -> Array:
+        """Move the node nearest to each turning point onto it, and say which nodes those are."""
         rise = np.diff(self.y, axis=1)
         moves = np.abs(rise) > _ROUNDING * np.abs(self.y[:, 1:])
         # A flat step keeps the direction of the last step that was not.
@@ -53,15 +57,15 @@ class Profile:
         turns = np.pad(direction[:, 1:] * direction[:, :-1] < 0, [(0, 0), (1, 1)])
         rows, at = np.nonzero(turns)
         if rows.size:
-            low, high, each = self.x[rows, at - 1], self.x[rows, at + 1], np.arange(rows.size)
-            for _ in range(9):  # each narrows the search fourfold
-                trial = np.linspace(low, high, 9, axis=1)
+            low, high, turn = self.x[rows, at - 1], self.x[rows, at + 1], np.arange(rows.size)
+            for _ in range(_TURN_ROUNDS):
+                trial = np.linspace(low, high, _TURN_GRID, axis=1)
                 values = self.function(trial, rows)
                 best = (values * direction[rows, at, None])[:, 1:-1].argmin(axis=1) + 1
-                low, high = trial[each, best - 1], trial[each, best + 1]
-            found = np.isfinite(values[each, best])
-            self.x[rows[found], at[found]] = trial[each, best][found]
-            self.y[rows[found], at[found]] = values[each, best][found]
+                low, high = trial[turn, best - 1], trial[turn, best + 1]
+            found = np.isfinite(values[turn, best])
+            self.x[rows[found], at[found]] = trial[turn, best][found]
+            self.y[rows[found], at[found]] = values[turn, best][found]
         return turns
 
     def reach(self, low: float, high: float) -> tuple[Array, Array]:
@@ -77,7 +81,7 @@ class Profile:
         low, high = self.x[rows, cell], self.x[rows, cell + 1]
         if limits is not None:
             keep = (low >= limits[0][rows]) & (high <= limits[1][rows])
-            which, cell, rows, low, high = (each[keep] for each in (which, cell, rows, low, high))
+            which, cell, rows, low, high = (part[keep] for part in (which, cell, rows, low, high))
         target = y[which]
         at_low, at_high = self.y[rows, cell] - target, self.y[rows, cell + 1] - target
         tolerance = 1e-9 * (high - low) + _ROUNDING * np.abs(low)
@@ -98,10 +102,11 @@ class Profile:
         return which, root
 
     def _cells(self, y: Array) -> tuple[Array, Array]:
+        """Each cell that holds a root, and the position in `y` of the value that it gives."""
         if len(self.x) > 1:
             which, cell = np.nonzero(np.diff(self.y > y[:, None], axis=1))
             return which, cell
-        found = []
+        found = []  # one function, many y: a binary search on each monotonic stretch
         for first, last in pairwise([0, *np.flatnonzero(self.turns[0]), self.x.shape[1] - 1]):
             values = self.y[0, first : last + 1]
             which = np.flatnonzero((values[0] > y) != (values[-1] > y))

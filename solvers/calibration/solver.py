@@ -15,11 +15,11 @@ from crimecheck.core.types import Array, Data, Function
 from crimecheck.solvers.calibration.curves import Curves, Polynomial, linear_fit
 from crimecheck.solvers.calibration.fitting import Regression, finite_numbers
 from crimecheck.solvers.calibration.inverse import Inverse, Question
-from crimecheck.solvers.calibration.lookup import interpolate
+from crimecheck.solvers.calibration.lookup import interpolate, is_monotonic
 from crimecheck.solvers.calibration.predictions import predict
 
 METHODS = ("root", "lookup", "reversed")
-_CURVES_AT_ONCE = 256
+_CURVES_AT_ONCE = 256  # their tabulated profiles stay in the processor's cache
 _REASONS = {
     "no-root": "The fitted curve never gives this reading.",
     "ambiguous": "The fitted curve gives this reading at several inputs.",
@@ -28,17 +28,39 @@ _REASONS = {
 
 
 class InversePrediction:
-    """A solver for the input `x0`. The design `x` holds the standards, and the data are a dict:
+    """A solver for the input `x0` behind a reading, which calibrates anew in every replicate.
 
-    "calibration": the response to each standard;
-    "reading": the `repeats` readings of the unknown input;
-    "standards": the standards as measured, with `measured_standards` or `sigma_x`.
+    The design `x` holds the standards. The data are a dict: "calibration" is the response to each
+    standard, "reading" the `repeats` readings of the unknown input, and "standards" the standards
+    as measured, with `measured_standards` or `sigma_x`. Unlike `calibrate`, it never learns
+    weights.
 
-    method: "root", "lookup" (in a table of `points`), or "reversed", which regresses x on y and
-        is here as the bad example.
-    extrapolate: whether a reading beyond the calibrated range gets an estimate, or fails.
+    Parameters
+    ----------
+    degree, model, start, bounds, sigma, sigma_x, absolute_sigma
+        The curve and its errors, as for `calibrate`.
+    measured_standards : bool
+        Whether to fit against the measured "standards", and not the design.
+    method : {"root", "lookup", "reversed"}
+        Solve the curve; interpolate in a table; or regress x on y, which is the bad example.
+    points : int
+        Of that table.
+    extrapolate : bool
+        Whether a reading beyond the calibrated range gets an estimate, or is a failed fit.
+    **options
+        Those of `Calibration.predict`, such as ``repeats``, ``interval`` and ``within``.
 
-    The other options are those of `calibrate` and of `Calibration.predict`.
+    Returns
+    -------
+    InversePrediction
+        ``solver(x, y)`` gives an `Estimate` of "x0", and ``solver.model`` is its forward model.
+
+    Examples
+    --------
+    >>> from crimecheck.solvers import InversePrediction
+    >>> data = {"calibration": [3.1, 4.9, 7.0, 8.9, 11.1], "reading": [8.0]}
+    >>> round(float(InversePrediction(1)([1, 2, 3, 4, 5], data).value["x0"]), 6)
+    3.5
     """
 
     def __init__(
@@ -72,20 +94,24 @@ class InversePrediction:
         return f"InversePrediction({self.regression.name}, {self.method})"
 
     def at_level(self, level: float) -> "InversePrediction":
+        """The same solver, with intervals at another level."""
         other = copy.copy(self)
         other.question = replace(self.question, level=level)
         return other
 
     def __call__(self, x: Any, y: Data) -> Estimate:
         self._require_outputs(y)
-        return self.fit_many(x, {name: np.asarray(each)[None] for name, each in y.items()})[0]
+        return self.fit_many(x, {name: np.asarray(part)[None] for name, part in y.items()})[0]
 
     def _require_outputs(self, y: Data) -> None:
-        needed = {"calibration", "reading", *["standards"] * self.measured_standards}
+        needed = {"calibration", "reading"}
+        if self.measured_standards:
+            needed.add("standards")
         if not isinstance(y, Mapping) or y.keys() != needed:
             raise CrimecheckError(f"InversePrediction needs a dict of {sorted(needed)}.")
 
     def fit_many(self, x: Any, ys: Data) -> Estimates:
+        """Estimates for stacked data sets. A row that has none is among their failures."""
         self._require_outputs(ys)
         standards, responses = finite_numbers("x", x), np.asarray(ys["calibration"], dtype=float)
         readings = np.asarray(ys["reading"], dtype=float).reshape(len(responses), -1)
@@ -126,12 +152,13 @@ class InversePrediction:
         )
 
     def _invert(self, curves: Curves, readings: Array) -> tuple[Array, dict[int, str]]:
+        """Rows of estimates, errors, lower and upper limits; and why some curves gave none."""
         inverse = Inverse(curves, self.question)
         found = predict(inverse, readings)
         reasons: dict[int, str] = {}
         for flag, reason in _REASONS.items():
             if flag != "outside" or not self.extrapolate or self.method == "lookup":
-                reasons = (
+                reasons = (  # the first reason that applies stands
                     dict.fromkeys(np.flatnonzero(found.flags[flag]).tolist(), reason) | reasons
                 )
         if self.method == "lookup":
@@ -139,7 +166,7 @@ class InversePrediction:
             tables = curves.value(np.tile(x, (len(curves), 1)), np.arange(len(curves)))
             for row, table in enumerate(tables):
                 found.estimate[row] = interpolate(readings[row], x, table)
-                if abs(np.sign(np.diff(table)).sum()) < self.points - 1:
+                if not is_monotonic(table):
                     reasons[row] = "The fitted curve is not monotonic, so it gives no lookup table."
         return np.array([found.estimate, found.se, found.lower, found.upper]), reasons
 
@@ -152,7 +179,7 @@ class InversePrediction:
             basis, np.broadcast_to(inputs, responses.shape)
         )
         at = (readings - centre) / spread
-        leverage = sum(form(at, each) ** 2 for each in directions)
+        leverage = sum(form(at, direction) ** 2 for direction in directions)
         value = form(at, parameters)
         se = np.sqrt(squares / df * (1 / self.question.repeats + leverage))
         half = critical_value(self.question.level, df) * se
@@ -160,7 +187,7 @@ class InversePrediction:
 
 
 def _polynomial(x: Array, coefficients: Array) -> Array:
-    return np.asarray(sum(each * x**power for power, each in enumerate(coefficients)))
+    return np.asarray(sum(factor * x**power for power, factor in enumerate(coefficients)))
 
 
 def _forward(curve: Function | None, repeats: int, measured_standards: bool) -> Function:
@@ -182,6 +209,9 @@ def _forward(curve: Function | None, repeats: int, measured_standards: bool) -> 
 
     argument = inspect.Parameter
     signature = [argument(name, argument.POSITIONAL_OR_KEYWORD) for name in ("x", "x0")]
-    signature += [argument(n, argument.KEYWORD_ONLY, default=d) for n, d in parameters.items()]
+    signature += [
+        argument(name, argument.KEYWORD_ONLY, default=default)
+        for name, default in parameters.items()
+    ]
     vars(calibration_and_reading)["__signature__"] = inspect.Signature(signature)
     return calibration_and_reading

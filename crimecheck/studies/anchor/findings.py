@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -140,7 +141,9 @@ class Findings:
             best = seen[0]
             left = [misfit_reach(best.fit.residuals, influence) for influence in self.influences]
             reach_left = pd.Series(left, index=reach.index)
-            could_hide = np.minimum(could_hide, self._could_hide_behind(best, reach_left))
+            shift = (self.shift(best.fit.values) * self.scales).abs().fillna(np.inf)
+            # An explanation may lower what the pattern could hide, but not below its own shift.
+            could_hide = could_hide.clip(shift, shift + self._could_hide_behind(best, reach_left))
             seen = [best, *(refit for refit in seen[1:] if not best.fit.beats(refit.fit))]
         scales = self.scales[self.judged]
         return Figures(
@@ -158,16 +161,15 @@ class Findings:
             tried_any=bool(self.effects),
         )
 
-    def _could_hide_behind(self, best: Refit, reach_left: pd.Series) -> pd.Series:
-        """The shift that an explanation makes, and then what the pattern that it leaves may add."""
-        shift = (self.shift(best.fit.values) * self.scales).abs().fillna(np.inf)
+    def _could_hide_behind(self, best: Refit, reach_left: pd.Series) -> Any:
+        """What the pattern that an explanation leaves may add to that explanation's own shift."""
         left = self.linear.misfit(self._left_by(best.fit))
         if not best.effect.is_generic:
             # The user's list says which shapes nature may take. Once one of them accounts for most
             # of the misfit, the rest is taken at face value.
-            return shift + (reach_left if self._explains_most(best) else left.could_hide)
+            return reach_left if self._explains_most(best) else left.could_hide
         # A generic effect may only resemble the cause, by as much as these data cannot see.
-        return shift + np.maximum(left.could_hide, left.too_faint)
+        return np.maximum(left.could_hide, left.too_faint)
 
     def _explanation(self, refit: Refit) -> Explanation:
         effect, fit = refit

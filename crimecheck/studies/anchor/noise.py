@@ -71,7 +71,7 @@ def independent_deviations(fitted: Data, residuals: Array, kept: Array) -> Array
 
 
 def deviations_of(noise: Data, fitted: Data) -> Array:
-    """Each flat datum's standard deviation. An exact datum gets the largest, and no great weight."""
+    """Each flat datum's standard deviation. An exact one gets the largest, so as not to rule."""
     variance = covariance_of(noise, fitted).variance
     return np.asarray(np.sqrt(np.where(variance > 0, variance, variance.max() or 1.0)))
 

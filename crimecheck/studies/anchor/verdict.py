@@ -116,7 +116,10 @@ def _hinted_physics(figures: Figures) -> str | None:
 
 def _pattern_or_noise(figures: Figures) -> str | None:
     in_sight = figures.reach_left * (not figures.residuals_alike)
-    name, size = largest(np.maximum(figures.could_hide, in_sight))
+    misfit, noise = np.maximum(figures.could_hide, in_sight), _noise_error(figures)
+    # Where the noise alone is past the tolerance, and the larger, it is the one to blame.
+    to_blame = (noise <= figures.tolerance) | (misfit > noise)
+    name, size = largest((misfit + noise).where(to_blame))
     if size <= figures.tolerance:
         return None
     return (
@@ -128,15 +131,19 @@ def _pattern_or_noise(figures: Figures) -> str | None:
 
 
 def _too_noisy(figures: Figures) -> str | None:
-    name, size = largest(figures.spreads.fillna(np.inf) / figures.scales)
-    if _SPREADS * size <= figures.tolerance:
+    name, size = largest(_noise_error(figures))
+    if size <= figures.tolerance:
         return None
     if np.isinf(size):
         return f"The solver fitted none of the synthetic data, so the spread of {name} is unknown."
     return (
         f"These data do not fix {name} to {_tolerance(figures)}: noise like their residuals "
-        f"moves it by up to {_SPREADS * size:.0%} (two standard errors), which could hide a misfit."
+        f"moves it by up to {size:.0%} (two standard errors), which could hide a misfit."
     )
+
+
+def _noise_error(figures: Figures) -> pd.Series:
+    return _SPREADS * figures.spreads.fillna(np.inf) / figures.scales
 
 
 def largest(relative: pd.Series) -> tuple[str, float]:

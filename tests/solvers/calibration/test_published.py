@@ -105,12 +105,14 @@ def test_the_gum_thermometer(columns):
 
 
 def test_pearson_york(columns):
+    pytest.importorskip("odrpack")
     x, weight_x, y, weight_y = columns("pearson_york")
     fit = calibrate(x, y, weights=weight_y, sigma_x=weight_x**-0.5)
     close([*fit.coefficients, fit.residual_sd**2], "5.47991022 -0.480533407 1.4833")
 
 
 def test_arsenate(columns):
+    pytest.importorskip("odrpack")
     x, sigma_x, y, sigma = columns("deming_arsenate")
     close(calibrate(x, y, sigma=sigma, sigma_x=sigma_x).coefficients, "0.106448 0.97299")
 
