@@ -13,6 +13,7 @@ from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.layout import Layout, row_of
 from crimecheck.core.outcomes import Outcomes, join
+from crimecheck.core.residuals import autocorrelation_p, runs_p
 from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.signatures import required_parameters
 from crimecheck.core.types import Array, Data, Function
@@ -162,22 +163,3 @@ def raises_alarm(chances: Array, alpha: float) -> Array:
     """
     # A rank's p-value may be the bound itself, but for rounding.
     return np.asarray(~(chances.min(axis=1) * chances.shape[1] > alpha * (1 + 1e-9)))
-
-
-def autocorrelation_p(residuals: Array) -> Array:
-    """One-sided, for positive correlation between neighbours, as Durbin and Watson test."""
-    size = residuals.shape[1]
-    with np.errstate(all="ignore"):
-        lagged = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / np.vecdot(residuals, residuals)
-        return np.asarray(scipy.special.ndtr(-(lagged + 1 / size) * size / np.sqrt(size - 1)))
-
-
-def runs_p(residuals: Array) -> Array:
-    """One-sided, for too few runs of one sign (Wald and Wolfowitz)."""
-    size, above = residuals.shape[1], residuals > 0
-    runs = 1 + np.sum(above[:, 1:] != above[:, :-1], axis=1)
-    mean = 1 + 2 * above.sum(axis=1) * (~above).sum(axis=1) / size
-    with np.errstate(all="ignore"):
-        z = (runs + 0.5 - mean) / np.sqrt((mean - 1) * (mean - 2) / (size - 1))
-    chances = np.where(runs == 1, 2.0 ** (1 - size), scipy.special.ndtr(z))
-    return np.where(np.isfinite(residuals).all(axis=1), chances, np.nan)
