@@ -9,8 +9,7 @@ import numpy as np
 from crimecheck.core.derivatives import steps_and_jacobian
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import DataLayout, Layout, outputs
-from crimecheck.core.linear import ColumnSpace
-from crimecheck.core.linear import span_of as span_of
+from crimecheck.core.linear import ColumnSpace, span_of
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Parameters
 

@@ -21,6 +21,9 @@ _BOUND_ERRORS = 3.0  # standard errors, from the estimated squared distance to i
 _SETTLED = 0.3  # a distance; with a bound below this no more draws are made
 _MEASURED = 0.97  # of the mean's norm; once Monte Carlo error is the small rest, δ has its shape
 _COUNT_DEVIATION = 0.5  # the least for whole numbers, of which a few draws may all be equal
+_LEAST_OWN_SCATTER = (
+    0.1  # of a point's whole scatter, since a few draws find its directions roughly
+)
 _STEADY = 1e-3  # of the mean scatter: the scale for a point that has none
 
 
@@ -47,11 +50,13 @@ def mean_difference(
     noise_variance: Array | float = 0.0,
     counts: bool = False,
     most: int = MOST_DRAWS,
+    needs_shape: bool = True,
 ) -> MeanDifference:
     """Draw until it is settled. `draws(start, stop)` gives a row for each difference.
 
     A model may stand for the mean of its data or, as under log-normal noise, for their median.
     So a difference is systematic only if it moves both. Whole numbers have too coarse a median.
+    Without `needs_shape`, it is enough to know that there is one.
     """
     deadline = time.process_time() + _MOST_SECONDS
     first = draws(0, 2)
@@ -64,7 +69,7 @@ def mean_difference(
         rows = np.vstack([rows, draws(len(pilot) + len(rows), len(pilot) + wanted)])
         found = _test(rows, whiten, whiten_signs)
         out_of_draws = wanted >= min(most, room) or time.process_time() > deadline
-        is_measured = found.is_systematic and found.kept > _MEASURED
+        is_measured = found.is_systematic and found.kept > (_MEASURED if needs_shape else 0)
         # Signs are a blunt measure, so a median that seems to agree is tried on all the draws.
         is_nil = max(found.bound, found.distance) < _SETTLED and not found.is_systematic
         if is_measured or is_nil or out_of_draws:
@@ -83,6 +88,10 @@ def _whitener(pilot: Array, noise_variance: Array | float, counts: bool) -> Whit
     values = values / np.sqrt(count - 1)
     # Independent points give singular values up to 1 + √(size / count).
     common = values > 1.5 * (1 + np.sqrt(size / count))
+    if common.any():  # what the points have in common was no part of each one's own scatter
+        own = np.sqrt(np.sum(values[~common] ** 2) / size + np.mean(noise_variance / scale**2))
+        own = np.clip(own, _LEAST_OWN_SCATTER, 1.0)
+        scale, values = scale * own, values / own
     directions, shrink = directions[common], 1 - 1 / values[common]
 
     def whiten(rows: Array) -> Array:

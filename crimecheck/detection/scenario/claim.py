@@ -183,10 +183,10 @@ def _errors_over_truths(
             for fit in both
         )
         # Chosen truths count alike, or the smooth ones, where errors are small, would not count.
-        size = np.linalg.norm([on_generator, on_model])
+        size = float(np.linalg.norm([on_generator, on_model]))
         if size < criteria.EXACT:  # exact on both sides' data, which favours neither
-            on_generator = on_model = np.full(layout.size, size := criteria.EXACT)
-        weight = 1.0 if learned else 1 / size
+            on_generator = on_model = np.full(layout.size, criteria.EXACT)
+        weight = 1.0 if learned else 1 / max(size, criteria.EXACT)
         errors.on_generator.append(weight * on_generator)
         errors.on_model.append(weight * on_model)
 

@@ -115,29 +115,32 @@ def compare_draws(seen: Observations, sides: Sides) -> Comparison:
         aligned = len({_values(data).size for pair in first for data in pair}) == 1
         if paired.fixed is not None and not aligned:
             return Comparison(sides, None, [_NO_COMMON_FORM])
-        found = _compare(paired, sides, first, _values) if aligned else None
-        if found and (
-            paired.fixed is not None or not found.mismatch or not found.mismatch.artefact
-        ):
-            return found
-        return _compare_laws(paired, sides, first, same_mean=aligned)
+        if paired.fixed is not None:
+            return _compare(paired, sides, first, _values)
+        return _compare_simulators(paired, sides, first, aligned)
     except CrimecheckError as error:
         return Comparison(
             sides, None, [f"The generator and the model could not be compared: {error}"]
         )
 
 
-def _compare_laws(
-    paired: PairedDraws, sides: Sides, first: list[tuple[Data, Data]], *, same_mean: bool
+def _compare_simulators(
+    paired: PairedDraws, sides: Sides, first: list[tuple[Data, Data]], aligned: bool
 ) -> Comparison:
-    """Two simulators, by statistics that a data set of any length has."""
-    found = _compare(paired, sides, first, _summaries)
-    found.notes.append("The sizes are of summary statistics: counts, quantiles and correlations.")
+    """By statistics that a data set of any length has, and if it can be done, point by point."""
+    laws = _compare(paired, sides, first, _summaries)
+    laws.notes.append("The sizes are of summary statistics: counts, quantiles and correlations.")
+    laws_differ = laws.mismatch is not None and not laws.mismatch.same_numbers
     # In choices or counts the law is all there is; measurements have a mean, and noise beside it.
-    measurements = np.any(numbers_in(first[0][0]) % 1)
-    if same_mean and measurements and found.mismatch and not found.mismatch.same_numbers:
-        found.doubts.append(_ONLY_SCATTER)
-    return found
+    are_counts = not np.any(numbers_in(first[0][0]) % 1)
+    if not aligned or (laws_differ and are_counts):
+        return laws
+    means = _compare(paired, sides, first, _values)
+    if means.mismatch is None or not means.mismatch.same_numbers:
+        return means
+    if laws_differ:
+        laws.doubts.append(_ONLY_SCATTER)
+    return laws
 
 
 def _compare(
@@ -153,7 +156,12 @@ def _compare(
     if vector is _values and (noise := _noise_variance(sides, first[0][1])) is not None:
         variance = variance + noise
     counts = vector is _values and not np.any(np.nan_to_num(made) % 1)
-    found = mean_difference(paired.differences(vector), noise_variance=variance, counts=counts)
+    found = mean_difference(
+        paired.differences(vector),
+        noise_variance=variance,
+        counts=counts,
+        needs_shape=paired.fixed is not None,
+    )
     relative = found.kept * float(np.linalg.norm(found.mean)) / (criteria.spread(centre) or 1.0)
     mismatch = Mismatch(relative, float(found.distance), location=sides.location)
     if found.is_systematic:
