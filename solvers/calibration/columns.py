@@ -32,7 +32,9 @@ def read_standards(
     for name, (sigma, weights) in errors.items():
         if sigma is not None and weights is not None:
             raise CrimecheckError(f"Give {name} as standard deviations or as weights, not both.")
-        if weights is not None:
+        if name == "sigma" and weights == "auto" and not find_column(table, weights):
+            arguments["weights"] = weights  # they are learnt from the standards
+        elif weights is not None:
             arguments[name] = _positive(table, weights) ** -0.5
         elif sigma is not None:
             arguments[name] = _number_or_column(table, sigma, or_zero=name == "sigma_x")

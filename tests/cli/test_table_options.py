@@ -51,3 +51,13 @@ def test_anchor_does_not_take_the_order_of_variables_for_their_meaning():
     np.savez("trace.npz", signal=np.arange(9.0), time=np.arange(9.0))
     options = "--model table_study.py::model --start a=1"
     assert "Name the columns" in run(f"anchor trace.npz {options}")["error"]
+
+
+def test_weights_are_a_column_or_are_learnt(tmp_path):
+    rng = np.random.default_rng(0)
+    x = np.repeat([1.0, 3, 10, 30, 100], 4)
+    y = 2 * x * (1 + 0.05 * rng.normal(size=x.size))
+    np.savez("t.npz", x=x, y=y)
+    found = run("calibrate t.npz --weights auto --reading 2 --replicates 0")["predictions"][0]
+    # The noise there is 0.05 in x, where an unweighted fit would claim over 2.
+    assert found["lower"] < 1 < found["upper"] < found["lower"] + 0.5

@@ -3,7 +3,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from crimecheck.cli.options import AsJson, Jobs, Report, Seed, import_functions, parse_knobs
+from crimecheck.cli.options import (
+    AsJson,
+    Jobs,
+    Report,
+    Seed,
+    Timeout,
+    import_functions,
+    parse_knobs,
+)
 from crimecheck.cli.output import Reply
 from crimecheck.cli.table_options import DecimalMark, Encoding, Text, option, table_file
 from crimecheck.core.errors import CrimecheckError
@@ -51,6 +59,9 @@ def command(
     extra: Annotated[
         list[str] | None, _repeated("--extra", _FUNCTION, "The model with extra physics.")
     ] = None,
+    effect: Annotated[
+        list[str] | None, _repeated("--effect", "NAME", "A generic effect to try; by default all.")
+    ] = None,
     derived: Annotated[
         list[str] | None, _repeated("--derived", _FUNCTION, "A function of the parameters.")
     ] = None,
@@ -68,6 +79,7 @@ def command(
     encoding: Encoding = None,
     seed: Seed = 0,
     jobs: Jobs = 1,
+    timeout: Timeout = None,
     report: Report = None,
     as_json: AsJson = False,
 ) -> Reply:
@@ -90,12 +102,14 @@ def command(
     design, data, x_name, y_name = _trace(measured, x, y, imag, window)
     options: dict[str, Any] = {
         "extras": import_functions(extra),
+        "effects": effect or None,
         "derived": import_functions(derived),
         "judge": judge,
         "tolerance": tolerance,
         "replicates": replicates,
         "seed": seed,
         "n_jobs": jobs,
+        "timeout": timeout,
     }
     if ring:
         unit = unit or ring_measured.unit_named(x_name)

@@ -56,7 +56,9 @@ def command(
         list[str] | None, option("--start", "NAME=VALUE", "Its first guesses. Repeatable.")
     ] = None,
     sigma: Annotated[Text, option("--sigma", "COLUMN|SD", "Standard deviations of y.")] = None,
-    weights: Annotated[Text, option("--weights", "COLUMN", "Or weights of y, 1/sigma².")] = None,
+    weights: Annotated[
+        Text, option("--weights", "COLUMN", "Or weights of y, 1/sigma²; auto learns them.")
+    ] = None,
     sigma_x: Annotated[Text, option("--sigma-x", "COLUMN|SD", "Standard deviations of x.")] = None,
     weights_x: Annotated[Text, option("--weights-x", "COLUMN", "Or weights of x.")] = None,
     absolute_sigma: Annotated[
