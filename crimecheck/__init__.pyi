@@ -42,6 +42,7 @@ from .studies.doses.sweep import sweep as sweep
 from .studies.external.exchange import export_data as export_data
 from .studies.external.exchange import score_estimates as score_estimates
 from .studies.external.score import score as score
+from .studies.ranking.api import benchmark as benchmark
 from .studies.sbc.api import sbc as sbc
 from .studies.stored.compare import compare as compare
 from .studies.stored.verify import verify as verify

@@ -2,5 +2,6 @@
 
 A study builds scenarios at the settings that it needs (`ranges`, `variants`), has the runner fit
 them within an `allowance` of calls and time, and returns one result. The folders do not import
-each other, bar `stress`, which is built on `doses` and `causes`.
+each other, bar `stress`, which is built on `doses` and `causes`, and the sweep, which compares its
+solvers through `ranking`.
 """
