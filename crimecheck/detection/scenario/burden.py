@@ -19,6 +19,7 @@ from crimecheck.detection.scenario import draws, experiments, rounding
 from crimecheck.detection.scenario.claim import doubt_about_model, iterates_on_model
 from crimecheck.detection.scenario.forward import Forward, is_built_in_pair, measure
 from crimecheck.detection.scenario.mismatch import Geometry, Sides
+from crimecheck.detection.scenario.patterns import is_rough
 from crimecheck.detection.scenario.probes import Observations, Plan, Request
 from crimecheck.detection.scenario.reach import reaches_the_solver
 from crimecheck.detection.scenario.simulators import Comparison, PairedDraws, compare_draws
@@ -94,7 +95,7 @@ def _explanation(seen: Observations, sides: Sides) -> tuple[str, str]:
         return "", _ROUNDED_CONSTANT
     if sides.scatter is None and draws.is_stored_draw(seen, sides, jitter):
         return "", _DRAW.format("a fixed pattern with no shape, like a stored random draw")
-    if relative < _SINGLE_ROUNDING and experiments.interpolates_untested(seen, sides):
+    if relative < _SINGLE_ROUNDING and not sides.declared and experiments.interpolates(seen):
         return "", _UNTESTED_TABLE
     return "", ""
 
@@ -109,9 +110,11 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
             share = np.linalg.norm(scaled(left)) / size
             if share < _REMOVED and not sides.scatter:
                 return cause, ""
-            if share < min(_REMOVED + 2 * uncertainty, _REDUCED) or (
-                share < _REDUCED and draws.is_white(left, sides)
-            ):
+            # A small error on top of a stored draw is enough to hide the draw, until it is taken
+            # off.
+            is_cause = share < _REDUCED or (experiments.interpolates(seen) and is_rough(left))
+            only_noise = is_cause and draws.is_white(left, sides)
+            if only_noise or share < min(_REMOVED + 2 * uncertainty, _REDUCED):
                 return "", _DRAW.format(f"{cause} and a random scatter")
     return "", ""
 

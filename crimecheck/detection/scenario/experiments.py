@@ -90,10 +90,10 @@ def at_table_nodes(seen: Observations, sides: Sides) -> Iterator[Array]:
             yield made - predicted
 
 
-def interpolates_untested(seen: Observations, sides: Sides) -> bool:
-    """Whether the generator interpolates, beside a model that cannot be moved to its nodes."""
+def interpolates(seen: Observations) -> bool:
+    """Whether the generator is seen to call one of the libraries' interpolators."""
     functions = [watched for trace in seen.nature for watched in trace.functions.values()]
-    return not sides.declared and any(
+    return any(
         watched.code is inspect.unwrap(np.interp).__code__
         or str(watched.namespace.get("__name__")).startswith("scipy.interpolate")
         for watched in functions

@@ -15,6 +15,11 @@ def is_mostly_zero(values: Array) -> bool:
     return bool(np.mean(np.abs(values) <= _NEGLIGIBLE * np.abs(values).max()) > 0.5)
 
 
+def is_rough(values: Array) -> bool:
+    """Whether neighbours are more unlike than alike. With few points that is all that can be said."""
+    return bool(values[1:] @ values[:-1] < 0.5 * (values @ values))
+
+
 def looks_like_noise(values: Array) -> bool:
     """False if `values` are smooth, periodic or mostly zero. Neighbours are next in each axis."""
     size = values.size
