@@ -68,14 +68,18 @@ def systematic_part(seen: Observations, sides: Sides) -> Comparison:
     mismatch, sides = comparison.mismatch, comparison.sides
     if mismatch is None or mismatch.same_numbers or not (seen.is_deterministic or sides.scatter):
         return comparison
-    artefact, doubt = _explanation(seen, sides)
+    artefact, doubt = _explanation(seen, comparison)
     comparison.mismatch = replace(mismatch, artefact=artefact)
     comparison.doubts += filter(None, [doubt])
     return comparison
 
 
-def _explanation(seen: Observations, sides: Sides) -> tuple[str, str]:
-    """What δ is shown to be, or else the doubt about it. Both are empty for physics."""
+def _explanation(seen: Observations, comparison: Comparison) -> tuple[str, str]:
+    """What δ is shown to be, or else the doubt about it. Both are empty for physics.
+
+    Where the generator seeds its own draws, `comparison` is given its mean for the later steps.
+    """
+    sides = comparison.sides
     if not sides.delta.any():  # at the first truth; it is the others that differ
         return "", ""
     if sides.scatter is None:
@@ -84,7 +88,7 @@ def _explanation(seen: Observations, sides: Sides) -> tuple[str, str]:
         if found := draws.over_other_seeds(seen, sides):
             if not found.is_systematic:
                 return "", _DRAW.format("a seeded draw inside the generator, and averages away")
-            sides = sides.averaged(found, seen.study.seed)
+            sides = comparison.sides = sides.averaged(found, seen.study.seed)
     if any(outcome := _by_experiment(seen, sides)):
         return outcome
     relative, jitter = sides.yardstick.relative(sides.delta), rounding.jitter(seen, sides)
@@ -151,7 +155,12 @@ def _pair(
 ) -> tuple[Data, Data] | None:
     """The generator's data and the model's at a truth; with `noisy`, both with the same noise."""
     study, paired = seen.study, PairedDraws(seen, comparison.sides, truth)
-    if paired.fixed is None or seen.is_deterministic:
+    pair: tuple[Data, Data] | None
+    if seen.is_deterministic and comparison.sides.scatter:
+        # A seeded draw on one side alone would make the solver look worse there.
+        mean = comparison.sides.at(truth)[0]
+        pair = comparison.sides.yardstick.layout.unflatten(mean), paired.fixed
+    elif paired.fixed is None or seen.is_deterministic:
         pair = next(iter(list(paired.take(number, number + 1))), None)
     else:
         pair = paired.mean_data(min(comparison.draws, _MOST_AVERAGED)), paired.fixed

@@ -16,7 +16,7 @@ def is_mostly_zero(values: Array) -> bool:
 
 
 def is_rough(values: Array) -> bool:
-    """Whether neighbours are more unlike than alike. With few points that is all that can be said."""
+    """Whether neighbours are more unlike than alike. Few points can show no more."""
     return bool(values[1:] @ values[:-1] < 0.5 * (values @ values))
 
 
