@@ -97,6 +97,7 @@ def calibrate(
     curve = _fitted(replace(regression, sigma=scatter.factor), x, y)[1]
     scatter = scatter_of(curve, y, assumed)
     regression, curve = _fitted(replace(regression, sigma=scatter.factor), x, y)
+    curve = replace(curve, df=min(scatter.df, curve.df))
     return Calibration(x, y, regression, curve, scatter, learnt_weights=True)
 
 
@@ -157,13 +158,9 @@ class Calibration(Result):
         return self.curve.range
 
     @property
-    def _ignored_scatter(self) -> Scatter | None:
-        return self.scatter if self.scatter.is_uneven and not self.learnt_weights else None
-
-    @property
     def caution(self) -> str:
         """Why the intervals may not hold, as far as the scatter shows; empty if they should."""
-        if not self._ignored_scatter:
+        if self.learnt_weights or not self.scatter.is_uneven:
             return ""
         beyond = "" if self.regression.sigma is None else ", beyond the sigma or weights given"
         return (
@@ -253,9 +250,10 @@ class Calibration(Result):
 
     def coverage(self, inputs: Any, *, replicates: int | None = None, **options: Any) -> Coverage:
         """How often intervals at these inputs would cover, were the truth another good fit."""
+        ignored = None if self.learnt_weights else self.scatter
         inputs, question = finite_numbers("inputs", inputs), Question.of(options)
         return simulate_coverage(
-            self.regression, self.curve, self.y, inputs, question, replicates, self._ignored_scatter
+            self.regression, self.curve, self.y, inputs, question, replicates, ignored
         )
 
     def to_dict(self) -> dict[str, Any]:

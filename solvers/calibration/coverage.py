@@ -6,6 +6,7 @@ calibration is done again.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Coverage(Judgement):
     """`shares` has a row for each rival, the fitted curve first, and a column for each input.
 
     scatter: the uneven scatter that the rivals were given, if the standards suggest any.
+    caveat: on scatter that they neither suggest nor rule out; or empty.
     """
 
     rivals: list[AlternativeCurve]
@@ -45,6 +47,7 @@ class Coverage(Judgement):
     replicates: int
     level: float
     scatter: Scatter | None = None
+    caveat: str = ""
 
     @property
     def mcse(self) -> Array:
@@ -58,7 +61,7 @@ class Coverage(Judgement):
     @property
     def holds(self) -> bool:
         """Whether no rival doubles the share of misses."""
-        return self.worst >= 1 - 2 * (1 - self.level)
+        return self.worst >= _least_that_holds(self.level)
 
     @property
     def status(self) -> Status:
@@ -81,7 +84,7 @@ class Coverage(Judgement):
         )
         if self.better:
             text += f" The table is fitted clearly better by {self.better}."
-        return text
+        return f"{text} {self.caveat}".strip()
 
     @property
     def better(self) -> str | None:
@@ -140,7 +143,7 @@ def simulate_coverage(
     replicates: int | None,
     scatter: Scatter | None,
 ) -> Coverage:
-    """Simulate under each rival. `scatter` is any unevenness that the fit did not allow for."""
+    """Simulate under each rival. `scatter` is None if the fit has been weighted for it."""
     if replicates is None:
         one_by_one = regression.sigma_x is not None and not regression.is_deming
         most = _SLOW_REPLICATES if one_by_one else _REPLICATES
@@ -149,25 +152,36 @@ def simulate_coverage(
     with np.errstate(all="ignore"):
         rivals = find_rivals(regression, curve, y)
         factors: list[Any] = [1.0] * len(rivals)
-        if scatter:
+        hits = partial(_hits, regression, curve, inputs, question, replicates)
+        note = ""
+        if scatter and scatter.is_uneven:
             rivals.insert(1, replace(rivals[0], name="the fitted curve, with uneven scatter"))
             factors[1:] = [scatter.factor] * (len(rivals) - 1)
-        hits = [
-            _hits(regression, curve, rival, factor, inputs, question, replicates)
-            for rival, factor in zip(rivals, factors, strict=True)
-        ]
-    shares = np.array(hits) / replicates
-    return Coverage(rivals, inputs, shares, replicates, question.level, scatter)
+        elif scatter and scatter.is_possible:
+            least = np.fmin.reduce(hits(rivals[0], scatter.factor)) / replicates
+            if least < _least_that_holds(question.level):
+                note = (
+                    f"These standards are too few to rule out a {scatter.fold} change in the noise "
+                    f"along the range, under which the coverage would be {least:.0%}."
+                )
+        shares = np.array(list(map(hits, rivals, factors))) / replicates
+    uneven = scatter if scatter and scatter.is_uneven else None
+    return Coverage(rivals, inputs, shares, replicates, question.level, uneven, note)
+
+
+def _least_that_holds(level: float) -> float:
+    """The coverage at which the share of misses has doubled."""
+    return 1 - 2 * (1 - level)
 
 
 def _hits(
     regression: Regression,
     curve: Curves,
-    rival: AlternativeCurve,
-    factor: Array | float,
     inputs: Array,
     question: Question,
     replicates: int,
+    rival: AlternativeCurve,
+    factor: Array | float,
 ) -> Array:
     """For each input, the intervals that cover it. A failed calibration covers nothing.
 

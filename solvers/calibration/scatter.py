@@ -14,15 +14,18 @@ from crimecheck.core.linear import span_of
 from crimecheck.core.types import Array
 from crimecheck.solvers.calibration.curves import Curves
 
-# Odds for uneven scatter. Even scatter passes the first in about one table of twenty, which then
-# gets a needless caution. The second changes the fit, so it asks for far more.
-_ODDS_TO_DOUBT, _ODDS_TO_WEIGHT = 2.0, 50.0
+# Odds for uneven scatter. Below the first it is ruled out: harmful scatter scores less in under 1
+# table of 100. Past the second it is likelier than not, which gives 1 even table in 20 a needless
+# caution. The third changes the fit, so it asks for near certainty.
+_ODDS_TO_MENTION, _ODDS_TO_DOUBT, _ODDS_TO_WEIGHT = 0.1, 1.0, 200.0
 # Largest standard deviation over smallest. Below this, a 95% interval still covers 90% anywhere.
 _RATIO_THAT_MATTERS = 1.4
 # The laws, for a level u from 0 to 1: (floor + u)^power, and √(floor² + u²).
-_POWERS, _FLOORS = (0.5, 1.0, 1.5), np.geomspace(1e-5, 1, 21)
+_POWERS, _FLOORS = (0.5, 1.0, 1.5), np.geomspace(1e-5, 0.6, 21)
+# A steep law shows in any table and a mild one hardly, so the mild ones get most of the prior.
+_PRIOR_OF_LAWS = np.tile(_FLOORS**0.3, len(_POWERS) + 1)
 # Scatter falls as the response rises this much less often than it grows.
-_PRIOR_OF_FALLING = 0.15
+_PRIOR_OF_FALLING = 0.05
 # A response that goes this far to both sides of zero, as a share of its range, is bipolar.
 _BIPOLAR = 0.1
 _MOST_POINTS = 2000  # a longer table is thinned, evenly along x
@@ -38,35 +41,45 @@ class Scatter:
 
     odds: for a law that changes with the level, against the scatter that the fit assumed.
     factor: each standard's deviation over the assumed one, were it such a law. Its rms is 1.
+    df: the degrees of freedom of one standard's deviation, once the law has had to be learnt.
     """
 
     odds: float
     standards: Array
     factor: Array
+    df: float
 
     @property
     def ratio(self) -> float:
         return float(self.factor.max() / self.factor.min())
 
     @property
+    def is_possible(self) -> bool:
+        return self.odds > _ODDS_TO_MENTION and self.ratio > _RATIO_THAT_MATTERS
+
+    @property
     def is_uneven(self) -> bool:
-        return self.odds > _ODDS_TO_DOUBT and self.ratio > _RATIO_THAT_MATTERS
+        return self.is_possible and self.odds > _ODDS_TO_DOUBT
 
     @property
     def is_certain(self) -> bool:
         return self.is_uneven and self.odds > _ODDS_TO_WEIGHT
 
     @property
+    def fold(self) -> str:
+        return f"{float(f'{self.ratio:.2g}'):g}-fold"
+
+    @property
     def in_words(self) -> str:
         """Such as "grows about 30-fold from x = 5 to x = 15000"."""
         quiet, loud = self.standards[[self.factor.argmin(), self.factor.argmax()]]
-        return f"grows about {float(f'{self.ratio:.2g}'):g}-fold from x = {quiet:g} to x = {loud:g}"
+        return f"grows about {self.fold} from x = {quiet:.7g} to x = {loud:.7g}"
 
 
 def scatter_of(curve: Curves, y: Array, assumed: Array) -> Scatter:
     """From one fitted curve, its data, and their `assumed` standard deviations, up to a factor."""
     x = curve.standards
-    even = Scatter(1.0, x, np.ones(len(x)))
+    even = Scatter(1.0, x, np.ones(len(x)), curve.df)
     kept = np.argsort(x, kind="stable")[:: 1 + (len(x) - 1) // _MOST_POINTS]
     with np.errstate(all="ignore"):
         fitted, slopes = curve.value(x), curve.tangents(x[kept])
@@ -89,16 +102,22 @@ def scatter_of(curve: Curves, y: Array, assumed: Array) -> Scatter:
         return even
 
     likelihoods, variances = fit
-    per_level = (len(shapes) - 1) // len(levels)
-    support = likelihoods[1:] - likelihoods[0] + np.log(np.repeat(priors, per_level) / per_level)
+    prior = np.outer(priors, _PRIOR_OF_LAWS).ravel()
+    support = likelihoods[1:] - likelihoods[0] + np.log(prior / prior.sum())
     odds = np.exp(min(scipy.special.logsumexp(support), 700.0))  # more would overflow
-    shares = (scipy.special.softmax(support) * variances[1:]).reshape(len(levels), -1)
+    posterior = scipy.special.softmax(support)
+    shares = (posterior * variances[1:]).reshape(len(levels), -1)
+    # The logarithm of a variance with df degrees of freedom has a variance of about 2 / df. Doubt
+    # about the law adds to that.
+    logs = np.log(variances[1:, None] * shapes[1:] ** 2)
+    doubt = float(np.mean(posterior @ (logs - posterior @ logs) ** 2))
+    df = 2 / (2 / (len(x) - basis.shape[1]) + doubt)
     variance = np.zeros(len(x))
     for level, share in zip(levels, shares, strict=True):
         distinct, place = np.unique(level, return_inverse=True)
         chunks = np.array_split(distinct, 1 + len(distinct) // _MOST_POINTS)
         variance += np.concatenate([share @ _laws(chunk) ** 2 for chunk in chunks])[place]
-    return Scatter(float(odds), x, np.sqrt(variance / variance.mean()))
+    return Scatter(float(odds), x, np.sqrt(variance / variance.mean()), df)
 
 
 def _levels(fitted: Array) -> tuple[list[Array], Array]:
@@ -113,7 +132,7 @@ def _levels(fitted: Array) -> tuple[list[Array], Array]:
     if min(fitted.max(), -fitted.min()) > _BIPOLAR * np.ptp(fitted):
         levels.append(np.abs(fitted) / np.abs(fitted).max())
         priors.append(1.0)
-    return levels, np.array(priors) / sum(priors)
+    return levels, np.array(priors)
 
 
 def _laws(level: Array) -> Array:

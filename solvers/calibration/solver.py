@@ -46,7 +46,8 @@ class InversePrediction:
     points : int
         Of that table.
     extrapolate : bool
-        Whether a reading beyond the calibrated range gets an estimate, or is a failed fit.
+        Whether a reading beyond the calibrated range gets an estimate, or is a failed fit. Without
+        it, an interval that has no end stops at the end of that range.
     **options
         Those of `Calibration.predict`, such as ``repeats``, ``interval`` and ``within``.
 
@@ -161,6 +162,10 @@ class InversePrediction:
                 reasons = (  # the first reason that applies stands
                     dict.fromkeys(np.flatnonzero(found.flags[flag]).tolist(), reason) | reasons
                 )
+        if not self.extrapolate:
+            # The input is taken to lie among the standards, so no interval need be endless.
+            found.lower[np.isneginf(found.lower)] = inverse.core[0]
+            found.upper[np.isposinf(found.upper)] = inverse.core[1]
         if self.method == "lookup":
             x = np.linspace(*inverse.core, self.points)
             tables = curves.value(np.tile(x, (len(curves), 1)), np.arange(len(curves)))

@@ -1,4 +1,5 @@
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -85,6 +86,8 @@ def test_readings_beyond_the_standards_are_flagged_and_those_on_them_are_not():
 )
 @pytest.mark.parametrize("sigma_x", [None, 0.1])
 def test_units_do_not_matter(unit, origin, gain, sigma_x):
+    if sigma_x:
+        pytest.importorskip("odrpack")
     plain = calibrate(X, RISING, 3, sigma=0.3, sigma_x=sigma_x).predict(12)
     errors = {"sigma": 0.3 * abs(gain), "sigma_x": sigma_x and sigma_x * unit}
     scaled = calibrate(origin + unit * X, gain * RISING, 3, **errors).predict(12 * gain)
@@ -135,12 +138,15 @@ def test_deming_is_the_principal_axis_and_agrees_with_the_general_method():
     axis = np.linalg.svd(np.column_stack([x - x.mean(), (y - y.mean()) / 2]))[2][0]
     deming = calibrate(x, y, sigma=0.8, sigma_x=0.4)
     assert deming.coefficients[1] == pytest.approx(2 * axis[1] / axis[0])
+    pytest.importorskip("odrpack")
     general = calibrate(x, y, sigma=0.8, sigma_x=0.4 + 1e-12 * X)
     assert_allclose(general.coefficients, deming.coefficients, rtol=1e-8)
     assert_allclose(general.cov, deming.cov, rtol=1e-7)
 
 
 def test_orthogonal_regression_minimises_over_the_curve_and_the_standards():
+    pytest.importorskip("odrpack")
+
     def misses(p):
         return np.concatenate([(parabola(X + p[3:], *p[:3]) - RISING) / 0.3, p[3:] / 0.2])
 
@@ -149,6 +155,13 @@ def test_orthogonal_regression_minimises_over_the_curve_and_the_standards():
         fit = calibrate(X, RISING, sigma=0.3, sigma_x=0.2, absolute_sigma=True, **curve)
         assert_allclose(fit.coefficients, best.x[:3], rtol=1e-5)
         assert_allclose(fit.cov, np.linalg.inv(best.jac.T @ best.jac)[:3, :3], rtol=1e-4)
+
+
+def test_without_odrpack_demings_line_works_and_the_rest_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "odrpack", None)
+    assert calibrate(X, 2 * X, sigma=0.3, sigma_x=0.2).coefficients[1] == pytest.approx(2)
+    with pytest.raises(CrimecheckError, match="pip install odrpack"):
+        calibrate(X, RISING, 2, sigma=0.3, sigma_x=0.2)
 
 
 def test_monte_carlo_draws_have_students_distribution_and_keep_their_failures():
@@ -238,3 +251,12 @@ def test_the_solver_answers_a_batch_as_calibrate_answers_each_row(curve):
 def test_reversed_regression_is_x_on_y():
     found = InversePrediction(2, method="reversed")(X, {"calibration": RISING, "reading": 12.0})
     assert found.value["x0"] == pytest.approx(np.polyval(np.polyfit(RISING, X, 2), 12))
+
+
+def test_the_solvers_interval_is_endless_only_if_it_may_extrapolate():
+    data = {
+        "calibration": NOISE - np.polyval(np.polyfit(X, NOISE, 1), X) + 0.05 * X,
+        "reading": 0.3,
+    }
+    assert tuple(InversePrediction()(X, data).interval["x0"]) == (1, 9)
+    assert tuple(InversePrediction(extrapolate=True)(X, data).interval["x0"]) == (-np.inf, np.inf)
