@@ -14,6 +14,7 @@ import argparse
 import csv
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -63,6 +64,7 @@ def measured(command, folder, paths=()):
 
 def audited(target, folder, python=sys.executable, paths=()):
     command = [sys.executable, "-m", "crimecheck", "audit", target, "--json", "--python", python]
+    command += shlex.split(os.environ.get("AUDIT_OPTIONS", ""))  # such as --no-experiments
     output, seconds, memory = measured(command, folder, paths)
     document = json.loads(output or "{}")
     rules = {finding["rule"] for finding in document.get("findings", [])}

@@ -218,7 +218,8 @@ def form_of(template: Any) -> Callable[[Any], Any]:
     if library == "xarray":
         return lambda array: template.copy(data=array)
     if library == "pint":
-        return lambda array: type(template)(array[()], template.units)
+        quantity: Any = type(template)
+        return lambda array: quantity(array[()], template.units)
     if kind == "array" and type(template) is not sys.modules["numpy"].ndarray:
         return functools.partial(_as_subclass, template)
     if type(template) in SEQUENCES:

@@ -1,93 +1,164 @@
 """From what the tracer reports of a script or a test, to verdicts."""
 
 import re
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from crimecheck.detection.evidence import Evidence, Finding, Mismatch
+from crimecheck.detection.evidence import Evidence, Finding, Mismatch, Rule
 from crimecheck.detection.judge import MEANINGS, Audit, judge
 
+if TYPE_CHECKING:
+    from crimecheck.tracing.process.reports import CaseReport
+
 _NOTHING = (
-    "It ran to its end, and no number that it computed from a known truth was inverted and "
-    "brought back to that truth."
+    "All of it was traced to its end, and no step that solves, iterates or hides a model was given "
+    "simulated data."
 )
+_ROLES = ("data", "truth", "estimate", "model")
 
 
 def audits_of(report: dict[str, Any], name: str, allow_crime: str | None = None) -> list[Audit]:
-    """One for each place that inverts; one in all, if there is none."""
-    problems = [*filter(None, [report.get("ending")]), *report.get("doubts", [])]
-    if report.get("failed_check") and report.get("cases"):
-        remarks, problems = problems[:1], problems[1:]
-    else:
-        remarks = []
-    if "cases" in report and not report["finished"]:
-        problems.append(
-            "The examination did not finish: a function that it called again hung or crashed."
-        )
-    by_place: dict[Any, Audit] = {}
-    for case in report.get("cases", []):
-        audit = judge(_evidence(case, name, report["quotes"], remarks), allow_crime)
-        key = case["sites"].get("made"), case["sites"]["inverted"], audit.verdict
-        by_place[key] = max(by_place.get(key, audit), audit, key=_weight)
-    audits = sorted(by_place.values(), key=lambda each: _in_order(each.evidence.sites["inverted"]))
-    if len(audits) > 1:
-        for audit in audits:
-            audit.evidence.name = _title(name, audit.evidence.sites["inverted"])
-    if all(each.verdict == "no-validation" for each in audits):
-        problems += report.get("unseen", [])
-    if report.get("delegated") and not audits:
-        problems.append(
-            "It hands its work to crimecheck. Audit the scenario, by name or as file.py::function."
-        )
+    """One for each place that inverts, the worst first; one in all, if there is none.
+
+    `report` is a `tracing.process.reports.Report`, with how the code ended.
+    """
+    ending = list(filter(None, [report.get("ending")]))
+    # A check that fails after an inversion is a remark on it, and hides nothing.
+    remarks = ending if report.get("failed_check") and report.get("cases") else []
+    audits = _one_for_each_place(report, name, remarks, allow_crime)
+    problems = ([] if remarks else ending) + _problems(report, audits)
     if problems:
         # What was not seen may hold a crime, so it stands beside the verdicts as a doubt.
         audits.append(judge(Evidence(name, notes=list(map(shortened, problems))), allow_crime))
     elif not audits:
         audits.append(judge(Evidence(name, no_validation=_NOTHING), allow_crime))
-    return sorted(audits, key=lambda each: list(MEANINGS).index(each.verdict))
+    audits.sort(key=lambda audit: list(MEANINGS).index(audit.verdict))
+    if findings := _findings(report.get("findings", [])):
+        audits[0].findings.extend(findings)
+        audits[0].evidence.findings.extend(findings)
+        audits[0].evidence.quotes.update(_quotes(report))
+    return audits
+
+
+def _problems(report: dict[str, Any], audits: list[Audit]) -> list[str]:
+    """What keeps the run as a whole from passing, or from being called no validation."""
+    problems = list(report.get("doubts", []))
+    if "cases" in report and not report["finished"]:
+        problems.append(
+            "The examination did not finish: a function that it called again hung or crashed."
+        )
+    if not any(audit.verdict in ("crime", "equivalent") for audit in audits):
+        problems += report.get("unseen", [])
+    if report.get("delegated") and not audits:
+        problems.append(
+            "It hands its work to crimecheck. Audit the scenario, by name or as file.py::function."
+        )
+    return problems
+
+
+def _one_for_each_place(
+    report: dict[str, Any], name: str, remarks: list[str], allow_crime: str | None
+) -> list[Audit]:
+    """The turns of a loop that come to one verdict are shown once, and counted."""
+    by_place: dict[tuple[str | None, str, str], list[Audit]] = {}
+    for case in report.get("cases", []):
+        audit = judge(_evidence(case, name, _quotes(report), remarks), allow_crime)
+        key = case["sites"].get("made"), case["sites"]["inverted"], audit.verdict
+        by_place.setdefault(key, []).append(audit)
+    audits = []
+    for turns in by_place.values():
+        audits.append(max(turns, key=_how_much_it_shows))
+        audits[-1].evidence.repeats = sum(turn.evidence.repeats for turn in turns)
+    for audit in audits if len(audits) > 1 else ():
+        audit.evidence.name = _title(name, audit.evidence.sites["inverted"])
+    return sorted(audits, key=lambda audit: _sortable(audit.evidence.sites["inverted"]))
 
 
 def _evidence(
-    case: dict[str, Any], name: str, quotes: dict[str, str], remarks: list[str]
+    case: "CaseReport", name: str, quotes: dict[str, str], remarks: list[str]
 ) -> Evidence:
     sites = {role: shortened(where) for role, where in case["sites"].items()}
-    size = case["mismatch"]
+    roles = {role: _role(name, *named) for role, named in case["roles"].items()}
+    size, notes = case["mismatch"], case["notes"] + remarks
+    if not (size or case["inferred"] or case["no_validation"]):
+        notes += _handover(name, roles, case["both_sides"])
     return Evidence(
         name,
-        findings=[
-            Finding(rule, shortened(text), shortened(at)) for rule, text, at in case["findings"]
-        ],
-        mismatch=Mismatch(size[0], size[1], size[2], sites.get("made", "")) if size else None,
+        findings=_findings(case["findings"]),
+        mismatch=Mismatch(**size, location=sites.get("made", "")) if size else None,
+        inferred=case["inferred"],
         separate=True,
         no_validation=case["no_validation"] and shortened(case["no_validation"]),
+        doubts=list(map(shortened, case["doubts"])),
+        notes=list(map(shortened, notes)),
         sites=sites,
-        notes=list(map(shortened, case["notes"] + remarks)),
-        quotes={shortened(where): text for where, text in quotes.items()},
+        roles=roles,
+        quotes=quotes,
+        rule=case["rule"],
+        advice=case["advice"],
+        repeats=case["repeats"],
     )
+
+
+def _findings(found: list[tuple[str, str, str]]) -> list[Finding]:
+    return [Finding(cast(Rule, rule), shortened(text), shortened(at)) for rule, text, at in found]
+
+
+def _quotes(report: dict[str, Any]) -> dict[str, str]:
+    return {shortened(where): text for where, text in report.get("quotes", {}).items()}
+
+
+def _handover(name: str, roles: dict[str, str], both_sides: list[str]) -> list[str]:
+    """What a reader needs to settle an undecided case."""
+    notes = []
+    if roles:
+        listed = ", ".join(f"{role} `{roles[role]}`" for role in _ROLES if role in roles)
+        notes.append(f"The likely roles: {listed}.")
+    if both_sides:
+        notes.append(f"These served both the simulation and the solver: {', '.join(both_sides)}.")
+    options = [word for role in _ROLES for word in (f"--{role}", roles.get(role, "EXPR@LINE"))]
+    command = shlex.join(["crimecheck", "audit", *name.split(" + "), *options])
+    return [*notes, f"To settle it, check the roles and fill in the rest:\n  {command}"]
+
+
+def _role(name: str, expression: str, location: str) -> str:
+    """`y@25`; in a notebook `y@cell3:21`; in another file `y@helper.py:40`."""
+    file, cell, line = _parts(location)
+    if cell:
+        return f"{expression}@cell{cell}:{line}"
+    is_audited = Path(file).name == Path(name.partition("::")[0]).name
+    return f"{expression}@{line}" if is_audited else f"{expression}@{Path(file).name}:{line}"
+
+
+def _parts(location: str) -> tuple[str, str, str]:
+    """The file, the notebook's cell if there is one, and the line."""
+    file, _, line = location.rpartition(":")
+    file, _, cell = file.partition("[cell ")
+    return file, cell.removesuffix("]"), line
 
 
 def shortened(text: str) -> str:
     """Paths below the working folder, relative to it."""
     here = Path.cwd()
-    return (
-        text if here == here.parent else re.sub(rf"(?<![\w/]){re.escape(str(here))}[/\\]", "", text)
-    )
+    if here == here.parent:
+        return text
+    return re.sub(rf"(?<![\w/]){re.escape(str(here))}[/\\]", "", text)
 
 
 def _title(name: str, location: str) -> str:
-    file, _, line = location.rpartition(":")
-    file, _, cell = file.partition("[cell ")
+    file, cell, line = _parts(location)
     audited, colons, test = name.partition("::")
     if Path(file).name != Path(audited).name:
         return f"{name}, inversion at {location}"
-    where = f"cell {cell[:-1]}, line {line}" if cell else f"line {line}"
+    where = f"cell {cell}, line {line}" if cell else f"line {line}"
     return f"{audited if colons else Path(audited).name}{colons}{test}, inversion at {where}"
 
 
-def _in_order(location: str) -> str:
+def _sortable(location: str) -> str:
+    """So that line 9 comes before line 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(9), location)
 
 
-def _weight(audit: Audit) -> tuple[bool, int]:
-    """Of the turns of a loop, the one that shows most stands for all."""
-    return audit.leaked, len(audit.evidence.sites)
+def _how_much_it_shows(audit: Audit) -> tuple[bool, int, int]:
+    return audit.leaked, len(audit.evidence.roles), len(audit.evidence.sites)

@@ -1,1 +1,15 @@
-"""Questions about a finished tape."""
+"""Questions about a finished tape. Nothing here gives a verdict.
+
+`history` is the way in: it holds the nodes of one run in order, with the spans (calls and loops)
+that they lie in. The tape can be computed again (`replay`), which is how the other questions get
+numbers for answers:
+
+    noise, origins, links   which draws are noise; whether data were simulated, typed or read
+    meetings                where a result was set against what may be its truth
+    steering, steps         which spans and nodes could be solvers, and which inputs their data
+    fits, models, compiled  the solver's forward model as a function, and `refitting` fits it
+    matching, operators     the same as a matrix or a kernel
+    naming                  a node as the script's own `name@line`
+
+What a rule learns from these goes into an `Inversion`.
+"""

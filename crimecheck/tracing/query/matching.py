@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.query.history import Data, mixes
-from crimecheck.tracing.query.inversion import Inversion, latest
+from crimecheck.tracing.query.history import History, combines_points
+from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.meetings import bystanders
 from crimecheck.tracing.query.models import slots
 from crimecheck.tracing.query.operators import (
     acts_like_matrix,
@@ -18,193 +19,230 @@ from crimecheck.tracing.query.operators import (
     unexplained,
 )
 from crimecheck.tracing.query.replay import numbers, value_of
-from crimecheck.tracing.query.similarity import (
-    flat,
-    gain,
-    is_multiple,
-    is_rescaled,
-    np,
-    relative,
-)
-from crimecheck.tracing.query.steps import (
-    FOURIER,
-    is_library_work,
-    loop_of,
-)
-from crimecheck.tracing.record.tape import Node, ancestors, in_order
-from crimecheck.tracing.values import as_array, kind_of, reachable
+from crimecheck.tracing.query.similarity import flat, gain, is_multiple, is_rescaled, np, relative
+from crimecheck.tracing.query.steps import is_library_work, solves
+from crimecheck.tracing.record.library_calls import SampledCall
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
+from crimecheck.tracing.routines import FOURIER, convolves
+from crimecheck.tracing.values import as_array, kind_of, like, reachable
+
+# How much is tried, the likeliest first. A convolution of a large image costs far more.
+_MOST_TRUTHS, _MOST_BYSTANDERS, _MOST_OPERATORS = 14, 8, 40
+_LARGE_IMAGE, _TRUTHS_OF_A_LARGE_IMAGE, _KERNELS_OF_A_LARGE_IMAGE = 20_000, 3, 6
+
+Way = Callable[[Any, Any, int], Iterator[Any]]  # operator, truth, size of the data -> predictions
+
+
+class Held(NamedTuple):
+    """Something of the solver's that could be its operator."""
+
+    node: Node | None  # None if it was found inside a library
+    value: Any
 
 
 class Match(NamedTuple):
-    size: tuple[float, float | None]
-    data: Data
+    """What is left of the noise-free data once this operator is applied to this truth."""
+
+    size: Measured
     residual: Any
-    truth: Node | None
-    operator: Node | None  # None if it was found inside a library
+    truth: Node | None  # None for a regression, whose coefficients were fitted
+    held: Held
+    way: Way | None = None
+
+    @property
+    def operator(self) -> Node | None:
+        return self.held.node
 
 
-def matches_of(case: Inversion, solver: Node, side: set[Node]) -> Iterator[Match]:
+def matches_of(history: History, case: Inversion, solver: Node, side: set[Node]) -> Iterator[Match]:
+    """`side` is what reaches the solver by paths that avoid the data."""
+    held = _operators(case, solver, side)
+    truths = _truths(history, case, side)
+    yield from _applied(case, products, held, truths)
+    yield from _applied(case, _calls, held, truths)
+    if _may_filter(solver, side):
+        is_large = case.data.node.size > _LARGE_IMAGE
+        kernels = [one for one in held if case.data.node.size >= np.size(as_array(one.value)) // 4]
+        if is_large:
+            kernels, truths = kernels[:_KERNELS_OF_A_LARGE_IMAGE], truths[:_TRUTHS_OF_A_LARGE_IMAGE]
+        yield from _applied(case, convolutions, kernels, truths)
+    yield from _regressions(case, solver, held)
+
+
+def _truths(history: History, case: Inversion, side: set[Node]) -> list[Node]:
+    """What the result is compared with, what the data came from, and what is only shown."""
     data = case.data
-    size, clean = data.node.size, data.clean
-    line = ancestors([data.node]) - {data.node}
-    claimed = [each.truth for each in case.comparisons if each.truth.size > 1][:2]
-    fields = [
-        each
-        for each in latest(line, 4000)
-        if each.numeric and each.size > 1 and each not in side and each not in data.noise
-    ]
-    noisy = (
-        {each for each in fields if not set(data.noise).isdisjoint(ancestors([each]))}
-        if len(fields) < 300
-        else set()
-    )
-    fields = [
-        each for each in fields if each not in noisy and not is_multiple(numbers(each), clean)
-    ]
-    # What the solver recovers on the way is not the truth that its result is compared with.
-    for each in [one for one in case.comparisons if one.truth in line][:1]:
-        ours, theirs = numbers(each.estimate), numbers(each.truth)
+    line = ancestors(data.node.parents)
+    claimed = [met.truth for met in case.comparisons if met.truth.size > 1][:2]
+    noisy = descendants(data.noise, in_order(line))
+    fields = [n for n in latest(line - side - noisy, 4000) if n.numeric and n.size > 1]
+    fields = [node for node in fields if not is_multiple(numbers(node), data.clean)]
+    for met in [met for met in case.comparisons if met.truth in line][:1]:
+        # What the solver recovers on the way is not the truth that its result is compared with.
+        ours, theirs = numbers(met.estimate), numbers(met.truth)
+        error = relative(theirs, ours)
         fields = [
-            one
-            for one in fields
-            if is_rescaled(numbers(one), theirs)
-            or not relative(numbers(one), ours) < relative(theirs, ours)
+            node
+            for node in fields
+            if is_rescaled(numbers(node), theirs) or not relative(numbers(node), ours) < error
         ]
-    truths = list(dict.fromkeys(claimed + fields[:14]))
-    arrays = [(each, as_array(value_of(each))) for each in truths]
-    arrays = [
-        (node, array.astype(np.result_type(array, float)))
-        for node, array in arrays
-        if array is not None
-    ]
-    # A matrix that is altered or cut down on its way is not the one that the solver uses.
-    weighted = data.node.name in ("mul", "truediv") or data.node not in solver.parents
-    used = ancestors(
-        [solver],
-        [data.node],
-        lambda each: not alters(each, line) or (weighted and each.name == "mul"),
-    )
-    held = [
-        (node, thing)
-        for node, thing in _held(solver, side & used)
-        if node is not None or not is_multiple(flat(thing), data.observed)
-    ]
-    for way in (products, _calls, convolutions):
-        for node, thing in held[: 6 if way is convolutions and size > 20_000 else 40]:
-            for truth, array in arrays[: 3 if way is convolutions and size > 20_000 else None]:
-                if node is truth or (way is convolutions and not _may_filter(node, solver, side)):
-                    continue
-                for predicted in way(thing, array, size):
-                    if predicted.size == size and not is_multiple(predicted, array.ravel()):
-                        residual = _rescaled(case, predicted, truth) - clean
-                        yield Match(case.size_of(residual), data, residual, truth, node)
-    matrices: list[tuple[Node | None, Any]] = [
-        (node, as_array(thing))
-        for node, thing in held
-        if node is not None and node.numeric and data.node not in ancestors([node])
-    ]
+    shown = [] if claimed else _shown_truths(history, case, line | side)
+    return list(dict.fromkeys(claimed + fields[:_MOST_TRUTHS] + shown))
+
+
+def _shown_truths(history: History, case: Inversion, used: set[Node]) -> list[Node]:
+    """Of the size of some result, and no outcome of noise, of a solver or of the data."""
+    sizes = {node.size for node in case.results}
+    apart = used | history.after([case.data.node, *case.data.noise])
+    found = []
+    for node in bystanders(history, apart):
+        if node.size in sizes and not is_multiple(numbers(node), case.data.clean):
+            line = ancestors([node])
+            if not any(solves(step) or combines_points(step) or step.random for step in line):
+                found.append(node)
+        if len(found) == _MOST_BYSTANDERS:
+            break
+    return found
+
+
+def _operators(case: Inversion, solver: Node, side: set[Node]) -> list[Held]:
+    data = case.data
+    line = ancestors(data.node.parents)
+    is_weighted = data.node.name in ("mul", "truediv") or data.node not in solver.parents
+
+    def leaves_it_whole(node: Node) -> bool:
+        # A matrix that is altered or cut down on its way is not the one that the solver uses.
+        return not alters(node, line) or (is_weighted and node.name == "mul")
+
+    used = side & ancestors([solver], [data.node], leaves_it_whole)
+    hidden = [*_inside_objects(used), *_inside_the_call(solver)]
+    hidden = [value for value in hidden if not is_multiple(flat(value), data.observed)]
+    found = {id(held.value): held for held in _on_the_tape(used)}
+    for value in hidden:
+        found.setdefault(id(value), Held(None, value))
+    return list(found.values())
+
+
+def _applied(case: Inversion, way: Way, held: list[Held], truths: list[Node]) -> Iterator[Match]:
+    size = case.data.node.size
+    arrays = {truth: as_array(value_of(truth)) for truth in truths}
+    arrays = {k: v.astype(np.result_type(v, float)) for k, v in arrays.items() if v is not None}
+    for operator in held[:_MOST_OPERATORS]:
+        for truth, array in arrays.items():
+            if operator.node is truth:
+                continue
+            for predicted in way(operator.value, array, size):
+                if predicted.size == size and not is_multiple(predicted, array.ravel()):
+                    residual = _in_the_datas_units(case, predicted, truth) - case.data.clean
+                    yield Match(case.size_of(residual), residual, truth, operator, way)
+
+
+def _regressions(case: Inversion, solver: Node, held: list[Held]) -> Iterator[Match]:
+    """Matrices with so few columns that the best of all coefficients can stand for the truth."""
+    data = case.data
+    line = ancestors(data.node.parents)
+    true_sizes = {
+        m.truth.size for m in case.comparisons if not line.isdisjoint(ancestors([m.truth]))
+    }
     # The table that the data were taken from holds them as a column.
-    tables = ancestors([data.node], through=lambda each: not mixes(each)) if not data.noise else ()
-    matrices += [(None, each) for each in design_matrices(solver, data.node)]
-    for node, matrix in matrices:
-        if matrix is None or not is_regression(matrix, size):
+    tables = () if data.noise else ancestors([data.node], through=lambda n: not combines_points(n))
+    for node, value in held:
+        matrix = as_array(value)
+        if node is None or matrix is None or not is_regression(matrix, data.node.size):
             continue
-        if node in tables:
-            continue
-        if matrix.shape[1] == 1 and not data.noise and node not in solver.inputs:
-            continue  # any factor of a right-hand side would do
-        true = [each for each in claimed if not line.isdisjoint(ancestors([each]))]
-        if node is None or all(each.size != matrix.shape[1] for each in true):
-            residual = unexplained(matrix, clean)
-            yield Match(case.size_of(residual), data, residual, None, node)
+        columns = matrix.shape[1]
+        is_any_factor = columns == 1 and not data.noise and node not in solver.inputs
+        holds_the_data = node in tables or data.node in ancestors([node])
+        if not (is_any_factor or holds_the_data or columns in true_sizes - {1}):
+            yield _fitted(case, Held(node, matrix))
+    for matrix in design_matrices(solver, data.node):
+        if is_regression(matrix, data.node.size):
+            yield _fitted(case, Held(None, matrix))
+
+
+def _fitted(case: Inversion, matrix: Held) -> Match:
+    residual = unexplained(matrix.value, case.data.clean)
+    return Match(case.size_of(residual), residual, None, matrix)
 
 
 def alters(node: Node, line: set[Node]) -> bool:
-    sources = [each for each in node.parents if each in line and each.size > 1]
+    """Whether this step changes an array of `line`, or drops some of its columns."""
+    sources = [parent for parent in node.parents if parent in line and parent.size > 1]
     if node in line or node.kind != "op" or not sources:
         return False
     if node.name == "item":
         return len(node.shape) == len(sources[0].shape) == 2 and node.shape[1] < sources[0].shape[1]
-    return (
-        node.name in ("add", "sub", "store", "mul", "pow")
-        and node.shape == sources[0].shape
-        and node.size > 1
-    )
+    return node.name in ("add", "sub", "store", "mul", "pow") and node.shape == sources[0].shape
 
 
-def _may_filter(node: Node | None, solver: Node, side: set[Node]) -> bool:
-    return (
-        is_library_work(solver)
-        or solver.name == "deconvolve"
-        or any(
-            each.name in FOURIER or "conv" in each.name
-            for each in (
-                *side,
-                *ancestors(solver.inputs, through=lambda one: one.index > solver.index - 6),
-            )
-        )
-    )
+def _may_filter(solver: Node, side: set[Node]) -> bool:
+    """Whether there is any sign that the solver undoes a convolution."""
+    just_before = ancestors(solver.inputs, through=lambda node: node.index > solver.index - 6)
+    filters = any(node.name in FOURIER or convolves(node.name) for node in side | just_before)
+    return filters or is_library_work(solver) or solver.name == "deconvolve"
 
 
-def _rescaled(case: Inversion, predicted: Any, truth: Node) -> Any:
+def _in_the_datas_units(case: Inversion, predicted: Any, truth: Node) -> Any:
     """A change of units is no discrepancy, unless the estimate is left with it."""
     clean = case.data.clean
     factor = gain(predicted, clean)
-    if not is_rescaled(predicted, clean) or factor == 0:
-        claimed = any(each.truth is truth for each in case.comparisons)
-        return predicted if claimed or not factor else predicted * factor
-    for each in case.comparisons:
-        if each.truth is truth and each.estimate.size == truth.size:
-            seen = gain(numbers(truth), numbers(each.estimate))
-            normalised = any(
-                one.name in ("max", "sum", "mean", "amax", "norm")
-                and one.inputs
-                and one.inputs[0].size == clean.size
-                for one in ancestors([case.data.node])
-            )
-            if abs(seen - factor) < abs(seen - 1) and not normalised:
+    claims = [met for met in case.comparisons if met.truth is truth]
+    if factor == 0 or not is_rescaled(predicted, clean):
+        is_in_the_data = truth in case.data.signal and not claims
+        return predicted * factor if is_in_the_data and factor else predicted
+    for met in claims:
+        if met.estimate.size == truth.size and not _is_normalised(case):
+            seen = gain(numbers(truth), numbers(met.estimate))
+            if abs(seen - factor) < abs(seen - 1):
                 return predicted
     return predicted * factor
 
 
-def _held(solver: Node, side: set[Node]) -> Iterator[tuple[Node | None, Any]]:
-    """What the solver was given or computed: matrices, operators, kernels and functions."""
+def _is_normalised(case: Inversion) -> bool:
+    totals = [n for n in case.data.signal if n.name in ("max", "sum", "mean", "amax", "norm")]
+    return any(given.size == case.data.node.size for n in totals for given in n.inputs[:1])
+
+
+def _on_the_tape(used: set[Node]) -> Iterator[Held]:
+    """Matrices, kernels and operator objects, the latest first, and one of each from a loop."""
     seen = set()
-    nodes = [
-        each for each in in_order(side)[::-1] if each.size > 1 or kind_of(each.value) == "object"
-    ]
-    sites = set()
-    for node in nodes:
-        if (node.site, node.shape, node.kind) in sites and loop_of(node):
-            continue
-        sites.add((node.site, node.shape, node.kind))
-        thing = value_of(node)
-        if id(thing) not in seen and (node.numeric or acts_like_matrix(thing)):
-            seen.add(id(thing))
-            yield node, thing
-    for node in [each for each in nodes if not each.numeric][:6]:
-        for thing in reachable(node.value, 3, 120):
-            if id(thing) not in seen and (
-                acts_like_matrix(thing) or (kind_of(thing) == "array" and thing.ndim == 2)
-            ):
-                seen.add(id(thing))
-                yield None, thing
-    if solver.watch is not None:
-        for kept in solver.watch.outputs.values():
-            yield from ((None, each) for each in kept[:1] if each.ndim == 2)
-        for code, samples in solver.watch.samples.items():
-            if len(samples) > 2 and solver.watch.outputs.get(code):
-                yield from ((None, each) for each in samples[1:3])
+    for node in latest(used):
+        step = node.site, node.shape, node.kind
+        is_repeated = step in seen and loop_of(node) is not None
+        if not is_repeated and ((node.numeric and node.size > 1) or acts_like_matrix(node.value)):
+            seen.add(step)
+            yield Held(node, value_of(node))
+
+
+def _inside_objects(used: set[Node]) -> Iterator[Any]:
+    objects = [node for node in latest(used) if kind_of(node.value) == "object"]
+    for node in objects[:6]:
+        for thing in reachable(node.value, depth=3, limit=120):
+            array = as_array(thing) if kind_of(thing) in ("array", "foreign") else None
+            if acts_like_matrix(thing) or (array is not None and array.ndim == 2):
+                yield thing
+
+
+def _inside_the_call(solver: Node) -> Iterator[Any]:
+    """The matrices that a library's solver computed, and the functions that it iterated."""
+    if solver.watch is None:
+        return
+    outputs = solver.watch.outputs
+    yield from (kept[0] for kept in outputs.values() if kept and kept[0].ndim == 2)
+    for code, samples in solver.watch.samples.items():
+        if len(samples) > 2 and outputs.get(code):
+            yield from samples[1:3]
 
 
 def _calls(sample: Any, truth: Any, size: int) -> Iterator[Any]:
     """A function that the library called again and again, with the truth for its argument."""
-    if type(sample).__name__ != "Sample":
+    if not isinstance(sample, SampledCall):
         return
     for (name, *key), value in list(slots(sample).items())[:3]:
         if not key and value.size == truth.size:
             result = None
             with contextlib.suppress(Exception):
-                result = flat(sample.call({**sample.variables, name: truth.reshape(value.shape)}))
+                argument = like(sample.variables[name], truth)
+                result = flat(sample.call({**sample.variables, name: argument}))
             if result is not None:
                 yield result

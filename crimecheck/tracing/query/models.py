@@ -4,187 +4,206 @@ from __future__ import annotations
 
 import contextlib
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, is_change_of_units
 from crimecheck.tracing.query.replay import numbers, replay
-from crimecheck.tracing.query.similarity import flat, is_rescaled, np, relative
-from crimecheck.tracing.record.library_calls import SampledCall
-from crimecheck.tracing.record.probing import spying
+from crimecheck.tracing.query.similarity import flat, np, relative
+from crimecheck.tracing.record.library_calls import MOST_ARGUMENTS, SampledCall
+from crimecheck.tracing.record.probing import Spy, spying
 from crimecheck.tracing.record.tape import Node, Site
-from crimecheck.tracing.values import as_array, kind_of
+from crimecheck.tracing.values import as_array, is_table, kind_of, like
 
-_Slot = tuple[Any, ...]  # a variable's name, and then an index or a key if it is a container
+Slot = tuple[Any, ...]  # a variable's name, and then an index or a key if it is a container
+
+UNCHANGED = 1e-9  # two runs of one calculation agree at least this well
+_LIKE_THE_DATA = 0.7  # an argument that is this near to the data may be the data in another form
+_LARGEST_INNER_VALUE = 20_000
+_GRID_TRIALS = 300
+_MOST_DATA_SETS = 8
+
+
+class Source(NamedTuple):
+    """Where in a call the prediction appears: at a site, or as the result of a function."""
+
+    origin: Site | CodeType | None
+    position: int | None  # among the values that appear there; None for all of them, joined
 
 
 class Model:
     """`trials` are values of the unknowns that the solver tried, in order."""
 
     trials: list[Any]
+    is_real = True
 
     def predict(self, unknowns: Any) -> Any:
+        """A vector of the data's size, or None if the model fails there."""
         raise NotImplementedError
 
 
-def slots(sample: SampledCall) -> dict[_Slot, Any]:
-    """The real or complex arguments of a call."""
-    found: dict[_Slot, Any] = {}
+def slots(sample: SampledCall) -> dict[Slot, Any]:
+    """The numbers among the arguments of a call."""
+    found: dict[Slot, Any] = {}
     for name, value in sample.variables.items():
-        if kind_of(value) == "pack" and len(value) <= 64:
+        if kind_of(value) == "pack" and len(value) <= MOST_ARGUMENTS:
             items = value.items() if type(value) is dict else enumerate(value)
             found.update({(name, key): item for key, item in items})
         else:
             found[(name,)] = value
-    arrays = {
-        k: as_array(v)
-        for k, v in found.items()
-        if kind_of(v) in ("scalar", "array") or type(v) is int
-    }
+    plain = {slot: v for slot, v in found.items() if kind_of(v) != "pack" and not is_table(v)}
+    arrays = {slot: as_array(value) for slot, value in plain.items()}
     return {slot: array for slot, array in arrays.items() if array is not None and array.size}
 
 
 class FunctionModel(Model):
-    """A function that the solver called again and again. `source` says which of the values that
-    it computes is the prediction: at which site or function, and which of its results there."""
+    """A function that the solver called again and again. Its unknowns are what changed."""
 
-    def __init__(self, samples: list[SampledCall], data: Any) -> None:
-        self.size, self.samples, self.sample = data.size, samples, samples[-1]
-        self.source: tuple[Any, int | None] = (None, 0)
-        self.rivals: list[tuple[Any, int | None]] = []  # other values that may be the prediction
-        each = [slots(sample) for sample in samples]
-        last = each[-1]
-        same = [
-            one
-            for one in each
-            if all(k in one and one[k].shape == v.shape for k, v in last.items())
-        ]
+    def __init__(self, samples: list[SampledCall], size: int) -> None:
+        self.size = size  # of the data
+        self.samples, self.sample = samples, samples[-1]
+        self.source = Source(None, 0)
+        self.has_other_unknowns = False  # such as the output of a network, new in every trial
+        self.rivals: list[Source] = []  # other values that may be the prediction
+        last = slots(self.sample)
+        calls = [(sample, slots(sample)) for sample in samples]
+        calls = [(sample, given) for sample, given in calls if _has_shapes_of(given, last)]
         self.shapes = {
             slot: value.shape
             for slot, value in last.items()
-            if any(one[slot].dtype.kind in "fc" for one in same)
-            and any(not np.array_equal(one[slot], value) for one in same)
+            if _is_an_unknown([given[slot] for _, given in calls])
         }
         # Beside a few parameters, a long argument that changes is another data set or design.
-        few = {slot: shape for slot, shape in self.shapes.items() if last[slot].size < data.size}
+        few = {slot: shape for slot, shape in self.shapes.items() if last[slot].size < size}
         if few and len(few) < len(self.shapes):
-            self.sample = samples[next(i for i, one in enumerate(each) if one is same[0])]
-            self.shapes = few
-        self.trials = [self.unknowns_in(one) for one in same] if self.shapes else []
-        self.real = not any(
-            np.abs(each.imag).max() > 1e-9 * np.abs(each).max() for each in self.trials
-        )
-        self.trials = [each.real if self.real else each for each in self.trials]
+            long = self.shapes.keys() - few.keys()
+            values = {tuple(given[slot].tobytes() for slot in long) for _, given in calls}
+            self.has_other_unknowns = len(values) > max(len(calls) / 2, _MOST_DATA_SETS)
+            self.sample, self.shapes = calls[0][0], few
+        trials = [self.unknowns_in(given) for _, given in calls] if self.shapes else []
+        # A complex step, taken for a derivative, leaves the unknowns real.
+        self.is_real = all(abs(t.imag).max() <= UNCHANGED * abs(t).max() for t in trials)
+        self.trials = [trial.real if self.is_real else trial for trial in trials]
 
-    def unknowns_in(self, arguments: dict[_Slot, Any]) -> Any:
-        if any(
-            k not in arguments or arguments[k].size != np.prod(v) for k, v in self.shapes.items()
-        ):
-            return None
+    def unknowns_in(self, arguments: dict[Slot, Any]) -> Any:
+        for slot, shape in self.shapes.items():
+            if slot not in arguments or arguments[slot].size != np.prod(shape):
+                return None
         return np.concatenate([flat(arguments[slot]) for slot in self.shapes])
 
     def _variables(self, unknowns: Any) -> dict[str, Any]:
         variables, at = dict(self.sample.variables), 0
         for (name, *key), shape in self.shapes.items():
             count = int(np.prod(shape))
-            value = unknowns[at : at + count].reshape(shape).copy() if shape else unknowns[at]
-            at += count
-            if key:
-                holder = variables[name]
-                changed = dict(holder) if type(holder) is dict else list(holder)
-                changed[key[0]] = value
-                value = type(holder)(changed)
-            variables[name] = value
+            part, at = unknowns[at : at + count], at + count
+            old = variables[name][key[0]] if key else variables[name]
+            if kind_of(old) == "foreign":
+                value = like(old, part)
+            else:
+                value = part.reshape(shape).copy() if shape else part[0]
+            variables[name] = _with_item(variables[name], key[0], value) if key else value
         return variables
 
-    def sightings(self, unknowns: Any, only: Any = None) -> dict[Any, list[Any]]:
+    def _watched(self, unknowns: Any, size: int, only: Any = None) -> Spy:
         """All that the call computed, as far as it got."""
-        with spying(self.size, only) as spy, contextlib.suppress(Exception):
+        with spying(size, only) as spy, contextlib.suppress(Exception):
             result = self.sample.call(self._variables(unknowns))
             if self.sample.code not in spy.seen:
                 spy.saw(self.sample.code, result)
-        return spy.seen
+        return spy
 
-    def candidates(self, unknowns: Any) -> dict[tuple[Any, int | None], Any]:
+    def candidates(self, unknowns: Any) -> dict[Source, Any]:
         """The values of the data's size, also those that come piece by piece."""
         found = {}
-        for source, values in self.sightings(unknowns).items():
-            for which in (None, *range(len(values))):
-                if (vector := self._pick(values, which)) is not None:
-                    found[source, which] = vector
+        for origin, values in self._watched(unknowns, self.size).seen.items():
+            for position in (None, *range(len(values))):
+                if (vector := self._pick(values, position)) is not None:
+                    found[Source(origin, position)] = vector
         return found
 
-    def _pick(self, values: list[Any], which: int | None) -> Any:
-        if which is None:
-            whole = len(values) > 1 and sum(each.size for each in values) == self.size
-            return np.concatenate([flat(each) for each in values]) if whole else None
-        return (
-            flat(values[which]) if which < len(values) and values[which].size == self.size else None
-        )
+    def _pick(self, values: list[Any], position: int | None) -> Any:
+        if position is None:
+            is_whole = len(values) > 1 and sum(value.size for value in values) == self.size
+            return np.concatenate(list(map(flat, values))) if is_whole else None
+        fits = position < len(values) and values[position].size == self.size
+        return flat(values[position]) if fits else None
+
+    @property
+    def own_result(self) -> Source:
+        return Source(self.sample.code, 0)
 
     def predict(self, unknowns: Any) -> Any:
-        source, which = self.source
-        if source is self.sample.code and which == 0:
+        if self.source == self.own_result:  # no spy is needed, which is several times quicker
             with contextlib.suppress(Exception):
                 vector = flat(self.sample.call(self._variables(unknowns)))
                 return vector if vector.size == self.size else None
             return None
-        return self._pick(self.sightings(unknowns, source).get(source, []), which)
+        origin, position = self.source
+        seen = self._watched(unknowns, self.size, origin).seen
+        return self._pick(seen.get(origin, []), position) if origin else None
 
     def reads(self, data: Any, design: list[Any]) -> bool:
         """Whether the prediction is made from the data, as a filter's is, and so is none."""
         sample, trial = self.sample, self.trials[-1]
-        variables = sample.variables
-        like = {
+        changed = {
             name: value * 1.25
-            for name, value in variables.items()
-            if (name,) not in self.shapes
-            and kind_of(value) in ("array", "foreign")
-            and relative(flat(value), data) < 0.7
-            and not any(relative(flat(value), each) == 0 for each in design)
+            for name, value in sample.variables.items()
+            if (name,) not in self.shapes and kind_of(value) in ("array", "foreign")
+            if relative(flat(value), data) < _LIKE_THE_DATA
+            if not any(relative(flat(value), points) == 0 for points in design)
         }
-        if not like:
+        if not changed:
             return False
-        before, sample.variables = self.predict(trial), variables | like
-        after, sample.variables = self.predict(trial), variables
-        return not relative(after, before) < 1e-9
+        before, self.sample = self.predict(trial), sample.with_variables(changed)
+        after, self.sample = self.predict(trial), sample
+        return not relative(after, before) < UNCHANGED
 
     def working_code(self, unknowns: Any, other: Any) -> list[CodeType]:
         """The functions whose results change with the unknowns, and are no mere change of units."""
-        size, self.size = self.size, max(self.size, 20_000)
-        first, second = self.sightings(unknowns), self.sightings(other)
-        self.size = size
+        size = max(self.size, _LARGEST_INNER_VALUE)
+        runs = self._watched(unknowns, size), self._watched(other, size)
         found = []
-        for code, values in first.items():
-            if type(code) is not CodeType or not values or not second.get(code):
-                continue
-            ours = np.concatenate([flat(each) for each in values])
-            theirs = np.concatenate([flat(each) for each in second[code]])
-            if (
-                ours.size >= 2
-                and not relative(ours, theirs) < 1e-12
-                and not _only_rescales(code, first)
-            ):
-                found.append(code)
+        for code in runs[0].seen:
+            if isinstance(code, CodeType) and all(run.seen.get(code) for run in runs):
+                ours, theirs = (_joined(run.seen[code]) for run in runs)
+                changes = ours.size >= 2 and not relative(ours, theirs) < DOUBLE_ROUNDING
+                if changes and not _only_changes_units(code, runs):
+                    found.append(code)
         return found
 
 
-def _only_rescales(code: CodeType, seen: dict[Any, list[Any]]) -> bool:
-    """A one-step function of one argument, whose result is a multiple of an earlier value."""
-    if code.co_argcount != 1 or set(code.co_names) - _HOOK_NAMES or code.co_freevars:
+def _has_shapes_of(given: dict[Slot, Any], last: dict[Slot, Any]) -> bool:
+    return all(slot in given and given[slot].shape == value.shape for slot, value in last.items())
+
+
+def _is_an_unknown(values: list[Any]) -> bool:
+    """A real number that changes, and no counter."""
+    is_real = any(value.dtype.kind in "fc" for value in values)
+    return is_real and any(not np.array_equal(value, values[-1]) for value in values)
+
+
+def _with_item(holder: Any, key: Any, value: Any) -> Any:
+    changed = dict(holder) if type(holder) is dict else list(holder)
+    changed[key] = value
+    return type(holder)(changed)
+
+
+def _joined(values: list[Any]) -> Any:
+    return np.concatenate(list(map(flat, values)))
+
+
+def _only_changes_units(code: CodeType, runs: tuple[Spy, Spy]) -> bool:
+    """Whether, in both runs, one fixed scale takes one of its arguments to its result."""
+    calls = [call for run in runs for call in run.calls.get(code, ())]
+    if len(calls) < 2 or sum(result.size for _, result in calls) < 4:
         return False
-    inside = (code.co_filename, code.co_name)
-    result = flat(seen[code][-1])
-    return any(
-        is_rescaled(flat(values[-1]), result)
-        for site, values in seen.items()
-        if values
-        and type(site) is Site
-        and site.function
-        and (site.function.file, site.function.name) != inside
-        and site.name != "call"
-    )
-
-
-_HOOK_NAMES = {"_cc_", "on", "op", "literal"}
+    results = _joined([result for _, result in calls])
+    for name in calls[0][0]:
+        given = [arguments.get(name) for arguments, _ in calls]
+        if all(value is not None for value in given) and is_change_of_units(
+            _joined(given), results
+        ):
+            return True
+    return False
 
 
 class TapeModel(Model):
@@ -192,12 +211,13 @@ class TapeModel(Model):
 
     def __init__(self, prediction: Node, unknowns: list[Node]) -> None:
         self.prediction, self.unknowns = prediction, unknowns
-        self.trials = [np.concatenate([numbers(each) for each in unknowns])]
+        self.trials = [np.concatenate(list(map(numbers, unknowns)))]
 
     def predict(self, unknowns: Any) -> Any:
         changes, at = {}, 0
         for node in self.unknowns:
-            changes[node] = unknowns[at : at + node.size].reshape(node.shape)[()]
+            part = unknowns[at : at + node.size].reshape(node.shape)
+            changes[node] = part if node.form else part[()]
             at += node.size
         return flat(replay(self.prediction, changes))
 
@@ -208,7 +228,8 @@ class GridModel(TapeModel):
     def __init__(self, prediction: Node, grids: list[Node]) -> None:
         self.prediction, self.unknowns = prediction, grids
         picks = np.random.default_rng(0)
-        self.trials = list(np.column_stack([picks.choice(numbers(each), 300) for each in grids]))
+        columns = [picks.choice(numbers(grid), _GRID_TRIALS) for grid in grids]
+        self.trials = list(np.column_stack(columns))
 
     def predict(self, unknowns: Any) -> Any:
         return flat(replay(self.prediction, dict(zip(self.unknowns, unknowns.reshape(-1, 1)))))

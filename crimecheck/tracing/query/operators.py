@@ -6,23 +6,45 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from crimecheck.tracing.query.replay import numbers, replay
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING
+from crimecheck.tracing.query.replay import numbers, replay, value_of
 from crimecheck.tracing.query.similarity import np, relative
 from crimecheck.tracing.record.tape import MISSING, Node, ancestors
 from crimecheck.tracing.values import as_array, kind_of
 
-_EDGES = ("constant", "wrap", "reflect", "symmetric", "edge")
-_LARGEST_IMAGE = 1_200_000
+_EDGES = ("constant", "wrap", "reflect", "symmetric", "edge")  # the ways of padding an image
+_LARGEST_IMAGE = 1_200_000  # to try every edge on more would take minutes
+_MOST_COLUMNS = 60  # of a regression
+# In a differential operator the neighbours' weights oppose the centre's. Higher orders and
+# elasticity mix signs, so their sum need only be this share of their sizes.
+_OPPOSING_SHARE = 0.25
 
 
 def acts_like_matrix(thing: Any) -> bool:
+    """Such as a sparse matrix or a linear operator."""
     return kind_of(thing) == "object" and hasattr(type(thing), "__matmul__")
 
 
 def is_operator(node: Node) -> bool:
-    return (node.numeric and len(node.shape) == 2 and min(node.shape) > 1) or acts_like_matrix(
-        node.value
-    )
+    is_matrix = node.numeric and len(node.shape) == 2 and min(node.shape) > 1
+    return is_matrix or acts_like_matrix(node.value)
+
+
+def is_differential(node: Node) -> bool:
+    """Whether it is a sparse square matrix that takes differences between neighbours.
+
+    To solve with one smooths, and gives an effect from its cause. An inverse problem's operator
+    averages, so that to solve with it sharpens.
+    """
+    matrix = value_of(node)
+    shape: Any = getattr(matrix, "shape", ()) if is_operator(node) else ()
+    if len(shape) != 2 or shape[0] != shape[1] or not hasattr(type(matrix), "diagonal"):
+        return False
+    centres = matrix.diagonal()
+    neighbours, sizes = matrix.sum() - centres.sum(), abs(matrix).sum() - abs(centres).sum()
+    is_sparse = (matrix != 0).sum() * 2 <= shape[0] ** 2
+    opposes = (neighbours * np.conj(centres.sum())).real < 0
+    return bool(is_sparse and opposes and abs(neighbours) > _OPPOSING_SHARE * sizes)
 
 
 def is_transposed(node: Node) -> bool:
@@ -32,11 +54,9 @@ def is_transposed(node: Node) -> bool:
 def same_content(first: Node, second: Node) -> bool:
     if first is second or (first.value is second.value and first.value is not MISSING):
         return True
-    return (
-        first.numeric
-        and first.shape == second.shape
-        and relative(numbers(first), numbers(second)) < 1e-12
-    )
+    if not first.numeric or first.shape != second.shape:
+        return False
+    return relative(numbers(first), numbers(second)) < DOUBLE_ROUNDING
 
 
 def products(thing: Any, truth: Any, size: int) -> Iterator[Any]:
@@ -50,7 +70,7 @@ def products(thing: Any, truth: Any, size: int) -> Iterator[Any]:
         ways.append(lambda: matrix @ truth.ravel())
     if (columns, rows) == (size, truth.size) and not acts_like_matrix(thing):
         ways.append(lambda: truth.ravel() @ matrix)
-    if truth.ndim == 2:
+    if truth.ndim == 2:  # an image, or several truths side by side
         if truth.shape[0] == columns and rows * truth.shape[1] == size:
             ways.append(lambda: matrix @ truth)
         if truth.shape[1] == rows and columns * truth.shape[0] == size:
@@ -65,36 +85,38 @@ def products(thing: Any, truth: Any, size: int) -> Iterator[Any]:
 def convolutions(thing: Any, truth: Any, size: int) -> Iterator[Any]:
     """The truth filtered by a kernel or a transfer function, with each usual kind of edge."""
     kernel = as_array(thing)
-    if (
-        kernel is None
-        or kernel.ndim != truth.ndim
-        or kernel.size < 2
-        or truth.size > _LARGEST_IMAGE
-    ):
+    if kernel is None or kernel.size < 2 or truth.size > _LARGEST_IMAGE:
         return
-    if truth.ndim not in (1, 2, 3) or any(k > 2 * n + 1 for k, n in zip(kernel.shape, truth.shape)):
+    if not 1 <= kernel.ndim == truth.ndim <= 3:
         return
-    fft, shape, ways = np.fft, truth.shape, []
-    axes = tuple(range(truth.ndim))
+    if any(k > 2 * n + 1 for k, n in zip(kernel.shape, truth.shape)):
+        return
     real = (lambda array: array) if truth.dtype.kind == "c" else np.real
     if size == truth.size:
-        if kernel.shape == shape:
-            ways.append(lambda: real(fft.ifftn(kernel * fft.fftn(truth))))
-            ways.append(lambda: real(fft.ifftn(fft.ifftshift(kernel) * fft.fftn(truth))))
-        if kernel.shape == (*shape[:-1], shape[-1] // 2 + 1):
-            ways.append(lambda: fft.irfftn(kernel * fft.rfftn(truth), shape, axes))
-        if all(k <= n for k, n in zip(kernel.shape, shape)):
-            ways.append(lambda: real(fft.ifftn(fft.fftn(kernel, shape, axes) * fft.fftn(truth))))
-    if size == truth.size and kernel.shape == shape:
-        ways.append(lambda: kernel * fft.fftn(truth))
-    yield from _results(ways)
-    if kernel.dtype.kind == "c" and truth.dtype.kind != "c":
+        yield from _results(_periodic(kernel, truth, real))
+    if kernel.dtype.kind == "c" and truth.dtype.kind != "c":  # a transfer function, and no kernel
         return
     for edge in _EDGES if size == truth.size else _EDGES[:1]:
         yield from _windows(kernel, truth, edge, size, real)
 
 
-def _windows(kernel: Any, truth: Any, edge: str, size: int, real: Any) -> Iterator[Any]:
+def _periodic(kernel: Any, truth: Any, real: Any) -> list[Callable[[], Any]]:
+    """The ways of filtering through the Fourier transform."""
+    fft, shape, axes = np.fft, truth.shape, tuple(range(truth.ndim))
+    ways: list[Callable[[], Any]] = []
+    if kernel.shape == shape:
+        ways.append(lambda: real(fft.ifftn(kernel * fft.fftn(truth))))
+        ways.append(lambda: real(fft.ifftn(fft.ifftshift(kernel) * fft.fftn(truth))))
+        ways.append(lambda: kernel * fft.fftn(truth))  # the data are samples of the spectrum
+    if kernel.shape == (*shape[:-1], shape[-1] // 2 + 1):
+        ways.append(lambda: fft.irfftn(kernel * fft.rfftn(truth), shape, axes))
+    if all(k <= n for k, n in zip(kernel.shape, shape)):
+        ways.append(lambda: real(fft.ifftn(fft.fftn(kernel, shape, axes) * fft.fftn(truth))))
+    return ways
+
+
+def _windows(kernel: Any, truth: Any, edge: Any, size: int, real: Any) -> Iterator[Any]:
+    """The parts of the whole convolution that the usual routines return."""
     fft, axes = np.fft, tuple(range(truth.ndim))
     padded = np.pad(truth, [(k, k) for k in kernel.shape], mode=edge)
     whole = real(fft.ifftn(fft.fftn(kernel, padded.shape, axes) * fft.fftn(padded)))
@@ -125,10 +147,11 @@ def is_regression(matrix: Any, size: int) -> bool:
     """Whether it has a row for each datum, and too few columns to fit just anything."""
     if matrix.ndim != 2 or len(matrix) != size:
         return False
-    return bool(matrix.shape[1] <= min(60, size - 1, (size + 1) / 2))
+    return bool(matrix.shape[1] <= min(_MOST_COLUMNS, size - 1, (size + 1) / 2))
 
 
 def unexplained(matrix: Any, data: Any) -> Any:
+    """The residual of the least-squares fit."""
     lengths = np.linalg.norm(matrix, axis=0)
     scaled = matrix / np.where(lengths > 0, lengths, 1)
     return scaled @ np.linalg.lstsq(scaled, data, rcond=None)[0] - data
@@ -136,16 +159,13 @@ def unexplained(matrix: Any, data: Any) -> Any:
 
 def design_matrices(solver: Node, data: Node, noise: Collection[Node] = ()) -> Iterator[Any]:
     """The matrices of the regressions that NumPy, SciPy and estimator classes build unseen."""
-    arrays = [
-        as_array(replay(each, {}, noise))
-        for each in solver.inputs
-        if each.numeric and data not in ancestors([each])
-    ]
-    arrays = [each for each in arrays if each is not None and each.ndim and len(each) == data.size]
-    if not arrays:
+    points = [given for given in solver.inputs if given.shape[:1] == (data.size,) and given.numeric]
+    points = [given for given in points if data not in ancestors([given])]
+    x = as_array(replay(points[0], {}, noise)) if points else None
+    if x is None:
         return
-    x = arrays[0].astype(float)
-    degrees = [each for each in (*solver.args, solver.keywords.get("deg")) if type(each) is int]
+    x = x.astype(float)
+    degrees = [arg for arg in (*solver.args, solver.keywords.get("deg")) if type(arg) is int]
     if solver.name in ("linregress", "theilslopes", "linear_regression"):
         degrees = [1]
     if x.ndim == 1 and degrees and (solver.name.endswith("fit") or degrees == [1]) and np.ptp(x):

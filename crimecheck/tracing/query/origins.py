@@ -4,167 +4,199 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.query.history import GRIDS, RESHAPING, Data, History, mixes
-from crimecheck.tracing.query.inversion import Inversion, identity
+from crimecheck.tracing.criteria import spread
+from crimecheck.tracing.query.history import History, combines_points
+from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import is_constant, is_rescaled, norm, np, relative, spread
-from crimecheck.tracing.record.library_calls import SOLVING_ROUTINES
-from crimecheck.tracing.record.tape import Node, ancestors, descendants, enclosing, in_order
+from crimecheck.tracing.query.similarity import (
+    FEW_PARAMETERS,
+    is_constant,
+    is_rescaled,
+    norm,
+    np,
+    relative,
+)
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
+from crimecheck.tracing.routines import ARITHMETIC, GRIDS, LOADING, RESHAPING
 
-_LOADING = {"loadtxt", "genfromtxt", "load", "fromfile", "read_csv", "read_table", "read_excel"}
+_LONGEST_WAY_BACK = 60  # steps from the data to their table
+_PARSED_NUMBERS = 8  # this many calls of `float(text)` are the reading of a table
+# A typed number within this share of an estimate is taken to be the truth behind it.
+_RECOVERED = 0.15
+# Rounding leaves an error of 0.29 units in the last place; a fit to a few points, a little more.
+_UNITS_IN_THE_LAST_PLACE = 0.45
+# Coarser tables are matched to their last digit by chance, as good measurements often are.
+_COARSEST_FROZEN, _FEWEST_FROZEN = 2e-4, 6
 
 
 def stored_source(data: Data) -> Node | None:
     """The table, typed in or read from a file, that the data are, or are a transform of."""
-    node, size = data.node, data.node.size
-    for _ in range(60):
-        line = ancestors([node])
-        if not any(map(_computes, line)):
+    node = data.node
+    for _ in range(_LONGEST_WAY_BACK):
+        if not any(map(computes, ancestors([node]))):
             vector = numbers(node)
             return node if vector is None or not is_constant(vector) else None
-        arrays = [
-            each
-            for each in node.parents
-            if each.kind != "draw" and (not each.numeric or each.size * 2 >= size > 1)
-        ]
-        if not arrays or node.kind == "draw":
+        arrays = _arrays_behind(node, data.node.size)
+        if not arrays:
             return None
-        if (
-            node.name not in RESHAPING
-            and node.kind == "op"
-            and any(each.numeric and each.size != node.size for each in arrays)
-        ):
-            return None
-        node = min(
-            arrays, key=lambda each: (not each.numeric, relative(numbers(each), numbers(node)))
-        )
+        vector = numbers(node)
+        node = min(arrays, key=lambda array: (not array.numeric, relative(numbers(array), vector)))
     return None
 
 
-def _file_behind(data: Data, design: set[Node]) -> Node | None:
-    """A table from a file, of which noise-free data are a statistic."""
-    line = [] if data.noise else in_order(data.signal - design)
-    parsed = [each for each in line if each.name == "float" and not each.parents]
-    tables = [
-        each for each in line if each.name in _LOADING and not 0 < each.size <= data.node.size
+def _arrays_behind(node: Node, size: int) -> list[Node]:
+    """The parents that could be this value before a step that treats each point alone."""
+    arrays = [
+        p for p in node.parents if p.kind != "draw" and (not p.numeric or p.size * 2 >= size > 1)
     ]
-    return next(iter(tables or parsed[7:8]), None)
+    changes_size = any(array.numeric and array.size != node.size for array in arrays)
+    is_a_model = changes_size and node.kind == "op" and node.name not in RESHAPING
+    return [] if node.kind == "draw" or is_a_model else arrays
 
 
-def _computes(node: Node) -> bool:
+def _table_behind(data: Data, design: set[Node]) -> Node | None:
+    """A table, typed or from a file, of which noise-free data are a part or a statistic."""
+    if data.noise:
+        return None
+    for table in in_order(data.signal):
+        is_typed = table.kind == "pack" and table.size >= data.node.size / 2
+        if table.name in LOADING or (is_typed and not any(map(computes, ancestors([table])))):
+            whole = numbers(table)
+            if whole is not None and np.isin(data.observed, whole).mean() > 0.5:
+                return table
+        is_larger = table.name in LOADING and not 0 < table.size <= data.node.size
+        if is_larger and (table not in design or not _is_calculated(data)):
+            return table
+    parsed = [n for n in in_order(data.signal - design) if n.name == "float" and not n.parents]
+    return parsed[-1] if len(parsed) >= _PARSED_NUMBERS else None
+
+
+def _is_calculated(data: Data) -> bool:
+    return any(node.name in ARITHMETIC or node.kind == "user" for node in data.signal)
+
+
+def computes(node: Node) -> bool:
+    """Whether the step makes new numbers, and does not only read or move them."""
     if node.kind == "op":
-        return node.numeric and node.name in (
-            "add",
-            "sub",
-            "mul",
-            "truediv",
-            "pow",
-            "matmul",
-            "store",
-        )
-    if node.kind == "library":
-        calculates = node.name not in RESHAPING and any(each.numeric for each in node.inputs)
-        models = node.watch is not None and bool(node.watch.model_code) and not node.watch.reads
-        return (
-            node.random
-            or models
-            or node.name in GRIDS
-            or (calculates and (node.numeric or node.watch is not None))
-        )
-    return node.kind == "draw"
+        return node.numeric and (node.name in ARITHMETIC or node.name == "store")
+    if node.kind != "library":
+        return node.kind == "draw"
+    watch = node.watch
+    runs_a_model = watch is not None and bool(watch.model_code) and not watch.reads
+    calculates = node.name not in RESHAPING and any(given.numeric for given in node.inputs)
+    gives_something = node.numeric or watch is not None
+    return node.random or runs_a_model or node.name in GRIDS or (calculates and gives_something)
 
 
-def frozen_residual(data: Data, residual: Any) -> bool:
+def is_only_rounding(data: Data, residual: Any) -> bool:
     """Whether the residual is no more than the rounding of data that are given to many digits."""
-    values = (
-        np.concatenate([data.observed.real, data.observed.imag])
-        if data.observed.dtype.kind == "c"
-        else data.observed
-    )
-    if norm(residual) > 2e-4 * spread(data.clean) or values.size < 6:
+    values = data.observed
+    if values.dtype.kind == "c":
+        values = np.concatenate([values.real, values.imag])
+    if norm(residual) > _COARSEST_FROZEN * spread(data.clean) or values.size < _FEWEST_FROZEN:
         return False
-    texts = [np.format_float_scientific(each, unique=True) for each in values[values != 0][:400]]
-    digits = max(len(each.partition("e")[0].lstrip("-").replace(".", "")) for each in texts)
-    last = min(
-        int(each.partition("e")[2]) + 1 - len(each.partition("e")[0].lstrip("-").replace(".", ""))
-        for each in texts
-    )
-    unit = np.maximum(
-        10.0**last, 10.0 ** (np.floor(np.log10(np.abs(values) + 1e-300)) + 1 - digits)
-    )
-    return bool(norm(residual) <= 0.45 * norm(unit))
+    texts = [
+        np.format_float_scientific(abs(value), unique=True) for value in values[values != 0][:400]
+    ]
+    written = [(len(text.split("e")[0]) - 1, int(text.split("e")[1])) for text in texts]
+    # The table has either so many decimals or so many significant digits.
+    last_place = min(exponent + 1 - digits for digits, exponent in written)
+    most_digits = max(digits for digits, _ in written)
+    exponents = np.floor(np.log10(np.abs(values) + 1e-300))
+    unit = 10.0 ** np.maximum(last_place, exponents + 1 - most_digits)
+    return norm(residual) <= _UNITS_IN_THE_LAST_PLACE * norm(unit)
 
 
-def unless_synthetic(
+def mark_if_not_synthetic(
     case: Inversion,
     earlier: list[Inversion],
     estimates: list[Any],
     design: set[Node],
     by_model: bool = False,
 ) -> None:
-    """Say why this inversion is no validation, if it is none.
+    """Say why this inversion is no validation, if there is evidence that it is none.
 
     `by_model`: the solver's own function was called on the way to the data.
     """
-    data, signal = case.data, case.data.signal
-    if is_bootstrap(case, earlier):
+    data, where = case.data, case.site.location
+    if mark_if_bootstrap(case, earlier):
         return
-    source = stored_source(data) or _file_behind(data, design)
-    if (
-        source is not None
-        and source in design
-        and source is not data.node
-        and source.numeric
-        and source.size == data.node.size
-    ):
-        source = None  # typed points of observation
-    itself = source is not None and is_rescaled(numbers(source), data.clean)
-    if case.same_numbers and not (itself and not data.noise and _is_trivial(data.observed)):
-        if itself and not data.noise:
-            case.notes.append(
-                "The data are stored numbers, and the solver's model reproduces them: they are "
-                "its frozen output."
+    source = _table_of(data, design)
+    is_the_table = source is not None and is_rescaled(numbers(source), data.clean)
+    if case.same_numbers and _is_really_reproduced(case, is_the_table):
+        return
+    own = _own_part(data, source, design)
+    few = (node for node in own if node.size <= FEW_PARAMETERS)
+    has_typed_truth = by_model or any(_is_recovered(node, estimates) for node in few)
+    has_truth = _meets_its_origin(case, source, own) or bool(has_typed_truth and data.noise)
+    if source is not None and (is_the_table or not has_truth):
+        case.no_validation = (
+            f"The data inverted at {where} are typed in or read from a file ({source.location}), "
+            "and the solver's model does not reproduce them: they come with no synthetic truth."
+        )
+    elif not (data.noise or data.may_hold_noise or case.comparisons or case.resembles_truth):
+        case.resembles_truth = has_typed_truth
+        if not has_typed_truth:
+            case.no_validation = (
+                f"The numbers fitted at {where} have no noise, and the result is neither compared "
+                "with a truth nor like any value that they were made from."
             )
-        return
-    own = signal - ancestors([source] if source else []) - design
-    own -= {each for each in own if each.name in RESHAPING and source in each.parents}
-    typed_truth = by_model or any(_is_recovered(each, estimates) for each in own if each.size <= 12)
-    linked = any(
-        each.truth is source
-        or (not own.isdisjoint(line) and (source not in line or each.truth in signal))
-        for each in case.comparisons
-        for line in [ancestors([each.truth])]
+
+
+def _table_of(data: Data, design: set[Node]) -> Node | None:
+    source = stored_source(data)
+    if source is None:
+        return _table_behind(data, design)
+    are_the_points = source in design and source is not data.node and source.size == data.node.size
+    return None if are_the_points else source  # typed points of observation are no measurements
+
+
+def _is_really_reproduced(case: Inversion, is_the_table: bool) -> bool:
+    values = case.data.observed
+    if not is_the_table or case.data.noise:
+        return True
+    # A ramp, or a table that is mostly zeros, is easily matched.
+    if is_constant(np.diff(values)) or 2 * np.count_nonzero(values) < values.size:
+        return False
+    case.notes.append(
+        "The data are stored numbers, and the solver's model reproduces them: they are its "
+        "frozen output."
     )
-    if source is not None and (itself or not (linked or (typed_truth and data.noise))):
-        case.no_validation = (
-            f"The data inverted at {case.site.location} are typed in or read from a file "
-            f"({source.location}), and the solver's model does not reproduce them: they come with "
-            "no synthetic truth."
-        )
-    elif not (
-        data.noise or data.suspect or case.comparisons or case.resembles_truth or typed_truth
-    ):
-        case.no_validation = (
-            f"The numbers fitted at {case.site.location} have no noise, and the result is not "
-            "compared with any truth."
-        )
+    return True
 
 
-def _is_trivial(values: Any) -> bool:
-    """A ramp, or a table that is mostly zeros, is easily matched."""
-    return is_constant(np.diff(values)) or 2 * np.count_nonzero(values) < values.size
+def _own_part(data: Data, source: Node | None, design: set[Node]) -> set[Node]:
+    """What went into the data, and is neither their table nor known to the solver."""
+    own = data.signal - ancestors([source] if source else []) - design
+    return {node for node in own if not (node.name in RESHAPING and source in node.parents)}
+
+
+def _meets_its_origin(case: Inversion, source: Node | None, own: set[Node]) -> bool:
+    """Whether the result is compared with something that has a hand in the data."""
+    for _, _, truth in case.comparisons:
+        line = ancestors([truth])
+        is_made_from_the_table = source in line and truth not in case.data.signal
+        if truth is source or not (own.isdisjoint(line) or is_made_from_the_table):
+            return True
+    return False
+
+
+def _is_recovered(node: Node, estimates: list[Any]) -> bool:
+    values = numbers(node) if node.kind in ("leaf", "pack", "draw") else None
+    if values is None or not estimates:
+        return False
+    found = np.concatenate(estimates)
+    return all(np.abs(found - value).min() < _RECOVERED * abs(value) for value in values)
 
 
 def follow_measurements(cases: list[Inversion]) -> None:
     """What is computed from measured data, with no noise added, holds no synthetic truth."""
-    sources = {
-        stored_source(each.data) or _file_behind(each.data, set())
-        for each in cases
-        if each.no_validation
-    } - {None}
-    for case in cases if sources else ():
-        claims = case.data.noise or any(each.asserted for each in case.comparisons)
-        if not (case.no_validation or claims or sources.isdisjoint(case.data.signal)):
+    measured = [case.data for case in cases if case.no_validation]
+    tables = {stored_source(data) or _table_behind(data, set()) for data in measured}
+    for case in cases:
+        is_open = not (case.no_validation or case.data.noise or case.asserted)
+        if is_open and not tables.isdisjoint(case.data.signal):
             case.no_validation = (
                 f"The numbers inverted at {case.site.location} are computed from stored data."
             )
@@ -173,81 +205,36 @@ def follow_measurements(cases: list[Inversion]) -> None:
 def is_poorly_measured(history: History, case: Inversion) -> bool:
     """Too few data to tell, or noise that was left on because it reaches the solver's model too."""
     if case.data.noise:  # a product of the data, such as their moments, is not the data
-        return mixes(case.data.node) and not case.comparisons
+        return combines_points(case.data.node) and not case.comparisons
     if 1 < case.data.node.size < 4:
         return True
-    line = case.data.signal - ancestors(each.truth for each in case.comparisons)
-    noise = [each for each in history.draws if each in line and each.size > 3]
-    scaled = descendants(noise, [each for each in in_order(line) if _only_scales(each)])
-    return any(
-        each.name in ("add", "sub", "mul") and not _only_scales(each)
-        for one in scaled
-        for each in history.children.get(one, ())
-        if each in line
-    )
+    line = case.data.signal - ancestors(comparison.truth for comparison in case.comparisons)
+    noise = [draw for draw in history.draws if draw in line and draw.size > 3]
+    scaled = descendants(noise, filter(_only_scales, in_order(line)))
+    users = [user for node in scaled for user in history.children(node) if user in line]
+    return any(user.name in ("add", "sub", "mul") and not _only_scales(user) for user in users)
 
 
 def _only_scales(node: Node) -> bool:
-    return node.kind == "op" and sum(each.size > 1 for each in node.parents) == 1
+    return node.kind == "op" and sum(parent.size > 1 for parent in node.parents) == 1
 
 
 def is_part_of_a_generator(case: Inversion, others: list[Inversion]) -> bool:
     """A step that solves for something on the way to data, to which noise is then added."""
-    if (
-        case.data.noise
-        or stored_source(case.data)
-        or any(each.asserted for each in case.comparisons)
-    ):
+    if case.data.noise or case.asserted or stored_source(case.data):
         return False
-    return any(each.data.noise and each.data.node in case.results for each in others)
+    return any(other.data.noise and other.data.node in case.results for other in others)
 
 
-def is_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
+def mark_if_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
+    """Data that come from an earlier fit validate nothing, unless a truth is asserted."""
     node, signal = case.data.node, case.data.signal
-    fits = [each for each in others if node in each.results and each.data.node is not node]
-    fits = [each for each in fits if not is_part_of_a_generator(each, [case])]
-    asserted = any(each.asserted and each.truth in signal for each in case.comparisons)
-    if fits and not asserted:
-        case.no_validation = (
-            f"The data inverted at {case.site.location} derive from the inversion at "
-            f"{fits[0].site.location}, as in a bootstrap, and no truth is asserted."
-        )
-    return bool(fits) and not asserted
-
-
-def _is_recovered(node: Node, estimates: list[Any]) -> bool:
-    values = numbers(node) if node.kind in ("leaf", "pack", "draw") else None
-    if values is None or not estimates:
+    fits = [other for other in others if node in other.results and other.data.node is not node]
+    fits = [fit for fit in fits if not is_part_of_a_generator(fit, [case])]
+    if not fits or any(met.asserted and met.truth in signal for met in case.comparisons):
         return False
-    found = np.concatenate(estimates)
-    return all(each != 0 and np.abs(found - each).min() < 0.15 * abs(each) for each in values)
-
-
-def same_grid_in(functions: list[Any], generator: set[Node], solver: list[Node]) -> int:
-    """The number of cells, if a shared function steps or solves on as many on both sides."""
-
-    def cells(nodes: Any) -> int:
-        inside = [
-            each
-            for each in nodes
-            if each.site and each.site.function and identity(each.site.function) in functions
-        ]
-        steps = [
-            each.size
-            for each in inside
-            if len(each.shape) in (1, 2, 3)
-            and (each.name in SOLVING_ROUTINES - {"inv"} or _is_stepped(each))
-        ]
-        return max(steps, default=0)
-
-    ours, theirs = cells(in_order(generator)), cells(solver)
-    return ours if ours == theirs and ours >= 8 else 0
-
-
-def _is_stepped(node: Node) -> bool:
-    """An array that a loop updates from its own neighbours."""
-    spans = enclosing(node.span)
-    if not spans or spans[0].kind != "loop" or node.size < 8:
-        return False
-    sliced = node.name == "item" and any(type(each) is slice for each in node.args)
-    return (sliced and node.parents[0].index > spans[0].start) or node.name in ("roll", "matmul")
+    case.no_validation = (
+        f"The data inverted at {case.site.location} derive from the inversion at "
+        f"{fits[0].site.location}, as in a bootstrap, and no truth is asserted."
+    )
+    return True

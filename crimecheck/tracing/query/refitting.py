@@ -1,13 +1,25 @@
-"""Levenberg–Marquardt, to find how near a model can come to noise-free data."""
+"""Levenberg–Marquardt, to find how near a model can come to noise-free data.
+
+It is written here because the audited environment may have no SciPy.
+"""
 
 from __future__ import annotations
 
 import math
 import time
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, precision_of, spread
 from crimecheck.tracing.query.models import Model
-from crimecheck.tracing.query.similarity import norm, np, spread
+from crimecheck.tracing.query.similarity import norm, np
+
+_MOST_STEPS, _MOST_DAMPINGS = 200, 14
+_SOLVED = 1e-10  # of the data's spread: far under what counts as the same numbers
+_STALLED = 1e-4  # two steps in a row that gain less than this share end the fit
+# A difference should move the prediction by this share of the data's spread: well over rounding,
+# and well under curvature.
+_AIM_IN_DOUBLE, _AIM_IN_SINGLE = 1e-5, 2e-3
 
 
 class Refit(NamedTuple):
@@ -16,62 +28,80 @@ class Refit(NamedTuple):
     converged: bool
 
 
-def refit(model: Model, data: Any, start: Any, seconds: float, pinned: Any = ()) -> Refit | None:
-    """Those unknowns whose positions are `pinned` keep their start."""
-    deadline, scale = time.process_time() + seconds, spread(data)
-    free = [i for i in range(start.size) if i not in pinned]
-
-    def residual(unknowns: Any) -> Any:
-        predicted = model.predict(unknowns)
-        if predicted is None or predicted.size != data.size or norm(predicted) == math.inf:
-            return None
-        return predicted - data
-
-    at, left = start.astype(float), residual(start.astype(float))
-    if left is None:
+def refit(
+    model: Model, data: Any, start: Any, seconds: float, pinned: Collection[int] = ()
+) -> Refit | None:
+    """None if the model fails at the start. The unknowns at the `pinned` positions stay there."""
+    deadline = time.process_time() + seconds
+    fit = _Fit(model, data, start.astype(float), pinned)
+    if fit.left is None:
         return None
-    steps, damping, slow = 1e-6 * np.where(at == 0, 1.0, np.abs(at)), 1e-6, 0
-    for turn in range(200):
-        size = norm(left)
-        if size < 1e-10 * scale or not free or slow >= 2:
-            return Refit(at, left, True)
+    stalls = 0
+    for turn in range(_MOST_STEPS):
+        size = norm(fit.left)
+        if size < _SOLVED * spread(data) or not fit.free or stalls >= 2:
+            return Refit(fit.at, fit.left, True)
         if time.process_time() > deadline:
             break
-        columns = [_column(residual, at, left, i, steps, 1e-5 * scale, turn == 0) for i in free]
-        jacobian = _real(np.stack(columns, axis=1))
+        if not fit.step(tune=turn == 0):
+            return Refit(fit.at, fit.left, True)
+        stalls = stalls + 1 if norm(fit.left) > size * (1 - _STALLED) else 0
+    return Refit(fit.at, fit.left, False)
+
+
+class _Fit:
+    """`at` are the unknowns so far, and `left` is the residual there."""
+
+    def __init__(self, model: Model, data: Any, start: Any, pinned: Collection[int]) -> None:
+        self.model, self.data = model, data
+        self.free = [position for position in range(start.size) if position not in pinned]
+        self.at, self.left = start, self.residual(start)
+        self.damping = 1e-6
+        self.differences = 1e-6 * np.where(start == 0, 1.0, np.abs(start))
+        is_single = self.left is not None and precision_of(self.left + data) > DOUBLE_ROUNDING
+        is_single = is_single or precision_of(model.trials[-1]) > DOUBLE_ROUNDING
+        self.aim = (_AIM_IN_SINGLE if is_single else _AIM_IN_DOUBLE) * spread(data)
+
+    def residual(self, unknowns: Any) -> Any:
+        predicted = self.model.predict(unknowns)
+        if predicted is None or predicted.size != self.data.size or norm(predicted) == math.inf:
+            return None
+        return predicted - self.data
+
+    def step(self, tune: bool) -> bool:
+        """Move to a smaller residual. False if no damping finds one."""
+        jacobian = _real(np.stack([self.column(position, tune) for position in self.free], axis=1))
         lengths = np.linalg.norm(jacobian, axis=0)
         lengths[lengths == 0] = 1.0
         u, singular, vt = np.linalg.svd(jacobian / lengths, full_matrices=False)
-        along = u.T @ _real(left)
-        for _ in range(14):
-            trial = at.copy()
-            trial[free] -= vt.T @ (singular * along / (singular**2 + damping)) / lengths
-            found = residual(trial)
-            if found is not None and norm(found) < size:
-                at, left, damping = trial, found, max(damping / 30, 1e-18)
-                break
-            damping = max(damping * 20, 1e-12)
-        else:
-            return Refit(at, left, True)
-        slow = slow + 1 if norm(left) > size * (1 - 1e-4) else 0
-    return Refit(at, left, False)
+        along = u.T @ _real(self.left)
+        for _ in range(_MOST_DAMPINGS):
+            trial = self.at.copy()
+            trial[self.free] -= vt.T @ (singular * along / (singular**2 + self.damping)) / lengths
+            found = self.residual(trial)
+            if found is not None and norm(found) < norm(self.left):
+                self.at, self.left, self.damping = trial, found, max(self.damping / 30, 1e-18)
+                return True
+            self.damping = max(self.damping * 20, 1e-12)
+        return False
 
-
-def _column(residual: Any, at: Any, left: Any, i: int, steps: Any, aim: float, tune: bool) -> Any:
-    """A forward difference, whose step is chosen by how far it moves the prediction."""
-    for attempt in range(4):
-        moved = at.copy()
-        moved[i] += steps[i]
-        found = residual(moved)
-        if found is None:
-            steps[i] *= -0.1 if attempt else -1.0
-            continue
-        change = norm(found - left)
-        if not tune or attempt == 3 or 0.03 < change / aim < 30:
-            return (found - left) / ((moved[i] - at[i]) or 1.0)
-        wanted = abs(steps[i]) * min(aim / change if change else 1e3, 1e3)
-        steps[i] = math.copysign(min(wanted, max(1e-2 * abs(at[i]), 1e-4)), steps[i])
-    return np.zeros_like(left)
+    def column(self, position: int, tune: bool) -> Any:
+        """A forward difference. With `tune`, its step is set by how far it moves the prediction."""
+        value = self.at[position]
+        for attempt in range(4):
+            moved, step = self.at.copy(), self.differences[position]
+            moved[position] += step
+            found = self.residual(moved)
+            if found is None:  # out of the model's domain: try the other side, and then nearer
+                self.differences[position] *= -0.1 if attempt else -1.0
+                continue
+            change = norm(found - self.left)
+            if not tune or attempt == 3 or self.aim / 30 < change < self.aim * 30:
+                return (found - self.left) / ((moved[position] - value) or 1.0)
+            wanted = abs(step) * min(self.aim / change if change else 1e3, 1e3)
+            longest = max(1e-2 * abs(value), 1e-4)
+            self.differences[position] = math.copysign(min(wanted, longest), step)
+        return np.zeros_like(self.left)
 
 
 def _real(array: Any) -> Any:

@@ -1,24 +1,35 @@
-"""How alike two sets of numbers are. NumPy is the audited process's own."""
+"""How alike two sets of numbers are. A missing vector (None) is like no other."""
 
 from __future__ import annotations
 
 import importlib
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT, spread
 from crimecheck.tracing.values import as_array
 
-EXACT = 1e-6
+__all__ = ["np"]
+
+# Up to this many numbers are unlike parameters, each on its own scale. More are a curve or a field.
+FEW_PARAMETERS = 12
+# Independent values have a correlation with their neighbours of about 1/√n. This many times that
+# is no chance.
+_CHANCE_CORRELATION = 3.0
+_LEAST_TO_TELL_NOISE = 12
 
 
 class _Borrowed:
-    """A module that is looked up when it is used, after the audited code has run."""
+    """NumPy is the audited process's own, and is looked up only after that code has run."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(importlib.import_module("numpy"), name)
 
 
-np: Any = _Borrowed()
+if TYPE_CHECKING:
+    import numpy as np
+else:
+    np = _Borrowed()
 
 
 def flat(thing: Any) -> Any:
@@ -34,28 +45,31 @@ def norm(vector: Any) -> float:
     return size if math.isfinite(size) else math.inf
 
 
-def spread(vector: Any) -> float:
-    """The norm about the mean, or of the numbers themselves if they are constant."""
-    about_mean, whole = norm(vector - vector.mean()), norm(vector)
-    return about_mean if about_mean > 1e-12 * whole else whole
-
-
 def is_constant(vector: Any) -> bool:
-    return not norm(vector - vector.mean()) > 1e-12 * norm(vector)
+    return not norm(vector - vector.mean()) > DOUBLE_ROUNDING * norm(vector)
+
+
+def varies(vector: Any) -> bool:
+    return vector is not None and not is_constant(vector)
+
+
+def _comparable(vector: Any, reference: Any) -> bool:
+    return vector is not None and reference is not None and 0 < vector.size == reference.size
 
 
 def relative(vector: Any, reference: Any) -> float:
-    if vector is None or reference is None or vector.size != reference.size or not vector.size:
+    """The distance between them, over the reference's spread. Its own mean scores 1."""
+    if not _comparable(vector, reference):
         return math.inf
     scale = spread(reference)
     return norm(vector - reference) / scale if 0 < scale < math.inf else math.inf
 
 
-def gap(vector: Any, reference: Any) -> float:
-    """Like `relative`, but for a few parameters, each of which has its own scale."""
-    if vector is None or reference is None or vector.size != reference.size or not vector.size:
+def scaled_error(vector: Any, reference: Any) -> float:
+    """Like `relative`, but a few parameters are each measured on their own scale."""
+    if not _comparable(vector, reference):
         return math.inf
-    if vector.size > 12:
+    if vector.size > FEW_PARAMETERS:
         return min(relative(vector, reference), norm(vector - reference) / (norm(reference) or 1))
     scale = np.where(reference == 0, max(norm(reference), 1.0), np.abs(reference))
     return norm((vector - reference) / scale) / math.sqrt(vector.size)
@@ -69,7 +83,7 @@ def gain(vector: Any, reference: Any) -> Any:
 
 def resemblance(vector: Any, reference: Any) -> float:
     """The size of the correlation."""
-    if vector is None or reference is None or vector.size != reference.size or vector.size < 3:
+    if not _comparable(vector, reference) or vector.size < 3:
         return 0.0
     if is_constant(vector) or is_constant(reference):
         return 0.0
@@ -79,11 +93,33 @@ def resemblance(vector: Any, reference: Any) -> float:
 
 
 def is_rescaled(vector: Any, reference: Any) -> bool:
-    return resemblance(vector, reference) > 1 - 1e-12
+    """Whether they differ only by a factor and an offset."""
+    return resemblance(vector, reference) > 1 - DOUBLE_ROUNDING
 
 
 def is_multiple(vector: Any, reference: Any) -> bool:
-    return (
-        is_rescaled(vector, reference)
-        and relative(vector * gain(vector, reference), reference) < EXACT
-    )
+    """Whether they differ only by a factor."""
+    if not is_rescaled(vector, reference):
+        return False
+    return relative(vector * gain(vector, reference), reference) < EXACT
+
+
+def is_smooth(vector: Any) -> bool:
+    """Whether neighbouring values are more alike than chance would make them."""
+    chance = _CHANCE_CORRELATION / math.sqrt(vector.size)
+    return resemblance(vector[1:], vector[:-1]) > min(chance, 0.7)
+
+
+def looks_like_noise(vector: Any) -> bool:
+    """Whether the values could be independent draws: not smooth, not a tone, not a few spikes."""
+    if not varies(vector) or vector.size < _LEAST_TO_TELL_NOISE or is_smooth(vector):
+        return False
+    wobble = vector - vector.mean()
+    power = np.abs(np.fft.fft(wobble)) ** 2
+    # The highest of n periodogram values of noise is about log(n) times their mean.
+    has_a_tone = power.max() > (math.log(vector.size) + 6) * power.mean()
+    # A spike at one edge must not hide that the rest is smooth, or is nothing.
+    cap = np.quantile(np.abs(vector - np.median(vector.real)), 0.8)
+    capped = np.clip(vector.real - np.median(vector.real), -cap, cap)
+    is_spiky = cap < 1e-3 * wobble.std() or is_smooth(capped)
+    return not (has_a_tone or is_spiky)

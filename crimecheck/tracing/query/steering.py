@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
-from crimecheck.tracing.query.history import RESHAPING, History, compares, is_plot, place
+from crimecheck.tracing.query.history import History, Place, is_plot, place
+from crimecheck.tracing.query.meetings import compares
 from crimecheck.tracing.record.tape import (
     Node,
     Site,
@@ -16,82 +16,83 @@ from crimecheck.tracing.record.tape import (
     in_order,
     module_of,
 )
+from crimecheck.tracing.routines import RESHAPING, SELECTING
 
-SELECTING = {
-    "argmin",
-    "argmax",
-    "nanargmin",
-    "nanargmax",
-    "min",
-    "max",
-    "sorted",
-    "argsort",
-    "idxmin",
-    "argwhere",
-    "exp",
-}
+# These call the user's function again and again, and search for nothing.
+ONLY_APPLYING = ("scipy.integrate", "scipy.interpolate", "pandas")
+# The choice among a loop's scores is made within this many nodes of its end.
+_SOON_AFTER = 300
+_FIRST_NODES = 4000  # of a loop, which show all that it does
 
 
-def searches(history: History) -> list[Span]:
+def place_of_span(span: Span) -> Place:
+    return tuple(outer.site for outer in enclosing(span))
+
+
+def searches(history: History, per_place: int = 6) -> list[Span]:
     """Spans that may be solvers: a few from each place, library calls first."""
-    counts: dict[Any, int] = {}
+    counts: Counter[Place] = Counter()
     found = []
     for span in history.spans:
-        key = tuple(each.site for each in enclosing(span))
-        counts[key] = counts.get(key, 0) + 1
-        only_applies = module_of(span.function).startswith(
-            ("scipy.integrate", "scipy.interpolate", "pandas")
-        )
-        if counts[key] <= 6 and not only_applies and not (span.node and is_plot(span.node)):
+        where = place_of_span(span)
+        counts[where] += 1
+        only_applies = module_of(span.function).startswith(ONLY_APPLYING)
+        plots = span.node is not None and is_plot(span.node)
+        if counts[where] <= per_place and not only_applies and not plots:
             found.append(span)
     return sorted(found, key=lambda span: (span.kind == "loop", span.depth, span.start))
 
 
 def given_to(history: History, span: Span) -> tuple[list[Node], set[Node]]:
+    """The nodes inside a span, and the earlier ones that it took, also out of objects."""
     inside = history.between(span.start, span.end)
     users = inside if span.node is None else [*inside, span.node]
-    given = {
-        one for each in users for one in (*each.parents, *each.inputs) if one.index < span.start
-    }
-    unwrapped = ancestors(
-        given,
-        through=lambda each: not each.numeric or (each.kind == "pack" and len(each.shape) > 1),
-    )
+    taken = (source for user in users for source in (*user.parents, *user.inputs))
+    given = {source for source in taken if source.index < span.start}
+    unwrapped = ancestors(given, through=_wraps)
     # What an earlier call's callbacks computed is no input.
-    given |= {each for each in unwrapped if each.depth <= (span.outer.depth if span.outer else 0)}
-    return inside, given
+    depth = span.outer.depth if span.outer else 0
+    return inside, given | {node for node in unwrapped if node.depth <= depth}
+
+
+def _wraps(node: Node) -> bool:
+    return not node.numeric or (node.kind == "pack" and len(node.shape) > 1)
 
 
 def is_read_again(history: History, node: Node, span: Span) -> bool:
     """Data are read in every turn; the first state of a time-stepping loop only in the first."""
     if node.index >= span.start or node.kind == "pack":
         return True
-    users = [each for each in history.children.get(node, ()) if span.start <= each.index < span.end]
+    users = [user for user in history.children(node) if span.start <= user.index < span.end]
     turns = Counter(map(place, users))
-    last = max((each.index for each in users), default=span.end)
-    return last - span.start > 0.25 * (span.end - span.start) and max(turns.values(), default=2) > 1
+    last = max((user.index for user in users), default=span.end)
+    is_read_late = last - span.start > (span.end - span.start) / 4
+    return is_read_late and max(turns.values(), default=2) > 1
 
 
 def steers(history: History, data: Node, span: Span) -> bool:
     """Whether the misfit to these data decides something, or flows into the next turn."""
+    inside = history.between(span.start, span.end)[:_FIRST_NODES]
     roots = {data, *(data.parents if data.kind == "pack" else ())}
-    inside = history.between(span.start, span.end)[:4000]
-    roots |= {each for each in inside if each.name in RESHAPING and data in each.parents}
-    reached = descendants(roots, history.between(span.start, span.end + 300))
-    meetings: dict[Site | None, list[Node]] = {}
+    roots |= {node for node in inside if node.name in RESHAPING and data in node.parents}
+    reached = descendants(roots, history.between(span.start, span.end + _SOON_AFTER))
+    misfits: dict[Site | None, list[Node]] = {}
     for node in in_order(reached - roots):
-        if node.index >= span.end:
-            scores = node.inputs[0] if node.inputs else node
-            ranks = (
-                node.name not in ("min", "max")
-                or not scores.numeric
-                or (scores.kind == "pack" and len(scores.shape) == 2)
-            )
-            if node.name in SELECTING and scores.size != data.size and ranks:
-                return True
-        elif node.site is not None and node.site.role == "test" and compares(node):
+        if _decides(node) if node.index < span.end else _picks_a_score(node, data):
             return True
-        elif node.name == "sub" or not roots.isdisjoint(node.parents):
-            meetings.setdefault(node.site, []).append(node)
-    repeated = [each for each in meetings.values() if len(each) > 1][:8]
-    return any(not descendants(first[:1], inside).isdisjoint(first[1:]) for first in repeated)
+        if node.index < span.end and (node.name == "sub" or not roots.isdisjoint(node.parents)):
+            misfits.setdefault(node.site, []).append(node)
+    repeated = [turns for turns in misfits.values() if len(turns) > 1][:8]
+    return any(not descendants(turns[:1], inside).isdisjoint(turns[1:]) for turns in repeated)
+
+
+def _decides(node: Node) -> bool:
+    return node.site is not None and node.site.role == "test" and compares(node)
+
+
+def _picks_a_score(node: Node, data: Node) -> bool:
+    scores = node.inputs[0] if node.inputs else node
+    if node.name not in SELECTING or scores.size == data.size:
+        return False
+    # The least of plain numbers is only a figure. The least of (cost, parameters) is a choice.
+    return node.name not in ("min", "max") or _wraps(scores)

@@ -1,4 +1,4 @@
-"""The hooks for calls and loops, and the budgets that decide what is traced."""
+"""The hooks for calls, and the budgets that decide which of them are traced."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import types
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from crimecheck.tracing.record.draws import is_draw
 from crimecheck.tracing.record.library_calls import SampledCall, Watch, can_sample
@@ -15,21 +15,35 @@ from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import (
     REGIONS,
     Node,
+    NodeKind,
     Region,
     Site,
     Span,
+    SpanKind,
     enclosing,
     module_of,
     name_of,
     receiver_of,
 )
-from crimecheck.tracing.values import attributes, is_resource, kind_of, reachable
+from crimecheck.tracing.routines import PLOTTING, SHAPE_ONLY
+from crimecheck.tracing.values import attributes, is_resource, kind_of
+
+if TYPE_CHECKING:
+    from crimecheck.tracing.record.probing import Spy
 
 __tracebackhide__ = True
 
+# Past this the run goes on untraced, and the report says so. A node takes about 400 bytes.
 MOST_NODES = 150_000
-_CALLBACKS = 3
-PLOTTING = ("matplotlib", "mpl_toolkits", "seaborn", "plotly", "bokeh", "corner", "pylab", "arviz")
+_NODES_OF_A_CALL = 50_000
+_TRACED_CALLBACKS = 3  # of each function, in one library call; the later ones are only sampled
+_WATCHES_OF_A_SITE = 8  # the profile function slows a library several times over
+# The calls of a function are sampled ever more thinly: the gap grows by one in each 12.
+_THINNING, _MOST_SAMPLES = 12, 160
+_LARGE_SAMPLE_BYTES, _MOST_LARGE_SAMPLES = 2**17, 3
+_LONG_RESULT = 64  # a list of more items is kept whole, and not part by part
+
+# Packages in which no model is to be found, so that their calls are not profiled.
 _UNWATCHED = (
     *("numpy", "builtins", "math", "cmath", "statistics", "random", "_random", "pandas", "time"),
     *("pytest", "_pytest", "unittest", "pathlib", "posix", "os", "json", "IPython", "functools"),
@@ -37,20 +51,25 @@ _UNWATCHED = (
 )
 _OWN_AUDITS = ("crimecheck.studies", "crimecheck.runner", "crimecheck.detection")
 _PARALLEL = ("subprocess", "multiprocessing", "concurrent", "joblib.parallel", "distributed")
-_SHAPE_ONLY = {"zeros_like", "ones_like", "empty_like", "shape", "size", "ndim"}
+# Kinds of callable that hold no values of their own.
+_STATELESS = {"function", "builtin_function_or_method", "type", "ufunc", "_ArrayFunctionDispatcher"}
 
 
-class Spans:
+class CallHooks:
+    """The state of the recording, and the opening and closing of spans. See `Hooks`."""
+
     def __init__(self) -> None:
         self.tape = Recorder()
         self.thread: int | None = None  # the one that is recorded
-        self.spy: Any = None  # stands in for the tape while a model is probed
+        self.spy: Spy | None = None  # stands in for the tape while a model is probed
         self.open_calls: dict[int, Span] = {}  # by the id of the calling frame
         self.epoch = self.test_number = 0
-        self.overflowed = self.elsewhere = False
+        self.overflowed = False  # a part of the run went untraced
+        self.elsewhere = False  # work was handed to another thread or process
         self.delegated: list[Any] = []  # the results of crimecheck's own runs and audits
-        self.untraced: list[str] = []
+        self.untraced: list[str] = []  # files that could not be rewritten
         self.spent_on: set[Region] = set()
+        self.branches_taken: set[Site] = set()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.pause)
 
@@ -71,6 +90,7 @@ class Spans:
         for region in self.spent_on:
             region.spent = 0
         self.spent_on.clear()
+        self.branches_taken.clear()
 
     def live(self, depth: int = 1) -> bool:
         """Whether to record what the frame `depth` levels up is doing."""
@@ -87,18 +107,18 @@ class Spans:
         if span is not None and span not in enclosing(tape.top):
             return
         while (top := tape.top) is not None:
-            tape.top, top.end, top.held = top.outer, len(tape.nodes), None
+            tape.top, top.end, top.receiver = top.outer, len(tape.nodes), (None, None, None)
             if top.kind != "loop":
                 self.open_calls.pop(top.frame, None)
             if top.outer is not None:
                 top.outer.drew |= top.drew
             if top.watch is not None and sys.getprofile() in (top.watch, None):
-                outer = [each.watch for each in enclosing(top.outer) if each.watch]
-                sys.setprofile(outer[0] if outer and not outer[0].finished else None)
+                watches = [outer.watch for outer in enclosing(top.outer) if outer.watch]
+                sys.setprofile(watches[0] if watches and not watches[0].finished else None)
             if top is span:
                 break
 
-    def push(self, kind: str, site: Site, frame: int) -> Span:
+    def push(self, kind: SpanKind, site: Site, frame: int) -> Span:
         tape = self.tape
         span = tape.top = Span(kind, site, tape.top, len(tape.nodes), frame)
         span.weight = tape.copied
@@ -106,93 +126,101 @@ class Spans:
 
     def begin(
         self, site: Site, function: Any, args: Any, keywords: dict[str, Any], frame: int, actor: Any
-    ) -> Any:
+    ) -> Span | None:
         """Open a call. `actor` is the function, or the object whose operator this is."""
         tape, owner = self.tape, receiver_of(function)
         if kind_of(owner) == "pack" or (type(owner) is str and name_of(function) != "format"):
-            return None
-        frozen = tuple([tape.freeze(each, site) for each in args])
-        named = {key: tape.freeze(each, site) for key, each in keywords.items()}
+            return None  # such as `append`, which moves a value and computes none
+        frozen = tuple([tape.freeze(arg, site) for arg in args])
+        named = {key: tape.freeze(arg, site) for key, arg in keywords.items()}
         traced = _is_traced(actor)
-        bound = owner if owner is not None else function
+        bound = function if owner is None else owner
         holder = None
         if not traced and (owner is not None or type(function).__name__ not in _STATELESS):
             holder = tape.freeze(bound, site)
         span = self.push("user" if traced else "library", site, frame)
         span.function, span.args, span.keywords = function, frozen, named
-        span.held = holder, bound, _state(bound) if holder and kind_of(bound) == "object" else None
+        state = _state(bound) if holder and kind_of(bound) == "object" else None
+        span.receiver = holder, bound, state
         if frame:
             self.open_calls[frame] = span
-        module = "" if traced else module_of(actor)
+        if not traced:
+            self._enter_library(span, module_of(actor))
+        return span
+
+    def _enter_library(self, span: Span, module: str) -> None:
         if module.startswith(_OWN_AUDITS):
             span.muted = True
             self.delegated.append(None)  # in case it raises
         elif module.startswith(_PARALLEL):
             self.elsewhere = True
         elif module and module.partition(".")[0] not in _UNWATCHED:
-            self._watch(span)
-        return span
-
-    def _watch(self, span: Span) -> None:
-        self.epoch += 1
-        watches = self.tape.watches.setdefault(span.site, [])
-        if len(watches) < 8 and (sys.getprofile() is None or type(sys.getprofile()) is Watch):
-            span.watch = Watch(dict(attributes(receiver_of(span.function))))
-            watches.append(span.watch)
-            span.watch.start()
+            self.epoch += 1
+            watches = self.tape.watches.setdefault(span.site, [])
+            profile_is_free = sys.getprofile() is None or type(sys.getprofile()) is Watch
+            if len(watches) < _WATCHES_OF_A_SITE and profile_is_free:
+                span.watch = Watch(dict(attributes(receiver_of(span.function))))
+                watches.append(span.watch)
+                span.watch.start()
 
     def finish(self, span: Span, result: Any) -> Any:
-        tape, site, function = self.tape, span.site, span.function
-        holder, bound, before = span.held
+        """Close a call, and put its result on the tape."""
+        holder, bound, state = span.receiver
         self.unwind(span)
-        if is_resource(receiver_of(function)):
-            function = span.function = _unbound
+        if is_resource(receiver_of(span.function)):
+            span.function = _unbound
         if span.muted:
             self.delegated.append(result)
-            return result
-        sort = kind_of(result)
+        elif span.kind == "user" and span.turns:  # its body was traced
+            self._add_traced_call(span, result)
+        else:
+            node = self._add_opaque_call(span, result, holder)
+            if state is not None and state != _state(bound) and not _is_generator(bound):
+                changed = self.tape.add("state", span.site, bound, span.function, node, holder)
+                changed.watch = span.watch
+            if span.samples or span.watch is not None:
+                self.tape.spans.append(span)
+        return result
+
+    def _add_traced_call(self, span: Span, result: Any) -> None:
+        tape = self.tape
+        source = tape.find(result) if kind_of(result) not in ("inert", "pack") else None
+        if source is not None and source.numeric:
+            span.node = node = tape.add("user", span.site, None, span.function, *span.args)
+            node.keywords, node.extras, node.parents = span.keywords, (source,), (source,)
+            node.random = span.drew
+            tape.alias(node, source, result)
+            tape.user_calls[node] = span
+
+    def _add_opaque_call(self, span: Span, result: Any, holder: Any) -> Node:
+        """The result depends on the arguments, the object, and all that any callback computed."""
+        tape, site, function, sort = self.tape, span.site, span.function, kind_of(result)
         source = tape.find(result) if sort != "inert" else None
-        if span.kind == "user" and span.turns:  # its body was traced
-            if source is not None and source.numeric and sort != "pack":
-                span.node = node = tape.add("user", site, None, function, *span.args)
-                node.keywords, node.extras, node.parents = span.keywords, (source,), (source,)
-                node.random = span.drew
-                tape.alias(node, source, result)
-                tape.user_calls[node] = span
-            return result
-        kind = "draw" if span.kind == "library" and is_draw(function) else span.kind
         inner = tuple(tape.nodes[span.start :])
-        known = source is not None and (source.index >= span.start or sort != "array")
-        span.node = node = tape.add(
-            kind, site, None if sort == "pack" or known else result, function, *span.args
-        )
+        is_known = source is not None and (source.index >= span.start or sort != "array")
+        kept = None if sort == "pack" or is_known else result
+        span.node = node = tape.add(_kind_of_call(span), site, kept, function, *span.args)
         node.keywords, node.watch = span.keywords, span.watch
-        if kind == "user":
-            reads = [tape.find(each) for each in reachable(function, 3, 150)]
-            inner += tuple(each for each in reads if each is not None and each.index < node.index)
+        if node.kind == "user":
+            inner += tuple(read for read in tape.nodes_inside(function) if read.index < node.index)
         node.extras = (holder, *inner) if type(holder) is Node else inner
         node.parents = (*node.inputs, *node.extras)
-        if name_of(function) in _SHAPE_ONLY:
+        if node.name in SHAPE_ONLY:
             node.kind, node.parents = "leaf", ()
-        watch = span.watch or next(iter(tape.watches.get(site, ())), None)
-        node.random = span.drew or (watch is not None and watch.random)
-        if tape.top is not None and kind == "draw":
-            tape.top.drew = True
+        self._note_draws(span, node)
         if sort == "pack":
-            node.value = type(result)(result) if len(result) > 64 else node.value
+            if len(result) > _LONG_RESULT:
+                node.value = type(result)(result)
             tape.adopt(site, result, node)
-        if before is not None and before != _state(bound) and not _is_generator(bound):
-            tape.add("state", site, bound, function, node, holder).watch = span.watch
-        if (
-            sort == "object"
-            and node.random
-            and not known
-            and any(each.size > 1 for each in node.inputs)
-        ):
+        elif sort == "object" and not is_known and _simulates(node):
             tape.expose(site, result, node)
-        if span.samples or span.watch is not None:
-            tape.spans.append(span)
-        return result
+        return node
+
+    def _note_draws(self, span: Span, node: Node) -> None:
+        watch = span.watch or next(iter(self.tape.watches.get(span.site, ())), None)
+        node.random = span.drew or (watch is not None and watch.random)
+        if self.tape.top is not None and node.kind == "draw":
+            self.tape.top.drew = True
 
     def on(self, number: int) -> bool:
         """A function begins: is it to be traced?"""
@@ -204,11 +232,11 @@ class Spans:
             region.epoch, region.calls, region.next_sample = self.epoch, 0, 1
         region.calls += 1
         top = self.tape.top
-        if region.calls >= region.next_sample and top is not None:
-            region.next_sample = region.calls + 1 + region.calls // 12
-            self._sample(sys._getframe(1), top)
         if top is None:
             return True
+        if region.calls >= region.next_sample:
+            region.next_sample = region.calls + 1 + region.calls // _THINNING
+            self._sample(sys._getframe(1), top)
         if top.muted:
             return False
         if len(self.tape.nodes) > MOST_NODES:
@@ -217,35 +245,41 @@ class Spans:
         if top.kind == "library":
             return self._callback(region, top)
         top.turns += top.kind == "user"
-        return len(self.tape.nodes) - top.start < 50_000
+        return len(self.tape.nodes) - top.start < _NODES_OF_A_CALL
 
     def _callback(self, region: Region, top: Span) -> bool:
         count = top.callbacks[region] = top.callbacks.get(region, 0) + 1
         if top.watch is not None and module_of(top.function).startswith("scipy"):
             top.watch.finished = True  # the model is the user's, so there is no more to learn
             sys.setprofile(None)
-        return count <= _CALLBACKS
+        return count <= _TRACED_CALLBACKS
 
-    def _sample(self, frame: Any, top: Span) -> None:
+    def _sample(self, frame: types.FrameType, top: Span) -> None:
+        """Keep this call's arguments, for each loop and library call that it lies in."""
         code = frame.f_code
-        spans = [each for each in enclosing(top) if each.kind != "user" or each is top]
-        spans = [each for each in spans if len(each.samples.get(code, ())) < 160]
+        spans = [span for span in enclosing(top) if span.kind != "user" or span is top]
+        spans = [span for span in spans if len(span.samples.get(code, ())) < _MOST_SAMPLES]
         if not spans or not can_sample(code):
             return
-        earlier = spans[0].samples.get(code)
-        world = (
-            earlier[0].world if earlier and spans[0].kind == "library" else dict(frame.f_globals)
-        )
-        sample = SampledCall(frame, world)
-        large = sample.size > 2**17
+        # The globals are copied, since the script may go on to change them. A library does not.
+        earlier = spans[0].samples.get(code) if spans[0].kind == "library" else None
+        sample = SampledCall(frame, earlier[0].world if earlier else dict(frame.f_globals))
+        is_large = sample.size > _LARGE_SAMPLE_BYTES
         for span in spans:
             kept = span.samples.setdefault(code, [])
-            if large and len(kept) >= 3:
+            if is_large and len(kept) >= _MOST_LARGE_SAMPLES:
                 kept.pop()
             kept.append(sample)
 
 
-_STATELESS = {"function", "builtin_function_or_method", "type", "ufunc", "_ArrayFunctionDispatcher"}
+def _kind_of_call(span: Span) -> NodeKind:
+    if span.kind == "user":
+        return "user"
+    return "draw" if is_draw(span.function) else "library"
+
+
+def _simulates(node: Node) -> bool:
+    return node.random and any(given.size > 1 for given in node.inputs)
 
 
 def _unbound(*_: Any, **__: Any) -> None:
@@ -254,11 +288,11 @@ def _unbound(*_: Any, **__: Any) -> None:
 
 
 def _state(thing: Any) -> list[int]:
-    held = [
-        *attributes(thing).values(),
-        *(dict.values(thing) if issubclass(type(thing), dict) else ()),
-    ]
-    return [id(each) for each in held if kind_of(each) != "inert"]
+    """Changes when a call gives the object new attributes."""
+    held = list(attributes(thing).values())
+    if issubclass(type(thing), dict):
+        held += dict.values(thing)
+    return [id(value) for value in held if kind_of(value) != "inert"]
 
 
 def _is_generator(thing: Any) -> bool:
@@ -280,4 +314,4 @@ def _is_traced(function: Any) -> bool:
     else:
         names = ("__call__", "__matmul__", "__mul__")
     methods = [vars(base).get(name) for base in cls.__mro__ for name in names]
-    return any(type(each) is types.FunctionType and _is_traced(each) for each in methods)
+    return any(type(method) is types.FunctionType and _is_traced(method) for method in methods)

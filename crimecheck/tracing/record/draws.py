@@ -4,102 +4,181 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from crimecheck.tracing.record.tape import module_of, name_of, receiver_of
+from crimecheck.tracing.values import as_array, form_of, kind_of
 
-_Centre = Callable[..., Any]
-_CENTRES: dict[str, _Centre] = {
-    **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), lambda loc=0.0, *_, **__: loc),
-    **dict.fromkeys(("gauss", "normalvariate"), lambda mu=0.0, *_, **__: mu),
+# A sample whose mean is within this many standard errors of zero is taken to have none.
+_STANDARD_ERRORS_FROM_ZERO = 4.0
+
+
+def _array(numbers: Any) -> Any:
+    return sys.modules["numpy"].asarray(as_array(numbers), dtype=float)
+
+
+def _between_integers(
+    low: Any, high: Any = None, *_: Any, endpoint: bool = False, **__: Any
+) -> Any:
+    low, high = (0, low) if high is None else (low, high)
+    return (_array(low) + _array(high) - 1 + endpoint) / 2
+
+
+def _of_choices(a: Any, size: Any = None, replace: bool = True, p: Any = None, **_: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    return numpy.average(numpy.arange(a) if type(a) is int else _array(a), axis=0, weights=p)
+
+
+# The middle of each distribution, from NumPy's arguments. It is the mean, except where noise of
+# that kind is meant to be taken off by a logarithm.
+_CENTRES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("laplace", "logistic", "gumbel"), lambda loc=0.0, *_, **__: loc),
+    **dict.fromkeys(("gauss", "normalvariate", "vonmises"), lambda mu=0.0, *_, **__: mu),
     **dict.fromkeys(("randn", "randn_like", "standard_normal"), lambda *_, **__: 0.0),
     **dict.fromkeys(("standard_t", "standard_cauchy"), lambda *_, **__: 0.0),
     **dict.fromkeys(("rand", "rand_like", "random", "random_sample"), lambda *_, **__: 0.5),
-    "uniform": lambda low=0.0, high=1.0, *_, **__: (low + high) / 2,
+    **dict.fromkeys(("integers", "randint"), _between_integers),
+    **dict.fromkeys(("multivariate_normal", "wald"), lambda mean, *_, **__: mean),
+    "normal": lambda loc=0.0, *_, **named: named.get("mean", loc),
+    "choice": _of_choices,
+    "uniform": lambda low=0.0, high=1.0, *_, **__: (_array(low) + _array(high)) / 2,
+    "triangular": lambda left, mode, right, *_, **__: (left + mode + right) / 3,
     "poisson": lambda lam=1.0, *_, **__: lam,
+    "bernoulli": lambda p=0.5, *_, **__: p,
     "binomial": lambda n, p, *_, **__: n * p,
-    "multinomial": lambda n, pvals, *_, **__: n * sys.modules["numpy"].asarray(pvals),
+    "multinomial": lambda n, pvals, *_, **__: n * _array(pvals),
     "negative_binomial": lambda n, p, *_, **__: n * (1 - p) / p,
-    "lognormal": lambda mean=0.0, *_, **__: math.e**mean,
-    "lognormvariate": lambda mu, *_, **__: math.e**mu,
+    "lognormal": lambda mean=0.0, *_, **__: sys.modules["numpy"].exp(mean),
+    "lognormvariate": lambda mu, *_, **__: sys.modules["numpy"].exp(mu),
     "gamma": lambda shape, scale=1.0, *_, **__: shape * scale,
+    "standard_gamma": lambda shape, *_, **__: shape,
+    "beta": lambda a, b, *_, **__: a / (a + b),
     "exponential": lambda scale=1.0, *_, **__: scale,
+    "standard_exponential": lambda *_, **__: 1.0,
     "chisquare": lambda df, *_, **__: df,
-    "multivariate_normal": lambda mean, *_, **__: mean,
 }
+# JAX's draws take a key first, and all but these have no location.
+_KEYED_CENTRES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(
+        ("normal", "laplace", "logistic", "cauchy", "rademacher"), lambda *_, **__: 0.0
+    ),
+    **{name: _CENTRES[name] for name in ("poisson", "bernoulli", "multivariate_normal")},
+    "uniform": lambda shape=(), dtype=None, minval=0.0, maxval=1.0, **_: (minval + maxval) / 2,
+}
+_RANDOM_MODULES = ("numpy.random", "random", "_random", "jax._src.random", "jax.random")
+# What those modules offer that draws no new numbers.
+_NO_DRAWS = frozenset(
+    {
+        *("seed", "default_rng", "spawn", "get_state", "set_state", "getstate", "setstate"),
+        *("generate_state", "jumped", "advance", "bytes", "shuffle", "permutation", "permuted"),
+        *("key", "PRNGKey", "split", "fold_in", "key_data", "clone", "sample"),
+    }
+)
 # A library function that names one of these is taken to draw.
 DRAWING_NAMES = frozenset(
     {"normal", "randn", "standard_normal", "multivariate_normal", "poisson", "rvs", "gauss"}
+    | {"randn_like", "standard_t"}
 )
 
 
 def is_draw(function: Any) -> bool:
-    name = name_of(function)
+    """Whether a call of this function gives fresh random numbers."""
+    name, module = name_of(function), module_of(function)
     if name == "rvs":
-        return module_of(function).startswith("scipy.stats")
-    if name == "randn" and module_of(function).startswith(("scipy", "builtins")):
+        return module.startswith("scipy.stats")
+    if name in ("sample", "rsample"):
+        return module.startswith(("torch.distributions", "numpyro.distributions"))
+    if module.startswith("torch"):
+        return name in _CENTRES or name == "randint_like"
+    if name == "randn" and module.startswith(("scipy", "builtins")):
         return True  # old SciPy's alias of NumPy's
-    homes = ("numpy.random", "random", "_random", "torch", "jax._src.random")
-    return name in _CENTRES and module_of(function).startswith(homes)
+    at_home = any(module == home or module.startswith(home + ".") for home in _RANDOM_MODULES)
+    return at_home and name not in _NO_DRAWS and not isinstance(function, type)
 
 
 def centre(function: Any, args: Any, keywords: dict[str, Any], drawn: Any) -> Any:
-    """The middle of the distribution that `drawn` came from, in its shape."""
-    if name_of(function) == "rvs":
-        middle = _scipy_centre(receiver_of(function), args, keywords)
-    else:
-        keyed = module_of(function).startswith("jax")
-        middle = 0.0 if keyed else _CENTRES[name_of(function)](*args, **keywords)
-    numpy = sys.modules["numpy"]
-    return (
-        numpy.zeros(numpy.shape(drawn)) + numpy.asarray(middle)
-        if numpy.ndim(drawn)
-        else middle + 0.0
-    )
+    """The middle of the distribution that `drawn` came from, in the same shape and type."""
+    numpy, sample = sys.modules["numpy"], as_array(drawn)
+    if sample is None:  # such as a choice among strings
+        return drawn
+    try:
+        middle = numpy.zeros(sample.shape) + as_array(_known_centre(function, args, keywords))
+    except (LookupError, TypeError, ValueError, AttributeError):  # another family or signature
+        middle = numpy.zeros(sample.shape) + _estimated_centre(sample)
+    if kind_of(drawn) == "foreign":
+        return form_of(drawn)(middle)
+    return middle if sample.ndim else middle.item()
+
+
+def _known_centre(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
+    name = name_of(function)
+    if name == "rvs":
+        return _scipy_centre(receiver_of(function), args, keywords)
+    if name in ("sample", "rsample"):
+        return receiver_of(function).mean
+    if module_of(function).startswith("jax"):
+        named = {key: value for key, value in keywords.items() if key != "key"}
+        return _KEYED_CENTRES[name](*args[1:], **named)
+    if name == "randint" and module_of(function) == "random":  # its upper end is included
+        return sum(args) / 2
+    return _CENTRES[name](*args, **keywords)
+
+
+def _estimated_centre(sample: Any) -> Any:
+    error = sample.std() / sample.size**0.5
+    return 0.0 if abs(sample.mean()) <= _STANDARD_ERRORS_FROM_ZERO * error else sample.mean()
 
 
 def _scipy_centre(family: Any, args: Any, keywords: dict[str, Any]) -> Any:
     settings = {k: value for k, value in keywords.items() if k not in ("size", "random_state")}
     if "multivariate" in type(family).__name__:
         return settings.get("mean", args[0] if args else 0.0) if callable(family) else family.mean
-    if callable(family):  # not frozen
+    if callable(family):  # not frozen: its shapes, its location and perhaps a scale come first
         family = family(*args[: family.numargs + 1 + hasattr(family, "pdf")], **settings)
-    return family.mean() if hasattr(family.dist, "pmf") else family.median()
+    mean = family.mean()
+    has_mean = sys.modules["numpy"].isfinite(mean).all() and family.dist.name != "lognorm"
+    return mean if has_mean else family.median()
 
 
 def draw_centre(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Make the draw, so that the stream moves on as it did, and give its middle."""
     return centre(function, args, keywords, function(*args, **keywords))
 
 
-class _QuietGenerator:
+# Where it cannot be seen what a draw is for, whole numbers are left alone: they may be indices.
+_QUIETENED = _CENTRES.keys() - {"integers", "randint", "choice"}
+
+
+class _NoiseFreeGenerator:
     def __init__(self, generator: Any) -> None:
         self._generator = generator
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._generator, name)
-        return functools.partial(draw_centre, method) if name in _CENTRES else method
+        return functools.partial(draw_centre, method) if name in _QUIETENED else method
 
 
 def noise_free_generator(thing: Any) -> Any:
     """A generator that gives the middle of each distribution; anything else as it is."""
     is_generator = type(thing).__name__ in ("Generator", "RandomState")
-    return _QuietGenerator(thing) if is_generator else thing
+    is_numpys = type(thing).__module__.startswith("numpy")
+    return _NoiseFreeGenerator(thing) if is_generator and is_numpys else thing
 
 
 @contextlib.contextmanager
 def no_noise() -> Iterator[None]:
-    """Take the noise off the draws that libraries make."""
+    """Take the noise off the draws that libraries make through `numpy.random`."""
     module = sys.modules.get("numpy.random")
-    saved = dict(vars(module)) if module else {}
-    for name in saved.keys() & _CENTRES.keys():
+    if module is None:
+        yield
+        return
+    saved = dict(vars(module))
+    for name in saved.keys() & _QUIETENED:
         setattr(module, name, functools.partial(draw_centre, saved[name]))
-    if module:
-        vars(module)["default_rng"] = lambda *_, **__: noise_free_generator(saved["default_rng"](0))
+    vars(module)["default_rng"] = lambda *_, **__: noise_free_generator(saved["default_rng"](0))
     try:
         yield
     finally:
-        if module:
-            vars(module).update(saved)
+        vars(module).update(saved)

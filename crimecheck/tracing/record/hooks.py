@@ -10,14 +10,15 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from crimecheck.tracing.record.loop_hooks import Loops
+from crimecheck.tracing.record.loop_hooks import LoopHooks
 from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import REGIONS, SITES, Node, Site
-from crimecheck.tracing.values import is_resource, kind_of
+from crimecheck.tracing.values import copy_of, is_resource, kind_of
 
 __tracebackhide__ = True
 
-_LAZY_TURNS = 4000
+# The items of an array or a generator that are followed one by one; far fewer inside a callback.
+_LAZY_TURNS, _NESTED_LAZY_TURNS = 4000, 200
 _PLAIN = ("scalar", "array", "foreign", "inert", "pack")
 
 
@@ -25,7 +26,10 @@ def stored(whole: Any, key: Any, value: Any) -> Any:
     """`whole[key] = value` on a copy."""
     numpy = sys.modules["numpy"]
     is_count = kind_of(whole) == "array" and whole.dtype.kind in "iu"
-    whole = whole.astype(numpy.result_type(whole, value)) if is_count else whole.copy()
+    if is_count:  # without their noise, counts are no longer whole numbers
+        whole = whole.astype(numpy.result_type(whole, value))
+    else:
+        whole = whole.copy() if hasattr(whole, "copy") else copy_of(whole)
     whole[key] = value
     return whole
 
@@ -36,6 +40,8 @@ class _Keys:
 
 
 class _Target:
+    """Stands on the left of `whole[key] = value`, to see the key and the value."""
+
     def __init__(self, hooks: Hooks, site: Site, whole: Any) -> None:
         self.hooks, self.site, self.whole = hooks, site, whole
 
@@ -50,7 +56,13 @@ class _Stash(threading.local):
         self.pending: list[Any] = []
 
 
-class Hooks(Loops):
+class Hooks(LoopHooks):
+    """The one object, `_cc_`, that rewritten code calls.
+
+    It is written in three files: calls (`CallHooks`), loops (`LoopHooks`), and here expressions.
+    The first argument of a hook is the number of its site or region.
+    """
+
     keys = _Keys()
 
     def __init__(self) -> None:
@@ -70,6 +82,7 @@ class Hooks(Loops):
         return value
 
     def op(self, number: int, *operands: Any) -> Any:
+        """Arithmetic, or a comparison."""
         site = SITES[number]
         if not self.live(2):
             return self.spied(site, site.operation(*operands))
@@ -77,9 +90,8 @@ class Hooks(Loops):
         if first in ("inert", "pack") and last in ("inert", "pack") and site.name != "eq":
             return site.operation(*operands)
         if first not in _PLAIN or last not in _PLAIN:  # an operator object, which may do anything
-            span = self.begin(
-                site, site.operation, operands, {}, 0, operands[first in _PLAIN and -1]
-            )
+            actor = operands[-1] if first in _PLAIN else operands[0]
+            span = self.begin(site, site.operation, operands, {}, 0, actor)
             try:
                 result = site.operation(*operands)
             except BaseException:
@@ -124,20 +136,15 @@ class Hooks(Loops):
         return self._part(SITES[number], value, getattr, whole, name)
 
     def _part(self, site: Site, value: Any, function: Any, whole: Any, key: Any) -> Any:
+        """An item or an attribute that is seen for the first time comes from its owner."""
         tape, sort = self.tape, kind_of(value)
         if sort == "inert" or tape.find(value) is not None:
             return value
         owner = tape.find(whole)
         computed = owner is not None and owner.kind not in ("leaf", "summary")
         if computed or kind_of(whole) == "array":
-            node = tape.add(
-                "op",
-                site,
-                None if sort == "pack" else value,
-                function,
-                tape.freeze(whole, site),
-                key,
-            )
+            kept = None if sort == "pack" else value
+            node = tape.add("op", site, kept, function, tape.freeze(whole, site), key)
             if sort == "pack":
                 tape.adopt(site, value, node)
         elif owner is not None and sort != "pack":
@@ -152,20 +159,17 @@ class Hooks(Loops):
             whole[key] = value
             self.spied(site, whole)
             return
-        args = [self.tape.freeze(each, site) for each in (whole, key, value)]
+        args = [self.tape.freeze(part, site) for part in (whole, key, value)]
         whole[key] = value
         self.tape.add("op", site, whole, stored, *args)
 
     def fetch_item(self, number: int, whole: Any, key: Any) -> Any:
         # The old value of the whole is noted first: the update may write to it through a view.
-        before = (
-            self.tape.freeze(whole, SITES[number])
-            if self.live(2) and kind_of(whole) == "array"
-            else None
-        )
-        return functools.partial(self._write_back, SITES[number], whole, key, before), self.item(
-            number, whole, key
-        )
+        site, before = SITES[number], None
+        if self.live(2) and kind_of(whole) == "array":
+            before = self.tape.freeze(whole, site)
+        write = functools.partial(self._write_back, site, whole, key, before)
+        return write, self.item(number, whole, key)
 
     def _write_back(
         self, site: Site, whole: Any, key: Any, before: Node | None, value: Any
@@ -191,6 +195,7 @@ class Hooks(Loops):
         sort, tape = kind_of(things), self.tape
         if type(things) in (list, tuple, range) and self.tape.top and not self.tape.top.turns:
             self.tape.top.length = len(things)
+            self.tape.top.of_cases = sort == "pack" and any(type(t) is not int for t in things)
         source = tape.freeze(things, SITES[number]) if sort == "array" else tape.find(things)
         if source is None or (sort == "pack" and source.kind == "pack"):
             return things
@@ -211,16 +216,18 @@ class Hooks(Loops):
             for part, origin in zip(parts, source.args):
                 if type(origin) is Node:
                     self._adopt_item(site, part, origin, position)
-        elif kind_of(item) in ("scalar", "array") and tape.find(item) is None:
+        elif kind_of(item) in ("scalar", "array", "foreign") and tape.find(item) is None:
             indexed = source.numeric or issubclass(type(source.value), tuple)
             tape.add("op" if indexed else "summary", site, item, _nth, source, position)
 
     def shown(self, number: int, value: Any) -> Any:
+        """A value in an f-string."""
         if kind_of(value) != "inert" and self.live(2):
             self.tape.add("op", SITES[number], None, None, self.tape.freeze(value, SITES[number]))
         return value
 
     def enter(self, number: int, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """A call is about to be made. It then fetches its arguments from the stash."""
         if self.live(2):
             try:
                 self.begin(SITES[number], function, args, keywords, id(sys._getframe(1)), function)
@@ -254,6 +261,7 @@ class Hooks(Loops):
         return self.spied(site, result)
 
     def spied(self, site: Site, value: Any) -> Any:
+        """Show the value to the spy, if a model is being probed."""
         if self.spy is not None:
             self.spy.saw(site, value)
         return value
@@ -268,7 +276,7 @@ class Hooks(Loops):
         region.calls += 1
         top = self.tape.top
         nested = top is not None and top.depth > 1
-        return region.calls < (200 if nested else _LAZY_TURNS)
+        return region.calls < (_NESTED_LAZY_TURNS if nested else _LAZY_TURNS)
 
 
 def _nth(things: Any, position: int) -> Any:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from crimecheck.tracing.plumbing import is_plumbing
+from crimecheck.tracing.record.compilers import NUMBAS_READER, hide_hooks_from
 from crimecheck.tracing.record.hooks import HOOKS
 from crimecheck.tracing.record.rewriting import assert_lines, instrument
 from crimecheck.tracing.record.typo import TYPO
@@ -53,6 +54,7 @@ def _compile(tree: ast.Module, file: str) -> Any:
 
 
 def is_users(file: str) -> bool:
+    """Whether a file is traced: a test, a script, or a module of a small package."""
     path = Path(file)
     if path.suffix != ".py" or path.name.startswith("__editable__"):
         return False
@@ -91,12 +93,21 @@ class Finder:
             )
             if spec is None:
                 continue
+            if name == NUMBAS_READER and spec.origin:
+                spec.loader = _NumbaLoader(name, spec.origin)
+                return spec
             asserts = type(spec.loader).__name__ == "AssertionRewritingHook"
             ordinary = asserts or type(spec.loader) is importlib.machinery.SourceFileLoader
             if ordinary and spec.origin and (is_users(spec.origin) or TYPO.is_in(spec.origin)):
                 spec.loader = _Loader(name, spec.origin, spec.loader if asserts else None)
             return spec
         return None
+
+
+class _NumbaLoader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: types.ModuleType) -> None:
+        super().exec_module(module)
+        hide_hooks_from(module)
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
@@ -122,6 +133,9 @@ def _code_of(file: str, pytest_loader: Any) -> Any:
 
 
 def trace_imports() -> Finder:
+    """From now on, the user's modules are imported with hooks."""
+    if NUMBAS_READER in sys.modules:
+        hide_hooks_from(sys.modules[NUMBAS_READER])
     finder = Finder()
     sys.meta_path.insert(0, finder)
     return finder
@@ -156,7 +170,7 @@ def _address(code: types.CodeType) -> tuple[Any, ...]:
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    for each in code.co_consts:
-        if type(each) is types.CodeType:
-            yield each
-            yield from _nested(each)
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield constant
+            yield from _nested(constant)

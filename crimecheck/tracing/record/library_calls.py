@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import signal
 import sys
+import threading
 import time
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.record.draws import DRAWING_NAMES
-from crimecheck.tracing.values import bare, is_resource, kind_of
+from crimecheck.tracing.routines import SOLVING
+from crimecheck.tracing.values import as_array, bare, copy_of, is_resource, kind_of
 
-SOLVING_ROUTINES = frozenset(
-    {
-        *("solve", "lstsq", "pinv", "pinvh", "inv", "svd", "nnls", "lsq_linear", "polyfit"),
-        *("spsolve", "lsqr", "lsmr", "cg", "gmres", "lgmres", "bicg", "bicgstab", "minres"),
-        *("solve_triangular", "solve_banded", "solveh_banded", "cho_solve", "lu_solve", "splu"),
-        *("solve_toeplitz", "solve_circulant", "deconvolve", "linregress", "theilslopes"),
-        *("chebfit", "legfit", "leastsq", "least_squares", "minimize", "linprog"),
-    }
-)
+# A watch ends after this many calls and returns, which take about a tenth of a second.
 _EVENTS = 150_000
 _SAMPLED_BYTES = 16 * 2**20
+_THINNING = 8  # the gap between the sampled calls of a function grows by one in this many
+LARGEST_COPIED = 4096  # entries of an argument; a larger one is kept by reference
+MOST_ARGUMENTS = 64  # a longer list is data, and no bundle of parameters
+# A function that is called again gets this many times as long as it took the first time.
+_PATIENCE, _LEAST_SECONDS, _FIRST_SECONDS = 30, 0.5, 30.0
+_ARRAYS = ("array", "foreign")
 _UNCALLABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class SampledCall:
-    """One call of a function, which can be made again with other arguments."""
+    """One call of a function, which can be made again with other arguments.
+
+    variables: its arguments and free variables, by name.
+    world: the globals of its module as they were then.
+    depth: of the stack.
+    """
 
     __slots__ = ("code", "depth", "scope", "seconds", "variables", "world")
 
@@ -50,7 +56,14 @@ class SampledCall:
 
     @property
     def size(self) -> int:
-        return sum(bare(v).nbytes for v in self.variables.values() if kind_of(v) == "array")
+        """In bytes."""
+        arrays = (value for value in self.variables.values() if kind_of(value) == "array")
+        return sum(bare(array).nbytes for array in arrays)
+
+    def with_variables(self, changes: dict[str, Any]) -> SampledCall:
+        changed = copy.copy(self)
+        changed.variables = self.variables | changes
+        return changed
 
     def call(self, variables: dict[str, Any]) -> Any:
         code = self.code
@@ -67,7 +80,8 @@ class SampledCall:
         if code.co_flags & inspect.CO_VARKEYWORDS:
             keywords.update(variables[next(names)])
         # Far from where the solver went, an integrator may never finish.
-        with time_limit(max(0.5, 30 * self.seconds) if self.seconds else 30.0):
+        limit = max(_LEAST_SECONDS, _PATIENCE * self.seconds) if self.seconds else _FIRST_SECONDS
+        with time_limit(limit):
             began = time.process_time()
             result = function(*args, **keywords)
         self.seconds = self.seconds or time.process_time() - began
@@ -76,18 +90,23 @@ class SampledCall:
 
 @contextlib.contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
+    """Raise TimeoutError after so much processor time, or at an outer limit if that is sooner."""
+
     def stop(*_: Any) -> None:
         raise TimeoutError
 
-    if not hasattr(signal, "setitimer"):
+    if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
         yield
         return
     signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)
+    outer = signal.getitimer(signal.ITIMER_VIRTUAL)[0]
+    began = time.process_time()
+    signal.setitimer(signal.ITIMER_VIRTUAL, min(seconds, outer or seconds), seconds)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        left = max(outer - (time.process_time() - began), 1e-3) if outer else 0
+        signal.setitimer(signal.ITIMER_VIRTUAL, left, left and seconds)
 
 
 def can_sample(code: types.CodeType) -> bool:
@@ -97,18 +116,21 @@ def can_sample(code: types.CodeType) -> bool:
 def _copied(thing: Any) -> Any:
     """Optimisers use one buffer for all their trials."""
     kind = kind_of(thing)
-    if kind == "array" and type(thing).__name__ == "ndarray" and thing.size <= 4096:
-        return thing.copy()
-    if kind == "pack" and len(thing) <= 64:
+    if kind == "pack" and len(thing) <= MOST_ARGUMENTS:
         if type(thing) is dict:
-            return {key: _copied(v) if kind_of(v) == "array" else v for key, v in thing.items()}
-        return type(thing)(_copied(v) if kind_of(v) == "array" else v for v in thing)
-    return None if kind == "inert" and is_resource(thing) else thing
+            return {key: _copied_if_small(item) for key, item in thing.items()}
+        return type(thing)(map(_copied_if_small, thing))
+    return None if kind == "inert" and is_resource(thing) else _copied_if_small(thing)
+
+
+def _copied_if_small(thing: Any) -> Any:
+    array = as_array(thing) if kind_of(thing) in ("array", "foreign") else None
+    return copy_of(thing) if array is not None and array.size <= LARGEST_COPIED else thing
 
 
 @functools.cache
-def standing(file: str) -> str:
-    """ "model" for code that could be someone's model, "scipy", or "plumbing"."""
+def standing(file: str) -> Literal["model", "scipy", "plumbing"]:
+    """Whether the code in a file could be someone's model."""
     if file == "<string>" or is_plumbing(file):
         return "scipy" if "/scipy/" in file.replace("\\", "/") else "plumbing"
     return "model"
@@ -120,12 +142,14 @@ class Watch:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings  # the attributes of the object that is called, beforehand
         self.events = self.bytes = 0
-        self.counts: dict[types.CodeType, int] = {}
+        self.counts: dict[types.CodeType, int] = {}  # the calls of each function
         self.samples: dict[types.CodeType, list[SampledCall]] = {}
-        self.outputs: dict[types.CodeType, list[Any]] = {}
-        self.solves = self.reads = self.random = self.finished = False
-        self._next: dict[types.CodeType, int] = {}
-        self._importing: Any = None
+        self.outputs: dict[types.CodeType, list[Any]] = {}  # the first two arrays that each gave
+        self.solves = False  # it reached a solving routine of NumPy or SciPy
+        self.reads = False  # it may have opened a file
+        self.random = self.finished = False
+        self._next: dict[types.CodeType, int] = {}  # the count at which each is next sampled
+        self._importing: types.FrameType | None = None  # what an import runs is of no interest
 
     def start(self) -> None:
         sys.setprofile(None if self.finished else self)
@@ -137,8 +161,8 @@ class Watch:
                 self._importing = None
         elif event == "call":
             self._called(frame)
-        elif event == "return" and frame.f_code in self._next and kind_of(result) == "array":
-            self._returned(frame.f_code, bare(result))
+        elif event == "return" and frame.f_code in self._next and kind_of(result) in _ARRAYS:
+            self._returned(frame.f_code, as_array(result))
 
     def _called(self, frame: Any) -> None:
         code = frame.f_code
@@ -151,7 +175,7 @@ class Watch:
         elif count == 1:
             self._first(frame, code)
         if count == self._next.get(code) and self.bytes < _SAMPLED_BYTES:
-            self._next[code] = count + 1 + count // 8
+            self._next[code] = count + 1 + count // _THINNING
             sample = SampledCall(frame)
             self.samples.setdefault(code, []).append(sample)
             self.bytes += min(sample.size, 2**20)
@@ -159,29 +183,27 @@ class Watch:
     def _first(self, frame: Any, code: types.CodeType) -> None:
         kind = standing(code.co_filename)
         self.reads |= "open" in code.co_names
-        if kind != "model" and code.co_name in SOLVING_ROUTINES:
+        if kind != "model" and code.co_name in SOLVING:
             self.solves = True
         if kind == "model" and "_cc_" not in frame.f_globals:
             self.random |= not DRAWING_NAMES.isdisjoint(code.co_names)
-            if (can_sample(code) and code.co_name[:2] != "__") or code.co_name.endswith(
-                ("call__", "residual")
-            ):
+            is_special = code.co_name.startswith("__") and not code.co_name.endswith("call__")
+            is_private = code.co_name.startswith("__") and not code.co_name.endswith("__")
+            if can_sample(code) and (is_private or not is_special):
                 self._next[code] = 1
         elif kind == "scipy" and can_sample(code) and _models_in_scipy(code, frame.f_back):
             self._next[code] = 1
 
     def _returned(self, code: types.CodeType, array: Any) -> None:
         kept = self.outputs.setdefault(code, [])
-        if (
-            len(kept) < 2
-            and array.dtype.kind in "fc"
-            and self.bytes + array.nbytes < _SAMPLED_BYTES
-        ):
+        is_real = array is not None and array.dtype.kind in "fc"
+        if len(kept) < 2 and is_real and self.bytes + array.nbytes < _SAMPLED_BYTES:
             self.bytes += array.nbytes
             kept.append(array.copy())
 
     @property
     def model_code(self) -> set[types.CodeType]:
+        """The functions that ran and could be someone's model."""
         return {code for code in self.counts if standing(code.co_filename) == "model"}
 
 

@@ -3,83 +3,117 @@
 from __future__ import annotations
 
 import operator
+import sys
 import weakref
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from crimecheck.tracing.record.tape import MISSING, Node, Site, Span
+from crimecheck.tracing.record.tape import MISSING, Node, NodeKind, Site, Span
 from crimecheck.tracing.values import (
     as_array,
     attributes,
     bare,
     fingerprint,
+    form_of,
     is_resource,
+    is_table,
     kind_of,
+    precision_of,
     reachable,
 )
 
+if TYPE_CHECKING:
+    from crimecheck.tracing.record.library_calls import Watch
+
+# Copies of arrays are dropped past this total, and computed again if a rule asks for them.
 _KEPT_BYTES = 90 * 2**20
-_LONGEST_PACK = 20_000
+_SMALL_BYTES = 2048  # to drop less than this saves nothing
+# A longer or deeper list is taken as one opaque value, and not item by item.
+_LONGEST_PACK, _DEEPEST_PACK = 20_000, 3
+_MOST_PARTS = 64  # of a result that is a tuple or a dict; more are a list of numbers
+_MOST_PARAMETERS = 24  # a longer vector is not unpacked into variables
+_MOST_ATTRIBUTES = 20
+_RECENT_STEPS = 30  # among which the one that wrote to an array is looked for
 
 
 def pack(kind: type, keys: Any, *items: Any) -> Any:
+    """Builds a list, a tuple or a dict again, when its node is replayed."""
     return dict(zip(keys, items)) if kind is dict else kind(items)
 
 
 class Recorder:
-    """Values are known by identity. Arrays are copied, because code writes to them."""
+    """The tape. Values are known by identity. Arrays are copied, because code writes to them."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self.spans: list[Span] = []
-        self.top: Span | None = None
-        self.known: dict[int, tuple[Node, Any, Any]] = {}  # id: node, holder, fingerprint
-        self.watches: dict[Site, list[Any]] = {}
+        self.spans: list[Span] = []  # the closed ones that may be solvers
+        self.top: Span | None = None  # the innermost that is open
+        # By id: the node, the object or a weak reference to it, and its fingerprint.
+        self.known: dict[int, tuple[Node, Any, Any]] = {}
+        self.watches: dict[Site, list[Watch]] = {}
         self.user_calls: dict[Node, Span] = {}
-        self.copied = 0
-        self._kept = 0
-        self._elements: dict[float, tuple[Node, int]] = {}  # unpacking makes new objects
-        self._large: deque[Node] = deque()
+        self.copied = 0  # bytes, ever
+        self._kept = 0  # bytes, now
+        self._large: deque[Node] = deque()  # whose values may be dropped
+        # `f(*vector)` makes new objects of the entries, so those are known by their value.
+        self._entries: dict[float, tuple[Node, int]] = {}
 
     def add(
-        self, kind: str, site: Site | None, value: Any, function: Any = None, *args: Any
+        self, kind: NodeKind, site: Site | None, value: Any, function: Any = None, *args: Any
     ) -> Node:
         """A new node, which from now on stands for `value`."""
         node = Node(kind, site, self.top, len(self.nodes))
         self.nodes.append(node)
         node.function, node.args = function, args
-        node.parents = tuple([each for each in args if type(each) is Node])
+        node.parents = tuple([arg for arg in args if type(arg) is Node])
         sort = kind_of(value)
         if sort == "array":
-            self._keep(node, value)
+            self._keep_array(node, value)
         elif sort != "inert":
             node.value = value
             self.known[id(value)] = (node, value, None)
             if sort == "scalar":
                 node.numeric, node.size = True, 1
-            elif sort == "foreign" and (array := as_array(value)) is not None:
-                node.numeric, node.shape, node.size = True, array.shape, array.size
-                node.value = value.copy() if hasattr(type(value), "iloc") else array.copy()
-                self._count(node, array.nbytes)
+            elif sort == "foreign":
+                self._keep_foreign(node, value)
         return node
 
-    def _keep(self, node: Node, value: Any) -> None:
+    def _keep_array(self, node: Node, value: Any) -> None:
         array = bare(value)
         node.numeric, node.shape, node.size = array.dtype.kind in "fciu", array.shape, array.size
         self.known[id(value)] = (node, weakref.ref(value), fingerprint(array))
         if array.dtype.hasobject:
             return
+        if array.dtype.char in "efF":
+            node.precision = precision_of(array)
+        if array is not value and not _is_users_class(type(value)):  # it may carry a unit
+            node.form = form_of(value)
         is_result = node.function is operator.getitem or node.kind not in ("op", "leaf")
-        if is_result and array.ndim == 1 and array.size <= 24 and array.dtype.kind == "f":
-            self._elements.update({v: (node, i) for i, v in enumerate(array.tolist()) if v % 1})
+        if is_result and array.ndim == 1 and array.size <= _MOST_PARAMETERS:
+            entries = enumerate(array.tolist() if array.dtype.kind == "f" else ())
+            self._entries.update({entry: (node, at) for at, entry in entries if entry % 1})
         if array.nbytes <= _KEPT_BYTES // 3:
             node.value = array.copy()
             self._count(node, array.nbytes)
 
+    def _keep_foreign(self, node: Node, value: Any) -> None:
+        array = as_array(value)
+        if array is None:
+            return
+        node.numeric, node.shape, node.size = True, array.shape, array.size
+        node.precision = precision_of(value)
+        if is_table(value):
+            node.value = value.copy()
+        else:
+            node.value, node.form = array.copy(), form_of(value)
+            if hasattr(type(value), "__weakref__"):  # an optimiser may write to it
+                self.known[id(value)] = (node, weakref.ref(value), fingerprint(array))
+        self._count(node, array.nbytes)
+
     def _count(self, node: Node, size: int) -> None:
         self.copied += size
         self._kept += size
-        if size > 2048:
+        if size > _SMALL_BYTES:
             # Those that are cheap to compute again are the first to go.
             (self._large.appendleft if node.kind == "op" else self._large.append)(node)
         while self._kept > _KEPT_BYTES and self._large:
@@ -91,7 +125,9 @@ class Recorder:
     def alias(self, node: Node, source: Node, value: Any) -> None:
         """Let `node` stand for the value that `source` holds, with no second copy."""
         node.numeric, node.shape, node.size = source.numeric, source.shape, source.size
-        node.value = source.value if source.size < 256 else MISSING
+        node.form, node.precision = source.form, source.precision
+        # A second reference would keep a large value alive after the source has dropped it.
+        node.value = source.value if source.size * 8 < _SMALL_BYTES else MISSING
         self.known[id(value)] = (node, *self.known[id(value)][1:])
 
     def find(self, thing: Any) -> Node | None:
@@ -106,14 +142,23 @@ class Recorder:
             return node if mark == _pack_mark(thing) else None
         if holder() is not thing:
             return None
-        if mark == fingerprint(thing):
+        array = thing if kind_of(thing) == "array" else as_array(thing)
+        if array is None or mark == fingerprint(array):
             return node
-        # Written to through a view, or by a library: by the latest step that had it, at a guess.
-        users = [each for each in self.nodes[-30:] if node in each.parents][-1:]
-        views = [each for each in self.nodes[-30:] if users and users[0] in each.parents][-1:]
-        return self.add(
-            "summary", (views or users or [node])[0].site, thing, None, node, *users, *views
-        )
+        return self._written_to(node, thing)
+
+    def _written_to(self, node: Node, thing: Any) -> Node:
+        """It changed through a view or in a library: at a guess, by the last step that had it."""
+        recent = self.nodes[-_RECENT_STEPS:]
+        users = [step for step in recent if node in step.parents][-1:]
+        views = [step for step in recent if users and users[0] in step.parents][-1:]
+        causes = [*users, *views]
+        if kind_of(thing) == "foreign":
+            # An optimiser is not handed the parameters that it changes. Calls that give nothing,
+            # such as `loss.backward()`, were made for an effect of this kind.
+            since = (step for step in recent if step.index > node.index and step.value is MISSING)
+            causes += [step for step in since if step.kind in ("library", "summary")]
+        return self.add("summary", (views or users or [node])[0].site, thing, None, node, *causes)
 
     def freeze(self, thing: Any, site: Site, depth: int = 0) -> Any:
         """An argument as the tape holds it: a node, or the thing itself if it has no history."""
@@ -121,51 +166,49 @@ class Recorder:
         if sort == "inert":
             return None if is_resource(thing) else thing
         if (node := self.find(thing)) is not None:
-            if sort == "object" and not _is_library_result(node):
+            if sort == "object" and node.kind not in ("library", "state", "op"):
                 return self._with_contents(node, thing, site)
             return node
         if sort == "pack":
             return self._pack(thing, site, depth)
-        if (
-            sort == "scalar"
-            and type(thing) is not float
-            and not (self.top and self.top.depth)
-            and (place := self._elements.get(thing))
-        ):
-            return self.add("op", site, thing, operator.getitem, *place)
+        in_callback = self.top is not None and self.top.depth
+        is_numpy_scalar = sort == "scalar" and type(thing) is not float
+        if is_numpy_scalar and not in_callback and (entry := self._entries.get(thing)):
+            return self.add("op", site, thing, operator.getitem, *entry)
         node = self.add("leaf", site, thing)
         return self._with_contents(node, thing, site) if sort == "object" else node
 
+    def nodes_inside(self, thing: Any) -> list[Node]:
+        """Of the values that an object holds now, or that a function reads."""
+        held = reachable(thing, depth=3, limit=150)  # this runs at each call, so it must be quick
+        found = (self.find(item) for item in held if type(item) not in (tuple, dict))
+        return [node for node in found if node is not None]
+
     def _with_contents(self, node: Node, thing: Any, site: Site) -> Node:
         """An object depends on the values that it holds now."""
-        held = [
-            self.find(each)
-            for each in reachable(thing, 3, 150)
-            if kind_of(each) != "pack" or type(each) is list
-        ]
-        parents = tuple(each for each in held if each is not None and each is not node)
+        parents = tuple(held for held in self.nodes_inside(thing) if held is not node)
         if set(parents) <= set(node.parents):
             return node
         holder = self.add("summary", site, thing)
-        holder.parents = (*parents, node) if node.kind not in ("leaf", "summary") else parents
+        holder.parents = parents if node.kind in ("leaf", "summary") else (*parents, node)
         return holder
 
     def _pack(self, thing: Any, site: Site, depth: int) -> Any:
-        if depth > 3 or len(thing) > _LONGEST_PACK:
+        if depth > _DEEPEST_PACK or len(thing) > _LONGEST_PACK:
             return thing
         keys = list(thing) if type(thing) is dict else None
-        items = [self.freeze(v, site, depth + 1) for v in (thing.values() if keys else thing)]
-        all_numbers = keys is None and all(
-            each.numeric if type(each) is Node else type(each) is int for each in items
-        )
-        if not any(type(each) is Node for each in items) and not (all_numbers and len(items) > 3):
+        items = [self.freeze(item, site, depth + 1) for item in (thing.values() if keys else thing)]
+        nodes = [item for item in items if type(item) is Node]
+        integers = sum(type(item) is int for item in items)
+        all_numbers = not keys and sum(node.numeric for node in nodes) + integers == len(items)
+        if not nodes and not (all_numbers and len(items) > 3):  # fewer integers are a shape
             return type(thing)(thing)
         node = self.add("pack", site, None, pack, type(thing), keys, *items)
-        shapes = {each.shape if type(each) is Node else () for each in items}
+        shapes = {item.shape if type(item) is Node else () for item in items}
         if all_numbers and len(shapes) == 1:
             node.numeric, node.shape = True, (len(items), *shapes.pop())
-            node.size = sum(each.size if type(each) is Node else 1 for each in items)
-        if len(items) > 8 and node.size == len(items):
+            node.size = integers + sum(item.size for item in nodes)
+        if len(items) > 8 and node.size == len(items):  # a series, which may be used again
             self.remember_pack(thing, node)
         return node
 
@@ -173,9 +216,13 @@ class Recorder:
         self.known[id(thing)] = (node, thing, _pack_mark(thing))
 
     def adopt(self, site: Site, value: Any, whole: Node, depth: int = 0) -> None:
-        """Give the unknown items of a tuple, a list or a dict their origin."""
+        """Give the unknown items of a tuple, a list or a dict their origin.
+
+        Numbers that a call has picked out of many come from that choice, even if they are known.
+        """
+        is_chosen = whole.kind == "library" and whole.name in ("min", "max")
         keys = list(value) if type(value) is dict else range(len(value))
-        if len(keys) > 64:
+        if len(keys) > _MOST_PARTS:
             whole.numeric = (array := as_array(value)) is not None
             if whole.numeric:
                 whole.shape, whole.size = array.shape, array.size
@@ -184,39 +231,41 @@ class Recorder:
         for key in keys:
             item = value[key]
             sort = kind_of(item)
-            if sort == "inert" or self.find(item) is not None:
+            if sort == "inert" or (self.find(item) and not (is_chosen and sort == "scalar")):
                 continue
-            part = self.add(
-                "op", site, None if sort == "pack" else item, operator.getitem, whole, key
-            )
+            kept = None if sort == "pack" else item
+            part = self.add("op", site, kept, operator.getitem, whole, key)
             if sort == "pack" and depth < 2:
                 self.adopt(site, item, part, depth + 1)
 
     def expose(self, site: Site, thing: Any, whole: Node) -> None:
         """Note the arrays in an object, for data that a framework makes and keeps inside."""
-        for name, value in list(attributes(thing).items())[:20]:
+        for name, value in list(attributes(thing).items())[:_MOST_ATTRIBUTES]:
             if kind_of(value) == "array" and self.find(value) is None:
                 self.add("op", site, value, getattr, whole, name)
 
     def truncate(self, count: int) -> None:
+        """Forget all but the first `count` nodes."""
         del self.nodes[count:]
-        self.spans = [each for each in self.spans if each.end <= count and each.start < count]
+        self.spans = [span for span in self.spans if span.end <= count and span.start < count]
         self.known = {key: entry for key, entry in self.known.items() if entry[0].index < count}
-        self.user_calls = {k: v for k, v in self.user_calls.items() if k.index < count}
-        self._large = deque(each for each in self._large if each.index < count)
-        self._kept = sum(as_array(each.value).nbytes for each in self._large)
+        self.user_calls = {k: span for k, span in self.user_calls.items() if k.index < count}
+        self._large = deque(node for node in self._large if node.index < count)
+        self._kept = sum(as_array(node.value).nbytes for node in self._large)
         self.watches.clear()
-        self._elements.clear()
+        self._entries.clear()
 
     def release(self, array: Any) -> None:
         """NumPy refuses to resize an array that is weakly referenced."""
         self.known.pop(id(array), None)
 
 
-def _pack_mark(thing: Any) -> Any:
+def _pack_mark(thing: Any) -> tuple[int, int]:
+    """Tells whether a list or a dict has changed, from at most 2,000 of its items."""
     items = thing.values() if type(thing) is dict else thing[:: len(thing) // 2000 + 1]
     return len(thing), hash(tuple(map(id, items)))
 
 
-def _is_library_result(node: Node) -> bool:
-    return node.kind in ("library", "state", "op")
+def _is_users_class(cls: type) -> bool:
+    """Its methods must not be called, since they may do anything."""
+    return "_cc_" in getattr(sys.modules.get(cls.__module__), "__dict__", ("_cc_",))

@@ -2,6 +2,10 @@
 
 Each function and loop keeps its original body beside the traced one, and asks the hooks which to
 run. So a hot loop is traced for some turns and then runs at nearly full speed.
+
+    y = f(x) + 1      becomes      y = _cc_.op(7, _cc_.leave(6, _cc_.enter(6, f, x)(...)), 1)
+
+where 6 and 7 are the numbers of sites.
 """
 
 from __future__ import annotations
@@ -11,7 +15,7 @@ import copy
 import operator
 from typing import Any
 
-from crimecheck.tracing.record.tape import REGIONS, SITES, Region, Site
+from crimecheck.tracing.record.tape import REGIONS, SITES, Region, Role, Site
 
 _OPERATORS = {
     ast.Add: "add",
@@ -32,8 +36,8 @@ _OPERATORS = {
     ast.BitOr: "or_",
     ast.Invert: "invert",
 }
+# These look at their caller's frame, or compute no numbers.
 _UNTOUCHED_CALLS = {"super", "locals", "globals", "vars", "isinstance", "len", "range", "type"}
-_COMPILERS = ("jit", "vectorize", "stencil", "cfunc", "kernel", "script")
 # Code that watches the lives of objects would see that the tape holds them.
 _LIFETIMES = {"weakref", "getrefcount", "tracemalloc", "gc"}
 _PAUSES = (ast.Yield, ast.YieldFrom, ast.Await)
@@ -41,14 +45,15 @@ _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 def instrument(tree: ast.Module, file: str, asserting: set[int]) -> ast.Module:
+    """The module with its hooks. `asserting` are the lines that belong to assertions."""
     body = _Rewriter(tree, file, asserting).block(tree.body, True)
     return ast.fix_missing_locations(ast.Module(body, []))
 
 
 def assert_lines(tree: ast.Module) -> set[int]:
     """Found beforehand, because pytest turns assertions into other statements."""
-    asserts = [each for each in ast.walk(tree) if isinstance(each, ast.Assert)]
-    return {line for each in asserts for line in range(each.lineno, (each.end_lineno or 0) + 1)}
+    asserts = [node for node in ast.walk(tree) if isinstance(node, ast.Assert)]
+    return {line for node in asserts for line in range(node.lineno, (node.end_lineno or 0) + 1)}
 
 
 def _whole_numbers(tree: ast.Module) -> dict[str, int]:
@@ -57,7 +62,7 @@ def _whole_numbers(tree: ast.Module) -> dict[str, int]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
             names, values = (
-                getattr(each, "elts", [each]) for each in (node.targets[0], node.value)
+                getattr(side, "elts", [side]) for side in (node.targets[0], node.value)
             )
             for name, value in zip(names, values):
                 if isinstance(name, ast.Name) and type(_literal(value)) is int:
@@ -66,7 +71,7 @@ def _whole_numbers(tree: ast.Module) -> dict[str, int]:
 
 
 def _hook(name: str, *args: Any, at: Any, keywords: Any = ()) -> Any:
-    values: list[Any] = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in args]
+    values: list[Any] = [arg if isinstance(arg, ast.AST) else ast.Constant(arg) for arg in args]
     method = ast.Attribute(ast.Name("_cc_", ast.Load()), name, ast.Load())
     return ast.copy_location(ast.Call(method, values, list(keywords)), at)
 
@@ -78,21 +83,22 @@ def _unseen(node: Any) -> Any:
 
 
 def _words(node: ast.AST) -> set[str]:
-    return {getattr(each, "id", None) or getattr(each, "attr", "") for each in ast.walk(node)}
+    return {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
 
 
-def _compiles(node: ast.AST) -> bool:
-    return any(word.endswith(_COMPILERS) or word == "numba" for word in _words(node))
+def _pauses(node: ast.AST) -> bool:
+    """Whether it may stop half way and let other code run, so that no span can stay open."""
+    return any(isinstance(part, _PAUSES) for part in ast.walk(node))
 
 
-def _compiled_names(tree: ast.Module) -> set[str]:
-    """Functions that are handed to a compiler, which would trip over the hooks."""
-    calls = [each for each in ast.walk(tree) if isinstance(each, ast.Call) and each.args]
-    return {
-        call.args[0].id
-        for call in calls
-        if isinstance(call.args[0], ast.Name) and any(w.endswith("jit") for w in _words(call.func))
-    }
+def _explains_an_assertion(node: ast.AST, asserting: set[int]) -> bool:
+    """The `if` that pytest writes in the place of an `assert`."""
+    return (
+        isinstance(node, ast.If)
+        and node.lineno in asserting
+        and node.body[0].lineno == node.lineno
+        and isinstance(node.body[-1], ast.Raise)
+    )
 
 
 def _literal(node: ast.AST) -> Any:
@@ -108,16 +114,20 @@ class _Rewriter:
 
     def __init__(self, tree: ast.Module, file: str, asserting: set[int]) -> None:
         self.file, self.asserting = file, asserting
-        self.compiled, self.whole_numbers = _compiled_names(tree), _whole_numbers(tree)
+        self.whole_numbers = _whole_numbers(tree)
         self.function: Region | None = None
         self.regions: tuple[Region, ...] = ()
-        self.role = ""
-        self.declared: list[ast.stmt] = []
-        self.definitions: dict[ast.AST, Any] = {}
+        self.role: Role = ""
+        self.current: ast.stmt | None = None  # the statement that is being rewritten
+        self.declared: list[ast.stmt] = []  # `global` may be said only once, before both bodies
+        self.definitions: dict[ast.AST, Any] = {}  # both bodies define the same inner functions
+        self.branches: dict[ast.AST, int] = {}
 
     def site(self, node: Any, name: str, operation: Any = None) -> int:
+        """Register a site, and give its number."""
         site = Site(self.file, node.lineno, name, self.function)
         site.operation, site.regions = operation, self.regions
+        site.expression, site.statement = node, self.current
         site.role = "assert" if node.lineno in self.asserting else self.role
         if name == "call" or isinstance(node, ast.BinOp):
             site.whole_numbers = self.named_in(node)
@@ -126,21 +136,21 @@ class _Rewriter:
 
     def named_in(self, node: Any) -> dict[str, int]:
         found = {}
-        for each in ast.iter_child_nodes(node):
-            if isinstance(each, ast.Name) and each.id in self.whole_numbers:
-                found[each.id] = self.whole_numbers[each.id]
-            elif isinstance(each, (ast.List, ast.Tuple, ast.keyword, ast.Dict)):
-                found.update(self.named_in(each))
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.Name) and child.id in self.whole_numbers:
+                found[child.id] = self.whole_numbers[child.id]
+            elif isinstance(child, (ast.List, ast.Tuple, ast.keyword, ast.Dict)):
+                found.update(self.named_in(child))
         return found
 
     def region(self, node: Any, name: str, names: tuple[str, ...] = ()) -> int:
-        first = min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])
+        first = min([node.lineno, *(mark.lineno for mark in getattr(node, "decorator_list", ()))])
         REGIONS.append(Region(self.file, first, name, names))
-        REGIONS[-1].site.function = self.function
+        REGIONS[-1].site.function, REGIONS[-1].definition = self.function, node
         return len(REGIONS) - 1
 
     def block(self, body: list[Any], traced: bool) -> list[Any]:
-        return [self.statement(each, traced) for each in body]
+        return [self.statement(node, traced) for node in body]
 
     def statement(self, node: Any, traced: bool) -> Any:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
@@ -158,18 +168,34 @@ class _Rewriter:
             return ast.copy_location(ast.Pass(), node)
         if traced and isinstance(node, (ast.For, ast.While)):
             return self.loop(node)
-        if (
-            isinstance(node, ast.If)
-            and node.lineno in self.asserting
-            and node.body[0].lineno == node.lineno
-            and isinstance(node.body[-1], ast.Raise)
-        ):
-            return node  # pytest's explanation of a failed assertion
+        if _explains_an_assertion(node, self.asserting):
+            return node
         new = copy.copy(node)
         for field in _BLOCKS:
             if isinstance(getattr(node, field, None), list):
                 setattr(new, field, self.block(getattr(node, field), traced))
-        return self.expressions(new) if traced else new
+        if traced:
+            self.current = node
+            new = self.expressions(new)
+        return self.with_branches_noted(node, new)
+
+    def with_branches_noted(self, node: Any, new: Any) -> Any:
+        """In a loop, a branch that only the untraced turns take may hide another study."""
+        if not self.regions or self.regions[-1].name != "loop":
+            return new
+        if isinstance(node, ast.If):
+            new.test = self.branch(node, new.test, node.body, node.orelse)
+        elif isinstance(node, ast.Assign) and isinstance(new.value, ast.IfExp):
+            new.value = copy.copy(new.value)
+            new.value.test = self.branch(node, new.value.test, [node], [node])
+        return new
+
+    def branch(self, node: Any, test: ast.expr, *ways: list[ast.stmt]) -> Any:
+        if node not in self.branches:
+            self.branches[node] = len(SITES)
+            for statements in ways:
+                SITES[self.site(node, "branch")].expression = ast.Module(statements, [])
+        return _hook("branch", self.branches[node], test, at=test)
 
     def expressions(self, node: Any) -> Any:
         if isinstance(node, ast.AugAssign):
@@ -181,10 +207,10 @@ class _Rewriter:
         if isinstance(node, ast.Assign):
             if isinstance(node.targets[0], (ast.Tuple, ast.List)) and len(node.targets) == 1:
                 node.value = _hook("each", self.site(node, "item"), node.value, at=node.value)
-            node.targets = [self.target(each) for each in node.targets]
+            node.targets = [self.target(target) for target in node.targets]
         return node
 
-    def in_role(self, node: Any, role: str) -> Any:
+    def in_role(self, node: Any, role: Role) -> Any:
         before, self.role = self.role, role
         new = self.visit(node)
         self.role = before
@@ -193,13 +219,14 @@ class _Rewriter:
     def target(self, node: Any) -> Any:
         new = copy.copy(node)
         if isinstance(node, (ast.Tuple, ast.List)):
-            new.elts = [self.target(each) for each in node.elts]
+            new.elts = [self.target(part) for part in node.elts]
         elif isinstance(node, ast.Subscript):
             new.value = _hook("into", self.site(node, "store"), self.visit(node.value), at=node)
             new.slice = self.visit(node.slice)
         return new
 
     def augmented(self, node: ast.AugAssign) -> Any:
+        """`a[i] += b` is a fetch, an operation and a store, and evaluates `a` and `i` once."""
         name, target = _OPERATORS.get(type(node.op)), node.target
         if name is None or (isinstance(target, ast.Attribute) and target.attr.startswith("__")):
             return node
@@ -217,8 +244,7 @@ class _Rewriter:
         return ast.copy_location(ast.Expr(_hook("update", site, place, value, at=node)), node)
 
     def define(self, node: Any) -> Any:
-        if node.name in self.compiled or any(map(_compiles, node.decorator_list)):
-            return node
+        """A function whose body is `if _cc_.on(number): traced; else: plain`."""
         number = self.region(node, node.name)
         saved = self.function, self.regions, self.declared
         self.function, self.regions, self.declared = REGIONS[number], (REGIONS[number],), []
@@ -234,18 +260,19 @@ class _Rewriter:
         return new
 
     def guarded(self, number: int, hook: str, body: list[Any], at: Any) -> Any:
+        """The body in a span, which is closed however the body ends."""
         opened = _unseen(ast.Expr(_unseen(_hook(hook, number, at=at))))
         closed = _unseen(ast.Expr(_unseen(_hook("close", number, at=at))))
         return _unseen(ast.Try([opened, *body], [], [], [closed]))
 
     def loop(self, node: Any) -> Any:
-        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
         number = self.region(node, "loop", tuple(sorted(names)))
-        new, before = copy.copy(node), self.regions
+        new, before, self.current = copy.copy(node), self.regions, node
         if isinstance(node, ast.For):
             new.iter = _hook("each", self.site(node, "item"), self.visit(node.iter), at=node.iter)
         self.regions += (REGIONS[number],)
-        pauses = any(isinstance(each, _PAUSES) for each in ast.walk(node))
+        pauses = _pauses(node)
         turn = _unseen(_hook("lazy_turn" if pauses else "turn", number, at=node))
         if isinstance(node, ast.While) and not isinstance(node.test, ast.Constant):
             test = ast.IfExp(_hook("live", at=node), self.in_role(node.test, "test"), node.test)
@@ -259,6 +286,7 @@ class _Rewriter:
         return node if _literal(node) is not None else self.visit(node)
 
     def key(self, node: Any) -> Any:
+        """`_cc_.keys[1:3, i]` gives what is between the brackets as a value."""
         keys = ast.Attribute(ast.Name("_cc_", ast.Load()), "keys", ast.Load())
         return ast.copy_location(ast.Subscript(keys, self.visit(node.slice), ast.Load()), node)
 
@@ -289,6 +317,9 @@ class _Rewriter:
             return self.define_lambda(node)
         if isinstance(node, (ast.ListComp, ast.GeneratorExp, ast.DictComp)):
             return self.comprehension(node)
+        return self.other_expression(node)
+
+    def other_expression(self, node: Any) -> Any:
         loaded = isinstance(getattr(node, "ctx", None), ast.Load)
         if isinstance(node, ast.Subscript) and loaded:
             site = self.site(node, "item")
@@ -344,15 +375,14 @@ class _Rewriter:
         return new
 
     def comprehension(self, node: Any) -> Any:
-        if any(each.is_async for each in node.generators) or any(
-            isinstance(each, _PAUSES) for each in ast.walk(node)
-        ):
+        if any(clause.is_async for clause in node.generators) or _pauses(node):
             return node
         lazy = isinstance(node, ast.GeneratorExp)
         number, new, before = self.region(node, "loop"), copy.copy(node), self.regions
-        new.generators = [copy.copy(each) for each in node.generators]
-        for each in new.generators:
-            each.iter = _hook("each", self.site(node, "item"), self.visit(each.iter), at=each.iter)
+        new.generators = [copy.copy(clause) for clause in node.generators]
+        for clause in new.generators:
+            items = self.visit(clause.iter)
+            clause.iter = _hook("each", self.site(node, "item"), items, at=clause.iter)
         self.regions += (REGIONS[number],)
         field = "value" if isinstance(node, ast.DictComp) else "elt"
         plain, turn = getattr(node, field), _hook("lazy_turn" if lazy else "turn", number, at=node)

@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
+import ast
+import functools
 import sys
 from collections.abc import Callable, Container, Iterable
-from types import CodeType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, Literal
 
-MISSING: Any = object()
+from crimecheck.tracing.values import DOUBLE_PRECISION, attributes
+
+if TYPE_CHECKING:
+    from crimecheck.tracing.record.library_calls import SampledCall, Watch
+
+MISSING: Any = object()  # the value of a node that was not kept, or could not be computed again
+USER_FUNCTION = "<user>"  # the name of every call of the user's code: their names are no evidence
+
+SpanKind = Literal["user", "library", "loop"]
+NodeKind = Literal["leaf", "op", "pack", "library", "user", "draw", "state", "summary"]
+Role = Literal["", "assert", "test"]
 
 
 class Site:
-    """A place in the audited source. `operation` computes it, where it is not a call."""
+    """A place in the audited source."""
 
     def __init__(self, file: str, line: int, name: str, function: Region | None) -> None:
-        self.file, self.line, self.name, self.function = file, line, name, function
-        self.operation: Any = None
+        self.file, self.line = file, line
+        self.name = name  # of the operator, or "call", "item", "attribute", "store", ...
+        self.function = function  # that it lies in
+        self.operation: Any = None  # the function that computes it, where it is not a call
         self.constants = (False, False)  # which operands are literals
         self.whole_numbers: dict[str, int] = {}  # the named integers that it reads
-        self.role = ""  # "assert", "test" (of an if or a while) or nothing
+        self.role: Role = ""  # "test" is the condition of an `if` or a `while`
         self.regions: tuple[Region, ...] = ()  # that must be traced for it to be
+        self.expression: ast.AST | None = None
+        self.statement: ast.stmt | None = None  # that the expression is a part of
+        self.variable = ""  # for a value that a loop left behind
 
     @property
     def location(self) -> str:
@@ -30,11 +47,16 @@ class Region:
     """A function or a loop, which exists twice: traced, and as it was written."""
 
     def __init__(self, file: str, line: int, name: str, names: tuple[str, ...] = ()) -> None:
-        self.file, self.line, self.name, self.names = file, line, name, names
+        self.file, self.line, self.name = file, line, name
+        self.names = names  # the variables that a loop mentions
         self.site = Site(file, line, name, None)
-        self.calls = self.next_sample = self.epoch = self.spent = 0
+        self.definition: ast.AST | None = None
+        self.epoch = 0  # the calls are counted afresh for each solver that may have begun
+        self.calls = self.next_sample = 0
+        self.spent = 0  # the nodes that a loop has added to the tape, in all its runs
 
 
+# Rewritten code names its sites and regions by their positions here.
 SITES: list[Site] = []
 REGIONS: list[Region] = [Region("", 0, "")]  # numbered from 1
 
@@ -42,51 +64,76 @@ REGIONS: list[Region] = [Region("", 0, "")]  # numbered from 1
 class Span:
     """A stretch of the run: one call, or one loop from its first turn to its last.
 
-    kind: "user" (a traced function), "library" (any other call) or "loop".
+    Its nodes are those from `start` up to `end`. A "user" span is a call of a traced function, and
+    a "library" span any other call.
     """
 
     __slots__ = (
-        *("args", "callbacks", "depth", "drew", "end", "frame", "function", "held", "keywords"),
-        *("kind", "length", "muted", "node", "outer", "region", "samples", "site", "start"),
-        *("turns", "watch", "weight"),
+        *("args", "callbacks", "depth", "drew", "end", "frame", "function", "keywords", "kind"),
+        *(
+            "late_branches",
+            "length",
+            "of_cases",
+            "muted",
+            "node",
+            "outer",
+            "receiver",
+            "region",
+            "samples",
+        ),
+        *("site", "start", "turns", "untraced_turns", "watch", "weight"),
     )
 
-    def __init__(self, kind: str, site: Site, outer: Span | None, start: int, frame: int) -> None:
-        self.kind, self.site, self.outer, self.frame = kind, site, outer, frame
+    def __init__(
+        self, kind: SpanKind, site: Site, outer: Span | None, start: int, frame: int
+    ) -> None:
+        self.kind, self.site, self.outer = kind, site, outer
+        self.frame = frame  # the id of the frame that opened it
         self.start = self.end = start
-        self.muted = self.drew = False
-        self.turns = self.weight = self.length = 0
         self.depth: int = (outer.depth if outer else 0) + (kind == "library")
+        self.muted = False  # nothing more inside it is recorded
+        self.drew = False  # random numbers were drawn inside it
+        self.weight = 0  # the bytes that the tape had copied when it began
+        self.node: Node | None = None  # the call's result, or the summary of a loop's late turns
+        self.samples: dict[CodeType, list[SampledCall]] = {}  # of the user's functions inside it
+        # Of a call:
         self.function: Any = None
         self.args: tuple[Any, ...] = ()
         self.keywords: dict[str, Any] = {}
+        self.receiver: tuple[Any, Any, list[int] | None] = (None, None, None)  # node, object, state
+        self.watch: Watch | None = None
+        self.callbacks: dict[Region, int] = {}  # how often it has called each user's function
+        # Of a loop:
         self.region: Region | None = None
-        self.node: Node | None = None
-        self.watch: Any = None
-        self.held: Any = None
-        self.callbacks: dict[Region, int] = {}
-        self.samples: dict[CodeType, list[Any]] = {}
+        self.turns = self.untraced_turns = 0
+        self.length = 0  # of the sequence that it goes through, if that is known
+        self.of_cases = False  # that sequence is a list of things, and no mere counter or seeds
+        self.late_branches: list[Site] = []  # that were first taken in an untraced turn
 
     @property
-    def all_samples(self) -> dict[CodeType, list[Any]]:
+    def all_samples(self) -> dict[CodeType, list[SampledCall]]:
         """Of a library's functions too, and not only of the user's."""
         return {**(self.watch.samples if self.watch else {}), **self.samples}
 
 
 class Node:
-    """A value, and how it was computed: `function(*args, **keywords)`, then `path` into that.
+    """A value, and how it was computed: `function(*args, **keywords)`.
 
     kind: "leaf" (origin unseen), "op", "pack" (a list, tuple or dict), "library", "user", "draw",
-    "state" (an object after a call changed it) or "summary" (the work of an untraced loop).
+        "state" (an object after a call changed it) or "summary" (work that was not traced).
+    args, keywords: nodes, or plain values that have no history.
     extras: inputs that are not arguments, such as the variables that a callback reads.
+    parents: all the nodes that it depends on.
+    value: a copy. That of a tensor is a NumPy array, and `form` makes it a tensor again.
+    random: random numbers were drawn inside the call that gave it.
     """
 
     __slots__ = (
-        *("args", "extras", "function", "index", "keywords", "kind", "numeric", "parents"),
-        *("random", "shape", "site", "size", "span", "value", "watch"),
+        *("args", "extras", "form", "function", "index", "keywords", "kind", "numeric", "parents"),
+        *("precision", "random", "shape", "site", "size", "span", "value", "watch"),
     )
 
-    def __init__(self, kind: str, site: Site | None, span: Span | None, index: int) -> None:
+    def __init__(self, kind: NodeKind, site: Site | None, span: Span | None, index: int) -> None:
         self.kind, self.site, self.span, self.index = kind, site, span, index
         self.function: Any = None
         self.args: tuple[Any, ...] = ()
@@ -94,10 +141,12 @@ class Node:
         self.extras: tuple[Node, ...] = ()
         self.parents: tuple[Node, ...] = ()
         self.value: Any = MISSING
+        self.form: Callable[[Any], Any] | None = None
         self.shape: tuple[int, ...] = ()
         self.size = 0
+        self.precision = DOUBLE_PRECISION
         self.numeric = self.random = False
-        self.watch: Any = None
+        self.watch: Watch | None = None
 
     @property
     def location(self) -> str:
@@ -110,39 +159,69 @@ class Node:
 
     @property
     def name(self) -> str:
-        """Of the function or the operator."""
-        if self.kind in ("library", "user", "draw", "state"):
-            return name_of(self.function)
-        return self.site.name if self.site and self.kind == "op" else ""
+        """Of the operator or the library's function."""
+        if self.kind == "op":
+            return self.site.name if self.site else ""
+        if self.kind == "user" and module_of(self.function) != "_operator":
+            return USER_FUNCTION
+        return "" if self.kind in ("leaf", "pack", "summary") else name_of(self.function)
 
     @property
     def inputs(self) -> list[Node]:
-        return [each for each in (*self.args, *self.keywords.values()) if type(each) is Node]
+        """The arguments that have a history."""
+        return [arg for arg in (*self.args, *self.keywords.values()) if type(arg) is Node]
+
+    @property
+    def is_traced_call(self) -> bool:
+        """A call of the user's function, whose one parent is the value that it returned."""
+        return self.kind == "user" and self.parents == self.extras[:1]
 
 
 def name_of(function: Any) -> str:
-    return _text(function, "__name__") or type(function).__name__
+    return _text(function, "__name__") or _text(_wrapped(function), "__name__") or _class(function)
+
+
+def _class(function: Any) -> str:
+    return type(function).__name__
 
 
 def module_of(function: Any) -> str:
     """The module of a callable. For a compiled method, that of its object."""
-    function = getattr(function, "func", function) if _is_partial(function) else function
-    if module := _text(function, "__module__"):
+    if type(function) is functools.partial:
+        function = function.func
+    if module := _text(function, "__module__") or _text(_wrapped(function), "__module__"):
         return module
     owner = receiver_of(function)
     return type(function if owner is None else owner).__module__ or ""
 
 
+def _wrapped(function: Any) -> Any:
+    """The library's own function inside an object that compiles it, as in `jax.numpy.dot`."""
+    inner = attributes(function).get("__wrapped__")
+    is_librarys = type(inner) is FunctionType and "_cc_" not in inner.__globals__
+    return inner if is_librarys else None
+
+
+def users_code_behind(function: Any) -> CodeType | None:
+    """The user's function inside a method, a partial, a cache or a compiler's wrapper."""
+    for _ in range(4):  # layers of wrapping
+        if type(function) is FunctionType and "_cc_" in function.__globals__:
+            return function.__code__
+        if type(function) is functools.partial:
+            function = function.func
+        elif _class(function) == "method":
+            function = function.__func__
+        else:
+            function = attributes(function).get("__wrapped__")
+    return None
+
+
 def receiver_of(function: Any) -> Any:
     """The object whose method this is."""
-    if type(function).__name__ not in ("method", "builtin_function_or_method", "method-wrapper"):
+    if _class(function) not in ("method", "builtin_function_or_method", "method-wrapper"):
         return None
     owner = function.__self__
     return None if type(owner) is type(sys) else owner
-
-
-def _is_partial(function: Any) -> bool:
-    return type(function).__name__ == "partial"
 
 
 def _text(function: Any, attribute: str) -> str:
@@ -158,7 +237,10 @@ def ancestors(
     avoiding: Container[Node] = (),
     through: Callable[[Node], bool] | None = None,
 ) -> set[Node]:
-    """The nodes and all that they came from, by paths that keep clear of `avoiding`."""
+    """The nodes and all that they came from, by paths that keep clear of `avoiding`.
+
+    A node for which `through` is false is in the result, but its parents are not followed.
+    """
     stack = [node for node in nodes if node not in avoiding]
     seen = set(stack)
     while stack:
@@ -184,6 +266,11 @@ def in_order(nodes: Iterable[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: node.index)
 
 
+def latest(nodes: Iterable[Node], most: int | None = None) -> list[Node]:
+    """From the last one backwards."""
+    return in_order(nodes)[::-1][:most]
+
+
 def enclosing(span: Span | None) -> list[Span]:
     """A span and those round it, from the inside out."""
     spans = []
@@ -195,9 +282,14 @@ def enclosing(span: Span | None) -> list[Span]:
 
 def loops_round(node: Node) -> list[Span]:
     """From the inside out."""
-    return [each for each in enclosing(node.span) if each.kind == "loop"]
+    return [span for span in enclosing(node.span) if span.kind == "loop"]
 
 
-def outermost(samples: dict[CodeType, list[Any]]) -> list[Any]:
+def loop_of(node: Node) -> Span | None:
+    """The innermost loop that it lies in."""
+    return next(iter(loops_round(node)), None)
+
+
+def outermost(samples: dict[CodeType, list[SampledCall]]) -> list[SampledCall]:
     """The calls of the function that is nearest to the solver."""
     return min(samples.values(), key=lambda calls: calls[-1].depth, default=[])

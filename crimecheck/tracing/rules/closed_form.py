@@ -1,284 +1,277 @@
-"""Inversions with no forward model to be seen: closed forms, and a library's inverse routine."""
+"""An inversion with no forward model to be seen: a closed form, or a library's inverse routine.
+
+    volts = thermocouple(kelvin)
+    assert np.allclose(temperature(volts), kelvin)
+
+It starts where a result meets its truth, and works back to the data between them. It convicts if
+noise-free data give back the truth exactly, and still do when the truth is nudged; or if the two
+directions belong together (`inverse_pairs`). It can clear only where the solver's own
+discretisation cannot have made the data.
+"""
 
 from __future__ import annotations
 
+from typing import Any
+
+from crimecheck.tracing.criteria import EXACT, SMALL
 from crimecheck.tracing.query.history import (
-    RESHAPING,
-    Data,
+    SMALLEST_FIELD,
     History,
-    TruthComparison,
-    mixes,
-    place,
+    combines_points,
+    only_moves,
+    sources_of,
 )
-from crimecheck.tracing.query.inversion import Inversion, functions_behind
-from crimecheck.tracing.query.origins import unless_synthetic
+from crimecheck.tracing.query.inversion import Inferred, Inversion, Measured, functions_behind
+from crimecheck.tracing.query.meetings import TruthComparison
+from crimecheck.tracing.query.noise import Data, data_at, noise_sources
+from crimecheck.tracing.query.origins import mark_if_not_synthetic
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import (
-    EXACT,
     flat,
-    gap,
     is_constant,
     is_rescaled,
     relative,
+    scaled_error,
 )
-from crimecheck.tracing.query.steps import is_library_work, solves
+from crimecheck.tracing.query.steps import is_library_work, solves, solves_a_forward_problem
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
     descendants,
     enclosing,
     in_order,
+    loop_of,
     module_of,
 )
-from crimecheck.tracing.rules.inverse_pairs import calls_of, round_trip, same_machinery
+from crimecheck.tracing.routines import CHOOSING
+from crimecheck.tracing.rules.casebook import Casebook
+from crimecheck.tracing.rules.confirmation import follows_a_nudge
+from crimecheck.tracing.rules.inverse_pairs import calls_of, find_round_trip, same_machinery
 
-_ARITHMETIC = {"add", "sub", "mul", "truediv", "pow", "matmul", "dot"}
+_FEW_DRAWS = 5  # more are readings that come one by one
+_ROOT_TOLERANCE = 1e-4  # of a root finder that is left at its defaults
+_WORST_RECOVERY = 0.7  # a noise-free result that is further off is no estimate of this truth
+_FOLLOWS_EXACTLY = 1e-2  # the share of a nudge that an exact inverse may miss
+_FEW_VALUES = 3  # so few may all lie on the solver's grid
 
 
-def recognise_claim(
-    history: History, claim: TruthComparison, earlier: list[Inversion]
-) -> Inversion | None:
-    estimate, truth = claim.estimate, claim.truth
+def recognise_claim(book: Casebook, claim: TruthComparison) -> Inversion | None:
+    history, (_, estimate, truth) = book.history, claim
     line, source = ancestors([estimate]), ancestors([truth])
-    roots = {truth} if truth in line else {each for each in source & line if each.kind != "pack"}
+    roots = {truth} if truth in line else {node for node in source & line if node.kind != "pack"}
     path = in_order(descendants(roots, in_order(line)) - source)
-    if not path:
-        return None
-    noise = [each for each in history.draws if each in line and each not in source]
-    noisy = [
-        each
-        for each in in_order(descendants(noise, in_order(line)) & set(path))
-        if each.size > 3 or (each.size > 1 and len(noise) <= 5)
-    ]
     stages = _stages(path)
-    if not noise and stages[1:] and module_of(stages[0].function).startswith("scipy.optimize"):
-        return None  # a root is put back into its equation
-    one_by_one = all(each.size * 20 <= estimate.size for each in noise)
-    if len(noise) > 5 and (not noisy or (one_by_one and not source.isdisjoint(history.draws))):
-        return _filtering(history, claim, noise, line)
-    if noisy and (
-        found := next((each for each in noisy if not _is_noise_alone(each, noise)), None)
-    ):
-        data = history.data(found, set(), [truth])
-        inverse = [each for each in path if each.index > found.index]
-    elif len(stages) >= 2 or (stages and truth not in line and _is_inverse_call(stages[-1])):
-        given = [
-            each for each in stages[-1].inputs if each.numeric and (each in path or len(stages) < 2)
-        ]
-        if len(stages) >= 2 and not _is_inverse_call(stages[-1]) and stages[-1].kind != "user":
-            calls = [each for each in stages if each.kind != "op"]
-            last = [each for each in calls[-1].inputs if each in path] if len(calls) > 1 else []
-            given = last or calls[:1] or [stages[(len(stages) - 1) // 2]]
-        given = given or stages[-2:-1]
-        if not given:
-            return None
-        found = max(given, key=lambda each: (each.size, each.index))
-        data = Data(found, numbers(found), numbers(found), [])
-        inverse = [each for each in path if each.index > found.index]
-    else:
+    data = _data_on(history, claim, path, stages) if path else None
+    if data is None or data.observed is None or data.node in source:
         return None
-    if (
-        data.observed is None
-        or not inverse
-        or data.node in source
-        or any(relative(data.observed, each.data.observed) == 0 for each in earlier)
-    ):
+    inverse = [node for node in path if node.index > data.node.index]
+    if not inverse or any(relative(data.observed, c.data.observed) == 0 for c in book.cases):
         return None
-    step = next(
-        (each for each in stages if each.index > data.node.index and each.name not in RESHAPING),
-        inverse[-1],
-    )
-    step = next(
-        (each for each in stages if each.index > data.node.index and _is_inverse_call(each)), step
-    )
-    case = Inversion(step.site, place(step), data, history.after([step]))  # type: ignore[arg-type]
-    case.comparisons = (
-        [claim]
-        if claim.node is not estimate
-        else history.comparisons(case.results, data, step.index + 1)
-    )
-    case.resembles_truth = True
-    return _weigh(history, case, claim, step, inverse, earlier)
-
-
-def _filtering(
-    history: History, claim: TruthComparison, noise: list[Node], line: set[Node]
-) -> Inversion | None:
-    """Readings that are made and used one by one, as by a Kalman filter."""
-    noisy = descendants(noise, in_order(line))
-    readings = [
-        each
-        for each in in_order(noisy)
-        if each.name == "add" and not noisy.issuperset(each.parents)
-    ]
-    if not readings:
-        return None
-    signal = ancestors(readings[:20])
-    step = next((each for each in in_order(noisy - signal) if each.name == "sub"), claim.estimate)
-    data = Data(readings[0], numbers(readings[0]), None, noise)
-    case = Inversion(step.site, place(step), data, history.after([step]))  # type: ignore[arg-type]
-    case.comparisons = [claim]
-    applied = {
-        one
-        for each in line - ancestors(readings)
-        if mixes(each)
-        for one in each.inputs
-        if len(one.shape) == 2
-    }
-    steps = [
-        each
-        for each in signal
-        if each.name in _ARITHMETIC and each not in ancestors([*applied, *noise])
-    ]
-    products = [each for each in steps if mixes(each)]
-    scaled = {each for each in steps if any(one.kind == "draw" for one in each.parents)}
-    rest = [each for each in steps if not mixes(each) and scaled.isdisjoint([each, *each.parents])]
-    if products and not rest and all(not applied.isdisjoint(each.inputs) for each in products):
-        case.mismatch = (0.0, None)
-        case.share_operator(next(one for one in in_order(products)[0].inputs if one in applied))
-    else:
-        case.notes.append(
-            "The readings are used one by one, and the model behind that could not be compared "
-            "with them."
-        )
-    return case
-
-
-def _is_noise_alone(node: Node, noise: list[Node]) -> bool:
-    vector = flat(replay(node, {}, set(noise) & ancestors([node])))
-    return (
-        vector is not None
-        and is_constant(vector)
-        and not (node.kind == "draw" or node.name == "add")
-    )
+    later = [stage for stage in stages if stage.index > data.node.index]
+    step = next(filter(_is_inverse_call, later), later[0] if later else inverse[-1])
+    if not data.noise and (isinstance(step.function, type) or solves_a_forward_problem(step)):
+        return None  # put into an object and taken out again; or no inverse problem
+    case = Inversion.at_step(history, step, data)
+    if claim.node is not estimate:
+        case.comparisons = [claim]
+    case.truth, case.resembles_truth = truth, True
+    return _measure_closed_form(book, _Route(case, claim, step, inverse))
 
 
 def _stages(path: list[Node]) -> list[Node]:
     """The steps from the truth to the estimate, a call counting as one."""
-    levels = {each: sum(one.kind != "loop" for one in enclosing(each.span)) for each in path}
-    top = [each for each in path if levels[each] == min(levels.values())]
-    steps = [
-        each
-        for each in top
-        if each.name not in (*RESHAPING, "call") and each.kind not in ("pack", "state", "summary")
-    ]
-    return list({each.site: each for each in steps}.values())
+    levels = {node: sum(span.kind != "loop" for span in enclosing(node.span)) for node in path}
+    top = min(levels.values(), default=0)
+    steps = [node for node in path if levels[node] == top and not only_moves(node)]
+    steps = [node for node in steps if node.kind not in ("pack", "state", "summary")]
+    return list({node.site: node for node in steps}.values())
 
 
 def _is_inverse_call(node: Node) -> bool:
     return is_library_work(node) or solves(node)
 
 
-def _shares_an_operator(data: Data, estimate: Node, truth: Node) -> bool:
-    """The solver is given a kernel, a matrix or random numbers that went into the data."""
-    line = ancestors([data.node])
-    given = ancestors([estimate], [data.node], lambda each: each.size != 1)
-    if truth.name == "item" and truth.size > 1 and not given.isdisjoint(truth.parents):
-        return True  # the "truth" is a part of the solver's design
-    both = given & line
-    mixed = {one for each in line if mixes(each) for one in each.inputs}
-    return any(each.size > 3 and (each in mixed or each.kind == "draw") for each in both - {truth})
+def _data_on(
+    history: History, claim: TruthComparison, path: list[Node], stages: list[Node]
+) -> Data | None:
+    """Where noise is first added to the signal; without noise, what the last stage is given."""
+    line, source = ancestors([claim.estimate]), ancestors([claim.truth])
+    noise = [draw for draw in noise_sources(history) if draw in line and draw not in source]
+    noisy = in_order(descendants(noise, in_order(line)).intersection(path))
+    is_few = len(noise) <= _FEW_DRAWS
+    noisy = [node for node in noisy if node.size > (1 if is_few else 3)]
+    is_piecemeal = all(draw.size * 20 <= claim.estimate.size for draw in noise)
+    if not is_few and (not noisy or (is_piecemeal and not source.isdisjoint(history.draws))):
+        return None  # a filter's readings
+    for node in noisy:
+        if not _is_noise_alone(node, noise):
+            return data_at(history, node, set(), [claim.truth])
+    if not noise and stages[1:] and module_of(stages[0].function).startswith("scipy.optimize"):
+        return None  # a root is put back into its equation
+    given = _given_to_last_stage(path, stages, claim.truth in line)
+    return Data.as_they_are(max(given, key=lambda n: (n.size, n.index))) if given else None
 
 
-def _weigh(
-    history: History,
-    case: Inversion,
-    claim: TruthComparison,
-    step: Node,
-    inverse: list[Node],
-    earlier: list[Inversion],
-) -> Inversion | None:
-    data, estimate, truth = case.data, claim.estimate, claim.truth
-    target = numbers(truth)
+def _given_to_last_stage(path: list[Node], stages: list[Node], has_truth: bool) -> list[Node]:
+    if len(stages) < 2:
+        # One call may invert closed-form data, which share only their grid with the truth.
+        is_lone_inverse = bool(stages) and not has_truth and _is_inverse_call(stages[0])
+        return [node for node in stages[0].inputs if node.numeric] if is_lone_inverse else []
+    last = stages[-1]
+    if _is_inverse_call(last) or last.kind == "user":
+        return [node for node in last.inputs if node.numeric and node in path] or stages[-2:-1]
+    calls = [stage for stage in stages if stage.kind != "op"]
+    given = [node for node in calls[-1].inputs if node in path] if len(calls) > 1 else []
+    return given or calls[:1] or [stages[(len(stages) - 1) // 2]]
+
+
+def _is_noise_alone(node: Node, noise: list[Node]) -> bool:
+    if node.kind == "draw" or node.name == "add":
+        return False
+    vector = flat(replay(node, {}, ancestors([node]).intersection(noise)))
+    return vector is not None and is_constant(vector)
+
+
+class _Route:
+    """The way from the truth to the data (`forward`), and on to the estimate (`inverse`)."""
+
+    def __init__(
+        self, case: Inversion, claim: TruthComparison, step: Node, inverse: list[Node]
+    ) -> None:
+        self.case, self.claim, self.step, self.inverse = case, claim, step, inverse
+        self.data, self.estimate, self.truth = case.data, claim.estimate, claim.truth
+        roots = {self.truth, *(self.truth.parents if self.truth.kind == "pack" else ())}
+        self.forward = in_order(descendants(roots, in_order(self.data.signal)) - roots)
+        self.solvers_side = ancestors([step, self.estimate], [self.data.node])
+
+
+def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
+    case, data, target = route.case, route.data, numbers(route.truth)
     if data.clean is None:
-        case.notes.append("The noise could not be taken off the data.")
+        case.withhold("The noise could not be taken off the data.")
         return case
-    if data.noise and truth.size > 1 and not data.has_signal:
+    if data.noise and route.truth.size > 1 and not data.has_signal:
         return None
-    if not data.noise and isinstance(step.function, type):
-        return None  # put into an object, and taken out again
     if data.noise and (is_rescaled(data.clean, target) or is_constant(data.clean)):
         case.no_validation = (
             f"The data at {data.node.location} are the truth itself plus noise: denoising or "
             "averaging, with no forward model."
         )
         return case
-    if not data.noise and relative(data.clean, target) < 1e-3:
+    if not data.noise and relative(data.clean, target) < SMALL:
+        return None  # nothing was undone
+    recovered = flat(replay(route.estimate, {}, set(data.noise)))
+    if not _weigh(book.history, route, scaled_error(recovered, target)):
         return None
-    roots = {truth, *(truth.parents if truth.kind == "pack" else ())}
-    forward = in_order((descendants(roots, in_order(data.signal)) & data.signal) - roots)
-    recovered = flat(replay(estimate, {}, set(data.noise))) if data.noise else numbers(estimate)
-    error = gap(recovered, target)
-    ours = {
-        each
-        for each in ancestors([step, estimate], [data.node])
-        if each.index > data.node.index or not each.numeric
-    }
-    called_back = functions_behind(
-        {each for each in step.extras if each.index > data.node.index}
-    ) & calls_of(forward, 0)
-    if called_back and error < 1e-4:  # a root or a minimum of the function that made the data
-        case.mismatch = (0.0, None)
-        case.share(sorted(called_back))
-    elif error < EXACT and (forward or data.noise or _is_inverse_call(step)):
-        case.mismatch = (error, None)
-        calls = [each for each in forward if each.kind in ("user", "library")]
-        if forward and (
-            truth.size == data.node.size
-            or (
-                any(each.kind == "user" or is_library_work(each) for each in calls)
-                and step.kind != "op"
-            )
-        ):
-            round_trip(case, "and the result equals the input to rounding")
-        if not data.noise and not (
-            calls and any(each.kind in ("user", "library") for each in inverse)
-        ):
-            return None  # an identity of algebra
-    elif not same_machinery(case, step, forward, ours, truth):
-        if not (
-            data.noise
-            or is_library_work(step)
-            or (
-                step.kind == "user"
-                and any(each.kind == "user" for each in forward)
-                and claim.asserted
-            )
-        ):
-            return None
-        # An operator that made the data may be the solver's own in another guise.
-        hidden = any(
-            is_library_work(each) or mixes(each)
-            for each in forward
-            if each.size >= 8 and truth.size >= 8
-        )
-        hidden |= is_library_work(step) and any(
-            is_library_work(each) and solves(each) for each in forward
-        )
-        hidden |= bool(
-            calls_of(list(ancestors([estimate], [data.node]) - set(inverse)))
-            & calls_of(list(data.signal))
-        )
-        hidden |= _shares_an_operator(data, estimate, truth)
-        # A difference that goes on to steer the solver is no comparison with the truth.
-        again = history.after([claim.node]) - {claim.node} if claim.node is not estimate else ()
-        hidden |= any(each.site is estimate.site for each in again)
-        if error < 0.7 and not hidden:
-            case.mismatch, case.indirect = (error, None), True
-            case.notes.append(
-                "The solver has no forward model to be seen, so the discrepancy is that of its "
-                "noise-free result."
-            )
-            case.share(sorted(calls_of(inverse) & calls_of(forward)))
-        else:
-            case.notes.append(
-                "The solver's forward model could not be found, so it was not compared with the "
-                "data."
-            )
-    unless_synthetic(
-        case,
-        earlier,
-        [recovered] if recovered is not None else [],
-        ancestors([truth]) | (ancestors([estimate], [data.node]) - history.after([data.node])),
-    )
+    design = ancestors([route.truth]) | (route.solvers_side - book.history.after([data.node]))
+    estimates: list[Any] = [] if recovered is None else [recovered]
+    mark_if_not_synthetic(case, book.cases, estimates, design)
     return case
+
+
+def _weigh(history: History, route: _Route, error: float) -> bool:
+    """`error` is that of the noise-free result. False if this is no inversion."""
+    case, step, forward = route.case, route.step, route.forward
+    callbacks = {node for node in step.extras if node.index > route.data.node.index}
+    if (shared := functions_behind(callbacks) & calls_of(forward, 0)) and error < _ROOT_TOLERANCE:
+        case.agreement = Inferred("the solver finds a root of the function that made the data")
+        case.share(sorted(shared))
+        return True
+    if error < EXACT and (forward or route.data.noise or _is_inverse_call(step)):
+        return _is_an_exact_inverse(route, error)
+    if same_machinery(case, step, forward, route.solvers_side):
+        return True
+    is_users_pair = step.kind == "user" and any(node.kind == "user" for node in forward)
+    if not (route.data.noise or is_library_work(step) or (is_users_pair and route.claim.asserted)):
+        return False
+    if error < _WORST_RECOVERY and _cannot_be_a_crime(history, route):
+        case.agreement, case.measured_on_result = Measured(error), True
+        case.notes.append(
+            "The solver has no forward model to be seen, so the discrepancy is inferred from its "
+            "noise-free result, and the figure is that result's error."
+        )
+        case.share(sorted(calls_of(route.inverse) & calls_of(forward)))
+    else:
+        case.withhold("The solver's forward model could not be found, so δ was not measured.")
+    return True
+
+
+def _is_an_exact_inverse(route: _Route, error: float) -> bool:
+    case, calls = route.case, [node for node in route.forward if node.kind in ("user", "library")]
+    is_undone_by_a_call = any(node.kind in ("user", "library") for node in route.inverse)
+    if not route.data.noise and route.forward and not (calls and is_undone_by_a_call):
+        return False  # an identity of algebra
+    if not _is_exact_by_design(route):
+        case.withhold(
+            "The answer is exact, but it could not be shown to stay so for another truth. A grid "
+            "that happens to hold the answer gives the same."
+        )
+        return True
+    case.agreement = Measured(error)
+    case.notes.append("The figure is the error of the result, computed from noise-free data.")
+    has_a_model = any(node.kind == "user" or is_library_work(node) for node in calls)
+    is_a_pair = route.truth.size == route.data.node.size or (
+        has_a_model and route.step.kind != "op"
+    )
+    if route.forward and is_a_pair:
+        find_round_trip(case, "and the result equals the input to rounding")
+    return True
+
+
+def _is_exact_by_design(route: _Route) -> bool:
+    """An exact answer alone convicts no one: it must come from this truth, and any would do."""
+    origins = sources_of(route.truth) & route.data.signal
+    if not origins:
+        return False
+    picks = any(_is_inverse_call(node) or node.name in CHOOSING for node in route.inverse)
+    if route.truth.size > _FEW_VALUES or not picks:
+        return True
+    if route.truth not in origins:
+        return False
+    followed = follows_a_nudge(route.case, route.truth, route.estimate)
+    return followed is not None and abs(followed - 1) < _FOLLOWS_EXACTLY
+
+
+def _cannot_be_a_crime(history: History, route: _Route) -> bool:
+    """Whether the result's error shows a difference of model, and not the solver's own limits.
+
+    A regularised or unconverged solver misses the truth on its own data too.
+    """
+    data, truth, forward = route.data, route.truth, route.forward
+    if truth.size >= SMALLEST_FIELD:  # the data must come from no discretised operator
+        is_hidden = any(
+            is_library_work(node) or combines_points(node)
+            for node in forward
+            if node.size >= SMALLEST_FIELD
+        )
+    else:  # a formula has no limits of its own, but a search or an iteration has
+        is_hidden = any(
+            _is_inverse_call(node)
+            or node.name in CHOOSING
+            or node.kind == "summary"
+            or loop_of(node) is not loop_of(data.node)
+            for node in route.inverse
+        )
+    solves_both_ways = is_library_work(route.step) and any(map(solves, forward))
+    set_up = list(route.solvers_side - set(route.inverse))
+    shares_set_up = bool(calls_of(set_up) & calls_of(list(data.signal)))
+    # A difference that goes on to steer the solver is no comparison with the truth.
+    later = history.after([route.claim.node]) - {route.estimate}
+    steers = any(
+        node.site is route.estimate.site for node in later if node.kind == route.estimate.kind
+    )
+    return not (
+        is_hidden or solves_both_ways or shares_set_up or steers or _shares_an_operator(route)
+    )
+
+
+def _shares_an_operator(route: _Route) -> bool:
+    """The solver is given a kernel, a matrix or random numbers that went into the data."""
+    data, truth = route.data.node, route.truth
+    line = ancestors([data])
+    given = ancestors([route.estimate], [data], lambda node: node.size != 1)
+    if truth.name == "item" and truth.size > 1 and not given.isdisjoint(truth.parents):
+        return True  # the "truth" is a part of the solver's design
+    applied = {operand for node in line if combines_points(node) for operand in node.inputs}
+    both = given & line - {truth}
+    return any(node.size > 3 and (node in applied or node.kind == "draw") for node in both)

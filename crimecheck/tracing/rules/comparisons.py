@@ -1,133 +1,121 @@
-"""Places where a result is compared with, or resembles, what may be its truth."""
+"""Where the `closed_form` rule starts: a result that is compared with, or is like, its truth."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
 from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
     History,
-    TruthComparison,
-    alike,
-    compares,
+    first_per_site,
     is_plot,
+    only_moves,
+    place,
+)
+from crimecheck.tracing.query.meetings import (
+    TruthComparison,
+    as_comparison,
+    bystanders,
+    compares,
     operands,
-    thinned,
 )
-from crimecheck.tracing.query.inversion import latest
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import (
-    relative,
-    resemblance,
-)
+from crimecheck.tracing.query.similarity import relative, resemblance
 from crimecheck.tracing.query.steps import is_library_work
-from crimecheck.tracing.record.tape import Node, ancestors
+from crimecheck.tracing.record.tape import Node, ancestors, latest
+from crimecheck.tracing.routines import SCORING
+from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.values import as_array, attributes
 
-_SCORING = {
-    "abs",
-    "absolute",
-    "fabs",
-    "norm",
-    "pow",
-    "square",
-    "max",
-    "mean",
-    "std",
-    "sub",
-    "print",
-    "shown",
-    "truediv",
-}
+_MOST_COMPARISONS, _MOST_CALLS, _MOST_TRUTHS = 600, 200, 12
+_LEAST_RESEMBLANCE = 0.3
+# A result restores a value if it leaves at most this share of what its input lacked of it.
+_RESTORING = 0.7
+_MUCH_NEARER = 0.3  # the same by distance, for a value that the input was not made from
 
 
-def claims(history: History, explained: set[Node]) -> Iterator[TruthComparison]:
-    """Comparisons of two like values of which one has the longer history."""
-    for node in thinned(
-        (each for each in history.nodes if each not in explained and compares(each)), 2
-    )[:600]:
-        if is_plot(node) or (node.name in ("sub", "truediv") and not _is_scored(history, node)):
-            continue
-        if (
-            node.kind == "library"
-            and node.size > 1
-            and "close" not in node.name
-            and "err" not in node.name
-        ):
-            continue
-        inputs = operands(node)[:4]
-        for estimate in inputs:
-            for truth in inputs:
-                if estimate is not truth and truth.size == estimate.size:
-                    ours, theirs = ancestors([estimate]), ancestors([truth])
-                    if truth in ours or (estimate not in theirs and len(ours) > len(theirs)):
-                        yield from alike(node, estimate, truth)
+def _unexplained(book: Casebook) -> list[Node]:
+    places = book.explained_places()
+    return [node for node in book.loose() if place(node) not in places]
 
 
-def _is_scored(history: History, node: Node) -> bool:
-    users = history.children.get(node, [])
-    users = users + [
-        one for each in users if each.name == "item" for one in history.children.get(each, ())
+def claims(book: Casebook) -> Iterator[TruthComparison]:
+    """Comparisons of two like values, of which one has the longer history."""
+    history = book.history
+    nodes = [
+        n for n in first_per_site(filter(compares, _unexplained(book)), 2) if _scores(history, n)
     ]
-    return any(
-        each.name in _SCORING - {"sub", "truediv"}
-        or is_plot(each)
-        or (node.name == "truediv" and each.name == "sub" and len(each.inputs) == 1)
-        for each in users
-    )
+    for node in history.at_most(_MOST_COMPARISONS, nodes, "comparisons"):
+        inputs = operands(node)[:4]
+        pairs = [(a, b) for a in inputs for b in inputs if a is not b and a.size == b.size]
+        for estimate, truth in pairs:
+            ours, theirs = ancestors([estimate]), ancestors([truth])
+            is_later = truth in ours or (estimate not in theirs and len(ours) > len(theirs))
+            if is_later and estimate not in book.explained():
+                yield from as_comparison(node, estimate, truth)
 
 
-def likenesses(history: History, explained: set[Node]) -> Iterator[TruthComparison]:
+def _scores(history: History, node: Node) -> bool:
+    """Whether it is looked at as an error, and is not just one more step of a calculation."""
+    if node.kind == "library":
+        gives_an_error = node.size <= 1 or "close" in node.name or "err" in node.name
+        return gives_an_error and not is_plot(node)
+    if node.name not in ("sub", "truediv"):
+        return True
+    users = history.children(node)
+    users = users + [n for user in users if user.name == "item" for n in history.children(user)]
+    less_one = node.name == "truediv" and any(u.name == "sub" and len(u.inputs) == 1 for u in users)
+    return less_one or any(user.name in SCORING or is_plot(user) for user in users)
+
+
+def likenesses(book: Casebook) -> Iterator[TruthComparison]:
     """Results of a library's routine that resemble where its input came from, if only in a plot."""
-    for node in thinned(
-        (each for each in history.nodes if each not in explained and is_library_work(each)), 2
-    )[:200]:
-        given = [each for each in node.inputs if each.numeric and each.size >= 8]
-        parts = [
-            node,
-            *(
-                each
-                for each in history.children.get(node, [])
-                if each.kind == "op" and each.name in ("call", "attribute", "item")
-            ),
-        ]
-        for result in (
-            [each for each in parts if each.numeric and each.size >= 8][:2] if given else []
-        ):
-            ours = numbers(result)
-            before = max(given, key=lambda each: each.size == result.size)
-            best, most = None, 0.3 if before.size != result.size else 0.0
-            for truth in _candidates(history, given, result.size):
-                target = numbers(truth)
-                after, was = (
-                    resemblance(ours, target),
-                    max(resemblance(numbers(each), target) for each in given),
-                )
-                nearer = relative(ours, target) < 0.3 * min(
-                    1.0, *(relative(numbers(each), target) for each in given)
-                )
-                sibling = truth not in ancestors(given)
-                if (
-                    after > most
-                    and after > 0.3
-                    and ((was < 0.9999 and 1 - after < 0.7 * (1 - was)) or (nearer and sibling))
-                ):
-                    best, most = truth, after
-            if best is not None:
-                yield TruthComparison(result, result, best)
+    history = book.history
+    calls = first_per_site(filter(is_library_work, _unexplained(book)), 2)
+    for call in history.at_most(_MOST_CALLS, calls, "library calls"):
+        given = list(filter(_is_field, call.inputs))
+        parts = [n for n in history.children(call) if n.kind == "op" and only_moves(n)]
+        for result in list(filter(_is_field, [call, *parts]))[:2] if given else ():
+            truths = [n for n in _candidates(history, given, result) if _restores(result, given, n)]
+            if truths and result not in book.explained():
+                ours = numbers(result)
+                truth = max(truths, key=lambda node: resemblance(ours, numbers(node)))
+                yield TruthComparison(result, result, truth)
 
 
-def _candidates(history: History, given: list[Node], size: int) -> list[Node]:
-    """The ancestors of the input, and what the objects that it came from hold beside it."""
-    line = ancestors(given) - set(given)
-    found = [
-        each
-        for each in latest(line, 2000)
-        if each.numeric and each.size == size and each.kind != "draw"
-    ][:12]
-    for holder in [each for each in latest(line, 6) if each.kind == "library" and not each.numeric]:
-        for value in attributes(holder.value).values():
-            if (array := as_array(value)) is not None and array.size == size:
-                node = Node("op", holder.site, None, holder.index)
-                node.value, node.numeric, node.size, node.parents = array, True, size, (holder,)
-                found.append(node)
-    return found
+def _is_field(node: Node) -> bool:
+    return node.numeric and node.size >= SMALLEST_FIELD
+
+
+def _restores(result: Node, given: list[Node], truth: Node) -> bool:
+    ours, target = numbers(result), numbers(truth)
+    inputs: list[Any] = list(map(numbers, given))
+    after, before = resemblance(ours, target), max(resemblance(v, target) for v in inputs)
+    if after <= _LEAST_RESEMBLANCE:
+        return False
+    if before < 1 - 1e-4 and 1 - after < _RESTORING * (1 - before):
+        return True
+    was = min(1.0, *(relative(vector, target) for vector in inputs))
+    return truth not in ancestors(given) and relative(ours, target) < _MUCH_NEARER * was
+
+
+def _candidates(history: History, given: list[Node], result: Node) -> list[Node]:
+    """What the input came from, what its objects hold beside it, and what is shown beside it."""
+    line, size = ancestors(given) - set(given), result.size
+    found = [n for n in latest(line, 2000) if n.numeric and n.size == size and n.kind != "draw"]
+    found = found[:_MOST_TRUTHS]
+    for holder in latest(line, 6):
+        if holder.kind == "library" and not holder.numeric:
+            arrays = map(as_array, attributes(holder.value).values())
+            found += [_part_of(holder, a) for a in arrays if a is not None and a.size == size]
+    shown = (n for n in bystanders(history, line | history.after(given)) if n.size == size)
+    closed_forms = (n for n in shown if not any(map(is_library_work, ancestors([n]))))
+    return found + list(itertools.islice(closed_forms, _MOST_TRUTHS))
+
+
+def _part_of(holder: Node, array: Any) -> Node:
+    node = Node("op", holder.site, None, holder.index)
+    node.value, node.numeric, node.size, node.parents = array, True, array.size, (holder,)
+    return node

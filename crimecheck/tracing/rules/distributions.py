@@ -1,14 +1,23 @@
-"""Samples that are drawn from a distribution, and fitted with one."""
+"""A sample that is drawn from a distribution, and fitted with one.
+
+    sample = stats.weibull_min.rvs(1.7, scale=3.0, size=500)
+    shape, _, scale = stats.weibull_min.fit(sample, floc=0)
+
+There is no noise-free signal to measure on. The crime is inferred where the family, or the object,
+that is fitted is the one that drew the sample, with nothing fixed at another value. It never
+clears.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.query.history import RESHAPING, Data, History, place
-from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.history import History, first_per_site, sources_of
+from crimecheck.tracing.query.inversion import Inferred, Inversion
 from crimecheck.tracing.query.models import FunctionModel
+from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.operators import same_content
-from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.replay import numbers, value_of
 from crimecheck.tracing.query.similarity import np
 from crimecheck.tracing.query.steering import given_to
 from crimecheck.tracing.query.steps import is_library_work, solves
@@ -18,14 +27,20 @@ from crimecheck.tracing.record.tape import (
     Span,
     ancestors,
     enclosing,
+    latest,
     module_of,
     outermost,
     receiver_of,
 )
+from crimecheck.tracing.routines import RESHAPING
+from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.values import kind_of
 
+_SMALLEST_SAMPLE = 20
+_AT_THE_MAXIMUM = 2e-3  # an optimiser that is left at its defaults stops within this share of it
 _DENSITIES = ("logpdf", "pdf", "logpmf", "pmf")
 _SAMPLING = DRAWING_NAMES | {"rand", "random", "choice", "uniform", "multinomial", "binomial"}
+# The maximum-likelihood estimates that have a closed form.
 _MAXIMA: dict[str, Any] = {
     "norm": lambda values: [values.mean(), values.std()],
     "lognorm": lambda values: [np.log(values).mean(), np.log(values).std()],
@@ -33,9 +48,7 @@ _MAXIMA: dict[str, Any] = {
     "poisson": lambda values: [values.mean()],
 }
 _SCIPY_NAMES = {
-    "normal": "norm",
-    "randn": "norm",
-    "standard_normal": "norm",
+    **dict.fromkeys(("normal", "randn", "standard_normal"), "norm"),
     "exponential": "expon",
     "lognormal": "lognorm",
     "binomial": "binom",
@@ -44,33 +57,46 @@ _SCIPY_NAMES = {
 }
 
 
-def recognise_sample_fit(history: History, node: Node) -> Inversion | None:
+def library_calls(book: Casebook) -> list[Node]:
+    return first_per_site((node for node in book.history.nodes if node.kind == "library"), 2)
+
+
+def _sample_case(history: History, step: Node, sample: Node) -> Inversion:
+    case = Inversion.at_step(history, step, Data.as_they_are(sample))
+    case.is_sample = True
+    case.advice = "Draw the sample from another family, with heavier tails or a second component."
+    return case
+
+
+def recognise_family(book: Casebook, node: Node) -> Inversion | None:
     """A call of a SciPy family's `fit`, or of its density inside an optimiser, on a plain draw."""
-    if node.name not in ("fit", *_DENSITIES) or not module_of(node.function).startswith(
-        "scipy.stats"
-    ):
+    is_scipys = module_of(node.function).startswith("scipy.stats")
+    if node.name not in ("fit", *_DENSITIES) or not is_scipys:
         return None
-    solvers = [each.node for each in enclosing(node.span) if each.kind == "library" and each.node]
+    solvers = [span.node for span in enclosing(node.span) if span.kind == "library" and span.node]
     solver = node if node.name == "fit" else next(iter(solvers), None)
-    sample = next((each for each in node.inputs if each.size > 3), None)
+    sample = _plain_draw(node)
+    if solver is None or sample is None or solver in book.explained():
+        return None
+    case = _sample_case(book.history, solver, sample)
+    fitted = next((given.value for given in node.inputs if hasattr(given.value, "rvs")), None)
+    if _family(sample) != _family(node, fitted):
+        case.withhold("The sample and the fit are of two families, whose distance is not measured.")
+    elif not _fixes_only_true_values(node, sample):
+        case.withhold("The fit holds a parameter at a value that the sample may not have had.")
+    else:
+        case.agreement = Inferred("the fitted family is the one that drew the sample")
+    return case
+
+
+def _plain_draw(call: Node) -> Node | None:
+    sample = next((given for given in call.inputs if given.size > 3), None)
     while sample is not None and sample.name in RESHAPING and sample.parents:
         sample = sample.parents[0]
-    if solver is None or solver.site is None or sample is None or sample.kind != "draw":
+    if sample is None or sample.kind != "draw":
         return None
-    if any(each.size > 1 for each in sample.inputs) and "multivariate" not in _family(sample):
-        return None  # noise about a signal
-    data = Data(sample, numbers(sample), numbers(sample), [])
-    case = Inversion(solver.site, place(solver), data, history.after([solver]))
-    case.comparisons = history.comparisons(case.results, data, solver.index + 1)
-    fitted = next((each.value for each in node.inputs if hasattr(each.value, "rvs")), None)
-    if _family(sample) == _family(node, fitted):
-        case.mismatch = (0.0, None)
-        case.notes.append("The sample is drawn from the very family that is fitted to it.")
-    else:
-        case.notes.append(
-            "The sample and the fit are of two families, and their distance is not measured."
-        )
-    return case
+    has_a_signal = any(given.size > 1 for given in sample.inputs)
+    return None if has_a_signal and "multivariate" not in _family(sample) else sample
 
 
 def _family(node: Node, fitted: object = None) -> str:
@@ -80,60 +106,87 @@ def _family(node: Node, fitted: object = None) -> str:
     return str(getattr(getattr(owner, "dist", owner), "name", type(owner).__name__))
 
 
-def recognise_own_sample(history: History, node: Node) -> Inversion | None:
+def _fixes_only_true_values(fit: Node, sample: Node) -> bool:
+    """SciPy's `fit` holds a parameter that is given as `floc`, `f0`, `fdf` or `fix_df`."""
+    fixed = {name: _plain(value) for name, value in fit.keywords.items() if name.startswith("f")}
+    true = _true_parameters(sample)
+    names = {name: name.removeprefix("fix_") if "_" in name else name[1:] for name in fixed}
+    return all(
+        np.array_equal(true.get(names[name], np.nan), value) for name, value in fixed.items()
+    )
+
+
+def _true_parameters(sample: Node) -> dict[str, Any]:
+    """By name, and the shapes by position too. Of NumPy's draws only a location of 0 is known."""
+    family, args, named = receiver_of(sample.function), sample.args, sample.keywords
+    if sample.name != "rvs":
+        is_located = _family(sample) in ("norm", "laplace", "logistic", "gumbel", "uniform")
+        return {"loc": _plain(named.get("loc", args[0] if args else 0)) if is_located else 0}
+    if hasattr(family, "dist"):  # frozen
+        family, args, named = family.dist, family.args, family.kwds
+    shapes = (getattr(family, "shapes", None) or "").replace(",", " ").split()
+    true = {"loc": 0, "scale": 1, **dict(zip([*shapes, "loc", "scale"], args)), **named}
+    true |= {str(position): true.get(name) for position, name in enumerate(shapes)}
+    return {name: _plain(value) for name, value in true.items()}
+
+
+def _plain(arg: Any) -> Any:
+    return value_of(arg) if type(arg) is Node else arg
+
+
+def recognise_own_sample(book: Casebook, node: Node) -> Inversion | None:
     """A library's model is fitted to, or filters, what it or its like has drawn."""
-    model = receiver_of(node.function)
-    changes = any(each.kind == "state" for each in history.children.get(node, ()))
+    history, model = book.history, receiver_of(node.function)
+    changes = any(child.kind == "state" for child in history.children(node))
     scores = any(word in node.name for word in ("pdf", "pmf", "lik", "prob", "score"))
     if kind_of(model) != "object" or scores or not (changes or solves(node)):
         return None
-    for sample in (each for each in node.inputs if each.numeric and each.size >= 20):
-        moved = ancestors([sample], through=lambda each: each.name in (*RESHAPING, "call"))
-        for maker in moved:
-            if _draws_from(maker, type(model), sample) and _is_set_up_alike(maker, node):
-                data = Data(sample, numbers(sample), numbers(sample), [])
-                case = Inversion(node.site, place(node), data, history.after([node]))  # type: ignore[arg-type]
-                case.comparisons = history.comparisons(case.results, data, node.index + 1)
-                case.mismatch, case.made = (0.0, None), maker.location
-                message = (
-                    f"The {type(model).__name__} that inverts the data is the model that drew "
-                    "them. Draw them from a process that it leaves out."
-                )
-                case.find("shared-code", message, maker.location)
-                return case
+    samples = [given for given in node.inputs if given.numeric and given.size >= _SMALLEST_SAMPLE]
+    for sample, maker in ((one, source) for one in samples for source in sources_of(one)):
+        if _draws_from(maker, type(model), sample) and _is_set_up_alike(maker, node):
+            case = _sample_case(history, node, sample)
+            case.made, name = maker.location, type(model).__name__
+            case.agreement = Inferred(f"the {name} that is fitted is set up as the one that drew")
+            message = (
+                f"The {name} that inverts the data is the model that drew them. Draw them from "
+                "a process that it leaves out."
+            )
+            case.find("shared-code", message, maker.location)
+            book.taken.update(span for span in history.spans if span.site is node.site)
+            return case
     return None
 
 
 def _draws_from(maker: Node, kind: type, sample: Node) -> bool:
     """From a model that was set up by hand: one that was fitted first makes a bootstrap."""
-    if type(receiver_of(maker.function)) is not kind or not is_library_work(maker):
+    if type(receiver_of(maker.function)) is not kind or not (
+        maker.watch and is_library_work(maker)
+    ):
         return False
     names = {name for code in maker.watch.model_code for name in code.co_names}
-    earlier = [each for each in ancestors([maker]) if each.kind == "library" and each is not maker]
-    given_data = any(each.size * 4 > sample.size for each in maker.inputs)
-    was_fitted = any(type(receiver_of(each.function)) is kind and each.inputs for each in earlier)
-    return not (names.isdisjoint(_SAMPLING) or given_data or was_fitted)
+    earlier = [node for node in ancestors(maker.parents) if node.kind == "library" and node.inputs]
+    is_given_data = any(given.size * 4 > sample.size for given in maker.inputs)
+    was_fitted = any(type(receiver_of(node.function)) is kind for node in earlier)
+    return not (names.isdisjoint(_SAMPLING) or is_given_data or was_fitted)
 
 
 def _is_set_up_alike(maker: Node, user: Node) -> bool:
     """One object that is left as it was, or two that were built with the same settings."""
     if receiver_of(maker.function) is receiver_of(user.function):
-        theirs, ours = maker.watch.settings, user.watch.settings if user.watch else {}
+        theirs, ours = (node.watch.settings if node.watch else {} for node in (maker, user))
         return all(ours.get(name) is value for name, value in theirs.items() if value is not None)
-    kind = type(receiver_of(user.function))
-    built = [
-        max(
-            (each for each in ancestors(node.extras[:1]) if each.function is kind),
-            key=lambda each: each.index,
-            default=None,
-        )
-        for node in (maker, user)
-    ]
-    if built[0] is None or built[1] is None or len(built[0].args) != len(built[1].args):
+    first, second = _construction(maker), _construction(user)
+    if first is None or second is None or len(first.args) != len(second.args):
         return False
-    names = [name for name in built[0].keywords if "seed" not in name and "random" not in name]
-    pairs = [(built[0].keywords[name], built[1].keywords.get(name)) for name in names]
-    return all(_same(*each) for each in [*zip(built[0].args, built[1].args), *pairs])
+    names = [name for name in first.keywords if "seed" not in name and "random" not in name]
+    named = [(first.keywords[name], second.keywords.get(name)) for name in names]
+    return all(_same(*pair) for pair in [*zip(first.args, second.args), *named])
+
+
+def _construction(call: Node) -> Node | None:
+    """The call of the class that built this call's object."""
+    kind = type(receiver_of(call.function))
+    return next((n for n in latest(ancestors(call.extras[:1])) if n.function is kind), None)
 
 
 def _same(first: object, second: object) -> bool:
@@ -142,26 +195,21 @@ def _same(first: object, second: object) -> bool:
     return type(first) is type(second) and first == second
 
 
-def recognise_likelihood(history: History, span: Span) -> Inversion | None:
+def recognise_likelihood(book: Casebook, span: Span) -> Inversion | None:
     """A likelihood typed by hand, whose maximum is that of the family which drew the sample."""
-    calls = outermost(span.samples)
+    history, calls = book.history, outermost(span.samples)
     if span.node is None or span.kind != "library" or len(calls) < 3:
         return None
-    given = ancestors(given_to(history, span)[1], through=lambda each: each.name in RESHAPING)
-    for sample in (each for each in given if each.kind == "draw" and each.size >= 20):
-        if _family(sample) not in _MAXIMA or any(each.size > 1 for each in sample.inputs):
+    given = ancestors(given_to(history, span)[1], through=lambda node: node.name in RESHAPING)
+    for sample in (n for n in given if n.kind == "draw" and n.size >= _SMALLEST_SAMPLE):
+        if _family(sample) not in _MAXIMA or any(node.size > 1 for node in sample.inputs):
             continue
-        results = [each for each in history.after([span.node]) if each.numeric and each.size <= 4]
-        trials = FunctionModel(calls, numbers(sample)).trials[-1:]
+        results = [node for node in history.after([span.node]) if node.numeric and node.size <= 4]
+        estimates = [*FunctionModel(calls, sample.size).trials[-1:], *map(numbers, results[:20])]
         maximum = _MAXIMA[_family(sample)](numbers(sample))
-        if any(_holds(each, maximum) for each in [*trials, *map(numbers, results[:20])]):
-            data = Data(sample, numbers(sample), numbers(sample), [])
-            case = Inversion(span.site, place(span.node), data, history.after([span.node]))
-            case.comparisons = history.comparisons(case.results, data, span.end)
-            case.mismatch = (0.0, None)
-            case.notes.append(
-                "The fit is the maximum likelihood of the family that drew the sample."
-            )
+        if any(_holds(estimate, maximum) for estimate in estimates):
+            case = _sample_case(history, span.node, sample)
+            case.agreement = Inferred("the fit is the likeliest of the family that drew the sample")
             return case
     return None
 
@@ -171,4 +219,4 @@ def _holds(estimate: Any, maximum: list[float]) -> bool:
     if estimate is None or estimate.size != len(maximum):
         return False
     forms = np.abs([estimate, estimate**0.5, 1 / estimate, np.exp(estimate)])
-    return all(np.nanmin(np.abs(forms / abs(each) - 1)) < 2e-3 for each in maximum)
+    return all(np.nanmin(np.abs(forms / abs(value) - 1)) < _AT_THE_MAXIMUM for value in maximum)

@@ -1,8 +1,11 @@
 """One function for both sides, where the solver's whole model cannot be recovered.
 
-The data are its result and noise, and the solver calls it with other unknowns: in a filter, on a
+    y = blur(truth) + noise
+    x = cg(LinearOperator(shape, lambda v: blur(blur(v)) + weight * v), blur(y))
+
+The data are the function's result and noise, and the solver calls it with other unknowns: on a
 grid, inside a linear operator or deep in a framework. The solver's call is made again with the
-generator's unknowns, and must give the generator's result.
+generator's unknowns, and must give the generator's result. It never clears.
 """
 
 from __future__ import annotations
@@ -14,27 +17,34 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.query.history import Data, History, is_plot, place, thinned
-from crimecheck.tracing.query.inversion import Inversion, functions_called, identity
-from crimecheck.tracing.query.models import slots
+from crimecheck.tracing.query.compiled import symbols_in
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site, is_plot, place
+from crimecheck.tracing.query.inversion import Inversion, Measured, identity
+from crimecheck.tracing.query.models import UNCHANGED, slots
+from crimecheck.tracing.query.noise import Data, arrives_unchanged, with_its_noise
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import flat, is_multiple, np, relative
-from crimecheck.tracing.query.steering import SELECTING, searches
-from crimecheck.tracing.query.steps import APPLYING, is_library_work, loop_of
+from crimecheck.tracing.query.steering import searches
+from crimecheck.tracing.query.steps import FEWEST_DATA, is_library_work, solves
 from crimecheck.tracing.record.draws import no_noise
-from crimecheck.tracing.record.library_calls import SampledCall
+from crimecheck.tracing.record.library_calls import LARGEST_COPIED, SampledCall
 from crimecheck.tracing.record.probing import spying
 from crimecheck.tracing.record.tape import (
     Node,
     Site,
     ancestors,
-    descendants,
     enclosing,
     in_order,
+    loop_of,
     loops_round,
     outermost,
 )
-from crimecheck.tracing.values import as_array, attributes, kind_of
+from crimecheck.tracing.routines import APPLYING, SELECTING
+from crimecheck.tracing.rules.casebook import Casebook
+from crimecheck.tracing.values import as_array, attributes, copy_of, kind_of, like
+
+_MOST_MAKERS, _MOST_USES = 60, 6
+_MANY = 5  # calls or scores, for one to be picked out of them
 
 
 class Use(NamedTuple):
@@ -43,203 +53,182 @@ class Use(NamedTuple):
     site: Site
     calls: list[SampledCall]
     step: Node  # where they meet the data
-    largest_unknown: float
+    largest_unknown: float  # the size of the solver's own; 0 if it has no function to show that
 
 
-def makers(history: History) -> list[Node]:
-    found = (
-        each
-        for each in history.nodes
-        if each.numeric and each.size >= 3 and not each.depth
-        if each in history.user_calls or is_library_work(each)
-    )
-    return thinned(found, 1)[:60]
+def makers(book: Casebook) -> Iterator[Node]:
+    """Calls whose result may have become data."""
+    history = book.history
+    outer = (n for n in history.nodes if n.numeric and n.size >= FEWEST_DATA and not n.depth)
+    calls = (node for node in outer if node in history.user_calls or is_library_work(node))
+    # Those that come first make the data, and the later ones belong to the solver.
+    return filter(book.is_unsettled, first_per_site(calls, 1)[:_MOST_MAKERS])
 
 
-def recognise_reuse(history: History, maker: Node) -> Inversion | None:
-    made = _call_of(history, maker)
-    if made is None:
+def recognise_reuse(book: Casebook, maker: Node) -> Inversion | None:
+    history = book.history
+    holder = history.user_calls.get(maker) or maker.watch
+    first_calls = [calls[0] for calls in holder.samples.values() if calls] if holder else []
+    if not first_calls:
         return None
+    made = min(first_calls, key=lambda call: call.depth)
     data, factor = _data_from(history, maker)
     uses = _in_libraries(history, made, data), _on_the_tape(history, maker, made.code, data)
-    for use in itertools.islice(itertools.chain(*uses), 6):
-        case = Inversion(use.site, place(use.step), data, history.after([use.step]))
-        case.comparisons = history.comparisons(case.results, data, use.step.index)
-        unknowns = _varying(use.calls, made)
-        true = [numbers(each.truth) for each in case.comparisons]
-        fields = [flat(made.variables[name]) for name in unknowns] + [factor]
-        fields = [each for each in fields if each is not None and _is_field(each, data)]
-        # A long argument may be another model's output, unless it is what the solver recovers.
-        recovered = all(
-            each.size <= use.largest_unknown
-            or any(is_multiple(one, each) or is_multiple(one, data.clean) for one in true)
-            for each in fields
-        )
-        if not (unknowns and recovered and (data.noise or _is_a_round_trip(case, maker, use))):
-            continue
-        taken = {
-            name: made.variables[name] for name in [*unknowns, *made.variables.keys() & {"out"}]
-        }
-        again = _quietly(use.calls[-1], taken)
-        if relative(again, _quietly(made, {})) < 1e-9 and not _is_pointwise(made, unknowns, again):
-            case.mismatch = (0.0, None)
-            case.share([identity(made.code)])
-            if fields and use.largest_unknown:
-                case.share_grid(fields[0].size)
-            return case
+    for use in itertools.islice(itertools.chain(*uses), _MOST_USES):
+        case = Inversion.at_step(history, use.step, data, use.step.index)
+        case.site = use.site
+        unknowns = [name for name in made.variables if _varies(name, use.calls, made)]
+        values = [flat(made.variables[name]) for name in unknowns] + [factor]
+        fields = [v for v in values if v is not None and v.size * 2 > data.node.size + 1]
+        if unknowns and _is_a_validation(history, case, maker, use, fields):
+            misfit = _swapped(use.calls[-1], made, unknowns)
+            if misfit < UNCHANGED:
+                case.agreement = Measured(misfit)
+                case.share([identity(made.code)])
+                if fields and use.largest_unknown:
+                    case.share_grid(fields[0].size)
+                return case
     return None
 
 
-def _is_a_round_trip(case: Inversion, maker: Node, use: Use) -> bool:
-    """With no noise to mark them, data are made before the search, and from a claimed truth."""
-    loops = set(loops_round(maker))
-    claimed = any(each.truth in maker.inputs for each in case.comparisons)
-    return claimed and loops.isdisjoint(enclosing(use.step.span))
+def _is_a_validation(
+    history: History, case: Inversion, maker: Node, use: Use, fields: list[Any]
+) -> bool:
+    data, truths = case.data, [numbers(met.truth) for met in case.comparisons]
+    for field in fields:
+        # A long argument may be another model's output, unless it is what the solver recovers.
+        is_recovered = any(is_multiple(t, field) or is_multiple(t, data.clean) for t in truths)
+        if field.size > use.largest_unknown and not is_recovered:
+            return False
+    has_offset = data.node is not maker and data.node.size == maker.size
+    if has_offset and data.noise and not is_multiple(data.clean, numbers(maker)):
+        # That is a discrepancy, unless a regression takes it up.
+        return any(solves(node) for node in history.children(data.node))
+    if data.noise:
+        return True
+    # With no noise to mark them, data are made before the search, and from a claimed truth.
+    is_claimed = any(met.truth in maker.inputs for met in case.comparisons)
+    return is_claimed and set(loops_round(maker)).isdisjoint(enclosing(use.step.span))
 
 
-def _call_of(history: History, node: Node) -> SampledCall | None:
-    holder = history.user_calls.get(node) or node.watch
-    calls = [each[0] for each in holder.samples.values() if each] if holder else []
-    return min(calls, key=lambda each: each.depth, default=None)
+def _swapped(theirs: SampledCall, made: SampledCall, unknowns: list[str]) -> float:
+    """How far the solver's call, given the generator's unknowns, is from the generator's result."""
+    buffers = made.variables.keys() & {"out"}  # NumPy's name for where a result is to be put
+    again = _quietly(theirs, {name: made.variables[name] for name in [*unknowns, *buffers]})
+    misfit = relative(again, _quietly(made, {}))
+    return math.inf if misfit < UNCHANGED and _is_pointwise(made, unknowns, again) else misfit
 
 
 def _data_from(history: History, maker: Node) -> tuple[Data, Any]:
     """The result with its noise. A matrix is first applied to a vector, which is given too."""
     signal, factor = maker, None
-    for child in history.children.get(maker, ())[:3] if len(maker.shape) == 2 else ():
-        if child.name in APPLYING and child.shape == maker.shape[:1] and child.parents:
+    for child in history.children(maker)[:3] if len(maker.shape) == 2 else ():
+        if child.name in APPLYING and child.shape == maker.shape[:1]:
             signal = child
-            factor = next((numbers(each) for each in child.parents if each is not maker), None)
-    data = with_its_noise(history, signal)
-    works_on_data = any(each.size * 4 > maker.size > 8 for each in maker.inputs)
+            factor = next((numbers(node) for node in child.parents if node is not maker), None)
+    data = with_its_noise(history, signal, any_offset=signal is maker)
+    works_on_data = any(given.size * 4 > maker.size > SMALLEST_FIELD for given in maker.inputs)
     if maker.random and not data.noise and not works_on_data:  # it draws its own
         span = history.user_calls.get(maker)
-        inside = history.between(span.start if span else maker.index, maker.index + 1)
-        data = data._replace(noise=[each for each in history.draws if each in inside])
+        start = span.start if span else maker.index
+        data = data._replace(noise=[n for n in history.draws if start <= n.index <= maker.index])
     return data, factor
 
 
-def with_its_noise(history: History, signal: Node) -> Data:
-    """The first value that is this one and noise, or else this one."""
-    before = ancestors([signal])
-    near = history.between(signal.index, signal.index + 40 + 8 * min(signal.size, 500))
-    noisy = history.after(each for each in history.draws if each not in before)
-    noisy &= descendants([signal], near)
-    alike = [each for each in in_order(noisy) if each.size == signal.size and each.numeric]
-    for node in alike[:6] + alike[-1:]:  # the last, where a loop adds it point by point
-        data = history.data(node, before, every=True)
-        if data.noise and is_multiple(data.clean, numbers(signal)):
-            return data
-    return Data(signal, numbers(signal), numbers(signal), [])
-
-
 def _in_libraries(history: History, made: SampledCall, data: Data) -> Iterator[Use]:
-    code = made.code
+    """Library calls that are given the data, and call the function again and again."""
     for span in searches(history):
-        samples = span.all_samples
-        step = span.node
-        if span.kind != "library" or step is None or len(samples.get(code, ())) < 3:
+        samples, step = span.all_samples, span.node
+        calls = samples.get(made.code, [])
+        # A compiler needs to call it only once.
+        is_repeated = len(calls) >= 3 or any(symbols_in(call.variables) for call in calls)
+        if span.kind != "library" or step is None or not is_repeated:
             continue
         if data.node in ancestors([step]) and arrives_unchanged(history, data, step):
-            last = outermost(samples)[-1]
-            sizes = [each.size for each in slots(last).values()] if span.samples else [math.inf]
-            yield from (
-                Use(span.site, calls, step, max(sizes, default=0))
-                for calls in _by_receiver(samples[code], made)
-            )
+            sizes = [array.size for array in slots(outermost(samples)[-1]).values()]
+            is_seen = span.samples and not symbols_in(calls[-1].variables)
+            largest = max(sizes, default=0) if is_seen else math.inf
+            yield from (Use(span.site, group, step, largest) for group in _by_receiver(calls, made))
 
 
 def _by_receiver(calls: list[SampledCall], made: SampledCall) -> list[list[SampledCall]]:
+    """The calls on the generator's own object; or else those on each other one."""
+    free = {name: made.variables.get(name) for name in made.code.co_freevars}
+    wrapped = {name: value for name, value in free.items() if callable(value)}
     groups: dict[int, list[SampledCall]] = {}
-    wrapped = [
-        (k, v) for k, v in made.variables.items() if k in made.code.co_freevars and callable(v)
-    ]
-    # A decorator gives many functions one code.
-    for call in (each for each in calls if all(each.variables.get(k) is v for k, v in wrapped)):
-        groups.setdefault(id(call.variables.get("self")), []).append(call)
+    for call in calls:
+        # A decorator gives many functions one code.
+        if all(call.variables.get(name) is function for name, function in wrapped.items()):
+            groups.setdefault(id(call.variables.get("self")), []).append(call)
     same = groups.get(id(made.variables.get("self")))
-    return [same] if same else [each for each in groups.values() if len(each) > 1][:8]
+    return [same] if same else [group for group in groups.values() if len(group) > 1][:8]
 
 
 def _on_the_tape(history: History, maker: Node, code: CodeType, data: Data) -> Iterator[Use]:
     """Calls whose misfit to the data is fed back to them, or picks one out of many."""
-    function, line = functions_called([maker]), ancestors([data.node])
+    line = ancestors([data.node])
     groups: dict[Any, list[Node]] = {}
     for node, span in history.user_calls.items():
         if code in span.samples and node not in line and place(node) != place(maker):
             groups.setdefault(place(node), []).append(node)
-    observed = history.after([data.node]) if groups and function else set()
+    observed = history.after([data.node]) if groups else set()
     for nodes in groups.values():
-        both = [each for each in in_order(history.after(nodes) & observed) if not is_plot(each)]
-        step = next((each for each in both if each not in nodes and each.numeric), None)
-        if step is None or step.site is None or not arrives_unchanged(history, data, step):
+        both = [node for node in in_order(history.after(nodes) & observed) if not is_plot(node)]
+        step = next((node for node in both if node not in nodes and node.numeric), None)
+        if step is None or not arrives_unchanged(history, data, step):
             continue
-        many = len(nodes) >= 5 or any(each.size >= 8 * data.node.size for each in [*nodes, *both])
-        picks = any(
-            each.name in SELECTING and max((one.size for one in each.inputs), default=0) >= 5
-            for each in both
-            if all(one.size != data.node.size for one in each.inputs)
-        )
-        later = history.after([step])
-        if (many and picks) or any(each in later for each in nodes):
-            calls = [history.user_calls[each].samples[code][0] for each in nodes]
-            loop = loop_of(step) or step
-            yield Use(loop.site, calls, step, 0)  # type: ignore[arg-type]
+        if _picks_one(nodes, both, data) or not history.after([step]).isdisjoint(nodes):
+            calls = [history.user_calls[node].samples[code][0] for node in nodes]
+            site = (loop_of(step) or step).site
+            assert site is not None
+            yield Use(site, calls, step, 0)
 
 
-def arrives_unchanged(history: History, data: Data, step: Node) -> bool:
-    """No other signal is mixed into the data on their way to the solver."""
-    later = history.after([data.node])
-    for node in ancestors([step], through=later.__contains__) & later - {step, data.node}:
-        if node.span is not step.span or node.size != data.node.size:
-            continue
-        others = [each for each in node.parents if each not in later and each.size > 1]
-        # Once the noise is on, a change of the data alone is the solver's own preparation.
-        if not data.noise or (node.name in ("add", "sub", "mul", "truediv") and others):
-            cleaned = history.data(node, data.signal)
-            if not is_multiple(cleaned.clean, data.clean):
-                return False
-    return True
+def _picks_one(calls: list[Node], both: list[Node], data: Data) -> bool:
+    """`both` are the nodes that come from these calls and from the data."""
+    size = data.node.size
+    is_a_table = any(node.size >= SMALLEST_FIELD * size for node in calls + both)
+    scores = [[given.size for given in node.inputs] for node in both if node.name in SELECTING]
+    picks = any(size not in sizes and max(sizes, default=0) >= _MANY for sizes in scores)
+    return picks and (len(calls) >= _MANY or is_a_table)
 
 
-def _varying(calls: list[SampledCall], made: SampledCall) -> list[str]:
-    """The arguments that the solver changes, or gives a whole grid of."""
-    found = []
-    for name, theirs in made.variables.items():
-        values = [each.variables.get(name) for each in calls]
-        arrays = [as_array(each) for each in values]
-        if any(each is None for each in arrays) or as_array(theirs) is None:
-            changes = kind_of(theirs) == "pack" and len(set(map(repr, values))) > 1
-            changes |= kind_of(theirs) == "object" and _holds_the_unknowns(values, theirs)
-        else:
-            # Those that were too large to copy may have been changed in place.
-            unseen = values[0] is not theirs and (
-                kind_of(values[0]) == "foreign" or arrays[0].size > 4096
-            )
-            is_grid = len(calls) == 1 and 8 <= arrays[0].size != as_array(theirs).size
-            differs = any(not np.array_equal(each, arrays[0]) for each in arrays)
-            changes = type(values[0]) is not int and (differs or unseen or is_grid)
-        found += [name] * changes
-    return found
+def _varies(name: str, calls: list[SampledCall], made: SampledCall) -> bool:
+    """Whether the solver changes this argument, or gives a whole grid of it."""
+    theirs, values = made.variables[name], [call.variables.get(name) for call in calls]
+    arrays = list(map(as_array, values))
+    if symbols_in(values[-1]):
+        return True
+    if as_array(theirs) is None or any(array is None for array in arrays):
+        if kind_of(theirs) == "pack":
+            return len(set(map(repr, values))) > 1
+        return kind_of(theirs) == "object" and _holds_the_unknowns(values, theirs)
+    # Those that were too large to copy may have been changed in place.
+    is_unseen = values[0] is not theirs and (
+        arrays[0].size > LARGEST_COPIED or _is_opaque(values[0])
+    )
+    is_a_grid = len(calls) == 1 and SMALLEST_FIELD <= arrays[0].size != as_array(theirs).size
+    differs = any(not np.array_equal(array, arrays[0]) for array in arrays)
+    return type(values[0]) is not int and (differs or is_unseen or is_a_grid)
+
+
+def _is_opaque(array: Any) -> bool:
+    """Another library's vector, of which no copy could be made."""
+    return kind_of(array) == "foreign" and copy_of(array) is array
 
 
 def _holds_the_unknowns(ours: list[Any], theirs: Any) -> bool:
     """The solver's objects differ in some numbers, and are the generator's in all else."""
-    if any(type(each) is not type(theirs) for each in ours):
+    if any(type(thing) is not type(theirs) for thing in ours):
         return False
 
     def same(first: Any, second: Any) -> bool:
-        numeric = as_array(first) is not None and as_array(second) is not None
-        return first is second or (numeric and np.array_equal(first, second))
+        one, other = as_array(first), as_array(second)
+        return first is second or (one is not None and np.array_equal(one, other))
 
-    held = {name: [attributes(each).get(name) for each in ours] for name in attributes(theirs)}
-    fixed = [name for name, values in held.items() if all(same(each, values[0]) for each in values)]
-    alike = all(same(held[name][0], attributes(theirs)[name]) for name in fixed)
-    return alike and len(fixed) < len(held)
-
-
-def _is_field(values: Any, data: Data) -> bool:
-    return bool(values.size * 2 > data.node.size + 1)
+    held = {name: [attributes(thing).get(name) for thing in ours] for name in attributes(theirs)}
+    fixed = [name for name, values in held.items() if all(same(v, values[0]) for v in values)]
+    return len(fixed) < len(held) and all(same(held[k][0], attributes(theirs)[k]) for k in fixed)
 
 
 def _quietly(call: SampledCall, changes: dict[str, Any]) -> Any:
@@ -249,11 +238,12 @@ def _quietly(call: SampledCall, changes: dict[str, Any]) -> Any:
 
 
 def _is_pointwise(made: SampledCall, unknowns: list[str], result: Any) -> bool:
-    """Such as a change of units, which is no model."""
+    """Such as a change of units, which is no model: to move one value moves only one."""
     for name in unknowns:
-        array = as_array(made.variables[name])
-        if array is not None and array.size == result.size:
-            moved = array.astype(np.result_type(array, float))
-            moved.flat[moved.size // 2] += 1e-3 * np.abs(moved).max()
-            return bool(np.sum(_quietly(made, {name: moved}) != result) <= 1)
+        vector = flat(made.variables[name])
+        if vector is not None and vector.size == result.size:
+            moved = vector.copy()
+            moved[moved.size // 2] += 1e-3 * np.abs(moved).max()
+            changed = _quietly(made, {name: like(made.variables[name], moved)})
+            return bool(np.sum(changed != result) <= 1)
     return False

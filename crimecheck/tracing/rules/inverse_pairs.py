@@ -1,116 +1,116 @@
-"""A forward routine and an inverse one that belong together."""
+"""A forward routine and an inverse one that belong together. A part of the `closed_form` rule.
+
+    sinogram = radon(image, angles)
+    assert error(iradon(sinogram, angles), image) < 0.03
+
+The inverse never evaluates a forward model, so nothing can be measured. Where both directions are
+one routine, one module or one mesh, the crime is inferred, and called so. It never clears.
+"""
 
 from __future__ import annotations
 
+from types import CodeType
 from typing import Any
 
-from crimecheck.tracing.query.inversion import Function, Inversion, functions_called, identity
-from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import (
-    flat,
-    is_constant,
-    is_rescaled,
-    relative,
+from crimecheck.tracing.criteria import round_trip_text
+from crimecheck.tracing.query.inversion import (
+    Function,
+    Inferred,
+    Inversion,
+    functions_called,
+    identity,
 )
+from crimecheck.tracing.query.models import UNCHANGED
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import flat, is_rescaled, relative, varies
 from crimecheck.tracing.query.steps import is_library_work
-from crimecheck.tracing.record.tape import Node, module_of
+from crimecheck.tracing.record.tape import Node, module_of, receiver_of
+
+_TELLING_ARRAY = 30  # smaller arrays, such as shapes and weights, are equal on any mesh
 
 
 def calls_of(nodes: list[Node], least: int = 1) -> set[Function]:
-    return functions_called(each for each in nodes if each.kind == "user" and each.size > least)
+    """The user's functions that gave more than `least` numbers."""
+    return functions_called(node for node in nodes if node.kind == "user" and node.size > least)
 
 
-def round_trip(case: Inversion, evidence: str) -> None:
-    message = (
-        f"The input goes through a transform and then its inverse, {evidence}. A convention that "
-        "is wrong both ways cancels. Test each way against a closed form or measured values."
-    )
-    case.find("round-trip", message, case.site.location)
+def find_round_trip(case: Inversion, evidence: str) -> None:
+    seen = f"The input goes through a transform and then its inverse, {evidence}."
+    case.find("round-trip", round_trip_text(seen), case.site.location)
 
 
-def same_machinery(
-    case: Inversion, step: Node, forward: list[Node], ours: set[Node], truth: Node
-) -> bool:
-    """One routine, one module or one mesh for both directions."""
-    asserted = any(each.asserted for each in case.comparisons)
-    if is_library_work(step) and (truth.size > 1 or asserted) and _reproduces(case, ours):
+def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[Node]) -> bool:
+    """Whether it convicts. `side` is all that reaches the estimate by paths that avoid the data."""
+    assert case.truth is not None
+    is_field = case.truth.size > 1
+    if (
+        is_library_work(step)
+        and (is_field or case.asserted)
+        and _repeats_the_simulation(case, side)
+    ):
         return True
-    makers = [
-        each
-        for each in forward
-        if (is_library_work(each) or each.kind == "user") and each.site is not step.site
-    ]
-    if not makers or not (is_library_work(step) or step.kind == "user"):
+    if not (is_field and _is_a_routine(step)):
         return False
-    for maker in makers[::-1]:
-        one_routine = _target(maker) is _target(step) and module_of(step.function) != "_operator"
-        paired = (
-            is_library_work(step)
-            and is_library_work(maker)
-            and (
-                (
-                    module_of(maker.function) == module_of(step.function)
-                    and module_of(step.function) != "_operator"
-                )
-                or (_holder(maker) is not None and _holder(maker) is _holder(step))
-            )
-        )
-        untouched = (
-            is_rescaled(numbers(maker), case.data.clean)
-            or not maker.numeric
-            or maker.size != case.data.node.size
-        )
-        if (one_routine or paired) and untouched and truth.size > 1:
-            case.mismatch = (0.0, None)
-            round_trip(
-                case,
-                "by one routine"
-                if one_routine
-                else "by a pair of routines from one module, on one grid",
-            )
-            case.notes.append(
-                "The forward half of that pair is taken as the solver's model. It made the data, "
-                "so they do not differ from it."
-            )
-            case.share(sorted(calls_of([maker]) if one_routine else ()))
+    for maker in reversed(forward):
+        if not _is_a_routine(maker) or maker.site is step.site or _is_altered(maker, case):
+            continue
+        is_one = _target(maker) is _target(step) and module_of(step.function) != "_operator"
+        if is_one or _are_a_pair(maker, step):
+            how = "one routine" if is_one else "a pair of routines from one module, on one grid"
+            case.agreement = Inferred(f"the data are made and inverted by {how}")
+            find_round_trip(case, f"by {how}")
+            case.share(sorted(calls_of([maker]) if is_one else ()))
             return True
     return False
+
+
+def _is_a_routine(node: Node) -> bool:
+    return is_library_work(node) or node.kind == "user"
 
 
 def _target(node: Node) -> Any:
     return getattr(node.function, "__func__", node.function)
 
 
-def _holder(node: Node) -> Any:
-    return getattr(node.function, "__self__", None)
+def _is_altered(maker: Node, case: Inversion) -> bool:
+    """Whether more than noise and a change of units lies between its result and the data."""
+    is_comparable = maker.numeric and maker.size == case.data.node.size
+    return is_comparable and not is_rescaled(numbers(maker), case.data.clean)
 
 
-def _reproduces(case: Inversion, ours: set[Node]) -> bool:
-    """Whether the solver's set-up ran the code that made the data, and got the same arrays."""
-    made = [each.watch for each in case.data.signal if each.watch is not None]
-    if not any(each.solves for each in made):
+def _are_a_pair(maker: Node, step: Node) -> bool:
+    if not (is_library_work(maker) and is_library_work(step)):
         return False
-    theirs = [
-        (code, array)
-        for watch in made
-        for code, kept in watch.outputs.items()
-        for array in kept
-        if array.size >= 30 and code in watch.model_code and not is_constant(array.ravel())
-    ]
-    equal = [
-        (array.size, code)
-        for each in ours
-        if each.watch is not None and each not in case.data.signal
-        for code, array in theirs
-        if any(relative(flat(one), flat(array)) < 1e-9 for one in each.watch.outputs.get(code, ()))
-    ]
+    one_module = module_of(maker.function) == module_of(step.function) != "_operator"
+    owner = receiver_of(maker.function)
+    return one_module or (owner is not None and owner is receiver_of(step.function))
+
+
+def _repeats_the_simulation(case: Inversion, side: set[Node]) -> bool:
+    """Whether the solver's set-up ran the code that made the data, and got the same arrays."""
+    signal = case.data.signal
+    made = [node.watch for node in signal if node.watch is not None]
+    if not any(watch.solves for watch in made):
+        return False
+    later = (n for n in side - signal if n.index > case.data.node.index or not n.numeric)
+    ours = [node.watch for node in later if node.watch is not None]
+    equal: dict[CodeType, int] = {}
+    for watch in made:
+        for code in watch.outputs.keys() & watch.model_code:
+            again = [array for other in ours for array in other.outputs.get(code, ())]
+            for array in map(flat, watch.outputs[code]):
+                if array.size >= _TELLING_ARRAY and varies(array) and _is_among(array, again):
+                    equal[code] = array.size
     if not equal:
         return False
-    case.mismatch = (0.0, None)
-    case.share([identity(max(equal, key=lambda each: each[0])[1])])
-    case.share_grid(0)
-    case.notes.append(
-        "The solver's set-up computed the very arrays that the simulation did, so it linearises "
-        "the model that made the data."
+    case.agreement = Inferred(
+        "the solver's set-up computed the very arrays that the simulation did, so it linearises "
+        "the model that made the data"
     )
+    case.share([identity(max(equal, key=equal.__getitem__))])
+    case.share_grid(0)
     return True
+
+
+def _is_among(vector: Any, arrays: list[Any]) -> bool:
+    return any(relative(flat(array), vector) < UNCHANGED for array in arrays)

@@ -1,134 +1,137 @@
-"""Judging an iterative inversion: can the solver's own model give the noise-free data?"""
+"""An optimiser, a sampler, a grid search or a loop: can its own model give the noise-free data?
+
+    y = decay(t, 2.0, 1.3) + noise
+    p, _ = curve_fit(decay, t, y, p0=[1, 1])
+
+The model is tried at each value that could be the truth. Failing that, and if its unknowns are few,
+it is fitted to the noise-free data, and what is left is the least that δ can be. It can clear.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from crimecheck.tracing.query.fits import MOST_UNKNOWNS, Fit
-from crimecheck.tracing.query.history import Data, History
-from crimecheck.tracing.query.inversion import Inversion, latest, same_numbers
-from crimecheck.tracing.query.models import FunctionModel, slots
-from crimecheck.tracing.query.origins import (
-    frozen_residual,
-    same_grid_in,
-    stored_source,
-    unless_synthetic,
+from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.fits import (
+    MOST_UNKNOWNS,
+    NEARLY_AS_GOOD,
+    Fit,
+    data_candidates,
+    function_fits,
 )
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
+from crimecheck.tracing.query.inversion import Inversion, size_of
+from crimecheck.tracing.query.models import FunctionModel, slots
+from crimecheck.tracing.query.noise import Data, data_at, is_noisy, without_last_noise
+from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
 from crimecheck.tracing.query.refitting import Refit, refit
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import gap, norm, np, relative
-from crimecheck.tracing.query.steering import steers
-from crimecheck.tracing.query.steps import is_noisy, solves
-from crimecheck.tracing.record.tape import Node, ancestors, enclosing, in_order
+from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
+from crimecheck.tracing.query.steering import given_to, steers
+from crimecheck.tracing.query.steps import solves
+from crimecheck.tracing.query.typed_fits import grid_fit, typed_fit
+from crimecheck.tracing.record.tape import (
+    Node,
+    Span,
+    ancestors,
+    descendants,
+    enclosing,
+    in_order,
+    latest,
+    users_code_behind,
+)
+from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.leaks import find_field_leak, find_leaks
-from crimecheck.tracing.rules.sharing import share_in_fit
+from crimecheck.tracing.rules.linear import recognise_as_linear
+from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
 
-_SECONDS = 20.0
+_SECONDS = 6.0  # for one fit to the noise-free data
+# Misfits are relative to the data's spread, so that a constant scores 1.
+MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
+_NO_BETTER_THAN_A_CONSTANT = 0.9
+_NEAR = 0.05  # a model that comes this near has been found whole
+_MOST_TRUTHS = 12
+# An estimate is matched to the unknown that is within this share of it, and far the nearest.
+_SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
+_TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
 
 
-def recognise_fit(history: History, fit: Fit, earlier: list[Inversion]) -> Inversion | None:
-    """None if this is no fit of few parameters, and no truth that could be tried matches."""
-    span = fit.span
-    users = [each for each in fit.inside if each.index >= span.start] + (
-        [span.node] if span.node else []
-    )
-    results = (
-        history.after([fit.data]) & history.after(users)
-        if span.kind == "loop"
-        else history.after(users[-1:])
-    )
-    others = [each for each in fit.given if each.size > 1 and fit.data not in ancestors([each])]
-    design = ancestors(
-        [each for each in others if each.numeric and not _is_a_copy(each, fit)],
-        through=lambda each: each.size != 1,
-    )
-    data = history.data(fit.data, design)
-    case = Inversion(span.site, tuple(each.site for each in enclosing(span)), data, results)
-    case.is_fit = True
-    case.comparisons = history.comparisons(results, data, span.end)
-    few = (
-        fit.best.size <= MOST_UNKNOWNS
-        and fit.best.size < fit.data.size
-        and getattr(fit.model, "real", True)
-    )
-    flexible = not few or fit.best.size * 2 > fit.data.size + 1
-    if not data.has_signal:
-        if flexible or fit.misfit > 1.5:
-            return None
-        case.notes.append(
-            "The noise could not be taken off the data, so they were not compared with the model."
-        )
-        return case
-    found = _at_truth(history, fit, case)
-    if found is None or not same_numbers(*case.size_of(found.residual)):
-        found = _own_result_at_truth(history, fit, case) or found
-    if found is None or not same_numbers(*case.size_of(found.residual)):
-        if flexible and (found is None or not _generator_samples(history, fit, data)):
-            return None
-        if not flexible:
-            found = _best_refit(history, fit, case, design, found)
-            data = case.data
-    if (
-        found is not None
-        and not same_numbers(*case.size_of(found.residual))
-        and _is_part_of_a_search(history, fit)
-    ):
-        return None
-    if found is None or (
-        case.size_of(found.residual)[0] > 0.9
-        and not data.noise
-        and (not case.comparisons or span.kind == "loop")
-    ):
-        return None
-    case.measure(found.residual)
-    if case.same_numbers and not data.noise and _is_a_coincidence(history, fit, case):
-        return None
-    noisy = [each for each in fit.given if each.size == fit.data.size and is_noisy(history, each)]
-    if (
-        not case.same_numbers
-        and not data.noise
-        and any(fit.data in ancestors([each]) for each in noisy)
-    ):
-        return None  # these are the points of observation, and not the data
-    if not case.same_numbers and not _generator_samples(history, fit, data):
-        case.mismatch = (case.size_of(found.residual)[0], None)  # the least that it can be
-    _look_for_bias(history, fit, case, found)
-    if not case.same_numbers and not data.noise and frozen_residual(data, found.residual):
-        case.mismatch = (0.0, None)
-        case.notes.append(
-            "The data equal the fitted model to the last digit that they are given to."
-        )
-    case.rough = _has_hidden_unknowns(fit)
-    by_model = bool(_generator_samples(history, fit, data))
-    unless_synthetic(case, earlier, _estimates(fit, found), design, by_model)
-    if case.no_validation is None:
-        _describe(history, fit, case, found)
+def recognise_search(book: Casebook, span: Span) -> Inversion | None:
+    history = book.history
+    inside, given = given_to(history, span)
+    candidates = data_candidates(history, span, inside, given)
+    fits = function_fits(history, span, candidates, inside, given)
+    if span.kind == "loop" and (not fits or fits[0].misfit > _NO_BETTER_THAN_A_CONSTANT):
+        fits[:0] = filter(None, [typed_fit(span, candidates, inside, given)])
+    for position, fit in enumerate(fits):
+        if case := recognise_fit(book, fit):
+            return (
+                case
+                if case.same_numbers
+                else _better_reading(book, case, fit, fits[position + 1 :])
+            )
+    return None
+
+
+def _better_reading(book: Casebook, case: Inversion, fit: Fit, others: list[Fit]) -> Inversion:
+    for rival in others:  # what came nearest to the data may be a term of the Jacobian
+        if rival.data is fit.data and rival.misfit < NEARLY_AS_GOOD * fit.misfit:
+            other = recognise_fit(book, rival)
+            if other and other.same_numbers:
+                return other
+    if case.no_validation is None and any(map(is_operator, fit.given)):
+        other = recognise_as_linear(book, fit.span)  # its matrix may be the better witness
+        if other and (other.same_numbers or case.agreement is None):
+            return other
     return case
 
 
-def _has_hidden_unknowns(fit: Fit) -> bool:
-    """A library's method that is called on ever new objects, which may hold more unknowns."""
-    model = fit.model
-    if not isinstance(model, FunctionModel) or model.sample.code in fit.span.samples:
-        return False
-    return len({id(each.variables.get("self")) for each in model.samples}) > 2
+def differences(book: Casebook) -> list[Node]:
+    return first_per_site((node for node in book.loose() if node.name == "sub"), 2)
 
 
-def _is_a_coincidence(history: History, fit: Fit, case: Inversion) -> bool:
-    """At a slope of 1 a model equals its own design, and the solver soon leaves that point."""
-    if _generator_samples(history, fit, case.data):
-        return False
-    if fit.data.index >= fit.span.start and not any(
-        each.truth in case.data.signal for each in case.comparisons
-    ):
-        return fit.data.size < 6 or stored_source(case.data) is None  # a term of the objective
-    if case.comparisons:
-        return False
-    if any(map(solves, latest(ancestors([fit.data]), 4))):
-        return True  # a choice among solutions
-    last = [relative(fit.model.predict(each), case.data.clean) for each in fit.model.trials[-3:]]
-    return min(last) > 0.05 or bool(np.isin(np.round(fit.best, 5), (0, 1)).all())
+def recognise_grid(book: Casebook, node: Node) -> Inversion | None:
+    """The same, where the predictions for a whole grid of parameters are made at once."""
+    fit = grid_fit(book.history, node)
+    return recognise_fit(book, fit) if fit else None
+
+
+def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
+    """Take off the noise, try the truth, fit again, and conclude."""
+    history, design = book.history, _design_of(fit)
+    case = _without_noise(history, fit, design)
+    if not case.data.has_signal:
+        if fit.can_match_any_data or fit.misfit > MAX_MISFIT_OF_A_FIT:
+            return None
+        case.withhold("The noise could not be taken off the data, so δ was not measured.")
+        return case
+    by_model = bool(_generators_unknowns(history, fit, case.data))
+    found = _at_truth(history, fit, case)
+    if not _matches(found, case.data):
+        if not fit.can_match_any_data:
+            found = _refitted(history, fit, case, design, found)
+        elif not by_model:
+            return None
+    if found is None:
+        return None
+    case.measure(found.residual)
+    if _is_no_fit(history, fit, case, by_model):
+        return None
+    _conclude(history, fit, case, found, by_model)
+    estimates = _estimates(fit, found)
+    mark_if_not_synthetic(case, book.cases, estimates, design, by_model)
+    if case.no_validation is None:
+        _describe(history, fit, case, found, estimates)
+    return case
+
+
+def _design_of(fit: Fit) -> set[Node]:
+    """The arrays that the solver is given beside the data, and what they came from."""
+    arrays = [node for node in fit.given if node.numeric and node.size > 1]
+    others = [n for n in arrays if fit.data not in ancestors([n]) and not _is_a_copy(n, fit)]
+    return ancestors(others, through=lambda node: node.size != 1)
 
 
 def _is_a_copy(node: Node, fit: Fit) -> bool:
@@ -139,134 +142,221 @@ def _is_a_copy(node: Node, fit: Fit) -> bool:
     return data.index >= fit.span.start or relative(numbers(node), numbers(data)) < 0.5
 
 
-def _is_part_of_a_search(history: History, fit: Fit) -> bool:
-    """An inner loop tries only some of the unknowns, so its failure to fit proves nothing."""
-    outer = [
-        each
-        for each in enclosing(fit.span.outer)
-        if each.kind == "loop" and each.start > fit.data.index
-    ]
-    return fit.span.kind == "loop" and any(steers(history, fit.data, each) for each in outer)
+def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
+    span = fit.span
+    steps = [*fit.inside, *filter(None, [span.node])]
+    if span.kind == "loop":
+        results = history.after([fit.data]) & history.after(steps)
+    else:
+        results = history.after(steps[-1:])
+    case = Inversion.in_span(history, span, data_at(history, fit.data, design), results)
+    case.is_fit, case.solver_steps = True, fit.inside
+    # The objective's own use of the data makes a far cheaper control run than the whole solver.
+    case.witnesses = [node for node in history.children(fit.data) if node in set(fit.inside)]
+    return case
 
 
-def _generator_samples(history: History, fit: Fit, data: Data) -> list[Any]:
+def _matches(found: Refit | None, data: Data) -> bool:
+    return found is not None and size_of(found.residual, data).same_numbers
+
+
+def _generators_unknowns(history: History, fit: Fit, data: Data) -> list[Any]:
     """The unknowns as they were when the solver's function was called to make the data."""
     model = fit.model
     if not isinstance(model, FunctionModel):
         return []
-    code, found = model.sample.code, []
+    found = []
     for node in latest(ancestors([data.node]), 5000):
-        holders = [each for each in (node.watch, history.user_calls.get(node)) if each]
-        for sample in (one for each in holders for one in each.samples.get(code, ())):
-            if (unknowns := model.unknowns_in(slots(sample))) is not None:
-                found.append(unknowns)
-    return found[:4]
+        holder = history.user_calls.get(node) or node.watch
+        calls = holder.samples.get(model.sample.code, []) if holder else []
+        found += [model.unknowns_in(slots(call)) for call in calls]
+    return [unknowns for unknowns in found if unknowns is not None][:4]
 
 
 def _at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
     """The model at each value that could be the truth, and the nearest of these to the data."""
-    size, data = fit.best.size, case.data
-    nodes = [each.truth for each in case.comparisons] + latest(
-        ancestors([data.node]) - {data.node}, 3000
-    )
-    fitting = [each for each in nodes if each.numeric and each.size == size][:12]
-    truths = [*_generator_samples(history, fit, data), *map(numbers, fitting)]
+    data, model = case.data, fit.model
+    nodes = [met.truth for met in case.comparisons] + latest(ancestors(data.node.parents), 3000)
+    nodes = [node for node in nodes if node.numeric and node.size == fit.best.size][:_MOST_TRUTHS]
+    truths = [*_generators_unknowns(history, fit, data), *map(numbers, nodes)]
+    found = _nearest_truth(fit, data, truths)
+    # On the trials that were sampled, a value inside the model may have beaten its result.
+    if not _matches(found, data) and isinstance(model, FunctionModel):
+        before, model.source = model.source, model.own_result
+        other = _nearest_truth(fit, data, truths) if model.source in model.rivals else None
+        if _matches(other, data):
+            found = other
+        else:
+            model.source = before
+    for node in nodes if _matches(found, data) else ():
+        if found and scaled_error(numbers(node), found.unknowns) < EXACT and case.truth is None:
+            case.truth = node
+    return found
+
+
+def _nearest_truth(fit: Fit, data: Data, truths: list[Any]) -> Refit | None:
     best = None
     for truth in truths:
-        predicted = fit.model.predict(truth) if truth is not None else None
-        if relative(predicted, data.clean) == math.inf:
-            continue
-        if best is None or norm(predicted - data.clean) < norm(best.residual):
-            best = Refit(truth, predicted - data.clean, True)
-        if same_numbers(*case.size_of(best.residual)):
+        predicted = None if truth is None else fit.model.predict(truth)
+        if relative(predicted, data.clean) < math.inf:
+            best = _better(best, Refit(truth, predicted - data.clean, True))
+        if _matches(best, data):
             break
     return best
 
 
-def _own_result_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
-    """On the trials that were sampled, a value inside the model may have beaten its result."""
-    model = fit.model
-    if isinstance(model, FunctionModel) and (own := (model.sample.code, 0)) in model.rivals:
-        before, model.source = model.source, own
-        found = _at_truth(history, fit, case)
-        if found is not None and same_numbers(*case.size_of(found.residual)):
-            return found
-        model.source = before
-    return None
+def _better(best: Refit | None, other: Refit | None, margin: float = 1.0) -> Refit | None:
+    if best is None or other is None:
+        return best or other
+    return other if norm(other.residual) < margin * norm(best.residual) else best
 
 
-def _best_refit(
+def _refitted(
     history: History, fit: Fit, case: Inversion, design: set[Node], truth: Refit | None
 ) -> Refit | None:
+    """The best fit to the noise-free data, under each reading of the model and of the noise."""
+    model, starts = fit.model, [fit.best, *([truth.unknowns.real] if truth else [])]
+
     def attempt(data: Data) -> Refit | None:
-        starts = [fit.best] + ([truth.unknowns.real] if truth else [])
         best = None
         for start in starts:
-            found = refit(fit.model, data.clean, start, _SECONDS)
-            if found and (best is None or norm(found.residual) < norm(best.residual)):
-                best = found
-            if best and same_numbers(*case.size_of(best.residual, data)):
-                break
+            if not _matches(best, data):
+                best = _better(best, refit(model, data.clean, start, _SECONDS))
         return best
 
-    found, model = attempt(case.data), fit.model
+    def misfit(found: Refit | None, data: Data) -> float:
+        return size_of(found.residual, data).relative if found else math.inf
+
+    found = attempt(case.data)
     # If the solver never came near, the nearest value may be only a part of its prediction.
-    for rival in model.rivals if isinstance(model, FunctionModel) else ():
-        assert isinstance(model, FunctionModel)
-        if found is None or case.size_of(found.residual)[0] > 0.05:
-            before, model.source = model.source, rival
-            other = attempt(case.data)
-            if other and (found is None or norm(other.residual) < 0.9 * norm(found.residual)):
-                found = other
-            else:
-                model.source = before
-    # The noise may be correlated, be in the solver's weights too, or follow a random design.
-    loose = history.data(fit.data, set())
-    tried = [case.data.noise]
-    for data in (
-        history.data(fit.data, design, every=True),
-        loose,
-        history.last_noise(fit.data, loose.noise),
-    ):
-        if found and same_numbers(*case.size_of(found.residual)):
+    if isinstance(model, FunctionModel):
+        for rival in model.rivals:
+            if misfit(found, case.data) > _NEAR:
+                before, model.source = model.source, rival
+                best = _better(found, attempt(case.data), margin=0.9)
+                model.source, found = before if best is found else rival, best
+    for data in _other_readings_of_the_noise(history, case.data, design):
+        if _matches(found, case.data):
             break
-        if data.has_signal and data.noise not in tried:
-            tried.append(data.noise)
-            other = attempt(data)
-            least = case.size_of(found.residual)[0] if found else math.inf
-            if other and case.size_of(other.residual, data)[0] < least * (
-                1 if case.data.noise else 1.5
-            ):
-                case.data, found = data, other
+        other = attempt(data)
+        # A reading that finds noise where none was seen is preferred, even if a little worse.
+        if misfit(other, data) < misfit(found, case.data) * (1 if case.data.noise else 1.5):
+            case.data, found = data, other
     return found
 
 
-def _look_for_bias(history: History, fit: Fit, case: Inversion, found: Refit) -> None:
+def _other_readings_of_the_noise(history: History, first: Data, design: set[Node]) -> list[Data]:
+    """It may be correlated, be in the solver's weights too, or follow a random design."""
+    undesigned = data_at(history, first.node, set())
+    readings = (
+        data_at(history, first.node, design, every=True),
+        undesigned,
+        without_last_noise(history, first.node, undesigned.noise),
+    )
+    distinct = {frozenset(data.noise): data for data in readings if data.has_signal}
+    return [data for noise, data in distinct.items() if noise != set(first.noise)]
+
+
+def _is_no_fit(history: History, fit: Fit, case: Inversion, by_model: bool) -> bool:
+    if case.same_numbers:
+        return not (case.data.noise or by_model) and _is_a_coincidence(fit, case)
+    if _is_part_of_a_search(history, fit):
+        return True
+    if case.data.noise:
+        return False
+    is_far = case.size_of(case.delta).relative > _NO_BETTER_THAN_A_CONSTANT
+    # Beside a noisy signal, these are its points of observation or its operator, and no data.
+    noisy = [node for node in fit.given if node.size > 2 and is_noisy(history, node)]
+    if any(data_at(history, node, set()).has_signal for node in latest(noisy, _MOST_TRUTHS)):
+        return True
+    return is_far and (not case.comparisons or fit.span.kind == "loop")
+
+
+def _is_a_coincidence(fit: Fit, case: Inversion) -> bool:
+    """At a slope of 1 a model equals its own design, and the solver soon leaves that point."""
+    has_truth = any(met.truth in case.data.signal for met in case.comparisons)
+    if fit.data.index >= fit.span.start and not has_truth:
+        return fit.data.size < 6 or stored_source(case.data) is None  # a term of the objective
+    if case.comparisons:
+        return False
+    if any(map(solves, latest(ancestors([fit.data]), 4))):
+        return True  # a choice among solutions
+    last = [relative(fit.model.predict(trial), case.data.clean) for trial in fit.model.trials[-3:]]
+    return min(last) > _NEAR or bool(np.isin(np.round(fit.best, 5), (0, 1)).all())
+
+
+def _is_part_of_a_search(history: History, fit: Fit) -> bool:
+    """An inner loop tries only some of the unknowns, so its failure to fit proves nothing."""
+    outer = [s for s in enclosing(fit.span.outer) if s.kind == "loop" and s.start > fit.data.index]
+    return fit.span.kind == "loop" and any(steers(history, fit.data, loop) for loop in outer)
+
+
+def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_model: bool) -> None:
+    size = case.size_of(found.residual)
+    if not (size.same_numbers or by_model):
+        case.agreement = size._replace(distance=None)  # a fit gives only the least that δ can be
+    _look_for_bias(fit, case, found)
+    if not (case.same_numbers or case.data.noise) and is_only_rounding(case.data, found.residual):
+        case.agreement = size._replace(artefact="the rounding of the data's last digit")
+    if isinstance(fit.model, FunctionModel):
+        case.partly_measured = _has_hidden_unknowns(fit, fit.model) or _bypasses(fit, fit.model)
+
+
+def _has_hidden_unknowns(fit: Fit, model: FunctionModel) -> bool:
+    """A library's method that is called on ever new objects may have more in those."""
+    objects = {id(call.variables.get("self")) for call in model.samples}
+    is_librarys = model.sample.code not in fit.span.samples
+    return model.has_other_unknowns or (is_librarys and len(objects) > 2)
+
+
+def _bypasses(fit: Fit, model: FunctionModel) -> bool:
+    """Whether the solver sets the data against something else, and this only resembles them."""
+    origin, size = model.source.origin, fit.data.size
+    curves = [node for node in fit.inside if node.size * 2 > size]
+    ours = [n for n in curves if n.site is origin or users_code_behind(n.function) is origin]
+    theirs = descendants([fit.data], curves)
+    if not ours or len(theirs) == 1:  # they meet inside a library, or point by point
+        return False
+    reached = descendants(ours, curves)
+    users = (node for node in fit.inside if not reached.isdisjoint(node.parents))
+    return reached.isdisjoint(theirs) and all(theirs.isdisjoint(user.parents) for user in users)
+
+
+def _look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
     """A discrepancy that the parameters absorb shows only against the truth that is claimed."""
-    signal, pinned = case.data.signal, {}
-    for each in case.comparisons:
-        estimate, truth = numbers(each.estimate), numbers(each.truth)
-        if estimate.size != truth.size or estimate.size > found.unknowns.size:
-            continue
-        if case.same_numbers and signal.isdisjoint(ancestors([each.truth])):
-            continue  # a typed value may be rounded
-        for ours, theirs in zip(estimate.real, truth.real):
-            errors = np.abs(fit.best - ours)
-            if errors.min() <= 5e-3 * abs(ours) and (errors <= 5 * errors.min()).sum() == 1:
-                pinned[int(errors.argmin())] = theirs
+    pinned = _claimed_values(fit, case)
     start = found.unknowns.real.astype(float)
     for position, value in pinned.items():
         start[position] = value
-    if not pinned or gap(start, found.unknowns) < 1e-7 or start.size > MOST_UNKNOWNS:
+    moved = scaled_error(start, found.unknowns)
+    if (
+        moved < EXACT / 10
+        or start.size > MOST_UNKNOWNS
+        or (case.same_numbers and moved < _TYPED_TRUTH)
+    ):
         return
-    at_truth = refit(fit.model, case.data.clean, start, _SECONDS, pinned)
+    at_truth = refit(fit.model, case.data.clean, start, _SECONDS, pinned) if pinned else None
     if at_truth is None or not at_truth.converged:
         return
-    visible, whole = norm(found.residual), norm(at_truth.residual)
-    if whole > visible and not (case.same_numbers and gap(start, found.unknowns) < 1e-4):
+    visible, whole, sigma = norm(found.residual), norm(at_truth.residual), case.data.sigma
+    if whole > visible:
         case.measure(at_truth.residual)
-        sigma = case.data.sigma
         case.absorbed = math.sqrt(whole**2 - visible**2) / sigma if sigma else None
+
+
+def _claimed_values(fit: Fit, case: Inversion) -> dict[int, float]:
+    """The true value that each unknown's estimate is compared with, by its position."""
+    pinned = {}
+    for _, estimate, truth in case.comparisons:
+        may_be_rounded = case.same_numbers and case.data.signal.isdisjoint(ancestors([truth]))
+        if may_be_rounded or not estimate.size == truth.size <= fit.best.size:
+            continue
+        for ours, theirs in zip(numbers(estimate).real, numbers(truth).real):
+            errors = np.abs(fit.best - ours)
+            is_alone = (errors <= _FAR_THE_NEAREST * errors.min()).sum() == 1
+            if is_alone and errors.min() <= _SAME_PARAMETER * abs(ours):
+                pinned[int(errors.argmin())] = theirs
+    return pinned
 
 
 def _estimates(fit: Fit, found: Refit) -> list[Any]:
@@ -274,26 +364,26 @@ def _estimates(fit: Fit, found: Refit) -> list[Any]:
     values = [found.unknowns]
     for calls in list(fit.span.all_samples.values())[:30]:
         if len(calls) > 1:
-            values += FunctionModel(calls, numbers(fit.data)).trials[-1:]
-    return [each for each in values if each.size <= max(MOST_UNKNOWNS, fit.best.size)]
+            values += FunctionModel(calls, fit.data.size).trials[-1:]
+    return [value for value in values if value.size <= max(MOST_UNKNOWNS, fit.best.size)]
 
 
-def _describe(history: History, fit: Fit, case: Inversion, found: Refit) -> None:
+def _describe(
+    history: History, fit: Fit, case: Inversion, found: Refit, estimates: list[Any]
+) -> None:
+    """What the two sides share, and whether the truth leaked."""
     signal, count = case.data.signal, found.unknowns.size
-    if not case.same_numbers and (not found.converged or case.size_of(found.residual)[0] > 0.9):
-        case.mismatch = None
-        case.notes.append(
-            "The solver's model could not be fitted to the noise-free data, so the discrepancy "
-            "is not known."
-        )
+    is_far = case.size_of(found.residual).relative > _NO_BETTER_THAN_A_CONSTANT
+    if not case.same_numbers and (is_far or not found.converged):
+        case.withhold("The solver's model could not be fitted to the noise-free data.")
     share_in_fit(history, case, fit)
-    fields = [each for each in in_order(signal) if each.size == count >= 8]
-    field = next((each for each in fields if relative(numbers(each), found.unknowns) < 1e-6), None)
-    if field and (count * 2 > fit.data.size or count > MOST_UNKNOWNS):
+    fields = [node for node in in_order(signal) if node.size == count >= SMALLEST_FIELD]
+    field = next((n for n in fields if relative(numbers(n), found.unknowns) < EXACT), None)
+    if field and fit.can_match_any_data:
         case.share_grid(count)
-    elif case.shared and (cells := same_grid_in(case.shared, signal, fit.inside)):
+    elif cells := cells_on_both_sides(case.shared, signal, fit.inside):
         case.share_grid(cells)
     if field and fit.span.node and fit.span.kind == "library":
         find_field_leak(case, field, fit.span.node)
     else:
-        find_leaks(history, case, fit, _estimates(fit, found))
+        find_leaks(history, case, fit, estimates)

@@ -1,102 +1,127 @@
-"""The truth, reaching the solver by a path that avoids the data."""
+"""The truth, reaching the solver by a path that avoids the data.
+
+Only the truth itself counts. A solver may know the noise level, as the discrepancy principle needs,
+and may compare its own trials with each other, as an accept step does.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from crimecheck.tracing.query.fits import Fit
-from crimecheck.tracing.query.history import History, compares, place
+from crimecheck.tracing.criteria import EXACT, holds_the_truth, leak_text
+from crimecheck.tracing.query.fits import MOST_UNKNOWNS, Fit
+from crimecheck.tracing.query.history import History, place, sources_of
 from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.meetings import TruthComparison, compares
+from crimecheck.tracing.query.models import UNCHANGED, FunctionModel
+from crimecheck.tracing.query.noise import noise_levels
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import gap, np, relative
+from crimecheck.tracing.query.similarity import is_rescaled, np, relative, scaled_error
 from crimecheck.tracing.record.tape import Node, Span, ancestors, descendants, enclosing, in_order
+from crimecheck.tracing.routines import CHOOSING, JOINING
 
-_REMEDY = "A solver of real data cannot know that. Take it from the data, or fix it beforehand."
-_JOINING = {"concatenate", "hstack", "append"}  # a prior may be joined to the residuals
-_CHOOSING = {"argmin", "argmax", "nanargmin", "nanargmax", "idxmin", "idxmax", "argsort", "sorted"}
+# A value that went into the data is a truth if the noise-free estimate is within this share of it.
+_NEAR_A_PARAMETER, _NEAR_A_FIELD, _NEAR_A_WHOLE_NUMBER = 0.1, 0.2, 0.03
+_FIRST_NODES, _MOST_WALKERS = 200, 50  # among which a start is looked for
+_MOST_COPIES = 300
 
 
 def find_leaks(history: History, case: Inversion, fit: Fit, estimates: list[Any]) -> None:
-    data, signal, first = case.data, case.data.signal, fit.model.trials[0]
-    line = ancestors([data.node])
-    copies = (
-        [each for each in line if relative(numbers(each), data.observed) == 0]
-        if len(line) < 300
-        else []
-    )
-    observed = history.after([data.node, *data.noise, *copies]) | {
-        each for each in line if each.size >= data.node.size > first.size
-    }
-    starts = {each for each in fit.given if _is_start(each, first)}
-    starts |= {
-        each
-        for each in fit.inside[:200]
-        if any(_is_start(each, one) or _is_part(each, one) for one in fit.model.trials[:3])
-    }
-    # What the model itself is built from is known to the solver by right.
-    ensembles = {each for each in starts if each.size > first.size}
-    moved = descendants(ensembles, [each for each in fit.inside if each.shape[1:] == first.shape])
-    model = [each for each in [*fit.inside, *fit.given] if each.size >= data.node.size]
-    model = [each for each in model if each not in moved and each.name not in _JOINING]
-    if not any(each.size >= data.node.size for each in fit.inside):
-        source = getattr(fit.model, "source", (None,))[0]
-        model += [each for each in fit.inside if each.site is source]
-    apart = {data.node, *starts} | (history.after(data.noise) & line)
-    known = ancestors([each for each in model if each not in line or each in fit.given], apart)
-    known -= ancestors(starts) - ancestors(
-        [each for each in fit.inside if each.size >= data.node.size], apart
-    )
-    users = [*fit.inside, *filter(None, [fit.span.node])]
-    used = fit.given.intersection(one for each in users if _is_used(each) for one in each.parents)
-    passed = ancestors(
-        [each for each in used if each not in known or each in starts], observed, _is_used
-    )
-    sources = (passed & signal) - known
-    claimed = ancestors([each.truth for each in case.comparisons])
-    path = descendants(sources, in_order(passed))
-    leaked = [
-        each
-        for each in in_order(path)
-        if each.numeric and (each in claimed or _is_estimated(each, estimates))
-    ]
+    """A start, a bound or a prior of a fit. `estimates` are its noise-free results."""
+    signal, starts = case.data.signal, _starts(fit)
+    known = _known_by_right(history, case, fit, starts)
+    steps = filter(_is_used, [*fit.inside, *filter(None, [fit.span.node])])
+    used = fit.given.intersection(parent for step in steps for parent in step.parents)
+    passed = ancestors(used - (known - starts), _through_the_data(history, case, fit), _is_used)
+    claimed = ancestors(met.truth for met in case.comparisons) - noise_levels(case.data)
+    path = in_order(descendants((passed & signal) - known, in_order(passed)))
+    leaked = [n for n in path if n.numeric and (n in claimed or _is_estimated(n, estimates))]
+    first = fit.model.trials[0]
     if leaked:
-        sinks = [
-            each
-            for each in descendants(leaked, in_order(passed))
-            if each.kind != "pack" or each.numeric
-        ]
-        where = max(sinks, key=lambda each: each.index)
-        where_used = where.location if where not in signal else fit.span.site.location
-        message = (
-            f"A start, bound or prior comes from the true value at {leaked[0].location}. {_REMEDY}"
-        )
-        case.find("truth-leak", message, where_used)
+        sinks = [n for n in descendants(leaked, in_order(passed)) if n.kind != "pack" or n.numeric]
+        sink = max(sinks, key=lambda node: node.index)
+        seen = f"A start, bound or prior comes from the true value at {leaked[0].location}."
+        _leak(case, seen, fit.span.site.location if sink in signal else sink.location)
     elif named := _leaked_whole_number(passed, known, signal, fit, estimates):
-        message = f"A start, bound or prior comes from the true value `{named[0]}`. {_REMEDY}"
-        case.find("truth-leak", message, named[1])
+        _leak(case, f"A start, bound or prior comes from the true value `{named[0]}`.", named[1])
     elif case.same_numbers and _starts_at_truth(first, estimates[0]):
-        message = f"The solver starts at the true values. {_REMEDY}"
-        case.find("truth-leak", message, fit.span.site.location)
+        _leak(case, "The solver starts at the true values.", fit.span.site.location)
+
+
+def _leak(case: Inversion, seen: str, location: str) -> None:
+    case.find("truth-leak", leak_text(seen), location)
+
+
+def _starts_at_truth(start: Any, truth: Any) -> bool:
+    is_there = scaled_error(start, truth) < EXACT
+    return is_there and holds_the_truth(start.real, truth.real, EXACT * start.size)
+
+
+def _starts(fit: Fit) -> set[Node]:
+    trials = fit.model.trials
+    starts = {node for node in fit.given if _is_start(node, trials[0])}
+    for node in fit.inside[:_FIRST_NODES]:
+        if any(_is_start(node, trial) or _is_part(node, trial) for trial in trials[:3]):
+            starts.add(node)
+    return starts
+
+
+def _is_start(node: Node, trial: Any) -> bool:
+    """That trial, or an ensemble that holds it."""
+    if not node.numeric or (node.size != trial.size and node.shape[1:] != trial.shape):
+        return False
+    values = numbers(node)
+    rows = () if values is None else values.reshape(-1, trial.size)[:_MOST_WALKERS]
+    return any(scaled_error(row, trial) < UNCHANGED for row in rows)
+
+
+def _is_part(node: Node, trial: Any) -> bool:
+    return node.numeric and node.size == 1 and bool(node.parents) and numbers(node)[0] in trial
+
+
+def _through_the_data(history: History, case: Inversion, fit: Fit) -> set[Node]:
+    """The nodes by way of which the truth may rightly reach the solver."""
+    data = case.data
+    line = ancestors([data.node])
+    tried = line if len(line) < _MOST_COPIES else ()
+    copies = [node for node in tried if relative(numbers(node), data.observed) == 0]
+    curves = {node for node in line if node.size >= data.node.size > fit.best.size}
+    return history.after([data.node, *data.noise, *copies]) | curves
+
+
+def _known_by_right(history: History, case: Inversion, fit: Fit, starts: set[Node]) -> set[Node]:
+    """What the solver's model is built from, such as the design and the physical constants."""
+    data, first = case.data, fit.model.trials[0]
+    line = ancestors([data.node])
+    ensembles = {node for node in starts if node.size > first.size}
+    moved = descendants(ensembles, [node for node in fit.inside if node.shape[1:] == first.shape])
+    curves = [node for node in fit.inside if node.size >= data.node.size]
+    model = curves + [node for node in fit.given if node.size >= data.node.size]
+    # A prior may be joined to the residuals.
+    model = [node for node in model if node not in moved and node.name not in JOINING]
+    if not curves and isinstance(fit.model, FunctionModel):  # it predicts point by point
+        model += [node for node in fit.inside if node.site is fit.model.source.origin]
+    apart = {data.node, *starts} | (history.after(data.noise) & line)
+    known = ancestors([node for node in model if node not in line or node in fit.given], apart)
+    return known - (ancestors(starts) - ancestors(curves, apart))
 
 
 def _leaked_whole_number(
     passed: set[Node], known: set[Node], signal: set[Node], fit: Fit, estimates: list[Any]
 ) -> tuple[str, str] | None:
-    """Integers are followed by their names."""
+    """Integers have no identity, and are followed by their variables. Gives one, and its place."""
 
-    def names(nodes: Any) -> set[str]:
-        return {name for each in nodes if each.site for name in each.site.whole_numbers}
+    def variables(nodes: Iterable[Node]) -> set[str]:
+        return {name for node in nodes if node.site for name in node.site.whole_numbers}
 
-    true = names(signal - known) - names(
-        each for each in [*known, *fit.inside] if each.size >= fit.data.size
-    )
-    found = np.concatenate(estimates)
-    for site in [
-        *(each.site for each in in_order(passed - known - signal) if each.site),
-        fit.span.site,
-    ]:
+    curves = (node for node in [*known, *fit.inside] if node.size >= fit.data.size)
+    true, found = variables(signal - known) - variables(curves), np.concatenate(estimates)
+    sites = [node.site for node in in_order(passed - known - signal) if node.site]
+    for site in [*sites, fit.span.site]:
         for name, value in site.whole_numbers.items():
-            if name in true and value > 1 and np.abs(found - value).min() < 0.03 * value:
+            is_estimated = np.abs(found - value).min() < _NEAR_A_WHOLE_NUMBER * value
+            if name in true and value > 1 and is_estimated:
                 return name, site.location
     return None
 
@@ -106,71 +131,64 @@ def _is_used(node: Node) -> bool:
     return node.numeric or node.kind != "summary"
 
 
-def _is_part(node: Node, trial: Any) -> bool:
-    return node.numeric and node.size == 1 and bool(node.parents) and numbers(node)[0] in trial
-
-
-def _is_start(node: Node, first: Any) -> bool:
-    """The first trial, or an ensemble that holds it."""
-    if not node.numeric or (node.size != first.size and node.shape[1:] != first.shape):
-        return False
-    values = numbers(node)
-    rows = () if values is None else values.reshape(-1, first.size)[:50]
-    return any(gap(row, first) < 1e-9 for row in rows)
-
-
 def _is_estimated(node: Node, estimates: list[Any]) -> bool:
     values = numbers(node)
-    if values is None or (node.kind == "draw" and node.size > 60):
+    if values is None or not values.any():
         return False
-    if values.size > 60:
-        return any(relative(values, each) < 0.2 for each in estimates)
+    if values.size > MOST_UNKNOWNS:
+        return node.kind != "draw" and any(relative(values, e) < _NEAR_A_FIELD for e in estimates)
     found = np.concatenate(estimates)
-    return all(np.abs(found - each).min() <= 0.1 * abs(each) for each in values) and values.any()
-
-
-def _starts_at_truth(start: Any, truth: Any) -> bool:
-    telling = ~np.isin(start, (0.0, 1.0))
-    return bool(telling.sum() >= 2 and gap(start, truth) < 1e-6)
+    return all(np.abs(found - value).min() <= _NEAR_A_PARAMETER * abs(value) for value in values)
 
 
 def find_field_leak(case: Inversion, truth: Node, solver: Node) -> None:
     """A start, a prior or a weight that was computed from the true field."""
     data = case.data
-    line = ancestors([data.node])
-    made = descendants([truth], in_order(line)) - {truth}
-    others = ancestors(solver.parents, made | {data.node}, _is_used)
+    rightly = descendants([truth], in_order(ancestors([data.node]))) - {truth} | {data.node}
+    others = ancestors(solver.parents, rightly, _is_used)
+    # The noise-free data may be computed a second time, to find the size of the noise.
+    again = {node for node in descendants([truth], in_order(others)) if _is_the_signal(node, case)}
+    again -= set(solver.parents)  # that is the prediction from a true start
+    others = ancestors(solver.parents, rightly | again - {truth}, _is_used)
     path = descendants([truth], in_order(others)) & others
-    if truth in path and all(each.numeric or each.kind == "pack" for each in path):
-        where = max(path, key=lambda each: each.index)
-        message = (
-            f"A start, prior or weight comes from the true field at {truth.location}. {_REMEDY}"
-        )
-        case.find("truth-leak", message, solver.location if where is truth else where.location)
+    if truth in path and all(node.numeric or node.kind == "pack" for node in path):
+        sink = max(path, key=lambda node: node.index)
+        seen = f"A start, prior or weight comes from the true field at {truth.location}."
+        _leak(case, seen, solver.location if sink is truth else sink.location)
+
+
+def _is_the_signal(node: Node, case: Inversion) -> bool:
+    return node.size == case.data.node.size and relative(numbers(node), case.data.clean) < UNCHANGED
 
 
 def find_tuning(history: History, case: Inversion, siblings: list[Inversion]) -> None:
     """Several inversions of the same data, of which the nearest to the truth is kept."""
-    same_data = [each for each in siblings if each.data.node is case.data.node and each.comparisons]
-    for comparison in case.comparisons[:3]:
-        if any(map(_optimises, enclosing(comparison.node.span))):
-            _tuned(case, comparison.node)
-            return
-        twins = [
-            one.node
-            for each in same_data
-            for one in each.comparisons
-            if place(one.node) == place(comparison.node)
-        ]
-        scores = [history.after([each]) for each in list(dict.fromkeys(twins))[:3]]
-        if len(scores) < 2:
+    same_data = [other for other in siblings if other.data.node is case.data.node]
+    for met in [met for met in case.comparisons if _is_with_the_truth(met, case)][:3]:
+        twins = [m.node for other in same_data for m in other.comparisons]
+        twins = [node for node in dict.fromkeys(twins) if place(node) == place(met.node)]
+        if any(map(_optimises, enclosing(met.node.span))):
+            choice: Node | None = met.node
+        elif len(twins) > 1:
+            both = in_order(history.after(twins[:1]) & history.after(twins[1:2]))
+            choice = next(filter(_chooses, both), None)
+        else:
             continue
-        for node in in_order(scores[0] & scores[1]):
-            keeps = node.name in ("min", "max") and not all(each.numeric for each in node.inputs)
-            decides = compares(node) and node.site is not None and node.site.role == "test"
-            if node.name in _CHOOSING or keeps or decides:
-                _tuned(case, node)
-                return
+        if choice is not None:
+            message = (
+                "Of several inversions of the same data, the one nearest to the truth is chosen. "
+                "Choose the weight from the data: by cross-validation, the L-curve or the "
+                "discrepancy principle."
+            )
+            case.find("truth-leak", message, choice.location)
+
+
+def _is_with_the_truth(met: TruthComparison, case: Inversion) -> bool:
+    """And not with a noise level, a start or an earlier trial."""
+    if case.truth is not None and met.truth.size > 1:
+        return is_rescaled(numbers(met.truth), numbers(case.truth)) or met.truth is case.truth
+    origins = sources_of(met.truth) & (case.data.signal - noise_levels(case.data))
+    return any(origin.numeric for origin in origins)
 
 
 def _optimises(span: Span) -> bool:
@@ -179,9 +197,7 @@ def _optimises(span: Span) -> bool:
     return searches or (name in ("min", "max") and "key" in span.keywords)
 
 
-def _tuned(case: Inversion, node: Node) -> None:
-    message = (
-        "Of several inversions of the same data, the one nearest to the truth is chosen. Choose "
-        "the weight from the data: by cross-validation, the L-curve or the discrepancy principle."
-    )
-    case.find("truth-leak", message, node.location)
+def _chooses(node: Node) -> bool:
+    keeps = node.name in ("min", "max") and not all(given.numeric for given in node.inputs)
+    decides = compares(node) and node.site is not None and node.site.role == "test"
+    return node.name in CHOOSING or keeps or decides

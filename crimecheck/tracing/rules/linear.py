@@ -1,10 +1,24 @@
-"""Inversions by a matrix, an operator or a kernel: does it turn the truth into the data?"""
+"""An inversion by a matrix, an operator or a kernel: does that turn the truth into the data?
+
+    y = A @ truth + noise
+    x = np.linalg.solve(A.T @ A + weight * np.eye(n), A.T @ y)
+
+Each thing that the solver holds is applied to each value that could be the truth, and the nearest
+result to the noise-free data gives δ. It can clear, if the estimate explains the data through the
+same operator.
+"""
 
 from __future__ import annotations
 
-from crimecheck.tracing.query.history import RESHAPING, History, place
-from crimecheck.tracing.query.inversion import Inversion, latest, same_numbers
+from collections.abc import Iterator
+
+from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.fits import MOST_UNKNOWNS
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, Place, first_per_site, place
+from crimecheck.tracing.query.inversion import Inversion, size_of
 from crimecheck.tracing.query.matching import Match, matches_of
+from crimecheck.tracing.query.models import UNCHANGED
+from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.operators import (
     design_matrices,
     is_operator,
@@ -13,141 +27,240 @@ from crimecheck.tracing.query.operators import (
     same_content,
     unexplained,
 )
-from crimecheck.tracing.query.origins import frozen_residual, unless_synthetic
+from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic
 from crimecheck.tracing.query.replay import numbers, replay, value_of
-from crimecheck.tracing.query.similarity import (
-    EXACT,
-    is_constant,
-    np,
-    relative,
-    resemblance,
-)
-from crimecheck.tracing.query.steering import SELECTING
+from crimecheck.tracing.query.similarity import gain, is_constant, np, relative, resemblance
+from crimecheck.tracing.query.steering import searches
 from crimecheck.tracing.query.steps import (
-    APPLYING,
-    REGRESSIONS,
     arrays_in,
     inverts,
     is_library_work,
     is_the_matrix,
-    loop_of,
+    loop_as_call,
+    may_invert,
     solves,
+    solves_a_forward_problem,
     stages_of,
 )
-from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
+from crimecheck.tracing.record.tape import (
+    Node,
+    Span,
+    ancestors,
+    descendants,
+    in_order,
+    latest,
+    loop_of,
+)
+from crimecheck.tracing.routines import APPLYING, REGRESSIONS, RESHAPING, SELECTING
+from crimecheck.tracing.rules.casebook import MOST_TURNS, Casebook
 from crimecheck.tracing.rules.leaks import find_field_leak
-from crimecheck.tracing.rules.sharing import share_in_direct
+from crimecheck.tracing.rules.sharing import share_in_linear
 from crimecheck.tracing.values import as_array
 
+_MOST_PLACES = 300
+# Relative to the data's spread: an operator and a truth that are further from the data than this
+# have nothing to do with them. A value that nobody called the truth must come far nearer.
+_WORST_MATCH, _WORST_UNCLAIMED_MATCH = 0.7, 0.2
+_RESTORED = 0.5  # the least correlation of an estimate with its truth
+_EXPLAINS_THE_DATA = 0.6  # the worst misfit that a heavily regularised estimate may leave
 
-def recognise_direct(history: History, solver: Node, earlier: list[Inversion]) -> Inversion | None:
-    inputs = [*solver.inputs, *(solver.extras[:1] if solver.kind == "library" else ())]
+
+def steps(book: Casebook) -> Iterator[Node]:
+    """Those at which an inversion may begin."""
+    history = book.history
+    passed = {place(node) for span in book.taken for node in history.between(span.start, span.end)}
+    nodes = [node for node in book.loose() if may_invert(node) and place(node) not in passed]
+    places = history.at_most(_MOST_PLACES, list(dict.fromkeys(map(place, nodes))), "steps")
+    wanted: set[Place] = set(places)
+    begun: set[Place] = set()
+    for node in first_per_site(nodes, MOST_TURNS):
+        where = place(node)
+        if where in wanted and not _continues(book, node):
+            begun.add(where)
+            yield node
+        elif where not in begun:
+            wanted.discard(where)  # nor does it begin one in the loop's other turns
+
+
+def _continues(book: Casebook, node: Node) -> bool:
+    """A later step of an inversion that is known, and not a new one on fresh data."""
+    for case in book.cases:
+        if node in case.results:
+            fresh = ancestors([node], through=case.results.__contains__) - ancestors(
+                [case.data.node]
+            )
+            if not any(given.kind == "draw" and given.size > 1 for given in fresh):
+                return True
+    return False
+
+
+def loops(book: Casebook) -> Iterator[Span]:
+    """Those in which no single step could be read."""
+    for span in searches(book.history):
+        if span.kind == "loop" and book.is_open(span):
+            inside = set(map(place, book.history.between(span.start, span.end)))
+            if book.explained_places().isdisjoint(inside):
+                yield span
+
+
+def recognise_as_linear(book: Casebook, span: Span) -> Inversion | None:
+    node = loop_as_call(book.history, span) if span.kind == "loop" else span.node
+    return recognise_linear(book, node) if node else None
+
+
+def recognise_linear(book: Casebook, solver: Node) -> Inversion | None:
+    best: tuple[Inversion, Match] | None = None
+    for case, match in _readings(book.history, solver):
+        if best is None or match.size.relative < best[1].size.relative:
+            best = case, match
+        if match.size.relative < UNCHANGED:
+            break
+    if best is None or best[1].size.relative > _WORST_MATCH:
+        return None
+    return _conclude(book, best[0], solver, best[1])
+
+
+def _readings(history: History, solver: Node) -> Iterator[tuple[Inversion, Match]]:
+    """Each input as the data, with each operator and each truth."""
+    assert solver.site is not None
     loop = solver.function if solver.kind == "summary" else None
     results = history.after(history.between(loop.start, loop.end + 1) if loop else [solver])
-    best: Match | None = None
-    first: Inversion | None = None
+    for data, side in _data_and_sides(history, solver, results):
+        own = results & history.after([data.node]) if loop else results
+        case = Inversion(solver.site, place(solver), data, own)
+        case.find_comparisons(history, solver.index + 1)
+        is_update = _is_an_update(history, solver, data.node)
+        claimed = [met.truth for met in case.comparisons if met.truth.size > 3]
+        for match in matches_of(history, case, solver, side):
+            is_another = claimed and match.truth not in claimed and match.size.relative > EXACT
+            is_no_truth = is_another or is_update or _is_an_adjoint(case, match.truth)
+            if match.truth is None or not is_no_truth:
+                yield case, match
+
+
+def _data_and_sides(
+    history: History, solver: Node, results: set[Node]
+) -> Iterator[tuple[Data, set[Node]]]:
+    """What may be the data, each with all that reaches the solver by other paths."""
+    inputs = [*solver.inputs, *(solver.extras[:1] if solver.kind == "library" else ())]
     for given in arrays_in(history, solver, inputs):
-        others = [each for each in inputs if each is not given]
+        others = [node for node in inputs if node is not given]
         if is_the_matrix(given, solver) or _is_a_gram_matrix(given, others):
             continue
-        others = [each for each in others if not loop or given not in ancestors([each])]
-        if loop:  # it may read the data again, beside Aᵀy
-            others = [each for each in others if each not in given.parents or is_operator(each)]
-        side = ancestors(others, [given])
+        if solver.kind == "summary":  # a loop may read the data again, beside Aᵀy
+            others = [node for node in others if given not in ancestors([node])]
+            others = [node for node in others if node not in given.parents or is_operator(node)]
         if not inverts(history, solver, given, others, results):
             continue
-        stages = stages_of(given, side)
-        side = ancestors(
-            others, [*stages, *(each for each in given.parents if each.random and not each.numeric)]
-        )
-        side -= history.after(stages[-1:]) if loop_of(solver) else set()
-        design = side & ancestors(
-            [each for each in others if each.size != 1], stages, lambda each: each.size != 1
-        )
-        versions = [history.data(each, design) for each in stages]
-        if not any(each.noise for each in versions):  # weights may be made from the noisy data
-            versions += [
-                each
-                for each in (history.data(one, set()) for one in stages)
-                if each.noise and each.has_signal
-            ]
-            tried = versions
-        else:  # past a Fourier transform the noise is no longer told from the signal
-            tried = [each for each in versions if each.noise]
-        for data in tried:
-            stage = data.node
-            own = results & history.after([stage]) if loop else results
-            case = Inversion(solver.site, place(solver), data, own)  # type: ignore[arg-type]
-            case.comparisons = history.comparisons(own, data, solver.index + 1)
-            if not data.has_signal:
-                continue
-            is_update = _is_an_update(history, solver, stage)
-            claimed = [each.truth for each in case.comparisons if each.truth.size > 3]
-            for match in matches_of(case, solver, side):
-                if claimed and match.truth not in (None, *claimed) and match.size[0] > EXACT:
-                    continue
-                if _is_an_adjoint(case, match.truth) or (match.truth and is_update):
-                    continue
-                if best is None or match.size[0] < best.size[0]:
-                    best, first = match, case
-                if best.size[0] < 1e-9:
-                    return _conclude(history, first, solver, best, earlier)  # type: ignore[arg-type]
-    if best is None or first is None or best.size[0] > 0.7:
-        return None
-    return _conclude(history, first, solver, best, earlier)
+        stages = stages_of(given, ancestors(others, [given]))
+        simulations = [node for node in given.parents if node.random and not node.numeric]
+        side = ancestors(others, stages + simulations)
+        if loop_of(solver):
+            side -= history.after(stages[-1:])
+        arrays = [node for node in others if node.size != 1]
+        design = side & ancestors(arrays, stages, lambda node: node.size != 1)
+        yield from ((data, side) for data in _versions(history, stages, design) if data.has_signal)
 
 
-def _conclude(
-    history: History, case: Inversion, solver: Node, match: Match, earlier: list[Inversion]
-) -> Inversion | None:
-    data, truth = case.data, match.truth
-    case.mismatch, case.is_fit = match.size, truth is None
-    case.rough = _is_one_trial(history, solver, match)
-    case.indirect = match.operator is None and truth is not None
-    if not case.same_numbers:
-        _quieten_regressors(history, case, solver, match.operator)
-    may_be_frozen = case.is_fit and not case.same_numbers and not data.noise
-    if may_be_frozen and frozen_residual(data, match.residual):
-        case.mismatch = (0.0, None)
-    if not _recovers(case, solver, truth) or not _is_telling(case, match):
+def _versions(history: History, stages: list[Node], design: set[Node]) -> list[Data]:
+    versions = [data_at(history, stage, design) for stage in stages]
+    if any(data.noise for data in versions):
+        # Past a Fourier transform the noise is no longer told from the signal.
+        return [data for data in versions if data.noise]
+    # Weights may be made from the noisy data, which puts the noise in the design.
+    undesigned = (data_at(history, stage, set()) for stage in stages)
+    return versions + [data for data in undesigned if data.noise]
+
+
+def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> Inversion | None:
+    history, truth = book.history, match.truth
+    _measure(history, case, solver, match)
+    if not _recovers(case, solver, truth) or not _is_telling(case, solver, match):
         return None
-    small = [each for each in in_order(case.results)[:8] if each.numeric and each.size <= 60]
-    estimates = [each for each in map(numbers, small) if each is not None]
-    design = ancestors([solver], [data.node]) - history.after([data.node])
-    unless_synthetic(case, earlier, estimates, design)
-    if case.no_validation is not None:
-        return case
-    share_in_direct(case, solver, match)
-    if truth is not None and truth not in data.signal and truth.name in RESHAPING:
-        truth = next(iter(truth.parents), truth)
-    if truth is not None and truth in data.signal:
-        is_field = truth.size >= 8 and truth.kind not in ("draw", "pack")
-        if is_field and (case.same_numbers or case.findings):
-            case.share_grid(truth.size)
-        steps = ancestors(each.estimate for each in case.comparisons) & case.results
-        last = (each for each in latest(steps, 50) if solves(each) or _divides_spectra(each))
-        find_field_leak(case, truth, next(last, solver))
+    small = [n for n in in_order(case.results)[:8] if n.numeric and n.size <= MOST_UNKNOWNS]
+    estimates = [vector for vector in map(numbers, small) if vector is not None]
+    design = ancestors([solver], [case.data.node]) - history.after([case.data.node])
+    case.resembles_truth = truth is not None and (case.same_numbers or _restores(case, truth))
+    mark_if_not_synthetic(case, book.cases, estimates, design)
+    if case.no_validation is None:
+        share_in_linear(case, solver, match)
+        _describe_truth(case, solver, truth)
+        if not case.same_numbers and not _estimate_explains_the_data(case, match):
+            case.partly_measured = True
     return case
 
 
+def _measure(history: History, case: Inversion, solver: Node, match: Match) -> None:
+    case.measure(match.residual)
+    case.is_fit = match.truth is None
+    case.partly_measured = _is_one_trial(history, solver, match, case.data.node)
+    case.measured_on_result = match.operator is None and not case.is_fit
+    if not case.same_numbers:
+        _quieten_regressors(history, case, solver, match.operator)
+    may_be_frozen = case.is_fit and not (case.same_numbers or case.data.noise)
+    if may_be_frozen and is_only_rounding(case.data, match.residual):
+        case.agreement = match.size._replace(artefact="the rounding of the data's last digit")
+
+
+def _describe_truth(case: Inversion, solver: Node, truth: Node | None) -> None:
+    signal = case.data.signal
+    if truth is not None and truth not in signal and truth.name in RESHAPING:
+        truth = next((parent for parent in truth.parents if parent in signal), truth)
+    case.truth = truth
+    if truth is None or truth not in signal:
+        return
+    if is_a_field(truth) and (case.same_numbers or case.findings):
+        case.share_grid(truth.size)
+    steps = ancestors(met.estimate for met in case.comparisons) & case.results
+    last = (node for node in latest(steps, 50) if solves(node) or _divides_spectra(node))
+    find_field_leak(case, truth, next(last, solver))
+
+
+def is_a_field(truth: Node) -> bool:
+    """Values on a grid, and no list of coefficients that were drawn or typed."""
+    return truth.size >= SMALLEST_FIELD and truth.kind not in ("draw", "pack")
+
+
 def _divides_spectra(node: Node) -> bool:
-    divisors = [each.size for each in node.inputs[1:]]
+    divisors = [given.size for given in node.inputs[1:]]
     return node.name == "truediv" and divisors == [node.size] and np.iscomplexobj(value_of(node))
 
 
-def _is_one_trial(history: History, solver: Node, match: Match) -> bool:
-    """The matrix may hang on further unknowns: it is a library's own, or changes in a loop."""
-    node, loop = match.operator, loop_of(solver)
-    if _is_an_update(history, solver, match.data.node):
+def _estimate_explains_the_data(case: Inversion, match: Match) -> bool:
+    """Whether this is the operator that the solver inverts, and not only one that it holds."""
+    if match.truth is None or match.way is None:
         return True
-    if node is None:
-        return is_library_work(solver) and solver.name not in REGRESSIONS and match.truth is None
-    if loop is None or not match.data.node.index < loop.start <= node.index:
+    shape, observed = as_array(value_of(match.truth)).shape, case.data.observed
+    for result in _results_like(case, match.truth):
+        if (estimate := numbers(result)) is not None:
+            for fitted in match.way(match.held.value, estimate.reshape(shape), observed.size):
+                if relative(fitted * gain(fitted, observed), observed) < _EXPLAINS_THE_DATA:
+                    return True
+    return False
+
+
+def _is_one_trial(history: History, solver: Node, match: Match, data: Node) -> bool:
+    """The matrix may hang on further unknowns: it is a library's own, or a search changes it."""
+    if _is_an_update(history, solver, data):
+        return True
+    operator = match.operator
+    if operator is None and match.truth is None:
+        if is_library_work(solver) and solver.name not in REGRESSIONS:
+            return True
+        operator = next((n for n in solver.inputs if n.numeric and n is not data), None)
+    if operator is None or operator.index < data.index:
         return False
-    twins = [each for each in history.between(loop.start, loop.end) if place(each) == place(node)]
-    return any(
-        each.shape == node.shape and not same_content(each, node) for each in twins[:4]
-    ) and any(each.name in SELECTING for each in history.after([solver]))
+    if data in ancestors([operator]):
+        return True  # the data chose it
+    twins = history.twins(operator)[:4]
+    changes = any(
+        twin.shape == operator.shape and not same_content(twin, operator) for twin in twins
+    )
+    loop = loop_of(solver)
+    picks = any(node.name in SELECTING for node in history.after([solver]))
+    return changes and (
+        solver.depth > data.depth or (loop is not None and data.index < loop.start and picks)
+    )
 
 
 def _is_an_update(history: History, solver: Node, data: Node) -> bool:
@@ -156,76 +269,88 @@ def _is_an_update(history: History, solver: Node, data: Node) -> bool:
     if loop is None or data.index < loop.start:
         return False
     later = descendants([solver], history.between(solver.index, loop.end))
-    return any(each.site is data.site for each in later)
+    return any(node.site is data.site for node in later)
 
 
 def _quieten_regressors(
     history: History, case: Inversion, solver: Node, operator: Node | None
 ) -> None:
     """Regressors that are made from the data carry the data's noise, which is no discrepancy."""
-    data = history.data(case.data.node, set())
-    if not (data.noise and data.has_signal):
+    data = data_at(history, case.data.node, set())
+    if not data.is_noisy_signal:
         return
     matrices = list(design_matrices(solver, data.node, data.noise))
     if operator is not None and operator.numeric:
         matrices.append(as_array(replay(operator, {}, data.noise)))
-        case.rough |= not ancestors([operator]).isdisjoint(case.data.noise)
+        case.partly_measured |= not ancestors([operator]).isdisjoint(case.data.noise)
     for matrix in matrices:
         if matrix is not None and is_regression(matrix, data.node.size):
-            size = case.size_of(unexplained(matrix, data.clean), data)
-            if same_numbers(*size):
-                case.data, case.mismatch = data, size
+            residual = unexplained(matrix, data.clean)
+            if size_of(residual, data).same_numbers:
+                case.data = data
+                case.measure(residual)
 
 
 def _is_an_adjoint(case: Inversion, truth: Node | None) -> bool:
     """In normal equations, Aᵀ looks like an operator and the measurements like its truth."""
-    if truth is None or case.data.noise or not any(map(is_transposed, case.data.node.parents)):
+    if case.data.noise or not any(map(is_transposed, case.data.node.parents)):
         return False
-    return all(each.estimate.name in APPLYING for each in case.comparisons if each.truth is truth)
+    return all(met.estimate.name in APPLYING for met in case.comparisons if met.truth is truth)
 
 
 def _is_a_gram_matrix(given: Node, others: list[Node]) -> bool:
     def origins(node: Node) -> set[Node]:
-        return ancestors([node], through=lambda each: is_transposed(each) or "conj" in each.name)
+        return ancestors([node], through=lambda step: is_transposed(step) or "conj" in step.name)
 
-    return len(given.shape) == 2 and any(origins(each) & origins(given) for each in others)
+    return len(given.shape) == 2 and any(origins(other) & origins(given) for other in others)
 
 
 def _recovers(case: Inversion, solver: Node, truth: Node | None) -> bool:
     """Whether the step is part of an inversion, and not just one more use of the operator."""
-    near = {*latest(ancestors([solver]), 30), *in_order(case.results)[:4]} - case.data.signal
+    results = in_order(case.results)
+    near = {*latest(ancestors([solver]), 30), *results[:4]} - case.data.signal
     if solver.kind == "summary" or solver.name in ("sub", *REGRESSIONS) or any(map(solves, near)):
         return True
-    if any(map(_adds_a_draw, in_order(case.results)[1:4])):
+    if any(map(_adds_a_draw, results[1:4])):
         return False  # it makes data
-    if any(each.truth.size > 1 or truth is None for each in case.comparisons):
+    if any(met.truth.size > 1 or truth is None for met in case.comparisons):
         return True
     only_applies = solver.name.endswith("mul") and not case.data.noise
     return truth is not None and not only_applies and _restores(case, truth)
 
 
 def _adds_a_draw(node: Node) -> bool:
-    near = ancestors(node.parents, through=lambda each: each.name == "mul")
-    return node.name == "add" and any(each.kind == "draw" for each in near)
+    terms = ancestors(node.parents, through=lambda step: step.name == "mul")
+    return node.name == "add" and any(term.kind == "draw" for term in terms)
 
 
-def _is_telling(case: Inversion, match: Match) -> bool:
+def _is_telling(case: Inversion, solver: Node, match: Match) -> bool:
     """A near miss measures the discrepancy only if the value that was tried is the truth."""
     truth, data = match.truth, case.data
-    if case.same_numbers or truth is None:
+    if truth is None or (case.same_numbers and truth in data.signal):
         return True
-    if relative(numbers(truth), data.clean) < match.size[0]:
-        return False
-    claimed = any(each.truth is truth for each in case.comparisons)
-    return claimed or (bool(data.noise) and _restores(case, truth))
+    if not data.noise and solves_a_forward_problem(solver):
+        return False  # its solution is set against a closed form
+    if relative(numbers(truth), data.clean) < match.size.relative:
+        return False  # it is nearer to the data without the operator
+    if case.same_numbers or any(met.truth is truth for met in case.comparisons):
+        return True
+    if truth in data.signal:
+        return bool(data.noise) and _restores(case, truth)
+    is_near = match.size.relative < _WORST_UNCLAIMED_MATCH
+    return is_near and (bool(data.noise) or _restores(case, truth))
+
+
+def _results_like(case: Inversion, truth: Node) -> list[Node]:
+    """The first and the last results of the truth's size."""
+    results = in_order(node for node in case.results if node.numeric and node.size == truth.size)
+    return list(dict.fromkeys(results[:-11:-1] + results[:20]))
 
 
 def _restores(case: Inversion, truth: Node) -> bool:
     """Whether a result is more like the truth than the data are."""
-    target = numbers(truth)
-    before = resemblance(case.data.observed, target)
-    results = in_order(each for each in case.results if each.numeric and each.size == truth.size)
-    after = max(
-        (resemblance(numbers(each), target) for each in results[:20] + results[-10:]), default=0.0
-    )
-    return after > max(before, 0.5) or (is_constant(target) and bool(results))
+    target, results = numbers(truth), _results_like(case, truth)
+    if is_constant(target):
+        return bool(results)
+    after = max((resemblance(numbers(result), target) for result in results), default=0.0)
+    return after > max(resemblance(case.data.observed, target), _RESTORED)

@@ -1,68 +1,86 @@
-"""A search for the one argument at which a function gives one measured number."""
+"""A search for the one argument at which a function gives one measured number.
+
+    quote = price(0.37)
+    volatility = brentq(lambda v: price(v) - quote, 0, 2)
+
+Bisection, Newton's method or a root finder, on a number that the same function made. The solver's
+function must give that number at a value that went into it. It never clears.
+"""
 
 from __future__ import annotations
 
-from crimecheck.tracing.query.history import Data, History, compares
+from typing import Any
+
+from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion, functions_called
-from crimecheck.tracing.query.models import FunctionModel
-from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import gap
+from crimecheck.tracing.query.meetings import compares
+from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, Source
+from crimecheck.tracing.query.noise import Data, data_at, without
+from crimecheck.tracing.query.replay import numbers, replay, value_of
+from crimecheck.tracing.query.similarity import flat, scaled_error
 from crimecheck.tracing.query.steering import given_to, steers
-from crimecheck.tracing.record.tape import (
-    Node,
-    Span,
-    ancestors,
-    enclosing,
-    in_order,
-    module_of,
-    outermost,
-)
+from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, module_of, outermost
+from crimecheck.tracing.rules.casebook import Casebook
+
+_FIRST_NODES, _MOST_TRUTHS = 500, 30
 
 
-def recognise_scalar_search(history: History, span: Span) -> Inversion | None:
-    """Bisection, Newton's method or a root finder, on a number that the same function made."""
-    if span.kind != "loop" and not module_of(span.function).startswith("scipy.optimize"):
+def recognise_scalar_search(book: Casebook, span: Span) -> Inversion | None:
+    history, is_loop = book.history, span.kind == "loop"
+    if not is_loop and not module_of(span.function).startswith("scipy.optimize"):
         return None
     inside, given = given_to(history, span)
-    for meeting in filter(compares, inside[:500]):
-        target = next((each for each in meeting.inputs if each in given), None)
-        trial = next((each for each in meeting.inputs if each not in given), None)
+    for meeting in filter(compares, inside[:_FIRST_NODES]):
+        target = next((node for node in meeting.inputs if node in given), None)
+        trial = next((node for node in meeting.inputs if node not in given), None)
         if target is None or trial is None or target.size != 1 or trial.kind != "user":
             continue
-        line = ancestors([target])
-        shared = functions_called(ancestors([trial], given)) & functions_called(line)
-        if not shared or (span.kind == "loop" and not steers(history, target, span)):
+        shared = functions_called(ancestors([trial], given)) & functions_called(ancestors([target]))
+        if not shared or (is_loop and not steers(history, target, span)):
             continue
-        data = _as_the_solver_would(history, span, target, trial)
-        if data is not None:
+        if found := _as_the_solver_would(history, span, target, trial):
             results = history.after([*inside, *filter(None, [span.node])])
-            case = Inversion(span.site, tuple(each.site for each in enclosing(span)), data, results)
-            case.comparisons = history.comparisons(results, data, span.end)
-            claimed = any(each.truth in line for each in case.comparisons)
-            if span.kind == "loop" and (span.drew or not claimed):
-                return None  # the "target" may be the best cost so far
-            case.mismatch = (0.0, None)
+            case = Inversion.in_span(history, span, found[0], results)
+            case.measure(found[1] - found[0].clean)
+            case.witnesses = [meeting] if meeting.numeric else []
             case.share(sorted(functions_called([trial]) & shared) or sorted(shared))
-            return case
+            is_claimed = any(met.truth in ancestors([target]) for met in case.comparisons)
+            # In a loop the "target" may be the best cost so far.
+            return None if is_loop and (span.drew or not is_claimed) else case
     return None
 
 
-def _as_the_solver_would(history: History, span: Span, target: Node, trial: Node) -> Data | None:
-    """The target without its noise, if the solver's function gives that for some true value."""
+def _as_the_solver_would(
+    history: History, span: Span, target: Node, trial: Node
+) -> tuple[Data, Any] | None:
+    """The target without its noise, and the solver's value for it, if some truth gives that."""
     line = in_order(ancestors([target]))
     function = functions_called([trial])
-    makers = [each for each in line if each.kind == "user" and functions_called([each]) == function]
-    if makers:
-        data = history.data(target, set(), makers[-1:])
-        if gap(data.clean, numbers(makers[-1])) < 1e-12:
-            return data
-    data = history.without(target, [each for each in history.draws if each in line])
+    makers = [node for node in line if node.kind == "user" and functions_called([node]) == function]
+    if makers and len(makers[-1].inputs) == len(trial.inputs):
+        # The solver's call, with the generator's values for the arguments that the search changes.
+        pairs = zip(trial.inputs, makers[-1].inputs)
+        changes = {
+            ours: value_of(theirs)
+            for ours, theirs in pairs
+            if ours.index >= span.start and _is_searched(ours)
+        }
+        data, predicted = data_at(history, target, set(), makers[-1:]), flat(replay(trial, changes))
+        if scaled_error(predicted, data.clean) < UNCHANGED:
+            return data, predicted
+    data = without(history, target, [draw for draw in history.draws if draw in line])
     calls = outermost(span.samples)
-    if data.clean is None or len(calls) < 2:
+    model = FunctionModel(calls, 1) if len(calls) > 1 else None
+    if model is None or not model.trials or model.trials[0].size != 1:
         return None
-    model = FunctionModel(calls, data.clean)
-    model.source = (trial.site, 0)
-    truths = [each for each in line if each.kind == "leaf" and each.size == 1][:30]
-    fits = model.trials and model.trials[0].size == 1
-    exact = (gap(model.predict(numbers(each)), data.clean) < 1e-10 for each in truths)
-    return data if fits and any(exact) else None
+    model.source = Source(trial.site, 0)
+    for truth in [node for node in line if node.kind == "leaf" and node.size == 1][:_MOST_TRUTHS]:
+        predicted = model.predict(numbers(truth))
+        if scaled_error(predicted, data.clean) < UNCHANGED:
+            return data, predicted
+    return None
+
+
+def _is_searched(argument: Node) -> bool:
+    """It is no literal in the solver's own call."""
+    return argument.site is None or argument.site.name != "literal"

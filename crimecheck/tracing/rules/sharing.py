@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from crimecheck.tracing.criteria import is_change_of_units
 from crimecheck.tracing.query.fits import Fit
-from crimecheck.tracing.query.history import RESHAPING, History
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History
 from crimecheck.tracing.query.inversion import (
     Function,
     Inversion,
@@ -16,61 +19,78 @@ from crimecheck.tracing.query.models import FunctionModel, TapeModel
 from crimecheck.tracing.query.operators import acts_like_matrix, is_operator, same_content
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_rescaled, np
-from crimecheck.tracing.query.steps import FOURIER, is_library_work
-from crimecheck.tracing.record.tape import Node, ancestors, descendants, enclosing, in_order
+from crimecheck.tracing.query.steps import is_library_work
+from crimecheck.tracing.record.tape import (
+    Node,
+    Span,
+    ancestors,
+    descendants,
+    enclosing,
+    in_order,
+    latest,
+    users_code_behind,
+)
+from crimecheck.tracing.routines import FOURIER, RESHAPING, SOLVING
 
 _APPLYING = ("matmul", "dot", "solve", "spsolve", "mul", "matvec")
-_RECASTING = {*RESHAPING, *FOURIER, "todense", "toarray", "conj", "roll", "pad", "store"}
+# After these an operator is still the same one.
+_RECASTING = RESHAPING | FOURIER | {"todense", "toarray", "conj", "roll", "pad", "store"}
 
 
 def share_in_fit(history: History, case: Inversion, fit: Fit) -> None:
     signal = case.data.signal
     for node in in_order(fit.given):
         if is_operator(node) and not 0 < node.size <= fit.data.size:
-            twins = [each for each in signal if same_content(node, each)]
-            if any(_is_applied(history, each, signal) for each in twins):
+            twins = [other for other in signal if same_content(node, other)]
+            if any(_is_applied(history, twin, signal) for twin in twins):
                 case.share_operator(node)
     generator = functions_behind(signal)
-    shared = _best_first([each for each in _working(fit) if each in generator], signal)
+    shared = _best_first([f for f in _working(fit) if f in generator], signal)
     # A shared operator says more than the library functions behind it.
-    case.share([each for each in shared if not case.findings or each[0] == fit.span.site.file])
-    if case.mismatch is not None and not case.shared:
+    case.share(f for f in shared if not case.findings or f.file == fit.span.site.file)
+    if case.agreement is not None and not case.shared:
         case.share(_same_shape(fit, signal))
 
 
 def _working(fit: Fit) -> list[Function]:
-    """The functions through which the unknowns act."""
+    """The functions through which the unknowns act, the outermost first."""
     model = fit.model
+    # The hooks do not see into a function that is compiled, or whose results are cached.
+    wrapped = [n for n in fit.inside if n.kind == "library" and users_code_behind(n.function)]
+    unseen = sorted(functions_called(node for node in wrapped if node.size != 1))
     if isinstance(model, FunctionModel):
-        other = next(each for each in model.trials if not np.array_equal(each, fit.best))
-        return [identity(code) for code in model.working_code(fit.best, other)][::-1]
+        other = next(trial for trial in model.trials if not np.array_equal(trial, fit.best))
+        return [identity(code) for code in model.working_code(fit.best, other)][::-1] + unseen
     assert isinstance(model, TapeModel)
-    outside, line = (
-        set(enclosing(fit.span)),
-        in_order(ancestors([model.prediction], model.unknowns)),
-    )
-    return [
+    outside = set(enclosing(fit.span))
+    line = in_order(ancestors([model.prediction], model.unknowns))
+    return unseen + [
         identity(node.site.function)
-        for node in in_order(descendants(model.unknowns, line) - set(model.unknowns))[::-1]
-        if node.site and node.site.function
-        if any(each.kind == "user" for each in set(enclosing(node.span)) - outside)
+        for node in latest(descendants(model.unknowns, line) - set(model.unknowns))
+        if node.site and node.site.function and _call_round(node) not in (None, *outside)
     ]
 
 
+def _call_round(node: Node) -> Span | None:
+    """The innermost call of a function of the user's that it lies in."""
+    return next((span for span in enclosing(node.span) if span.kind == "user"), None)
+
+
 def _is_applied(history: History, node: Node, signal: set[Node]) -> bool:
-    users = signal.intersection(history.children.get(node, ()))
-    return any(each.name in _APPLYING and each.size != node.size for each in users)
+    users = signal.intersection(history.children(node))
+    return any(user.name in _APPLYING and user.size != node.size for user in users)
 
 
 def _best_first(functions: list[Function], signal: set[Node]) -> list[Function]:
     """The user's own function is named before a library's, and a library's before its wrappers."""
-    own = {identity(each.site.function) for each in signal if each.site and each.site.function}
-    if not own.intersection(functions):
+    own = {identity(node.site.function) for node in signal if node.site and node.site.function}
+    if own.isdisjoint(functions):
         functions = functions[::-1]
-    return sorted(
-        dict.fromkeys(functions),
-        key=lambda each: (each not in own, each[2].startswith("_") or each[2] == "lambda"),
-    )
+
+    def obscurity(function: Function) -> tuple[bool, bool]:
+        return function not in own, function.name.startswith("_") or function.name == "lambda"
+
+    return sorted(dict.fromkeys(functions), key=obscurity)
 
 
 def _same_shape(fit: Fit, signal: set[Node]) -> list[Function]:
@@ -78,45 +98,83 @@ def _same_shape(fit: Fit, signal: set[Node]) -> list[Function]:
     generator, predicted = functions_called(signal), fit.model.predict(fit.best)
     for node in ancestors([*fit.inside, *fit.given], [fit.data]):
         if node.kind == "user" and is_rescaled(numbers(node), predicted):
-            passes_on = any(is_rescaled(numbers(each), predicted) for each in node.inputs)
-            if not passes_on and (shared := functions_called([node]) & generator):
+            curves = [numbers(given) for given in node.inputs if given.size == node.size]
+            converts = any(is_change_of_units(curve, numbers(node)) for curve in curves)
+            if not converts and (shared := functions_called([node]) & generator):
                 return sorted(shared)
     return []
 
 
-def share_in_direct(case: Inversion, solver: Node, match: Match) -> None:
-    node, signal = match.operator, case.data.signal - {case.data.node}
-    if node is None:  # the operator was found inside a library
+def share_in_linear(case: Inversion, solver: Node, match: Match) -> None:
+    operator, signal = match.operator, case.data.signal - {case.data.node}
+    if operator is None:
         if match.truth is not None and case.same_numbers:
-            both = in_order(ancestors(solver.parents, [case.data.node]) & signal)
-            if given := [each for each in both if each.size > 1 or acts_like_matrix(each.value)]:
-                case.share_operator(given[-1])
-            else:
-                case.share(sorted(functions_called([solver]) & functions_called(case.data.signal)))
+            _share_in_library(case, solver, signal)
         return
 
-    def recasts(each: Node) -> bool:
-        scales = each.name == "mul" and case.same_numbers
-        return not each.numeric or each.kind == "user" or each.name in _RECASTING or scales
+    def recasts(node: Node) -> bool:
+        scales = node.name == "mul" and case.same_numbers
+        return not node.numeric or node.kind == "user" or node.name in _RECASTING or scales
 
     # The operator itself, or the one that it is a dense copy, a transform or a multiple of.
-    forms = in_order(ancestors([node], through=recasts))[::-1]
+    forms = latest(ancestors([operator], through=recasts))
     for form in forms:
-        is_kernel = form.size > 1 and len(node.shape) == 1
+        is_kernel = form.size > 1 and len(operator.shape) == 1
         operates = is_kernel or len(form.shape) > 1 or acts_like_matrix(form.value)
-        if operates and (twins := [each for each in signal if same_content(form, each)]):
+        if operates and (twins := [node for node in signal if same_content(form, node)]):
             case.share_operator(in_order(twins)[0])
             return
-    alike = [each for each in signal if len(each.shape) == len(node.shape)]
-    builders = [
-        each for each in forms if each.kind == "user" or (each is node and is_library_work(each))
-    ]
+    alike = [node for node in signal if len(node.shape) == len(operator.shape)]
+    builders = [n for n in forms if n.kind == "user" or (n is operator and is_library_work(n))]
     shared = functions_called(builders) & functions_called(alike)
-    case.share(sorted(shared or _column_by_column(forms, case)))
+    case.share(sorted(shared or _built_alike(forms, alike) or _column_by_column(forms, case)))
+
+
+def _share_in_library(case: Inversion, solver: Node, signal: set[Node]) -> None:
+    """The operator was found inside the solver, which may have been given a part of it."""
+    both = in_order(ancestors(solver.parents, [case.data.node]) & signal)
+    if given := [node for node in both if node.size > 1 or acts_like_matrix(node.value)]:
+        case.share_operator(given[-1])
+    else:
+        case.share(sorted(functions_called([solver]) & functions_called(case.data.signal)))
+
+
+def _built_alike(ours: list[Node], theirs: list[Node]) -> set[Function]:
+    """A function, such as a constructor, that computed both operators in two calls."""
+    calls = {node.site: _call_round(node) for node in theirs if node.kind != "leaf"}
+    return {
+        identity(node.site.function)
+        for node in ours
+        if node.site and node.site.function and node.numeric
+        if calls.get(node.site) not in (None, _call_round(node))
+    }
 
 
 def _column_by_column(forms: list[Node], case: Inversion) -> set[Function]:
     """The function that made the data, where it gave the matrix its columns too."""
-    columns = [one for each in forms if each.kind == "pack" for one in each.inputs]
-    whole = [each for each in case.data.signal if is_rescaled(numbers(each), case.data.clean)]
+    columns = [column for form in forms if form.kind == "pack" for column in form.inputs]
+    whole = [node for node in case.data.signal if is_rescaled(numbers(node), case.data.clean)]
     return functions_called(columns) & functions_called(whole)
+
+
+def cells_on_both_sides(shared: list[Function], generator: set[Node], solver: list[Node]) -> int:
+    """The number of cells, if a shared function steps or solves on as many on both sides; or 0."""
+
+    def cells(nodes: Iterable[Node]) -> int:
+        sites = (
+            n for n in nodes if n.site and n.site.function and identity(n.site.function) in shared
+        )
+        steps = (n for n in sites if n.name in SOLVING - {"inv"} or _is_stepped(n))
+        return max((node.size for node in steps if 1 <= len(node.shape) <= 3), default=0)
+
+    count = cells(generator)
+    return count if SMALLEST_FIELD <= count == cells(solver) else 0
+
+
+def _is_stepped(node: Node) -> bool:
+    """An array that a loop updates from its own neighbours."""
+    loop = node.span
+    if loop is None or loop.kind != "loop" or node.size < SMALLEST_FIELD:
+        return False
+    is_sliced = node.name == "item" and any(type(arg) is slice for arg in node.args)
+    return (is_sliced and node.parents[0].index > loop.start) or node.name in ("roll", "matmul")

@@ -1,171 +1,342 @@
-"""Signs of a validation that no rule could read. With one of these, the verdict is unknown."""
+"""Signs of a validation that no rule could read. With one of these, the verdict is unknown.
+
+`no-validation` is a claim, and having lost track is no evidence for it. So each step that could be
+a solver must be accounted for: it belongs to an inversion that was read, or works on measurements,
+or solves a forward problem, or was given nothing that a model made.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import (
-    RESHAPING,
-    History,
-    alike,
-    compares,
+    SMALLEST_FIELD,
+    combines_points,
+    first_per_site,
     is_plot,
-    operands,
+    only_moves,
     place,
-    thinned,
+    sources_of,
 )
 from crimecheck.tracing.query.inversion import functions_called, identity
-from crimecheck.tracing.query.steering import given_to, searches
-from crimecheck.tracing.query.steps import APPLYING, is_library_work, solves
+from crimecheck.tracing.query.meetings import as_comparison, bystanders, compares, operands
+from crimecheck.tracing.query.noise import Data, data_at, noise_sources
+from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.origins import stored_source
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import is_rescaled
+from crimecheck.tracing.query.steering import ONLY_APPLYING, given_to, searches, steers
+from crimecheck.tracing.query.steps import (
+    FEWEST_DATA,
+    is_library_work,
+    solves,
+    solves_a_forward_problem,
+)
 from crimecheck.tracing.record.tape import (
     Node,
+    Span,
     ancestors,
-    enclosing,
+    descendants,
     in_order,
-    loops_round,
+    latest,
+    loop_of,
     module_of,
-    name_of,
 )
+from crimecheck.tracing.routines import APPLYING, LOADING, SOLVING
+from crimecheck.tracing.rules.casebook import Casebook
+
+_MOST_SUSPECTS = 200
+_MOST_INPUTS = 12  # of one step, that are tried as its data
+_SOON_AFTER = 40  # the nodes after a draw, among which it is added to a signal
+_FAINTEST = 0.02  # of the data's spread: less is a step for a derivative, and no signal
+_OPTIMISING = ("scipy.optimize", "torch.optim", "optax", "jax.scipy")
 
 
-def unread_calls(
-    history: History, nodes: list[Node], known: set[Node], eager: bool
-) -> Iterator[str]:
-    """`known` are the nodes that belong to an inversion which was read. With `eager`, any work
-    of a library is suspect.
-    """
-    noisy = history.after(each for each in history.draws if each.size != 1 and each not in known)
-    places = set(map(place, known))
-    calls = [each for each in nodes if each.kind == "library" and place(each) not in places]
-    called_back = {each.site for each in history.nodes if _is_in_a_callback(each)}
-    for node in thinned((each for each in calls if each.site not in called_back), 1):
-        optimises = module_of(node.function).startswith("scipy.optimize")
-        suspect = solves(node) or optimises or (is_library_work(node) and eager)
-        if suspect and _takes_synthetic_data(history, node, noisy):
-            yield (
-                f"Simulated data reach the call at {node.location}, but its forward model could "
-                "not be found."
-            )
+class Suspect(NamedTuple):
+    """A step that may be a solver, with what may be its data."""
+
+    message: str
+    step: Node | Span
+    data: Node | None
 
 
-def _is_in_a_callback(node: Node) -> bool:
-    calls = [each for each in enclosing(node.span) if each.kind == "library"]
-    return any(each.watch or module_of(each.function).startswith("scipy") for each in calls)
+class Unread:
+    def __init__(self, book: Casebook) -> None:
+        self.book, self.history = book, book.history
+        history = self.history
+        forward = [node for node in history.nodes if solves_a_forward_problem(node)]
+        self.known = book.explained() | ancestors(case.data.node for case in book.cases)
+        self.known.update(step for case in book.cases for step in case.solver_steps)
+        self.places = set(map(place, self.known))
+        self.forward = ancestors(forward) | history.after(forward)
+        self.draws = [draw for draw in noise_sources(history) if place(draw) not in self.places]
+        self.noisy = history.after(self.draws)
+        self.stored = history.after(filter(_loads, history.nodes))
+        self.modelled = history.after(node for node in history.nodes if self._is_a_model(node))
+        self.open = [node for node in book.loose() if place(node) not in self.places]
 
+    def _is_a_model(self, node: Node) -> bool:
+        """A step that makes a curve or an object out of other numbers."""
+        if node.kind == "user":
+            return node.size >= FEWEST_DATA
+        is_work = is_library_work(node) and not _loads(node) and bool(node.parents)
+        return is_work or (combines_points(node) and node.size >= FEWEST_DATA)
 
-def _takes_synthetic_data(history: History, node: Node, noisy: set[Node]) -> bool:
-    starts = node.args[1:2] if node.name in ("minimize", "basinhopping") else ()
-    random_start = any(type(each) is Node and each.kind == "draw" for each in starts)
-    if random_start and len(ancestors([node]).intersection(history.draws)) == 1:
-        return False
-    given = ancestors(
-        node.parents,
-        through=lambda each: not each.numeric or each.span is not node.span or each.name == "item",
-    )
-    if solves(node) and any(map(_simulates_into_an_object, given)):
-        return True
-    for each in [one for one in in_order(given & noisy) if one.size >= 3][:12]:
-        data = history.data(each, set())
-        clean = [one for one in data.signal - noisy if one.kind != "leaf"]
-        has_signal = any(one.numeric and one.size * 2 >= each.size for one in clean)
-        by_library = any(one.kind != "draw" and not solves(one) for one in data.noise)
-        fits = "fit" in node.name.lower() or node.name in ("minimize", "migrad")
-        if data.suspect or (data.noise and (has_signal or by_library or fits)):
-            return True
-    return False
+    def suspects(self) -> Iterator[Suspect]:
+        """The likeliest first."""
+        yield from self._calls()
+        yield from self._loops()
+        yield from self._simulations()
+        yield from self._claims()
 
-
-def _simulates_into_an_object(node: Node) -> bool:
-    if node.kind != "library" or node.numeric or isinstance(node.function, type):
-        return False
-    return node.random and not solves(node) and any(each.size > 1 for each in node.inputs)
-
-
-def unread_claims(history: History, known: set[Node]) -> Iterator[str]:
-    """A random result is, in the end, compared with a number that it was computed from."""
-    noisy = history.after(each for each in history.draws if each not in known) - known
-    meetings = (each for each in in_order(noisy) if compares(each) and not is_plot(each))
-    for node in thinned(meetings, 1)[-200:]:
-        inputs = operands(node)[:6]
-        pairs = [(a, b) for a in inputs for b in inputs if a in noisy and a.size == b.size]
-        for estimate, truth in pairs if len(history.after([node])) < 12 else ():
-            if _comes_from(history, estimate, truth) and alike(node, estimate, truth):
-                yield (
-                    f"At {node.location} a result of simulated data is compared with what they "
-                    "were made from, but the inversion between the two could not be read."
+    def _calls(self) -> Iterator[Suspect]:
+        """Library calls that solve, iterate or run a model of their own."""
+        calls = first_per_site((n for n in self.open if _is_opaque(n) and not n.depth), 1)
+        calls.sort(key=lambda call: not _iterates(call))
+        for call in self.history.at_most(_MOST_SUSPECTS, calls, "library calls"):
+            given = _given_to_call(call)
+            data = self._noisy_data(call, given) or self._modelled_data(call, given)
+            if data is not None:
+                yield Suspect(
+                    f"Simulated data reach the call at {call.location}, but its forward model "
+                    "could not be found.",
+                    call,
+                    data if data is not call else None,
                 )
-                return
 
+    def _noisy_data(self, call: Node, given: list[Node]) -> Node | None:
+        """A signal with noise, a random sample that is fitted, or a simulation in an object."""
+        starts = call.args[1:2] if call.name in ("minimize", "basinhopping") else ()
+        arrays = [n for n in given if n in self.noisy and n.size >= FEWEST_DATA and n not in starts]
+        for node in arrays[:_MOST_INPUTS]:
+            data = data_at(self.history, node, set())
+            is_sample = bool(data.noise) and (_iterates(call) or "fit" in call.name.lower())
+            if data.may_hold_noise or is_sample or self._is_simulated(data):
+                return node
+        objects = (n for n in given if n in self.noisy and not n.numeric and _simulates(n))
+        return next(objects, None) if _iterates(call) else None
 
-def _comes_from(history: History, estimate: Node, truth: Node) -> bool:
-    """By way of noise that the truth is free of."""
-    line = ancestors([estimate])
-    parts = ancestors([truth], through=lambda each: each.name in RESHAPING or each.kind == "pack")
-    fresh = line.intersection(history.draws) - ancestors([truth])
-    return bool(fresh) and any(each in line and each.numeric for each in parts)
+    def _is_simulated(self, data: Data) -> bool:
+        if not data.noise or data.clean is None:
+            return bool(data.noise) and data.node in self.modelled
+        is_visible = data.has_signal and spread(data.clean) > _FAINTEST * spread(data.observed)
+        return is_visible and not self._is_measured(data)
 
+    def _is_measured(self, data: Data) -> bool:
+        """Noise may be put on measurements too, to see what error they give."""
+        source = stored_source(data)
+        return source is not None and data.node not in self.modelled and _is_the_table(data, source)
 
-def unread_loops(history: History, known: set[Node]) -> Iterator[str]:
-    """A loop that is steered by a signal with noise on it."""
-    for span in (each for each in searches(history) if each.kind == "loop"):
-        given = ancestors(given_to(history, span)[1], through=lambda each: each.name in APPLYING)
-        arrays = [each for each in in_order(given - known) if each.numeric and each.size >= 8]
-        for node in arrays[-8:]:
-            data = history.data(node, set())
-            if data.noise and data.has_signal:
-                inside = history.between(span.start, span.end)
-                misfits = [
-                    each
-                    for each in inside
-                    if each.name in ("sub", "truediv") and node in each.parents
-                ]
-                if len(misfits) > 1:
-                    yield (
+    def _modelled_data(self, call: Node, given: list[Node]) -> Node | None:
+        """Without noise: the output of a model goes in, or what comes out is set beside a truth."""
+        if call in self.forward:
+            return None
+        given = [node for node in given if not _is_its_operator(node, call)]
+        if any(map(_is_a_misfit_to_readings, given)):
+            return None
+        made = [node for node in given if node in self.modelled and node.size != 1]
+        data = next((node for node in made if node.numeric), next(iter(made), None))
+        if call in self.stored and not self._meets_its_origin(call):
+            return None
+        if data is not None and data.numeric and _iterates(call):
+            return data
+        is_computed = data is not None or any(n.size >= SMALLEST_FIELD for n in given)
+        has_input = is_computed or any(callable(node.value) for node in call.inputs)
+        if has_input and (self._meets_its_origin(call) or self._meets_a_curve(call)):
+            return data or next((node for node in given if node.size >= FEWEST_DATA), call)
+        return None
+
+    def _meetings(self, call: Node) -> Iterator[tuple[Node, Node, Node]]:
+        """Comparisons of its results with other values that they are like."""
+        results = self.history.after([call])
+        for node in first_per_site(filter(compares, in_order(results - {call})), 1)[
+            :_MOST_SUSPECTS
+        ]:
+            inputs = operands(node) if not is_plot(node) else []
+            for estimate in (given for given in inputs if given in results):
+                for truth in (given for given in inputs if given not in results):
+                    yield from as_comparison(node, estimate, truth)
+
+    def _meets_its_origin(self, call: Node) -> bool:
+        """A result is like something from which the call's input was made, and is no input."""
+        given = _given_to_call(call)
+        origins = ancestors(given) - ancestors((n for n in given if n.numeric), through=only_moves)
+        return any(not origins.isdisjoint(sources_of(t)) for _, _, t in self._meetings(call))
+
+    def _meets_a_curve(self, call: Node) -> bool:
+        """A result is compared with, or shown beside, a like value that was computed apart."""
+        if any(t.size > 1 and not _is_typed(t) for _, _, t in self._meetings(call)):
+            return True
+        results = self.history.after([call])
+        shown = list(bystanders(self.history, set()))[:_MOST_SUSPECTS]
+        ours = [node for node in shown if node in results][:_MOST_INPUTS]
+        inputs = ancestors(call.parents, through=only_moves)
+        theirs = [n for n in shown if n not in results and n not in inputs and not _is_typed(n)]
+        return any(as_comparison(a, a, b) for a in ours for b in theirs if a.size == b.size)
+
+    def _loops(self) -> Iterator[Suspect]:
+        """Loops that are steered by simulated data, or that iterate the function that made them."""
+        history = self.history
+        for span in searches(history, 1):
+            if span.kind != "loop" or span.depth or not self._is_open(span):
+                continue
+            given = ancestors(given_to(history, span)[1], through=lambda n: n.name in APPLYING)
+            arrays = [n for n in latest(given) if n.numeric and n.size >= FEWEST_DATA]
+            for node in arrays[:_MOST_INPUTS]:
+                if self._could_be_data(node, span) and steers(history, node, span):
+                    yield Suspect(
                         f"The loop at {span.site.location} works on simulated data, but its "
-                        "forward model could not be found."
+                        "forward model could not be found.",
+                        span,
+                        node,
                     )
                     break
 
+    def _is_open(self, span: Span) -> bool:
+        inside = self.history.between(span.start, span.end)
+        is_read = any(place(node) in self.places for node in inside if node.name == "sub")
+        return self.book.is_open(span) and not is_read and self.forward.isdisjoint(inside)
 
-def called_on_own_output(history: History, known: set[Node]) -> Iterator[str]:
-    """A library calls a function again and again, and was given something made by it."""
-    for span in searches(history):
-        repeated = {identity(code) for code, calls in span.samples.items() if len(calls) >= 3}
-        if span.kind == "library" and span.node and repeated and span.node not in known:
-            line = ancestors([span.node], known)
-            given = [
-                each for each in line if each.index < span.start and not _is_in_a_callback(each)
-            ]
-            made = functions_called(each for each in given if each.kind == "user" and each.size > 2)
-            for _, _, name in sorted(repeated & made)[:1]:
-                yield (
-                    f"The call at {span.site.location} iterates {name}() and is given its output, "
-                    "but could not be read as a fit."
-                )
+    def _could_be_data(self, node: Node, loop: Span) -> bool:
+        if node in self.noisy:
+            return self._is_simulated(data_at(self.history, node, set()))
+        iterated = {identity(code) for code in loop.samples}
+        is_its_own = bool(iterated & functions_called(ancestors([node])))
+        is_product = any(map(combines_points, sources_of(node))) and len(node.shape) == 1
+        return is_its_own or (is_product and node not in self.stored)
+
+    def _simulations(self) -> Iterator[Suspect]:
+        """A signal gets noise, and is then worked on: more than saved, shown or summed."""
+        history = self.history
+        for draw in first_per_site(self.draws, 1)[:_MOST_SUSPECTS]:
+            near = descendants([draw], history.between(draw.index, draw.index + _SOON_AFTER))
+            for node in [n for n in in_order(near) if n.numeric and not n.depth][:_MOST_INPUTS]:
+                data = data_at(history, node, set(), every=True)
+                is_reading = node.name == "add" and loop_of(node) and self._has_a_signal_term(node)
+                if draw in data.noise and (is_reading or self._is_simulated(data)):
+                    step = next(
+                        filter(self._works_on_data, in_order(history.after([node]) - {node})), None
+                    )
+                    if step is not None:
+                        yield Suspect(
+                            f"Data are simulated at {node.location} and used at {step.location}, "
+                            "but what is done with them could not be read.",
+                            step,
+                            node,
+                        )
+                    break
+
+    def _has_a_signal_term(self, total: Node) -> bool:
+        """A reading of a few numbers shows no pattern, so its signal is known by being computed."""
+        terms = (term for term in total.inputs if term.size == total.size)
+        return any(term.kind == "user" or combines_points(term) for term in terms)
+
+    def _works_on_data(self, node: Node) -> bool:
+        if place(node) in self.places or is_plot(node):
+            return False
+        is_misfit = node.name == "sub" and len(node.inputs) == 2 and loop_of(node) is not None
+        picks = node.name.startswith("arg") or node.name == "backward"
+        return is_misfit or picks or combines_points(node) or _is_opaque(node)
+
+    def _claims(self) -> Iterator[Suspect]:
+        """A random result is, in the end, compared with a number that it was computed from."""
+        history = self.history
+        meetings = (n for n in self.open if n in self.noisy and compares(n) and not is_plot(n))
+        for node in first_per_site(meetings, 1)[-_MOST_SUSPECTS:]:
+            inputs = operands(node) if len(history.after([node])) < _MOST_INPUTS else []
+            pairs = [(a, b) for a in inputs for b in inputs if a in self.noisy and a.size == b.size]
+            for estimate, truth in pairs:
+                if self._comes_from(estimate, truth) and as_comparison(node, estimate, truth):
+                    yield Suspect(
+                        f"At {node.location} a result of simulated data is compared with what they "
+                        "were made from, but the inversion between the two could not be read.",
+                        estimate,
+                        None,
+                    )
+                    return
+
+    def _comes_from(self, estimate: Node, truth: Node) -> bool:
+        """By way of noise that the truth is free of."""
+        line = ancestors([estimate])
+        parts = ancestors([truth], through=lambda node: only_moves(node) or node.kind == "pack")
+        fresh = line.intersection(self.history.draws) - ancestors([truth])
+        return bool(fresh) and any(part in line and part.numeric for part in parts)
 
 
-def reused_simulators(history: History, known: set[Node]) -> Iterator[str]:
-    """A function whose result meets a random draw, and which is then called again and again."""
-    by_function: dict[Any, dict[Any, list[Node]]] = {}
-    for node in (each for each in history.user_calls if each not in known):
-        function = getattr(node.function, "__func__", node.function)
-        by_function.setdefault(id(function), {}).setdefault(place(node), []).append(node)
-    for places in by_function.values():
-        first, *others = (nodes[0] for nodes in places.values())
-        children = history.children.get(first, ())
-        drawn = any(one.kind == "draw" for each in children for one in (each, *each.parents))
-        loops = set(loops_round(first))
-        for node in others if drawn else ():
-            calls = places[place(node)]
-            feeds_back = calls[-1] in history.after(calls[:1]) - {calls[0]}
-            nested = len(loops_round(node)) > 1
-            if (
-                len(calls) >= 5
-                and (feeds_back or nested)
-                and loops.isdisjoint(enclosing(node.span))
-            ):
-                yield (
-                    f"{name_of(first.function)}() makes random data at {first.location} and is "
-                    f"iterated at {node.location}, but that could not be read as a fit."
-                )
+def _loads(node: Node) -> bool:
+    """A call that is given no numbers, and reads them from a file."""
+    if node.kind != "library" or any(given.size > 1 for given in node.inputs):
+        return False
+    return node.name in LOADING or (node.watch is not None and node.watch.reads and not node.inputs)
+
+
+def _is_typed(node: Node) -> bool:
+    return all(only_moves(n) or n.kind in ("leaf", "pack") or _loads(n) for n in ancestors([node]))
+
+
+def _is_the_table(data: Data, source: Node) -> bool:
+    return not source.numeric or is_rescaled(numbers(source), data.clean)
+
+
+def _calls_back(node: Node) -> bool:
+    """It ran the user's code."""
+    return any(extra.span is not None and extra.depth > node.depth for extra in node.extras[:3])
+
+
+def _applies_an_inverse(node: Node) -> bool:
+    """As in `pinv(A) @ y`."""
+    if node.name not in APPLYING or len(node.shape) > 1:
+        return False
+    matrices = [given for given in node.inputs if is_operator(given)]
+    return any(map(solves, ancestors(matrices, through=lambda n: is_operator(n) and not solves(n))))
+
+
+def _is_its_operator(given: Node, call: Node) -> bool:
+    """The matrix of a routine, or a product of the matrices that this is built from."""
+    is_routine = not is_library_work(call) and (call.name in SOLVING or call.name in APPLYING)
+    if not (is_routine and is_operator(given)):
+        return False
+    return given in call.inputs[:1] or ancestors(call.inputs[:1]).issuperset(given.parents)
+
+
+def _is_a_misfit_to_readings(node: Node) -> bool:
+    """Such as `y - A @ prior`, with y a table: what the model made is then no data."""
+    tables = (term for term in node.inputs if term.size == node.size > 2 and _is_typed(term))
+    return node.name == "sub" and any(tables)
+
+
+def _iterates(node: Node) -> bool:
+    if _applies_an_inverse(node):
+        return True
+    optimises = module_of(node.function).startswith(_OPTIMISING) and not isinstance(
+        node.function, type
+    )
+    return solves(node) or optimises or node.name == "backward" or _calls_back(node)
+
+
+def _is_opaque(node: Node) -> bool:
+    """A library call inside which an inversion could hide."""
+    if module_of(node.function).startswith(ONLY_APPLYING):
+        return False
+    is_a_call = node.kind == "library" and not is_plot(node)
+    return _applies_an_inverse(node) or (is_a_call and (is_library_work(node) or _iterates(node)))
+
+
+def _simulates(node: Node) -> bool:
+    """A library call that draws, and hands back an object."""
+    is_a_call = node.kind == "library" and not isinstance(node.function, type)
+    return is_a_call and node.random and not solves(node)
+
+
+def _given_to_call(call: Node) -> list[Node]:
+    """Its inputs, what they wrap, and what its callbacks read; the latest first."""
+
+    def passes_on(node: Node) -> bool:
+        # A gradient is taken of a loss, and so of all that the loop has put into that.
+        in_the_loss = call.name == "backward" and loop_of(node) is loop_of(call) is not None
+        return not node.numeric or node.depth > call.depth or node.name == "item" or in_the_loss
+
+    found = ancestors(call.parents, through=passes_on)
+    return latest(node for node in found if node.depth <= call.depth)

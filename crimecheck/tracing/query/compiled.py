@@ -1,0 +1,79 @@
+"""Calls of a function that a compiler such as `jax.jit` ran only once, on symbols.
+
+The compiled function is then called with numbers, and the hooks see nothing more. But the symbols
+have shapes, so those numbers can be put in their places, to give calls that can be made again.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from types import CodeType
+from typing import Any
+
+from crimecheck.tracing.query.history import History
+from crimecheck.tracing.query.replay import value_of
+from crimecheck.tracing.record.library_calls import SampledCall
+from crimecheck.tracing.record.tape import Node, Span, in_order
+from crimecheck.tracing.values import is_symbolic, kind_of, like
+
+_MOST_TRIALS = 40
+
+
+def concrete_samples(history: History, span: Span) -> dict[CodeType, list[SampledCall]]:
+    """The sampled calls of each function in a span, with numbers for all their symbols."""
+    found = {}
+    for code, calls in span.all_samples.items():
+        concrete = [call for call in calls if not symbols_in(call.variables)]
+        if len(concrete) < len(calls) and len(concrete) < 2:
+            symbolic = next(call for call in calls if call not in concrete)
+            filled = (_filled(symbolic, arrays) for arrays in _arrays_of_calls(history, span))
+            concrete += [call for call in filled if call is not None]
+        found[code] = concrete
+    return found
+
+
+def symbols_in(thing: Any) -> list[Any]:
+    if kind_of(thing) == "pack":
+        items = thing.values() if type(thing) is dict else thing[:_MOST_TRIALS]
+        return [symbol for item in items for symbol in symbols_in(item)]
+    return [thing] if is_symbolic(thing) else []
+
+
+def _arrays_of_calls(history: History, span: Span) -> list[list[Node]]:
+    """Those that each call at this place was given; or, of a lone call, those that it gave too."""
+    if span.kind != "library" or span.node is None:
+        return []
+    calls = history.twins(span.node)
+    given = [_unpacked(call.inputs) for call in calls[:: len(calls) // _MOST_TRIALS + 1]]
+    if len(calls) == 1:
+        results = [node for node in in_order(history.after(calls))[:_MOST_TRIALS] if node.numeric]
+        last = {node.shape: node for node in reversed(results)}
+        shapes = Counter(node.shape for node in given[0])
+        given.append([last.get(n.shape, n) if shapes[n.shape] == 1 else n for n in given[0]])
+    return given
+
+
+def _unpacked(nodes: list[Node]) -> list[Node]:
+    found = []
+    for node in nodes:
+        found += _unpacked(node.inputs) if node.kind == "pack" else [node]
+    return [node for node in found if node.numeric]
+
+
+def _filled(call: SampledCall, arrays: list[Node]) -> SampledCall | None:
+    """None unless the arrays of each shape are exactly as many as the symbols of that shape."""
+    wanted = Counter(tuple(symbol.shape) for symbol in symbols_in(call.variables))
+    queues = {shape: [node for node in arrays if node.shape == shape] for shape in wanted}
+    if any(len(queues[shape]) != count for shape, count in wanted.items()):
+        return None
+
+    def fill(thing: Any) -> Any:
+        if not symbols_in(thing):
+            return thing
+        if type(thing) is dict:
+            return {key: fill(item) for key, item in thing.items()}
+        if kind_of(thing) == "pack":
+            return type(thing)(map(fill, thing))
+        return like(thing, value_of(queues[tuple(thing.shape)].pop(0)))
+
+    return call.with_variables(fill(call.variables))

@@ -1,0 +1,142 @@
+"""Where a result was set against what may be its truth: in a difference, a check or a plot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from crimecheck.tracing import routines
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_plot, is_shown, only_moves
+from crimecheck.tracing.query.noise import Data
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import FEW_PARAMETERS, np, relative, scaled_error
+from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest, loop_of
+
+# An estimate that is further than this from a value is not taken to be an estimate of it. A field
+# is allowed more, since a blurred image is still recognised.
+_WORST_PARAMETERS, _WORST_FIELD = 0.5, 0.9
+_MOST_COMPARISONS = 40  # more are the same ones in further turns of a loop
+_MOST_OPERANDS = 8
+
+
+class TruthComparison(NamedTuple):
+    """At `node`, `estimate` met `truth`."""
+
+    node: Node
+    estimate: Node
+    truth: Node
+
+    @property
+    def asserted(self) -> bool:
+        return is_asserted(self.node)
+
+
+def is_asserted(node: Node) -> bool:
+    """In an `assert`, or in one of the functions of that name in NumPy, unittest and the like."""
+    return "assert" in node.name.lower() or (node.site is not None and node.site.role == "assert")
+
+
+def compares(node: Node) -> bool:
+    """Whether this step could be a comparison of two of its inputs."""
+    if node.kind == "op":
+        return node.name in routines.COMPARING
+    computes = node.name in routines.APPLYING | routines.INTEGRATING | routines.SOLVING
+    return node.kind == "library" and len(node.inputs) > 1 and not computes
+
+
+def operands(node: Node) -> list[Node]:
+    """The numeric inputs, also those that come wrapped, as in `pytest.approx(truth)`."""
+    found = []
+    for given in node.inputs:
+        parts = [given] if given.numeric else given.parents[:FEW_PARAMETERS]
+        found += [part for part in parts if part.numeric]
+    return found[:_MOST_OPERANDS]
+
+
+def as_comparison(node: Node, estimate: Node, truth: Node) -> list[TruthComparison]:
+    """The comparison, if the two are alike enough for one to be an estimate of the other."""
+    if truth.size not in (1, estimate.size) or node.name in routines.ORDERING:  # that is a limit
+        return []
+    ours, theirs = numbers(estimate), numbers(truth)
+    if ours is None or theirs is None:
+        return []
+    if theirs.size < ours.size:  # many replicates, one truth
+        ours = np.array([np.median(ours.real)])
+    worst = _WORST_FIELD if theirs.size > FEW_PARAMETERS else _WORST_PARAMETERS
+    return [TruthComparison(node, estimate, truth)] if scaled_error(ours, theirs) < worst else []
+
+
+def comparisons(
+    history: History, results: set[Node], data: Data, since: int
+) -> list[TruthComparison]:
+    """Where, from the node numbered `since`, one of the results met a number that is none."""
+    found: list[TruthComparison] = []
+    line = ancestors([data.node])
+    # A `-` that helps to make the data is part of a model, in its other turns too.
+    making = {node.site for node in line if node.name == "sub" and node.size == data.node.size}
+    no_truths = results | history.after(data.noise) | {data.node}
+    for node in in_order(results):
+        if node.index < since or not compares(node) or node.site in making:
+            continue
+        inputs = operands(node)
+        estimates = [given for given in inputs if given in results]
+        for truth in (given for given in inputs if given not in no_truths):
+            for estimate in estimates[:4]:
+                found += _weighed(TruthComparison(node, estimate, truth), data, line)
+        if len(estimates) == len(inputs) == 1:
+            found += _with_literal(node, estimates[0])
+        if len(found) > _MOST_COMPARISONS:
+            break
+    return found
+
+
+def _weighed(meeting: TruthComparison, data: Data, line: set[Node]) -> list[TruthComparison]:
+    """`line` is all that the data came from."""
+    node, estimate, truth = meeting
+    data_sized = truth.size == data.node.size
+    if data_sized and relative(numbers(truth), data.observed) == 0:
+        return []  # a residual
+    is_scored = node.name == "sub" and estimate.size == truth.size > 3
+    if is_scored and truth in line and line.isdisjoint(estimate.parents):
+        return [meeting]  # however bad the estimate
+    is_a_trial = truth.depth > data.node.depth and bool(truth.parents)
+    is_an_axis = is_plot(node) and truth.name in routines.GRIDS
+    is_another_curve = is_plot(node) and data_sized and truth not in line
+    if is_a_trial or is_an_axis or is_another_curve or _is_an_observation(truth, data, line):
+        return []
+    return as_comparison(node, estimate, truth)
+
+
+def _is_an_observation(value: Node, data: Data, line: set[Node]) -> bool:
+    if value in line or value.name != "item" or value.size != 1 or not value.parents:
+        return False
+    return value.parents[0] in line and value.parents[0].size == data.node.size > 3
+
+
+def _with_literal(node: Node, estimate: Node) -> list[TruthComparison]:
+    """As in `assert abs(rate - 1.3) < 0.1`."""
+    literals = [arg for arg in node.args if type(arg) in (int, float)]
+    if node.name not in ("sub", "truediv") or not (literals and is_asserted(node)):
+        return []
+    truth = Node("leaf", node.site, None, node.index)
+    truth.value, truth.numeric, truth.size = float(literals[0]), True, 1
+    return as_comparison(node, estimate, truth) if estimate.size == 1 else []
+
+
+def bystanders(history: History, apart_from: set[Node]) -> Iterator[Node]:
+    """Curves and fields that are computed only to be shown, as a closed-form truth often is."""
+    if "bystanders" not in history.remembered:
+        fields = (node for node in history.nodes if node.numeric and node.size >= SMALLEST_FIELD)
+        outer = (node for node in fields if not node.depth and node.name not in routines.AXES)
+        history.remembered["bystanders"] = latest(
+            node for node in outer if _is_only_shown(history, node)
+        )
+    return (node for node in history.remembered["bystanders"] if node not in apart_from)
+
+
+def _is_only_shown(history: History, node: Node) -> bool:
+    users = history.children(node)
+    if not users:  # in a loop it is more likely the last turn's
+        return loop_of(node) is None
+    shown = [*users, *(n for user in users if only_moves(user) for n in history.children(user))]
+    return any(map(is_shown, shown))

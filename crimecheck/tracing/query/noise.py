@@ -1,0 +1,229 @@
+"""Which random numbers are noise, and what data would be without them.
+
+Noise is noise whatever drew it and however it was scaled: any method of a generator, a library
+that draws inside, or a stored table of independent values that is added to a smooth signal.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from crimecheck.tracing.query.history import History, combines_points, only_moves
+from crimecheck.tracing.query.replay import numbers, replay
+from crimecheck.tracing.query.similarity import (
+    flat,
+    is_multiple,
+    is_rescaled,
+    is_smooth,
+    looks_like_noise,
+    norm,
+    np,
+    varies,
+)
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
+from crimecheck.tracing.routines import APPLYING, LOADING
+
+# A draw that is smaller than this share of the data is a random truth or a nuisance, and no noise.
+_LEAST_SHARE_OF_THE_DATA = 0.25
+# A stored table is noise only if its mean is within this many standard errors of zero.
+_STANDARD_ERRORS_FROM_ZERO = 4.0
+
+
+class Data(NamedTuple):
+    """What a solver was given, with the noise taken off. `clean` is None if that failed."""
+
+    node: Node
+    observed: Any
+    clean: Any
+    noise: list[Node]
+    may_hold_noise: bool = False  # a library may have added some that could not be taken off
+
+    @classmethod
+    def as_they_are(cls, node: Node) -> Data:
+        return cls(node, numbers(node), numbers(node), [])
+
+    @property
+    def sigma(self) -> float:
+        """The root mean square of the noise."""
+        if not self.noise or self.clean is None:
+            return 0.0
+        return norm(self.observed - self.clean) / math.sqrt(self.observed.size)
+
+    @property
+    def has_signal(self) -> bool:
+        return varies(self.clean)
+
+    @property
+    def is_noisy_signal(self) -> bool:
+        return bool(self.noise) and self.has_signal
+
+    @property
+    def signal(self) -> set[Node]:
+        """All that the noise-free data came from."""
+        return ancestors([self.node], set(filter(_holds_no_signal, self.noise)))
+
+
+def _holds_no_signal(draw: Node) -> bool:
+    """Unlike `poisson(signal)`."""
+    return not any(given.size > 1 for given in draw.inputs[:1])
+
+
+def data_at(
+    history: History, node: Node, design: set[Node], truth: Iterable[Node] = (), every: bool = False
+) -> Data:
+    """A node as data. `design` is what reaches the solver by other paths, and so is no noise.
+
+    Noise is a draw that reaches the data point by point. With `every`, also one that is filtered
+    on its way, which could as well be a random truth.
+    """
+    line = ancestors([node], through=lambda step: every or not combines_points(step))
+    line -= design | ancestors(truth)
+    noise = _large_enough([source for source in noise_sources(history) if source in line], node)
+    data = without(history, node, noise)
+    if data.has_signal:
+        return data
+    last = without_last_noise(history, node, noise)
+    return last if last.has_signal else data
+
+
+def _large_enough(draws: list[Node], data: Node) -> list[Node]:
+    """Those that alone, or with the other turns of their loop, give a number for each datum."""
+    turns = Counter(draw.site for draw in draws)
+    singles = sum(draw.size == 1 for draw in draws)
+
+    def is_noise(draw: Node) -> bool:
+        if draw.kind == "summary" or (draw.kind == "library" and not draw.numeric):
+            return True  # its size cannot be seen
+        if draw.size == 1:
+            return singles * 2 >= data.size
+        is_large = draw.size >= _LEAST_SHARE_OF_THE_DATA * data.size
+        return draw.size > 1 and (is_large or turns[draw.site] > 1)
+
+    return list(filter(is_noise, draws))
+
+
+def without_last_noise(history: History, node: Node, noise: list[Node]) -> Data:
+    """The earlier draws may be a design."""
+    last = max(noise, key=lambda draw: draw.index, default=node)
+    return without(history, node, [draw for draw in noise if draw.site is last.site])
+
+
+def without(history: History, node: Node, noise: list[Node]) -> Data:
+    key = "data", node, frozenset(noise)
+    if key not in history.remembered:
+        history.remembered[key] = _without(node, set(noise))
+    data: Data = history.remembered[key]
+    return data
+
+
+def _without(node: Node, noise: set[Node]) -> Data:
+    observed = numbers(node)
+    clean = flat(replay(node, {}, noise)) if noise else observed
+    failed = clean is None or observed is None or clean.size != observed.size
+    inside_libraries = {draw for draw in noise if draw.kind == "library" and draw.random}
+    may_hold_noise = bool(inside_libraries) and (failed or np.array_equal(clean, observed))
+    if may_hold_noise:
+        noise = noise - inside_libraries
+        clean = flat(replay(node, {}, noise))
+    if clean is None or observed is None or clean.size != observed.size:
+        clean = None
+    elif np.array_equal(clean, observed):  # a draw of no width
+        noise = set()
+    return Data(node, observed, clean, in_order(noise), may_hold_noise)
+
+
+def noise_sources(history: History) -> list[Node]:
+    """The draws and the stored tables that could be noise."""
+    if "noise" not in history.remembered:
+        draws = [draw for draw in history.draws if not _picks_places(history, draw)]
+        tables = [node for node in history.nodes if _is_stored_noise(history, node)]
+        history.remembered["noise"] = in_order(draws + tables)
+    sources: list[Node] = history.remembered["noise"]
+    return sources
+
+
+def _picks_places(history: History, draw: Node) -> bool:
+    """Random indices choose a design or a support, and have no middle to be set to."""
+    if draw.kind != "draw" or getattr(draw.value, "dtype", np.dtype(float)).kind not in "iu":
+        return False
+    level = [draw]
+    for _ in range(3):  # it may be sorted, or be put in a tuple, first
+        steps = [(node, child) for node in level for child in history.children(node)]
+        if any(child.name in ("item", "store") and child.args[1:2] == (n,) for n, child in steps):
+            return True
+        level = [child for _, child in steps if child.kind == "pack" or child.size == draw.size][:8]
+    return False
+
+
+def _is_stored_noise(history: History, node: Node) -> bool:
+    """A typed or loaded table with no pattern and no mean, which is added to a smooth curve."""
+    if node.size < 2 or not node.numeric or node.depth or not _is_stored(node):
+        return False
+    vector = numbers(node)
+    if not looks_like_noise(vector):
+        return False
+    if abs(vector.mean()) > _STANDARD_ERRORS_FROM_ZERO * vector.std() / math.sqrt(vector.size):
+        return False
+    scaled = [node, *(child for child in history.children(node) if child.name == "mul")]
+    sums = [child for step in scaled for child in history.children(step) if child.name == "add"]
+    others = [numbers(term) for total in sums for term in total.inputs if term not in scaled]
+    return any(varies(other) and other.size == node.size and is_smooth(other) for other in others)
+
+
+def _is_stored(node: Node) -> bool:
+    if not (only_moves(node) or node.name in LOADING):
+        return False
+    line = ancestors([node], through=lambda step: only_moves(step) or step.kind == "pack")
+    return all(
+        only_moves(step) or step.name in LOADING or step.kind in ("pack", "leaf") for step in line
+    )
+
+
+def is_noisy(history: History, node: Node) -> bool:
+    """Whether a draw of about its size reaches it point by point. This takes no replay."""
+    line = ancestors([node], through=lambda n: n.size >= node.size and n.name not in APPLYING)
+    return any(draw in line and draw.size <= 2 * node.size for draw in history.draws)
+
+
+def with_its_noise(history: History, signal: Node, any_offset: bool = False) -> Data:
+    """The first value that is a multiple of this one, and noise; or else this one."""
+    before = ancestors([signal])
+    # A loop that adds the noise point by point takes some eight nodes for each.
+    near = history.between(signal.index, signal.index + 40 + 8 * min(signal.size, 500))
+    noisy = history.after(source for source in noise_sources(history) if source not in before)
+    noisy &= descendants([signal], near)
+    alike = [node for node in in_order(noisy) if node.size == signal.size and node.numeric]
+    for same_shape in (is_multiple, is_rescaled) if any_offset else (is_multiple,):
+        for node in alike[:6] + alike[-1:]:
+            data = data_at(history, node, before, every=True)
+            if data.noise and same_shape(data.clean, numbers(signal)):
+                return data
+    return Data.as_they_are(signal)
+
+
+def noise_levels(data: Data) -> set[Node]:
+    """The numbers that scale the noise. A solver may know them, and they are no truth."""
+    pure = set(filter(_holds_no_signal, data.noise))
+    for node in in_order(ancestors([data.node])):
+        arrays = [parent for parent in node.parents if parent.size > 1]
+        if arrays and pure.issuperset(arrays):
+            pure.add(node)
+    return pure | {parent for node in pure for parent in node.parents}
+
+
+def arrives_unchanged(history: History, data: Data, step: Node) -> bool:
+    """No other signal is mixed into the data on their way to the solver."""
+    later = history.after([data.node])
+    for node in ancestors([step], through=later.__contains__) & later - {step, data.node}:
+        if node.span is not step.span or node.size != data.node.size:
+            continue
+        mixes_in = any(parent not in later and parent.size > 1 for parent in node.parents)
+        # Once the noise is on, a change of the data alone is the solver's own preparation.
+        if not data.noise or (mixes_in and node.name in ("add", "sub", "mul", "truediv")):
+            cleaned = data_at(history, node, data.signal)
+            if not is_multiple(cleaned.clean, data.clean):
+                return False
+    return True

@@ -1,0 +1,71 @@
+"""What the rules have found so far, which tells the later ones where not to look."""
+
+from __future__ import annotations
+
+from crimecheck.tracing.query.history import History, Place, place
+from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.steering import place_of_span, searches
+from crimecheck.tracing.record.tape import Node, Span, ancestors, enclosing
+
+MOST_TURNS = 200  # of one place, that are looked at at all
+
+
+class Casebook:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.cases: list[Inversion] = []
+        self.taken: set[Span] = set()  # the calls and loops that were read as solvers
+
+    def explained(self) -> set[Node]:
+        """The results of the inversions."""
+        return set().union(*(case.results for case in self.cases))
+
+    def explained_places(self) -> set[Place]:
+        """Their places, which stand for the turns of a loop that were not examined too."""
+        return set(map(place, self.explained()))
+
+    def is_open(self, span: Span) -> bool:
+        """Whether it is no part of a solver that was read, and holds none."""
+        holds_one = any(span in enclosing(solver) for solver in self.taken)
+        return self.taken.isdisjoint(enclosing(span)) and not holds_one
+
+    def open_searches(self) -> list[Span]:
+        spans = searches(self.history, MOST_TURNS)
+        read = set(map(place_of_span, self.taken))
+        return [span for span in spans if place_of_span(span) not in read and self.is_open(span)]
+
+    def loose(self) -> list[Node]:
+        """The nodes outside those solvers."""
+        calls = {span.node for span in self.taken}
+        outside = (n for n in self.history.nodes if self.taken.isdisjoint(enclosing(n.span)))
+        return [node for node in outside if node not in calls]
+
+    def drop(self, cases: list[Inversion]) -> None:
+        self.cases = [case for case in self.cases if case not in cases]
+
+    def is_unsettled(self, maker: Node) -> bool:
+        """Whether a rule that starts from a value should ask what became of it."""
+        takes_data = any(c.data.node in maker.inputs and c.data.noise for c in self.cases)
+        is_convicted = any(case.same_numbers for case in self._fed_by(maker))
+        return not (takes_data or is_convicted or maker in self.explained())
+
+    def overrules(self, maker: Node, conviction: Inversion) -> list[Inversion] | None:
+        """The cases that a conviction replaces, which began at the maker of their data.
+
+        None if it must itself give way, which it does only to a sound measurement.
+        """
+        sound = [case for case in self.cases if case.is_well_measured and not case.no_validation]
+        theirs = self._fed_by(maker)
+        if any(case in sound and not _is_a_later_stage(case, conviction) for case in theirs):
+            return None
+        inside = [case for case in self.cases if case.data.node in conviction.results]
+        return theirs + [case for case in inside if case not in sound]
+
+    def _fed_by(self, maker: Node) -> list[Inversion]:
+        return [case for case in self.cases if maker in ancestors([case.data.node])]
+
+
+def _is_a_later_stage(case: Inversion, source: Inversion) -> bool:
+    """Such as Aᵀy, against which an operator was measured with its regulariser in it."""
+    is_later = source.data.node in ancestors(case.data.node.parents) and bool(source.data.noise)
+    return is_later and case.data.node.kind == "user"

@@ -1,0 +1,190 @@
+"""The one check that every proposed verdict must pass, whichever rule made it.
+
+The role gate asks whether the supposed data are data: they carry added noise, or descend from a
+truth. The control run asks whether the supposed solver is a solver: it responds when they change.
+A pass must also show that its δ is no noise and no tolerance.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from typing import Any
+
+from crimecheck.tracing.query.history import History, combines_points, sources_of
+from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.origins import is_poorly_measured, stored_source
+from crimecheck.tracing.query.replay import call_again, in_the_form_of, numbers, replay
+from crimecheck.tracing.query.similarity import (
+    flat,
+    gain,
+    is_smooth,
+    looks_like_noise,
+    norm,
+    np,
+    varies,
+)
+from crimecheck.tracing.record.library_calls import time_limit
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
+
+# A control run that takes longer is given up. The path on the tape must then do as evidence.
+_SECONDS = 2.0
+# The truth is nudged by about this share: little, and no multiple of a likely grid's step.
+_NUDGE = 0.0137
+# The data are altered by much more, so that even a search on a coarse grid must respond.
+_ALTERATION = 0.4
+# The default relative tolerances of SciPy's integrators, whose errors add up to some times that.
+_TOLERANCES, _ERROR_GROWTH, _TIGHT = {"solve_ivp": 1e-3, "odeint": 1.5e-8}, 20.0, 1e-11
+
+
+def confirm(history: History, case: Inversion) -> bool:
+    """False if this is no inversion at all. If its verdict lacks proof, that is withheld."""
+    if case.no_validation is not None or case.agreement is None:
+        return True
+    if not _passes_the_role_gate(case):
+        return False
+    if not case.same_numbers:
+        _check_the_discrepancy(history, case)
+    if case.agreement is not None:
+        responds = _responds_to_the_data(case)
+        if responds is None:
+            case.notes.append(
+                "The solver could not be run again on altered data. That it uses them is "
+                "inferred from the record of the run."
+            )
+        elif not responds:
+            case.withhold(f"The result at {case.site.location} did not change when the data did.")
+    return True
+
+
+def _passes_the_role_gate(case: Inversion) -> bool:
+    data = case.data
+    if data.noise or data.may_hold_noise or case.is_sample:
+        return True
+    if case.truth is None or case.truth not in data.signal:
+        is_frozen = case.same_numbers and stored_source(data) is not None
+        return is_frozen or case.resembles_truth or bool(case.comparisons) or case.same_numbers
+    if _is_part_of_the_operator(case, case.truth):
+        return False
+    # Where the supposed data are a prediction, as of a prior mean, the estimate moves against them.
+    followed = follows_a_nudge(case, case.truth)
+    return followed is None or followed > 0
+
+
+def _is_part_of_the_operator(case: Inversion, truth: Node) -> bool:
+    """Such as the covariance C in C Aᵀ (A C Aᵀ)⁻¹ A C, where A C looks like data."""
+    if len(truth.shape) != 2 or min(truth.shape) == 1:
+        return False
+    made = descendants([truth], in_order(case.data.signal)) - {truth}
+    side = ancestors(in_order(case.results)[:8], made)
+    return any(combines_points(node) and truth in node.parents for node in side - case.results)
+
+
+def follows_a_nudge(case: Inversion, truth: Node, estimate: Node | None = None) -> float | None:
+    """The share of a change in the truth that reaches its estimate by way of the data.
+
+    None if that cannot be computed again.
+    """
+    met = [m.estimate for m in case.comparisons if truth in sources_of(m.truth)]
+    estimate = estimate or case.estimate or next(iter(met), None)
+    true = numbers(truth)
+    if estimate is None or true is None or estimate.size != truth.size:
+        return None
+    change = _NUDGE * np.where(true == 0, norm(true) / true.size, true) * (0.5 + _wave(true.size))
+    data = _replayed(case.data.node, {truth: in_the_form_of(truth, true + change)})
+    if data is None or data.size != case.data.node.size:
+        return None
+    moved = _replayed(estimate, {case.data.node: in_the_form_of(case.data.node, data)})
+    if moved is None or moved.size != true.size:
+        return None
+    return float(np.real(gain(change, moved - numbers(estimate))))
+
+
+def _wave(size: int) -> Any:
+    """A smooth pattern, so that a change is more than one of scale."""
+    return np.cos(np.linspace(0.0, 2 * np.pi, size, endpoint=False))
+
+
+def _replayed(target: Node, changes: dict[Node, Any], noise: Any = ()) -> Any:
+    with contextlib.suppress(TimeoutError), time_limit(_SECONDS):
+        vector = flat(replay(target, changes, noise))
+        return vector if vector is not None and np.isfinite(vector).all() else None
+    return None
+
+
+def _responds_to_the_data(case: Inversion) -> bool | None:
+    """Whether the first things that the solver computes from the data change with them."""
+    data = case.data.node
+    after = descendants([data], in_order(ancestors(in_order(case.results)[:200], {data}) | {data}))
+    outcomes = [node for node in in_order(case.witnesses or after & case.results) if node.numeric]
+    outcomes = [node for node in outcomes if node is not data and numbers(node) is not None]
+    if not outcomes:
+        return None
+    observed = numbers(data)
+    altered = observed * (1 + _ALTERATION * (0.5 + _wave(observed.size)) / 2)
+    changes = {data: in_the_form_of(data, altered)}
+    for outcome in outcomes[:3]:
+        again = _replayed(outcome, changes)
+        if again is None or not np.array_equal(again, numbers(outcome), equal_nan=True):
+            return None if again is None else True
+    return False
+
+
+def _check_the_discrepancy(history: History, case: Inversion) -> None:
+    """A pass needs a δ that is systematic, and is that of the solver's whole model."""
+    data = case.data
+    if data.may_hold_noise:
+        case.withhold("A library may have added noise to the data that could not be taken off.")
+    elif case.partly_measured or is_poorly_measured(history, case):
+        case.withhold("Only a part of the solver's model could be set against the data.")
+    elif case.delta is not None and _is_like_noise(case.delta, data.clean):
+        case.withhold(
+            "The data differ from the solver's model only by values with no pattern. That is "
+            "noise whose source was not seen, or rounding, and no test of the model."
+        )
+    else:
+        _allow_for_integrators(history, case)
+
+
+def _is_like_noise(delta: Any, signal: Any) -> bool:
+    return varies(signal) and is_smooth(signal) and looks_like_noise(delta)
+
+
+def _allow_for_integrators(history: History, case: Inversion) -> None:
+    """An integrator's tolerance is no physics."""
+    size = case.agreement
+    assert isinstance(size, Measured)
+    ours = [node for node in case.data.signal if _tolerance(node)]
+    theirs = [node for node in case.solver_steps if _tolerance(node)]
+    if size.relative > _ERROR_GROWTH * max(map(_tolerance, ours + theirs), default=0.0):
+        return
+    exact = _with_tight_tolerance(case, ours[0]) if len(ours) == 1 else None
+    if exact is not None and case.delta is not None:
+        error = norm(exact - case.data.clean)
+        if norm(case.delta) < 2 * error:
+            case.agreement = size._replace(artefact="an integrator's tolerance")
+            return
+        if size.relative > _ERROR_GROWTH * max(map(_tolerance, theirs), default=0.0):
+            return
+    case.withhold(
+        f"The discrepancy (relative {size.relative:.2g}) may be only an integrator's tolerance. "
+        "Tighten `rtol`, and audit again."
+    )
+
+
+def _tolerance(node: Node) -> float:
+    if node.kind != "library" or node.name not in _TOLERANCES:
+        return 0.0
+    given = node.keywords.get("rtol", _TOLERANCES[node.name])
+    return float(np.max(numbers(given) if type(given) is Node else given or _TIGHT))
+
+
+def _with_tight_tolerance(case: Inversion, integration: Node) -> Any:
+    """The noise-free data, had that call been made as exact as it can be."""
+    tight = copy.copy(integration)
+    tight.keywords = integration.keywords | {"rtol": _TIGHT, "atol": _TIGHT / 100}
+    tight.extras, tight.parents = (), tuple(tight.inputs)
+    with contextlib.suppress(TimeoutError), time_limit(_SECONDS):
+        solution = call_again(tight)
+        return _replayed(case.data.node, {integration: solution}, case.data.noise)
+    return None

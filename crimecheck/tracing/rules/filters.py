@@ -1,0 +1,185 @@
+"""A filter, which takes its readings one by one and steps a state between them.
+
+    for _ in range(200):
+        true = step(true)
+        z = see(true) + noise
+        x = step(x)
+        x = x + K @ (z - see(x))
+
+The true state is put in the place of the filter's, and both run on for a few turns without noise.
+If the filter's model made the readings, it then predicts each exactly. It can clear, where the two
+sides observe a state alike and step it differently.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from crimecheck.tracing.query.history import History, combines_points, first_per_site, place
+from crimecheck.tracing.query.inversion import Inversion, functions_called
+from crimecheck.tracing.query.models import UNCHANGED
+from crimecheck.tracing.query.noise import Data, noise_sources
+from crimecheck.tracing.query.operators import is_operator, same_content
+from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, value_of
+from crimecheck.tracing.query.similarity import flat, norm, np, varies
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
+from crimecheck.tracing.rules.casebook import Casebook
+
+_MOST_PLACES, _MOST_ANCESTORS = 40, 3000
+# A few turns are measured: late enough for the filter to have found its truth, and early enough
+# for their history to be quickly replayed.
+_FEWEST_TURNS, _TURNS_MEASURED, _LAST_TURN = 3, 6, 16
+# The values that are tried as the filter's state; and for each, as its truth.
+_MOST_STATES, _LATEST_TRUTHS, _NEAREST_TRUTHS = 30, 4, 6
+
+
+class _Swap(NamedTuple):
+    """With `truth` in the place of `state`, the filter predicts this for that reading."""
+
+    state: Node
+    truth: Node
+    predicted: Any
+    clean: Any
+
+    @property
+    def error(self) -> float:
+        return norm(self.predicted - self.clean) / (norm(self.clean) or 1.0)
+
+
+def innovations(book: Casebook) -> list[Node]:
+    """The first of each difference that a loop forms."""
+    places = book.explained_places()
+    inside = (node for node in book.loose() if node.name == "sub" and loop_of(node))
+    pairs = (n for n in inside if len(n.inputs) == 2 and n.numeric and place(n) not in places)
+    return first_per_site(pairs, 1)[:_MOST_PLACES]
+
+
+def recognise_filter(book: Casebook, first: Node) -> Inversion | None:
+    history = book.history
+    turns = history.twins(first)[:_LAST_TURN]
+    if len(turns) < _FEWEST_TURNS or first in book.explained():
+        return None
+    steered = history.after([first])
+    read = [_Turn(history, *pair, steered) for pair in zip(turns, turns[1:])]
+    read = [turn for turn in read[-_TURNS_MEASURED:] if turn.is_an_innovation]
+    if len(read) < _FEWEST_TURNS or len({turn.reading for turn in read}) < len(read):
+        return None  # a solver that reads the same data in every turn is no filter
+    swap = read[0].one_step_back() if read[0].noise else None
+    runs = [turn.run_from(swap) for turn in read] if swap else []
+    if swap is None or any(vector is None for run in runs for vector in run):
+        return None
+    predicted, clean = (np.concatenate(vectors) for vectors in zip(*runs))
+    observed = np.concatenate([numbers(turn.reading) for turn in read])
+    if not varies(clean):
+        return None
+    reading, prediction = read[0].reading, read[0].prediction
+    case = Inversion.at_step(history, first, Data(reading, observed, clean, read[0].noise))
+    case.truth, case.estimate, case.witnesses = swap.truth, swap.state, [read[0].difference]
+    case.measure(predicted - clean)
+    case.notes.append(
+        f"The figure is that of {len(read)} turns of the filter, from the true state."
+    )
+    _share(case, _path(swap.truth, reading), _path(swap.state, prediction))
+    case.advice = "Step the truth with physics, or in finer steps, that the filter's model lacks."
+    if case.same_numbers and norm(predicted - clean) > UNCHANGED * norm(clean):
+        case.withhold("The two models differ by little in a few steps, which may add up over many.")
+    return case
+
+
+class _Turn:
+    """One difference between a reading and its prediction."""
+
+    def __init__(
+        self, history: History, before: Node, difference: Node, steered: set[Node]
+    ) -> None:
+        self.history, self.before, self.difference = history, before, difference
+        self.reading, self.prediction = sorted(difference.inputs, key=steered.__contains__)
+        self.is_an_innovation = self.prediction in steered and self.reading not in steered
+
+    @functools.cached_property
+    def noise(self) -> list[Node]:
+        line = ancestors([self.reading])
+        return [source for source in noise_sources(self.history) if source in line]
+
+    def run_from(self, swap: _Swap) -> tuple[Any, Any]:
+        """Its prediction and its reading, with no noise since the filter held the truth."""
+        truth = {swap.truth: value_of(swap.truth)}
+        both = truth | {swap.state: in_the_form_of(swap.state, _as_state(swap.truth, swap.state))}
+        noise = ancestors([self.prediction], both).intersection(noise_sources(self.history))
+        return flat(replay(self.prediction, both, noise)), flat(
+            replay(self.reading, truth, self.noise)
+        )
+
+    def one_step_back(self) -> _Swap | None:
+        """The filter's state before its last step, and the truth then.
+
+        None unless the filter's way of observing a state is that of the readings.
+        """
+        since = self.history.between(self.before.index, self.difference.index)
+        states = latest(descendants([self.before], since) & ancestors([self.prediction]))
+        truths = latest(ancestors([self.reading]) - set(self.noise), _MOST_ANCESTORS)
+        exact = (swap for swap in self._swaps(states, truths) if swap.error < UNCHANGED)
+        # Of those, the latest true state is the one that was observed.
+        for seen in sorted(exact, key=lambda swap: (-swap.truth.index, -swap.state.index)):
+            earlier = [n for n in self.history.twins(seen.truth) if n.index < seen.truth.index]
+            # A stage of observing, such as H x, is no state: the next one does not come from it.
+            if earlier and earlier[-1] in ancestors([seen.truth]):
+                line = ancestors([seen.state])
+                steps = self._swaps([state for state in states if state in line], earlier[-1:])
+                return min(steps, key=lambda swap: swap.error, default=None)
+        return None
+
+    def _swaps(self, states: list[Node], truths: list[Node]) -> Iterator[_Swap]:
+        """The latest truths are tried, and the nearest, for those that were all made beforehand."""
+        states = sorted((node for node in states if node.numeric), key=lambda node: node.size == 1)
+        pairs = []
+        for state in states[:_MOST_STATES]:
+            filled = (
+                (node, _as_state(node, state)) for node in truths if node.numeric and node.parents
+            )
+            fitting = [(state, truth, values) for truth, values in filled if values is not None]
+            nearest = sorted(fitting[_LATEST_TRUTHS:], key=lambda pair: _distance(pair[2], pair[0]))
+            pairs += fitting[:_LATEST_TRUTHS] + nearest[:_NEAREST_TRUTHS]
+        noise = [
+            source for source in noise_sources(self.history) if source.index > self.before.index
+        ]
+        for state, truth, values in pairs:
+            predicted = flat(replay(self.prediction, {state: in_the_form_of(state, values)}, noise))
+            clean = flat(replay(self.reading, {truth: value_of(truth)}, self.noise))
+            if predicted is not None and clean is not None and predicted.size == clean.size:
+                yield _Swap(state, truth, predicted, clean)
+
+
+def _as_state(truth: Node, state: Node) -> Any:
+    """The truth's numbers, repeated for each member if the state is an ensemble."""
+    is_ensemble = len(state.shape) == 2 and truth.size in state.shape
+    true = numbers(truth) if truth.size == state.size or is_ensemble else None
+    if true is None or truth.size == state.size:
+        return true
+    by_columns = state.shape[0] == truth.size
+    return np.broadcast_to(true[:, None] if by_columns else true, state.shape).ravel()
+
+
+def _distance(values: Any, state: Node) -> float:
+    held = numbers(state)
+    return norm(values - held) / (norm(values) or 1.0) if held is not None else math.inf
+
+
+def _path(start: Node, end: Node) -> set[Node]:
+    return descendants([start], in_order(ancestors([end], [start]))) - {start}
+
+
+def _share(case: Inversion, theirs: set[Node], ours: set[Node]) -> None:
+    """`theirs` leads from a true state to a reading, and `ours` from a filter's to its guess."""
+
+    def matrices(path: set[Node]) -> list[Node]:
+        applied = (given for node in path if combines_points(node) for given in node.inputs)
+        return in_order(given for given in applied if is_operator(given) and given not in path)
+
+    case.share(sorted(functions_called(theirs) & functions_called(ours)))
+    for matrix in matrices(theirs) if not case.shared else ():
+        if any(same_content(matrix, other) for other in matrices(ours)):
+            case.share_operator(matrix)

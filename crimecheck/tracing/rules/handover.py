@@ -1,0 +1,142 @@
+"""What is known of the roles, in the script's own names, for whoever must go on from here."""
+
+from __future__ import annotations
+
+from crimecheck.tracing.query.history import History, is_shown, only_moves, sources_of
+from crimecheck.tracing.query.inversion import (
+    Function,
+    Inversion,
+    functions_behind,
+    functions_called,
+    identity,
+)
+from crimecheck.tracing.query.naming import Name, name_of_node
+from crimecheck.tracing.query.noise import Data, data_at, noise_levels
+from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import resemblance
+from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, latest
+from crimecheck.tracing.routines import GRIDS
+from crimecheck.tracing.rules.unread import Suspect
+from crimecheck.tracing.values import kind_of
+
+_MOST_TRIED = 30  # nodes, for one that has a name
+_MOST_NAMED = 4  # things that served both sides
+_LIKE_ITS_TRUTH = 0.5
+
+
+def inversion_of(history: History, suspect: Suspect) -> Inversion | None:
+    """A suspect as an inversion of which nothing is concluded."""
+    step = suspect.step
+    if suspect.data is None:
+        return None
+    has_numbers = suspect.data.numeric
+    data = data_at(history, suspect.data, set()) if has_numbers else Data.as_they_are(suspect.data)
+    if isinstance(step, Span):
+        results = history.after(history.between(step.start, step.end + 1))
+        case = Inversion.in_span(history, step, data, results & history.after([data.node]))
+    else:
+        case = Inversion.at_step(history, step, data)
+    case.doubts.append(suspect.message)
+    return case
+
+
+def roles_of(history: History, case: Inversion) -> dict[str, Name]:
+    """Those of "data", "truth", "estimate" and "model" that have a name in the script."""
+    met = sorted(case.comparisons, key=lambda comparison: not comparison.asserted)
+    estimates = [*filter(None, [case.estimate]), *(m.estimate for m in met)]
+    estimates = [n for estimate in estimates for n in _and_its_wholes(estimate)]
+    estimates += _likely_estimates(history, case)
+    truths = [*filter(None, [case.truth]), *(n for m in met for n in _and_its_wholes(m.truth))]
+    candidates = {
+        "data": [case.data.node, *latest(ancestors([case.data.node], through=only_moves))],
+        "truth": truths + _likely_truths(case, estimates),
+        "estimate": [node for node in estimates if node in case.results],
+        "model": list(filter(None, [case.operator])),
+    }
+    roles = {}
+    for role, nodes in candidates.items():
+        names = list(filter(None, (name_of_node(history, node) for node in nodes[:_MOST_TRIED])))
+        if names:
+            roles[role] = names[0]
+    for file, line, function in case.shared or _functions_on_both_sides(history, case):
+        if "model" not in roles and _is_a_global_function(history, Function(file, line, function)):
+            roles["model"] = Name(function, f"{file}:{line}")
+    return roles
+
+
+def _and_its_wholes(node: Node) -> list[Node]:
+    """What it is an entry or a copy of comes first, since that holds all the parameters."""
+    return [source for source in in_order(sources_of(node)) if source.numeric]
+
+
+def _likely_estimates(history: History, case: Inversion) -> list[Node]:
+    """The first results that are kept or shown; of a loop, the last."""
+    results = in_order(case.results - {case.data.node})
+    arrays = [node for node in results if node.numeric and node.size > 1 and not node.depth]
+    shown = [node for node in arrays if any(map(is_shown, history.children(node)))]
+    after_loops = [node for node in arrays if node.kind == "summary"]
+    objects = [node for node in results[:3] if kind_of(node.value) == "object"]
+    outer = [node for node in arrays if node.span is None or node.span.kind != "loop"]
+    return after_loops[:3] + outer[:3] + shown[:3] + objects + arrays[::-1]
+
+
+def _likely_truths(case: Inversion, estimates: list[Node]) -> list[Node]:
+    """What went into the data and is like a result; or else the arguments of their simulation."""
+    signal = case.data.signal - noise_levels(case.data) - {case.data.node}
+    line = [node for node in latest(signal, 2000) if node.numeric and node.name not in GRIDS]
+    alike = [
+        node
+        for estimate in estimates[:6]
+        for node in line
+        if node.size == estimate.size != case.data.node.size
+        if resemblance(numbers(node), numbers(estimate)) > _LIKE_ITS_TRUTH
+    ]
+    solvers_side = ancestors(in_order(case.results)[:_MOST_TRIED], [case.data.node])
+    calls = [node for node in latest(signal) if node.kind == "user" or node.watch is not None]
+    given = [node for call in calls[:3] for node in call.inputs if node.name not in GRIDS]
+    return alike + [node for node in given if node not in solvers_side]
+
+
+def _functions_on_both_sides(history: History, case: Inversion) -> list[Function]:
+    """Those that ran where the data were made, and again and again in what was done with them."""
+    signal = case.data.signal
+    counts: dict[Function, int] = {}
+    made = functions_called(signal)
+    spans = [span for span in history.spans if span.node in case.results or span.site is case.site]
+    for span in spans:
+        for code, calls in span.all_samples.items():
+            counts[identity(code)] = max(counts.get(identity(code), 0), len(calls))
+    for function in functions_called(
+        ancestors(in_order(case.results)[:500], [case.data.node]) - signal
+    ):
+        counts.setdefault(function, 1)
+    own = functions_behind({node for node in signal if node.watch is None})
+    both = [function for function in counts if function in made and function.name[:1] != "_"]
+    return sorted(both, key=lambda function: (function not in own, -counts[function], function))
+
+
+def _is_a_global_function(history: History, function: Function) -> bool:
+    """Whether its name, in the file where it is defined, is an expression for it."""
+    for node in history.user_calls:
+        code = getattr(node.function, "__code__", None)
+        if code is not None and node.inputs and identity(code) == function:
+            return (
+                "." not in node.function.__qualname__.rpartition("<locals>.")[2]
+                and function.name != "lambda"
+            )
+    return False
+
+
+def on_both_sides(history: History, case: Inversion) -> list[str]:
+    """The functions and objects that served the simulation and the solver, as text."""
+    signal = case.data.signal
+    things = [f"{f.name}() ({f.file}:{f.line})" for f in _functions_on_both_sides(history, case)]
+    both = ancestors(in_order(case.results)[:500], [case.data.node]) & signal
+    objects = [
+        n for n in latest(both) if is_operator(n) or (kind_of(n.value) == "object" and n.watch)
+    ]
+    names = dict.fromkeys(filter(None, (name_of_node(history, n) for n in objects[:_MOST_TRIED])))
+    variables = [name for name in names if name.expression.replace(".", "_").isidentifier()]
+    held = [f"`{name.expression}` ({name.location})" for name in variables]
+    return things[:_MOST_NAMED] + held[:_MOST_NAMED]
