@@ -5,7 +5,6 @@ scenario's truth cannot have come from the data.
 """
 
 import contextlib
-import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -82,7 +81,7 @@ def _candidates(trace: Trace, x: Any, in_objects: bool) -> Iterator[tuple[Held, 
 
 def _without_numpy(trace: Trace) -> Trace:
     """NumPy's helpers are handed uninitialised memory, which may once have held the truth."""
-    kept = copy.copy(trace)
+    kept = Trace()
     kept.functions = {
         key: watched
         for key, watched in trace.functions.items()

@@ -77,8 +77,9 @@ def same_grid(seen: Observations) -> list[Finding]:
             how = "the same" if fine == coarse else "nested"
             text = f"The true {name} {fine} and its estimate {coarse} are on {how} grids."
             return [Finding("same-grid", same_grid_text(text))]
-    theirs = [held.value for held in _inner_grids(seen.belief, seen)]
-    for grid, name, place in _inner_grids(seen.nature, seen):
+    ours = list(_inner_grids(seen.nature, seen))
+    theirs = [held.value for held in _inner_grids(seen.belief, seen)] if ours else []
+    for grid, name, place in ours:
         for other in theirs:
             stride, rest = divmod(grid.size - 1, other.size - 1)
             if stride and not rest and same_values(grid[::stride], other):

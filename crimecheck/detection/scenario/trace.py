@@ -131,6 +131,8 @@ class Trace:
     def __init__(self) -> None:
         # By identity: code objects compare equal when a function is typed twice.
         self.functions: dict[int, Watched] = {}
+        # What `values.held_by` found here, since most of the audit's steps ask.
+        self.searches: dict[Any, list[Any]] = {}
         self._open: dict[FrameType, tuple[Watched, Call]] = {}
         self._returned: Any = None
         self._heavy: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -147,6 +149,7 @@ class Trace:
                 yield
         finally:
             self._open.clear()
+            self.searches.clear()
             self._returned = None
 
     def _event(self, frame: FrameType, event: str, result: Any) -> None:

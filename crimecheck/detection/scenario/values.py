@@ -13,6 +13,7 @@ from crimecheck.tracing.values import as_array, attributes, kind_of
 
 SMALLEST_FIELD = 8  # values; fewer are a vector of ordinary parameters
 _SMALLEST_GRID = 5
+_EVEN = 0.01  # of a step
 
 
 class Held(NamedTuple):
@@ -68,18 +69,34 @@ def held_by(
     traces: list[Trace], *, in_objects: bool = True, skip: Any = None, depth: int = 2
 ) -> Iterator[Held]:
     """Each object that the traced code had in hand in its first calls, once."""
+    seen = set()
+    for trace in traces:
+        key = in_objects, id(skip), depth
+        if key not in trace.searches:
+            trace.searches[key] = list(_search(trace, in_objects, skip, depth))
+        for held in trace.searches[key]:
+            if id(held.value) not in seen:
+                seen.add(id(held.value))
+                yield held
+
+
+def _search(trace: Trace, in_objects: bool, skip: Any, depth: int) -> Iterator[Held]:
     seen = {id(skip)}
-    for watched in (watched for trace in traces for watched in trace.functions.values()):
+    for watched in trace.functions.values():
+        place, own = watched.location, not watched.plumbing
         for call in watched.first[:2]:
             variables = [*call.arguments.items(), *call.scope.items()]
-            variables += [] if watched.plumbing else watched.used_globals().items()
+            variables += watched.used_globals().items() if own else []
             for name, outer in [*variables, ("a result", call.result)]:
                 if id(outer) in seen:
                     continue
-                for value in within(outer, depth, in_objects=in_objects and not watched.plumbing):
-                    if id(value) not in seen:
+                for value in within(outer, depth, in_objects=in_objects and own):
+                    if id(value) not in seen and not isinstance(value, str):
                         seen.add(id(value))
-                        yield Held(value, _name_within(outer, name, value), watched.location)
+                        is_inner = value is not outer
+                        yield Held(
+                            value, _name_within(outer, name, value) if is_inner else name, place
+                        )
 
 
 def _name_within(outer: Any, name: str, value: Any) -> str:
@@ -99,6 +116,9 @@ def is_grid(value: Any) -> bool:
     if type(value) is not np.ndarray or value.ndim != 1 or value.dtype.kind != "f":
         return False
     if value.size < _SMALLEST_GRID or value[1] - value[0] == 1:
+        return False
+    first, second = value[1] - value[0], value[2] - value[1]
+    if not abs(second - first) <= _EVEN * abs(first):  # a quick look, which few vectors pass
         return False
     return is_affine(np.arange(value.size, dtype=float), value)
 
