@@ -20,7 +20,6 @@ import numpy as np
 
 import crimecheck as cc
 from crimecheck.core.layout import row_of
-from crimecheck.detection.lab.lifting import from_script
 from crimecheck.noise.combined import add_noise
 
 ROLES = ("data", "truth", "estimate")
@@ -73,27 +72,37 @@ def noisy_copies(scenario, count):
         )
 
 
-def main():
+def parser_for(description):
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=description, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("cases", type=Path)
-    parser.add_argument("--code", type=Path, required=True)
+    parser.add_argument("--code", type=lambda folder: Path(folder).resolve(), required=True)
     parser.add_argument("--python", default=sys.executable)
     parser.add_argument("--only", nargs="+", default=[""], help="cases whose names begin so")
     parser.add_argument("--longest", type=float, default=1e9, help="seconds of a plain run")
+    return parser
+
+
+def chosen_rows(given):
+    for row in csv.DictReader(given.cases.read_text(encoding="utf-8").splitlines()):
+        is_quick = float(row.get("seconds") or 0) <= given.longest
+        if is_quick and row["id"].startswith(tuple(given.only)):
+            yield row
+
+
+def main():
+    parser = parser_for(__doc__)
     parser.add_argument("--replicates", type=int, default=REPLICATES, help="0 skips the timing")
     given = parser.parse_args()
-    given.code = given.code.resolve()
     lifted, ratios = [], []
-    for row in csv.DictReader(given.cases.read_text(encoding="utf-8").splitlines()):
-        is_wanted = row["id"].startswith(tuple(given.only))
-        if not (is_wanted and all(map(row.get, ROLES)) and float(row["seconds"]) <= given.longest):
+    for row in chosen_rows(given):
+        if not all(map(row.get, ROLES)):
             continue
         roles = {role: row[role].split(";")[0] for role in ROLES}
         with beside(row, given) as (target, python):
             try:
-                scenario = from_script(target, python=python, **roles)
+                scenario = cc.from_script(target, python=python, **roles)
             except cc.CrimecheckError as error:
                 lifted.append(False)
                 print(f"{row['id']}: not lifted. {error}", file=sys.stderr)

@@ -20,7 +20,6 @@ import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
-from crimecheck.detection.lab.bench import Workbench
 from crimecheck.detection.lab.likeness import relative_error, resembles
 from crimecheck.detection.lab.logs import (
     Proposal,
@@ -30,12 +29,14 @@ from crimecheck.detection.lab.logs import (
     location_of_site,
 )
 from crimecheck.detection.lab.meeting import confirm_meeting, meetings
+from crimecheck.detection.lab.workbench import Workbench
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.sketches import equal, gap, tolerance
 
 _MOST_CONTROLS = 5
 _SWAPS_SHARE = 1 / 3  # of what is left of the budget
 _FEWEST_STEERED = 2  # calls of a site that must change with the data
+_STEPS_SHAKEN = 40
 _FOLLOWS = 0.15  # of a nudge to the truth, that its estimate must show
 _IMPROVES = 0.9  # an estimate is this much closer to the truth than data of its size are, or more
 _POINTWISE = 0.1  # what is left of a change, beyond a multiple of the change in D
@@ -46,6 +47,8 @@ def convict(bench: Workbench, name: str) -> Evidence | None:
     """The evidence of a crime, if an experiment shows one."""
     controls: dict[tuple[Any, ...], Sightings | None] = {}
     for proposal in _proposals(bench):
+        if _has_a_perturbed_model(bench, proposal):
+            continue
         key = proposal.data.key, proposal.began
         if key not in controls and len(controls) < _MOST_CONTROLS:
             controls[key] = bench.alter(proposal.data, proposal.began)
@@ -74,6 +77,12 @@ def _proposals(bench: Workbench) -> Iterator[Proposal]:
         yield from meetings(clean, data)
 
 
+def _has_a_perturbed_model(bench: Workbench, proposal: Proposal) -> bool:
+    """A jitter of the matrix or the sample points passes for noise, but may be the discrepancy."""
+    first = bench.clean.equal_to(proposal.data.size, proposal.data.sketch)[0]
+    return any(marked.clock < first.clock for marked in bench.marked)
+
+
 def _is_marked(bench: Workbench, data: Sighting) -> bool:
     return any(equal(marked.sketch, data.sketch) for marked in bench.marked)
 
@@ -86,13 +95,11 @@ def _confirm_hit(bench: Workbench, proposal: Proposal, control: Sightings) -> st
     if not truths or not _is_what_the_solver_holds(proposal, clean, control):
         return None
     truth = truths[0]
-    if proposal.kind == "swap":
-        inputs = {seen.visit for seen in steered if seen.site == proposal.site + " input"}
-        is_steered = len(inputs) >= _FEWEST_STEERED
-    else:
-        is_steered = any(s.site == proposal.site and s.size == truth.size for s in steered)
-    estimate = _estimate_of(truth, proposal, steered) if is_steered else None
+    estimate = _estimate_of(truth, proposal, steered)
     if estimate is None or is_a_bootstrap(clean, data, truth.clock):
+        return None
+    is_solver = _iterates_on_the_data if proposal.kind == "swap" else _maps_the_data_back
+    if not is_solver(bench, proposal, steered, estimate):
         return None
     if _is_marked(bench, data):
         return "The script adds noise to those data."
@@ -101,6 +108,34 @@ def _confirm_hit(bench: Workbench, proposal: Proposal, control: Sightings) -> st
     if _follows_a_nudge(bench, proposal, truth, estimate):
         return f"The data and an estimate follow when the truth, at {truth.location}, is changed."
     return None
+
+
+def _iterates_on_the_data(
+    bench: Workbench, proposal: Proposal, steered: list[Sighting], estimate: Sighting
+) -> bool:
+    """The data steer the site's input, and so does its own result. A progress report's does not."""
+    inputs = [seen for seen in steered if seen.site == proposal.site + " input"]
+    if len({seen.visit for seen in inputs}) < _FEWEST_STEERED:
+        return False
+    early = inputs[:_STEPS_SHAKEN]
+    shaken = bench.shake(proposal.site, proposal.began, early[-1].clock)
+    return any(map(shaken.differs_at, early))
+
+
+def _maps_the_data_back(
+    bench: Workbench, proposal: Proposal, steered: list[Sighting], estimate: Sighting
+) -> bool:
+    """The expression turns the data into something of the truth's size, that the estimate needs."""
+    results = [s for s in steered if s.site == proposal.site and s.size == estimate.size]
+    if not results:
+        return False
+    if results[-1].visit > 1:  # in `u = A @ u` the "data" are only where a simulation starts
+        same = bench.clean.equal_to(proposal.data.size, proposal.data.sketch)
+        if not any(seen.location == results[0].location and seen.visit > 1 for seen in same):
+            return False
+    copies = bench.clean.equal_to(estimate.size, estimate.sketch)
+    after = next((seen for seen in copies if seen.clock >= results[0].clock), estimate)
+    return bench.shake(proposal.site, proposal.began, after.clock).differs_at(after)
 
 
 def _is_what_the_solver_holds(proposal: Proposal, clean: Sightings, control: Sightings) -> bool:

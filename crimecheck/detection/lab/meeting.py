@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.detection.lab.bench import Workbench
 from crimecheck.detection.lab.logs import Proposal, Sighting, Sightings, is_a_bootstrap
+from crimecheck.detection.lab.workbench import Workbench
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.sketches import gap, tolerance
 
@@ -118,9 +118,9 @@ def _ends_at_known_values(clean: Sightings, proposal: Proposal) -> bool:
             if any(gap(last, seen.sketch) < closeness for seen in older):
                 return True
             continue
-        # A solver may fit a logarithm, a full width or a time constant.
+        # A solver may fit a logarithm, or a time in place of a rate.
         with np.errstate(all="ignore"):
-            forms = np.abs([last, np.exp(last), last / 2, last * 2, 1 / last])[..., None]
+            forms = np.abs([last, np.exp(last), 1 / last])[..., None]
         is_known = np.isclose(forms, known, rtol=closeness, atol=0).any(axis=(0, 2))
         if np.all(is_known | (np.abs(last) < closeness * np.abs(last).max())):
             return True

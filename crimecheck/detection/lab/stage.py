@@ -11,12 +11,12 @@ from typing import Any
 
 from crimecheck.detection.evidence import Evidence
 from crimecheck.detection.judge import Audit, judge, worst
-from crimecheck.detection.lab.bench import BudgetGone, ProcessorBudget, Workbench
 from crimecheck.detection.lab.experiments import convict
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.named import NAMED_ROLES, NamedValidation
 from crimecheck.detection.lab.roles import NEEDED, completed
 from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.detection.lab.workbench import BudgetGone, ProcessorBudget, Workbench
 from crimecheck.detection.scripts.launch import ScriptJob
 
 # Processor time for the experiments, as a multiple of the traced run's. A plain run takes about

@@ -93,17 +93,20 @@ class NameLog:
         return on_line
 
     def names(self) -> set[str]:
-        found = set()
+        """A line that binds a name, as `K = K / K.sum()` does, builds it and does not use it."""
+        found: set[str] = set()
         for code, lines in self._lines.values():
             starts, line = dict(dis.findlinestarts(code)), None
+            read, bound = set(), set()
             for step in dis.get_instructions(code):
                 line = starts.get(step.offset, line)
-                if (
-                    line in lines
-                    and step.opname.startswith("LOAD_")
-                    and step.opname != "LOAD_CONST"
-                ):
-                    found.update(step.argval if type(step.argval) is tuple else [step.argval])
+                if line in lines and step.opname != "LOAD_CONST":
+                    names = step.argval if type(step.argval) is tuple else [step.argval]
+                    if step.opname.startswith("LOAD_"):
+                        read.update((line, name) for name in names)
+                    elif step.opname.startswith("STORE_"):
+                        bound.update((line, name) for name in names)
+            found.update(name for _, name in read - bound)
         return found
 
 
@@ -142,7 +145,7 @@ class Predictor:
             value, array = scope[name], as_array(scope[name])
             if array is not None and array.ndim >= 2 and min(array.shape) > 1:
                 marks[name] = ["matrix", fingerprint(array)[1]]
-            elif array is None and kind_of(value) == "object":
+            elif array is None and kind_of(value) == "object" and not _is_plumbing(value):
                 marks[name] = ["function" if _code_of(value) else "operator", id(value)]
         return marks
 
@@ -186,6 +189,8 @@ class Predictor:
             argument = eval(self.orders["argument"], scope)
         except Exception:  # inside the solver, the estimate has no name yet
             argument = vector
+        if as_array(model) is not None and as_array(argument) is not None:
+            model, argument = as_array(model), as_array(argument)  # without units or labels
         for form, design in _usual_forms(model, argument, self.orders["size"], scope):
             names = {"M": model, "p": argument, "x": scope.get(design)}
             yield form.replace("x", design or "x"), lambda f=form, n=names: eval(f, n)
@@ -194,6 +199,13 @@ class Predictor:
 def _code_of(function: Any) -> Any:
     function = getattr(function, "__func__", function)
     return function.__code__ if type(function) is type(_code_of) else None
+
+
+def _is_plumbing(thing: Any) -> bool:
+    """Such as `np.dot` or SciPy's `fftconvolve`, which are nobody's model."""
+    if code := _code_of(thing):
+        return is_plumbing(code.co_filename)
+    return type(thing).__module__ in ("builtins", "numpy")
 
 
 def _as_called(calls: list[tuple[Any, dict[str, Any], Parts]], vector: Any) -> Any:

@@ -12,20 +12,18 @@ A *hit* is a result that equals D. It is only a proposal, which the parent tests
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
 import sys
 import time
-import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from crimecheck.tracing.lab.frames import arguments_of, call_again, scope_of, stack
-from crimecheck.tracing.lab.hooking import HookPlanter, InputNamer
 from crimecheck.tracing.lab.messages import Parts
-from crimecheck.tracing.lab.parts import parts_of, split, with_parts
+from crimecheck.tracing.lab.parts import parts_of
 from crimecheck.tracing.lab.sketches import equal, gap, sketch, varies
+from crimecheck.tracing.lab.trials import SwapTrial, with_named_inputs
 from crimecheck.tracing.values import as_array, fingerprint, kind_of
 
 if TYPE_CHECKING:
@@ -39,6 +37,7 @@ _POOL_BYTES = 2**27
 _MOST_COLLECTED = 2000
 _ONE_SITES_SHARE = 0.1  # of the time that is left
 _AFTER_A_HIT = 3000  # ticks: time for the sites around it, which may have the better one
+_SIMILAR = 0.5  # relative to the spread
 _LOOKS = 8  # at the inputs of one site, from one caller
 
 
@@ -58,7 +57,7 @@ class Repetition:
 
     def __init__(self, began: int) -> None:
         self.began, self.looks = began, 0
-        self.marks: dict[str, Any] = {}
+        self.start: dict[str, Any] = {}  # the fingerprints of the first inputs
         self.varying: list[list[str]] = []  # groups of inputs, by their paths
 
 
@@ -91,7 +90,7 @@ class Swapper:
     def at_expression(
         self, frame: Any, site: str, count: int, expression: str, loop_names: tuple[str, ...]
     ) -> None:
-        code, sources = _with_named_inputs(expression)
+        code, sources = with_named_inputs(expression)
         scope = scope_of(frame)
         inputs = {name: eval(source, scope) for name, source in sources.items()}
         in_loop = [scope[name] for name in loop_names if name in scope]
@@ -119,8 +118,8 @@ class Swapper:
         is_new = not repetition.varying
         if is_new:
             marks = {path: fingerprint(array) for path, array in parts.items()}
-            repetition.varying = _varying(parts, repetition.marks, marks)
-            repetition.marks = marks
+            repetition.varying = _varying(parts, repetition.start, marks)
+            repetition.start = repetition.start or marks
         # The numbers that a function is first called with may be the truth.
         for paths in repetition.varying or [_scalars(parts)]:
             if paths:
@@ -129,7 +128,7 @@ class Swapper:
             held = [*nearby, *(arguments_of(caller) for caller in stack(frame.f_back)), inputs]
             with self._timed():
                 self._try_swaps(
-                    site, repetition, Trial(self.watcher, inputs, parts, evaluate), held
+                    site, repetition, SwapTrial(self.watcher, inputs, parts, evaluate), held
                 )
 
     @contextlib.contextmanager
@@ -146,34 +145,41 @@ class Swapper:
     def _before(self, size: int, clock: int) -> list[Earlier]:
         return [known for known in self._pool.get(size, {}).values() if known.clock <= clock]
 
-    def _try_swaps(self, site: str, repetition: Repetition, trial: Trial, held: list[Any]) -> None:
-        unswapped = None
+    def _try_swaps(
+        self, site: str, repetition: Repetition, trial: SwapTrial, held: list[Any]
+    ) -> None:
         for paths in repetition.varying:
             now = sketch(_joined(trial.parts, paths))
             truths = self._before(sum(trial.parts[path].size for path in paths), repetition.began)
+            truths = [truth for truth in truths if self._may_be_truth(truth, repetition)]
             truths.sort(key=lambda truth: _unlikeness(now, truth.sketch))
-            for truth in [truth for truth in truths if self._may_be_truth(truth, repetition)][
-                :_MOST_TRIALS
-            ]:
+            for truth in truths[:_MOST_TRIALS]:
                 if trial.seconds > _ONE_SITES_SHARE * self.seconds:  # a whole solver, perhaps
                     return
-                unswapped = trial.values() if unswapped is None else unswapped
-                swapped = trial.values(paths, truth.array)
-                hits = [
-                    (data, found)
-                    for size, found in swapped
-                    if (data := self._data_equal_to(size, found, truth, repetition.began))
-                    # The expression may read the data themselves, as a residual does.
-                    and _count(data, swapped) > _count(data, unswapped)
-                ]
-                # The model's own steps are hits too. The data are what the solver has in hand.
-                for data, found in sorted(hits, key=lambda hit: -hit[0].clock):
+                for data, found in self._new_data(trial, paths, truth, repetition.began):
                     size = data.array.size
-                    in_hand = _of_size(size, held) + [old for n, old in unswapped if n == size]
+                    in_hand = [old for count, old in trial.unswapped if count == size]
+                    # A simulation that starts from an array has it in hand, and fits nothing to it.
+                    if repetition.start.get(paths[0]) != fingerprint(data.array):
+                        in_hand += _of_size(size, held)
                     if any(equal(array, data.sketch) for array in in_hand):
                         hit = self._hit("swap", site, truth, data, found)
                         hit.update(began=repetition.began, held=in_hand)
                         return
+
+    def _new_data(
+        self, trial: SwapTrial, paths: list[str], truth: Earlier, began: int
+    ) -> list[tuple[Earlier, Any]]:
+        """The earlier arrays that the swap brings out, latest first: the rest are steps to it."""
+        unswapped, swapped = trial.unswapped, trial.values(paths, truth.array)
+        hits = [
+            (data, found)
+            for size, found in swapped
+            if (data := self._data_equal_to(size, found, truth, began))
+            # The expression may read the data themselves, as a residual does.
+            and _count(data, swapped) > _count(data, unswapped)
+        ]
+        return sorted(hits, key=lambda hit: -hit[0].clock)
 
     def _may_be_truth(self, truth: Earlier, repetition: Repetition) -> bool:
         """Only if something that could be data came between it and the repetition."""
@@ -190,78 +196,36 @@ class Swapper:
 
     def _try_matrices(self, site: str, inputs: list[Any]) -> None:
         arrays = [array for array in map(as_array, inputs) if array is not None]
-        for matrix in filter(_is_matrix, inputs):
+        matrices = list(filter(_is_matrix, inputs))
+        for matrix in matrices:
             for rows, columns, apply in _products(matrix):
                 if rows >= FEWEST_DATA and any(array.size == rows for array in arrays):
                     with self._timed(), contextlib.suppress(Exception):
-                        self._try_matrix(site, matrix, columns, apply, arrays)
+                        hit = self._try_matrix(site, matrix, columns, apply, arrays)
+                        if hit and any(_is_rival(other, matrix) for other in matrices):
+                            self.hits.pop()
 
-    def _try_matrix(self, site: str, matrix: Any, columns: int, apply: Any, arrays: Any) -> None:
+    def _try_matrix(self, site: str, matrix: Any, columns: int, apply: Any, arrays: Any) -> Any:
         clock = self.watcher.clock
         for truth in self._before(columns, clock)[-4 * _MOST_TRIALS :]:
             # An expression that reads the truth checks the answer; it does not find it.
             if any(equal(sketch(array), truth.sketch) for array in arrays):
                 continue
-            product = as_array(Trial.quietly(self.watcher, apply, truth.array.ravel()))
+            product = as_array(SwapTrial.quietly(self.watcher, apply, truth.array.ravel()))
             data = self._data_equal_to(product.size, sketch(product), truth, clock)
             if data and any(equal(sketch(array), data.sketch) for array in arrays):
                 hit = self._hit("matrix", site, truth, data, sketch(product))
                 hit.update(began=clock, held=_of_size(product.size, arrays))
                 numbers = as_array(matrix)
                 hit["matrix"] = None if numbers is None else sketch(numbers)
-                return
+                return hit
+        return None
 
     def _hit(self, kind: str, site: str, truth: Earlier, data: Earlier, found: Any) -> Any:
         self.watcher.until = min(self.watcher.until, self.watcher.clock + _AFTER_A_HIT)
         hit = {"kind": kind, "site": site, "truth": truth.label(), "data": data.label()}
         self.hits.append(hit | {"found": found})
         return self.hits[-1]
-
-
-class Trial:
-    """One expression or call, ready to be evaluated on other inputs."""
-
-    def __init__(self, watcher: Watcher, inputs: Any, parts: Parts, evaluate: Any) -> None:
-        self.watcher, self.inputs, self.evaluate = watcher, inputs, evaluate
-        self.seconds = 0.0
-        self.parts = {path: array.copy() for path, array in parts.items()}
-
-    @staticmethod
-    def quietly(watcher: Watcher, function: Callable[[Any], Any], argument: Any) -> Any:
-        watcher.collected = []
-        try:
-            return function(argument)
-        finally:
-            watcher.collected = None
-
-    def values(self, paths: Any = (), numbers: Any = None) -> list[tuple[int, Any]]:
-        """The size and sketch of all that is computed on the way, with `numbers` at these paths."""
-        new = split(numbers, {path: self.parts[path] for path in paths}) if paths else {}
-        # An input that is an array is replaced. One inside an object is changed, and put back.
-        direct = {
-            f"[{name!r}]" for name, value in self.inputs.items() if as_array(value) is not None
-        }
-        inside = {path: array for path, array in new.items() if path not in direct}
-        inputs = with_parts(dict(self.inputs), {p: new[p] for p in new.keys() & direct})
-        collected = self.watcher.collected = []
-        started = time.process_time()
-        try:
-            with contextlib.suppress(Exception):  # what it computed before it failed still counts
-                inputs = with_parts(inputs, inside, in_place=True)
-                self.watcher.swapper.collect(self.evaluate(inputs))
-        finally:
-            self.watcher.collected = None
-            self.seconds += time.process_time() - started
-            with_parts(inputs, {path: self.parts[path] for path in inside}, in_place=True)
-        return collected
-
-
-@functools.cache
-def _with_named_inputs(expression: str) -> tuple[types.CodeType, dict[str, types.CodeType]]:
-    namer = InputNamer()
-    tree = HookPlanter("").visit(namer.visit(ast.parse(expression, mode="eval")))
-    sources = {name: compile(text, "<input>", "eval") for text, name in namer.inputs.items()}
-    return compile(ast.fix_missing_locations(tree), "<swap>", "eval"), sources
 
 
 def _count(data: Earlier, values: list[tuple[int, Any]]) -> int:
@@ -302,6 +266,16 @@ def _is_matrix(thing: Any) -> bool:
         return False
     shape = getattr(thing, "shape", ())
     return isinstance(shape, tuple) and len(shape) == 2 and min(shape) > 1
+
+
+def _is_rival(other: Any, matrix: Any) -> bool:
+    """With two similar matrices in one expression, there is no telling which is the model."""
+    if other is matrix or other.shape != matrix.shape:
+        return False
+    first, second = as_array(other), as_array(matrix)
+    if first is None or second is None:
+        return first is None and second is None and type(other) is type(matrix)
+    return 0 < gap(sketch(first), sketch(second)) < _SIMILAR
 
 
 def _products(matrix: Any) -> list[tuple[int, int, Callable[[Any], Any]]]:

@@ -6,6 +6,7 @@ values and then ever fewer. They are chosen by their count, so that two runs kee
 The plan's "watch" may hold:
 
 - "alter": {"at": site -> counts, "sketch", "dose"}, the array to change and where it passes;
+- "shake": {"site", "after"}, a site whose values after that tick are to be made wrong;
 - "noise_off": whether draws have been set to their centres;
 - "swap": the processor seconds that `swapping` may take;
 - "until": the tick of the clock at which the run may end. The clock counts the values seen.
@@ -15,6 +16,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,6 +32,7 @@ _GROWTH = 1.25
 _OBJECT_VISITS = 2  # objects are slow to look into, and seldom change what they hold
 _MOST_ENTRIES = 15_000  # about 30 MB
 _TRACED_TICKS = 20_000  # enough for the first iterations of most solvers
+_SHAKE = 0.3
 _PAUSING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _OPERATOR_METHODS = ("__call__", "__matmul__", "__mul__")
 
@@ -45,6 +48,18 @@ def _unobserved() -> Iterator[None]:
         pass
     finally:
         sys.settrace(tracer)
+
+
+def _shaken(value: Any, count: int, in_place: bool) -> Any:
+    """Wrong by a new factor each time, so that an optimiser which only compares notices too."""
+    factor = 1 + _SHAKE * math.cos(count)
+    if type(value) in (tuple, list):
+        return type(value)(_shaken(item, count, in_place) for item in value)
+    if kind_of(value) in ("scalar", "array", "foreign") and not in_place:
+        return value * factor  # which keeps a graph of gradients whole
+    parts = parts_of(value, depth=1)
+    new = {path: array * factor for path, array in parts.items() if array.dtype.kind in "fc"}
+    return with_parts(value, new, in_place=True)
 
 
 def _without_nan(value: Any) -> Any:
@@ -68,6 +83,7 @@ class Watcher:
     ) -> None:
         self.is_users, self.finish = is_users, finish
         self.alteration = orders.get("alter", {"at": {}})
+        self.shaken = orders.get("shake", {"site": None})
         self.is_noise_off = orders.get("noise_off", False)
         self.until = orders.get("until", float("inf"))
         self.swapper = Swapper(self, orders.get("swap", 0.0))
@@ -112,6 +128,9 @@ class Watcher:
         if self.clock > self.until:
             self.finish()
         kind = kind_of(value)
+        if site == self.shaken["site"] and self.clock > self.shaken["after"]:
+            with _unobserved():
+                value = _shaken(value, count, in_place=site.endswith("()"))
         if kind in ("inert", "scalar") or (kind == "object" and count > _OBJECT_VISITS):
             return value
         with _unobserved():

@@ -102,6 +102,10 @@ class Workbench:
         altered = self.run(alter=order)
         return altered if altered.log["watched"]["alterations"] else None
 
+    def shake(self, site: str, after: int, until: int) -> Sightings:
+        """A run in which a site gives wrong values after one tick. It ends soon after another."""
+        return self.run(shake={"site": site, "after": after}, until=until + _SOON_AFTER)
+
     def repeats_itself(self, began: int) -> bool:
         """Until a little after that tick. If not, a difference between two runs shows nothing."""
         return not self.clean.changed_in(self.run(until=began + 10 * _SOON_AFTER))

@@ -1,0 +1,78 @@
+import pytest
+
+from crimecheck.detection.evidence import Evidence, Mismatch
+from crimecheck.detection.judge import judge
+from crimecheck.detection.lab.experiments import convict
+from crimecheck.detection.lab.laboratory import Laboratory
+from crimecheck.detection.lab.stage import second_stage
+from crimecheck.detection.lab.workbench import ProcessorBudget, Workbench
+from crimecheck.detection.scripts.launch import ScriptJob
+
+NOISE = "0.01 * rng.normal(size=n)"
+CRIMES = {
+    "swap": f"p0 = np.array([2, 1.3])\ny = decay(t, *p0) + {NOISE}\np = fit(decay, t, y)",
+    "matrix": "y = A @ image\nx = np.linalg.solve(A.T @ A + 1e-3 * np.eye(n), A.T @ y)",
+    "meets": f"y = 2.2 * np.exp(-1.3 * t) + {NOISE}\np = fit(decay, t, y)",
+}
+LOOP = "x = np.zeros(n)\nfor _ in range(40):\n    x = x + {}.T @ (y - {} @ x)\n"
+# Each has the solver's model, the truth and something like the data, and would pass a looser test.
+NEAR_MISSES = {
+    "physics added after the noise": f"y = A @ image + {NOISE}\ny = y + 0.05 * np.sin(30 * s)\n"
+    + LOOP.format("A", "A"),
+    "the true operator only reports progress": f"y, B = A @ image + {NOISE}, blur(0.06)\n"
+    + LOOP.format("B", "B")
+    + "    progress = np.linalg.norm(A @ x - y)",
+    "the true operator is only the backprojector": "y, B = A @ image, blur(0.06)\n"
+    + LOOP.format("A", "B"),
+    "a randomly perturbed operator": "y = (A + 0.002 * rng.normal(size=A.shape)) @ image\n"
+    + LOOP.format("A", "A"),
+    "a gain that the amplitude absorbs": f"y = 1.05 * decay(t, 2.0, 1.3) + {NOISE}\n"
+    "p = fit(decay, t, y)",
+    "a bootstrap": "y = 2 * np.exp(-t) + 0.03 * np.cos(np.arange(n) ** 2)\nbest = fit(decay, t, y)\n"
+    f"again = fit(decay, t, decay(t, *best) + {NOISE})",
+    "a smoother that fits anything": f"y = image + {NOISE}\nx = np.zeros(n)\n"
+    "for _ in range(60):\n    x = x + 0.5 * (y - x)",
+    "a simulation that comes full circle": "R = np.roll(np.eye(n), 4, 0)\nu = v = R @ image\n"
+    "for _ in range(9):\n    v = R @ v\n    change = np.abs(v - u).max()",
+}
+
+
+def experiment_on(path):
+    with Laboratory(ScriptJob((path,))) as lab:
+        workbench = Workbench(lab, ProcessorBudget(60))
+        assert workbench.clean.log["ending"] is None
+        return convict(workbench, path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict", "line"),
+    [("swap", "crime", 22), ("matrix", "crime", 21), ("meets", "equivalent", 21)],
+)
+def test_each_experiment_convicts_its_crime_at_the_right_line(script, kind, verdict, line):
+    evidence = experiment_on(script(CRIMES[kind]))
+    assert (evidence.rule, judge(evidence).verdict) == (kind, verdict)
+    assert evidence.sites["made"] == f"study.py:{line}"
+
+
+@pytest.mark.parametrize("case", NEAR_MISSES)
+def test_no_near_miss_is_accused(script, case):
+    assert experiment_on(script(NEAR_MISSES[case])) is None
+
+
+def staged(path, rules, timeout=600.0):
+    job = ScriptJob((path,), timeout=timeout)
+    (audit,) = second_stage(job, {"": {"seconds": 10.0}}, {"": [judge(rules)]}, {}, True)[""]
+    return audit
+
+
+def test_a_conviction_of_what_the_rules_passed_is_unknown_with_both(script):
+    passed = Evidence("study.py", mismatch=Mismatch(0.02, 5.0), separate=True)
+    audit = staged(script(CRIMES["matrix"]), passed)
+    assert audit.verdict == "unknown"
+    assert "`independent`" in audit.evidence.notes[0] and "`crime`" in audit.evidence.notes[1]
+
+
+def test_a_spent_budget_is_said_and_clears_nothing(script):
+    audit = staged(script(CRIMES["matrix"]), Evidence("study.py"), timeout=10.02)
+    assert audit.verdict == "unknown"
+    assert "ran out of their 0.02 s" in audit.evidence.notes[0]
