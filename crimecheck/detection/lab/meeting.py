@@ -105,7 +105,7 @@ def _ends_at_known_values(clean: Sightings, proposal: Proposal) -> bool:
     inputs = [
         seen
         for seen in clean.all
-        if seen.site.endswith(" input")
+        if (seen.site.endswith("() input") or seen.site == proposal.site + " input")
         and series[step - 1].clock <= seen.clock <= series[step].clock
         and seen.size != data.size
     ]

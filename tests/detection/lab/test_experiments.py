@@ -28,8 +28,8 @@ NEAR_MISSES = {
     + LOOP.format("A", "A"),
     "a gain that the amplitude absorbs": f"y = 1.05 * decay(t, 2.0, 1.3) + {NOISE}\n"
     "p = fit(decay, t, y)",
-    "a bootstrap": "y = 2 * np.exp(-t) + 0.03 * np.cos(np.arange(n) ** 2)\nbest = fit(decay, t, y)\n"
-    f"again = fit(decay, t, decay(t, *best) + {NOISE})",
+    "a bootstrap": "y = 2 * np.exp(-t) + 0.03 * np.cos(np.arange(n) ** 2)\n"
+    f"best = fit(decay, t, y)\nagain = fit(decay, t, decay(t, *best) + {NOISE})",
     "a smoother that fits anything": f"y = image + {NOISE}\nx = np.zeros(n)\n"
     "for _ in range(60):\n    x = x + 0.5 * (y - x)",
     "a simulation that comes full circle": "R = np.roll(np.eye(n), 4, 0)\nu = v = R @ image\n"
