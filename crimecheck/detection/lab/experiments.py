@@ -12,7 +12,6 @@ expression; and the *role gate*, which shows that D is data and that something e
 Finding nothing shows nothing, so these experiments never clear.
 """
 
-import linecache
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +28,7 @@ from crimecheck.detection.lab.logs import (
     location_of_site,
 )
 from crimecheck.detection.lab.meeting import confirm_meeting, meetings
+from crimecheck.detection.lab.roles import quotes_of
 from crimecheck.detection.lab.workbench import Workbench
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.sketches import equal, gap, tolerance
@@ -233,7 +233,7 @@ def _evidence(bench: Workbench, proposal: Proposal, seen: str, name: str) -> Evi
         proposal.relative, location=data.location, rounding=max(rounding, proposal.relative)
     )
     sites = {"made": data.location, "inverted": where}
-    quotes = {place: _line(place) for place in sites.values()}
+    quotes = quotes_of(sites)
     findings = _sharing(bench.clean, proposal)
     return Evidence(
         name, findings, mismatch, True, sites=sites, notes=[note], quotes=quotes, rule=proposal.kind
@@ -256,8 +256,3 @@ def _sharing(clean: Sightings, proposal: Proposal) -> list[Finding]:
             text = criteria.shared_code_text([made.site.rpartition("#")[2]])
             return [Finding("shared-code", text, made.location)]
     return []
-
-
-def _line(location: str) -> str:
-    file, _, line = location.rpartition(":")
-    return linecache.getline(file, int(line)).strip()

@@ -107,7 +107,12 @@ class Laboratory:
         request = {"plan": plan, "head_starts": self._head_starts[self._sent :]}
         self._sent = len(self._head_starts)
         late = threading.Event()
-        timer = threading.Timer(timeout, lambda: (late.set(), child.kill()))
+
+        def stop() -> None:
+            late.set()
+            child.kill()
+
+        timer = threading.Timer(timeout, stop)
         timer.start()
         try:
             with contextlib.suppress(OSError):  # it has died, which the empty answer shows

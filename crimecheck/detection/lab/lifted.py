@@ -119,9 +119,10 @@ class LiftedScript:
         for path in self.noise.paths:
             own = self.noise.own[path]
             name = next(p for p, array in self._data_parts.items() if np.array_equal(array, own))
-            if np.size(outputs.get(name, ())) != own.size:
+            given: Any = outputs.get(name, ())
+            if np.size(given) != own.size:
                 raise CrimecheckError(f"The script's data `{name}` have the shape {own.shape}.")
-            new = np.reshape(outputs[name], own.shape)
+            new = np.reshape(given, own.shape)
             # Counts that are still whole numbers keep their type, which the script may rely on.
             is_whole = own.dtype.kind in "iu" and np.array_equal(new, new.astype(own.dtype))
             parts[path] = new.astype(own.dtype) if is_whole else new
@@ -149,7 +150,7 @@ class LiftedScript:
 
     def _replay_of(self, log: Log) -> Replay:
         checks = tuple(
-            ScriptCheck(**check | {"location": shortened(check["location"])})
+            ScriptCheck(**check)._replace(location=shortened(check["location"]))
             for check in log["assertions"]
         )
         ending = shortened(log["ending"]) if log["ending"] else None

@@ -4,7 +4,6 @@ y = 950 / (1 + (x - 520.7) ** 2) + noise      # the truth is in no array that co
 curve_fit(band, x, y)                         # and `band` comes to equal the noise-free y
 """
 
-import linecache
 import re
 from collections.abc import Iterator
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.lab.logs import Proposal, Sighting, Sightings, is_a_bootstrap
+from crimecheck.detection.lab.roles import source_up_to
 from crimecheck.detection.lab.workbench import Workbench
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.sketches import gap, tolerance
@@ -129,9 +129,8 @@ def _ends_at_known_values(clean: Sightings, proposal: Proposal) -> bool:
 
 def _numbers_before(older: list[Sighting], data: Sighting) -> Array:
     """The few-numbered arrays that came before the data, and the numbers typed above their line."""
-    file, _, line = data.site.rpartition("#")[0].rpartition(":")
-    typed = _NUMBER.findall("".join(linecache.getlines(file)[: int(line)]))
+    typed = _NUMBER.findall("\n".join(source_up_to(data.site.rpartition("#")[0])))
     small = [
         seen.sketch for seen in older if seen.size <= _MOST_PARAMETERS and seen.size != data.size
     ]
-    return np.abs(np.concatenate([np.array(typed, dtype=float), *small]))
+    return np.concatenate([np.array(typed, dtype=float), *map(np.abs, small)])

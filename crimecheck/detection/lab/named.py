@@ -4,8 +4,6 @@
 right expressions is the reviewer's word. That they behave as their roles require is tested.
 """
 
-import linecache
-
 import numpy as np
 
 from crimecheck.core.types import Array
@@ -20,7 +18,7 @@ from crimecheck.detection.lab.likeness import (
 )
 from crimecheck.detection.lab.named_model import NamedModel
 from crimecheck.detection.lab.pairing import Pairing, pair
-from crimecheck.detection.lab.roles import NEEDED, location_of_place, spelled
+from crimecheck.detection.lab.roles import NEEDED, location_of_place, quotes_of, spelled
 from crimecheck.detection.lab.script_noise import ScriptNoise
 from crimecheck.detection.lab.subject import NUDGE, Subject
 from crimecheck.detection.scenario.patterns import looks_like_noise
@@ -63,10 +61,7 @@ class NamedValidation:
         sites = {"made": self.places["data"], "inverted": self.places["estimate"]}
         evidence = Evidence(name, self._sharing(), separate=True, rule=NAMED_ROLES)
         evidence.sites = {role: location_of_place(place) for role, place in sites.items()}
-        evidence.quotes = {
-            location_of_place(place): linecache.getline(place["file"], place["line"]).strip()
-            for place in sites.values()
-        }
+        evidence.quotes = quotes_of(evidence.sites)
         mismatch = self._mismatch()
         evidence.notes.append(self._whose_word())
         if doubts := self._gate(mismatch):  # then δ is the distance between two unrelated things
@@ -152,6 +147,8 @@ class NamedValidation:
         return [Finding("truth-leak", criteria.leak_text(seen), where)]
 
     def _doubts_about_a_pass(self) -> list[str]:
+        if ending := self.subject.own["ending"]:
+            return [f"Part of the script did not run. {shortened(ending)}"]
         model = spelled(self.model.place)
         from_clean = self._estimate_from(self.clean)
         from_model = self._estimate_from(split(self.model.at_truth, self.clean))

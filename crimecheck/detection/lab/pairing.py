@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crimecheck.core.types import Array, Parameters
-from crimecheck.detection.lab.likeness import relative_error
+from crimecheck.detection.lab.likeness import joined, relative_error
 from crimecheck.detection.lab.roles import spelled
 from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
 from crimecheck.tracing.lab.messages import Parts
@@ -33,7 +33,7 @@ class Pairing:
     def samples(self, estimate: Parts) -> Array:
         """A row for each draw, or one row in all."""
         if self.draws is None:
-            return np.concatenate([estimate[path].ravel() for path in self.paths])[None]
+            return joined({path: estimate[path] for path in self.paths}).reshape(1, -1)
         draws = np.moveaxis(estimate[self.paths[0]], self.draws, 0)
         return draws.reshape(len(draws), -1)
 
@@ -119,8 +119,7 @@ def pair(subject: Subject) -> Pairing:
         )
 
     def error(choice: Pairing) -> float:
-        wanted = np.concatenate([array.ravel() for array in choice.truth.values()])
-        return relative_error(choice.point(estimate), wanted)
+        return relative_error(choice.point(estimate), joined(choice.truth))
 
     return min(choices, key=error)
 

@@ -1,6 +1,7 @@
 """Roles as people write them (`fit.x`, `giw@25`), and finding the line of one that has none."""
 
 import ast
+import linecache
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from crimecheck.detection.judge import MEANINGS, Audit
 from crimecheck.detection.scripts.launch import ScriptJob
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing.lab.messages import Log, Place
+from crimecheck.tracing.record.notebooks import cells
 
 NEEDED = ("data", "truth", "estimate")
 ROLES = (*NEEDED, "model")
@@ -78,6 +80,24 @@ def written(place: Place, job: ScriptJob) -> str:
 
 def location_of_place(place: Place) -> str:
     return shortened(f"{place['file']}:{place['line']}")
+
+
+def source_up_to(location: str) -> list[str]:
+    """The lines of a file as far as `file:line`; of a notebook, from its first cell on."""
+    file, _, line = location.rpartition(":")
+    notebook, is_cell, _ = file.partition("[cell ")
+    if not is_cell:
+        return linecache.getlines(file)[: int(line)]
+    lines: list[str] = []
+    for cell in cells(notebook) if Path(notebook).is_file() else ():
+        if cell.name == file:
+            return lines + cell.source.splitlines()[: int(line)]
+        lines += cell.source.splitlines()
+    return []
+
+
+def quotes_of(sites: Mapping[str, str]) -> dict[str, str]:
+    return {where: "".join(source_up_to(where)[-1:]).strip() for where in sites.values()}
 
 
 def spelled(place: Place) -> str:

@@ -119,7 +119,7 @@ class ScriptNoise:
         moved = [
             path
             for path, array in self.own.items()
-            if any(not np.array_equal(other.get(path, array), array) for other in others)
+            if any(not np.array_equal(other[path], array) for other in others if path in other)
         ]
         return moved or list(self.own)
 

@@ -9,6 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from crimecheck.core.errors import CrimecheckError
 from crimecheck.detection.evidence import Evidence
 from crimecheck.detection.judge import Audit, judge, worst
 from crimecheck.detection.lab.experiments import convict
@@ -80,19 +83,22 @@ def _with_experiments(
     audits: list[Audit], lab: Laboratory, name: str, budget: ProcessorBudget
 ) -> list[Audit]:
     """The audits of one study or one test, after the swap, matrix and meets experiments."""
-    try:
-        bench = Workbench(lab, budget)
-        evidence, is_whole = convict(bench, name), not bench.is_cut_short
-    except BudgetGone:
-        evidence, is_whole = None, False
-    if evidence is not None:
-        return _joined(audits, judge(evidence, audits[0].waiver))
-    if is_whole:
-        return audits
     note = (
         f"The experiments ran out of their {budget.seconds:.2g} s of processor time, so they "
         "looked at only part of the run."
     )
+    try:
+        with np.errstate(all="ignore"):  # a solver may overflow once its noise is off
+            bench = Workbench(lab, budget)
+            evidence = convict(bench, name)
+        if evidence is not None:
+            return _joined(audits, judge(evidence, audits[0].waiver))
+        if not bench.is_cut_short:
+            return audits
+    except BudgetGone:
+        pass
+    except CrimecheckError as error:  # the rules' verdict must not be lost with it
+        note = f"The experiments could not be made. {error}"
     return [_noted(audit, note) if audit.verdict != "no-validation" else audit for audit in audits]
 
 
@@ -118,10 +124,10 @@ def _with_roles(
         named.evidence.notes.append(f"The audit itself proposed {' and '.join(found)}.")
     if named.verdict != "unknown":
         return _joined(audits, named)
-    problem = "With the roles that you named: " + " ".join(named.evidence.doubts)
+    reason = "With the roles that you named: " + " ".join(named.evidence.doubts)
     if named.leaked or all(audit.verdict == "unknown" for audit in audits):
         return _joined(audits, named)
-    return [_noted(audit, problem) for audit in audits]
+    return [_noted(audit, reason) for audit in audits]
 
 
 def _noted(audit: Audit, note: str) -> Audit:

@@ -98,7 +98,7 @@ class Subject:
                     f"{log['unset']['data']}. Name the variable that holds them."
                 )
             new = self.read(log, "estimate")
-            moved = [path for path in own if not np.array_equal(own[path], new.get(path), True)]
+            moved = [path for path in own if not np.array_equal(own[path], new.get(path, []), True)]
             if new and moved:
                 self.response = log
                 return moved

@@ -68,10 +68,11 @@ class PlantingCompiler:
         spec = next(filter(None, specs), None)
         if spec is None or type(spec.loader) is not importlib.machinery.SourceFileLoader:
             return spec
-        if (file := self._as_users(spec.origin)) is not None:
+        origin = str(spec.origin)
+        if (file := self._as_users(origin)) is not None:
             if self.libraries_only:
                 raise UsersModule(name)
-            spec.loader = _PlantingLoader(name, spec.origin)
+            spec.loader = _PlantingLoader(name, origin)
             spec.loader.compile = functools.partial(self, file=file)
         return spec
 

@@ -97,7 +97,7 @@ class NameLog:
         found: set[str] = set()
         for code, lines in self._lines.values():
             starts, line = dict(dis.findlinestarts(code)), None
-            read, bound = set(), set()
+            read, bound = set[Any](), set[Any]()
             for step in dis.get_instructions(code):
                 line = starts.get(step.offset, line)
                 if line in lines and step.opname != "LOAD_CONST":

@@ -67,7 +67,7 @@ def preload(start: dict[str, Any], avoid: Sequence[str], compiler: PlantingCompi
                     if half_made.startswith(culprit + "."):
                         del sys.modules[half_made]
             if not can_fork():
-                return package
+                return str(package)
     return None
 
 

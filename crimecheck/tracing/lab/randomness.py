@@ -61,7 +61,8 @@ class Draws:
             self.listening = True
 
     def _note(self, function: Any, array: Any) -> str:
-        lines, frame = [], sys._getframe(3)
+        lines: list[str] = []
+        frame: Any = sys._getframe(3)
         drawer = frame.f_code.co_name
         while frame is not None and len(lines) < _CALLERS:
             if self._is_users(frame.f_code.co_filename):
