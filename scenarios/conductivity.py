@@ -14,15 +14,21 @@ from crimecheck.scenarios._control import committed
 from crimecheck.solvers.models.conductivity import finite_volumes, sensitivities
 
 _RANGES = {"cells": (24, 6), "misplacement": (0.0, 0.02), "heterogeneity": (0.0, 0.5)}
+# The disc lies off the centre, so that no symmetry of the sensors or the cells helps the fit.
 _CENTRE, _RADIUS = np.array([0.6, 0.42]), 0.2
+# Of the log conductivity: the prior's standard deviation, and the distance over which it varies.
 _PRIOR_SD, _PRIOR_LENGTH = 0.5, 0.3
+# The golden angle, in radians: no two sensors slip the same way.
+_SLIP_TURN = 2.4
 
 
 def _square_array(positions: Array) -> Array:
+    """The points of a square grid, one a row."""
     return np.array([(x, y) for x in positions for y in positions])
 
 
 def _prior(cells: int) -> Array:
+    """The prior covariance between the cells."""
     from crimecheck.solvers.fields.prior import exponential_covariance
 
     centres = _square_array((np.arange(cells) + 0.5) / cells)
@@ -51,6 +57,7 @@ def _study(
     elements: int,
     correct: bool,
 ) -> Scenario:
+    """Nature has finite elements and sensors that slip; the solver has square cells."""
     from crimecheck.solvers.fields.gauss_newton import GaussNewton
 
     require_between("misplacement", misplacement, 0, 0.1, or_low=True)
@@ -64,7 +71,7 @@ def _study(
     }
 
     def finite_elements(x: Any, contrast: float) -> Array:
-        turns = 2.4 * np.arange(len(x["sensors"]))  # each sensor slips its own way
+        turns = _SLIP_TURN * np.arange(len(x["sensors"]))
         sensors = x["sensors"] + misplacement * np.c_[np.cos(turns), np.sin(turns)]
         medium = Medium(contrast, _CENTRE, _RADIUS, heterogeneity)
         return potentials(medium, x["sources"], sensors, x["width"], elements)
@@ -78,6 +85,7 @@ def _study(
         x=x,
         generator=finite_elements,
         estimand=cell_averages,
+        geometry={"log_conductivity": dict.fromkeys("xy", np.linspace(0, 1, cells + 1))},
         noise=Gaussian(sigma),
         solver=GaussNewton(
             finite_volumes,

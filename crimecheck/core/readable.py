@@ -7,8 +7,9 @@ from crimecheck.core.display import number
 # More decimals than this, or a number past a million, is easier to read with an exponent.
 _MOST_DECIMALS = 6
 _LARGEST_PLAIN = 1e6
-# An error smaller than this share of its value tells a reader nothing more.
-_MOST_DIGITS = 6
+# An error this many digits below its value is rounding. A wavelength may well be known to nine
+# digits, but nobody reads so many in a percentage.
+_MOST_DIGITS, _MOST_DIGITS_IN_PERCENT = 11, 6
 
 
 def plus_minus(value: float, error: float, *, percent: bool = False, signed: bool = False) -> str:
@@ -22,12 +23,14 @@ def plus_minus(value: float, error: float, *, percent: bool = False, signed: boo
     unit, sign = "%" if percent else "", "+" if signed else ""
     if percent:
         value, error = 100 * value, 100 * error
-    if not (math.isfinite(value) and abs(value) * 10.0**-_MOST_DIGITS < error < math.inf):
+    most = _MOST_DIGITS_IN_PERCENT if percent else _MOST_DIGITS
+    if not (math.isfinite(value) and abs(value) * 10.0**-most < error < math.inf):
         return f"{value:{sign}.4g}{unit}"
     error = float(f"{error:.0e}")
     last = math.floor(math.log10(error))
     if -last <= _MOST_DECIMALS and max(abs(value), error) < _LARGEST_PLAIN:
         decimals = max(-last, 0)
+        sign = sign if round(value, decimals) else "z"  # what rounds to zero has no sign
         return f"{value:{sign}.{decimals}f}{unit} ± {error:.{decimals}f}"
     digits = max(math.floor(math.log10(abs(value) or error)) - last, 0)
     return f"{value:{sign}.{digits}e}{unit} ± {error:.0e}"
@@ -38,6 +41,11 @@ def share(value: float) -> str:
     if 0 < value < 0.01:
         return f"{100 * value:.1g}%"
     return f"{min(value, 0.999):.1%}" if 0.99 < value < 1 else f"{value:.0%}"
+
+
+def percentage(value: float) -> str:
+    """A ratio of any size in percent, to two digits or the nearest whole one."""
+    return f"{value:,.0%}" if abs(value) >= 0.1 else f"{100 * value:.2g}%"
 
 
 def duration(seconds: float) -> str:

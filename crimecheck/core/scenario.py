@@ -95,6 +95,9 @@ class Scenario:
         move together: `[(("a1", "k1"), ("a2", "k2"))]`.
     weights
         Field name -> cell volumes or a mask, for its score.
+    geometry
+        Field name -> where its values lie, for its pictures: coordinates, a dict of them by axis
+        label, `(points, triangles)`, a library's mesh, or a function `draw(axes, values)`.
     metrics
         Name -> `f(estimate, truth)`, both dicts by name, for a score of your own.
     name
@@ -126,6 +129,7 @@ class Scenario:
     assumed_noise: Any = None
     interchangeable: Sequence[Sequence[Any]] = ()
     weights: Mapping[str, Any] = field(default_factory=dict)
+    geometry: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, Function] = field(default_factory=dict)
     name: str = ""
     # Lets `dataclasses.replace` tell a model that came with the old solver from the user's own.
@@ -140,6 +144,7 @@ class Scenario:
         self._set("truth", checked_truth(self.truth))
         self._set("derived", dict(self.derived or {}))
         self._set("weights", dict(self.weights or {}))
+        self._set("geometry", _checked_geometry(self.geometry))
         self._set("interchangeable", tuple(self.interchangeable or ()))
         self._set("metrics", _checked_metrics(self.metrics))
         self._adopt_model()
@@ -367,3 +372,13 @@ def _checked_metrics(metrics: Any) -> dict[str, Function]:
             f"metrics must be a dict of named functions f(estimate, truth); got {metrics!r}."
         )
     return dict(metrics)
+
+
+def _checked_geometry(geometry: Any) -> dict[str, Any]:
+    """Each entry is held against its field's shape later, once the estimand has given that."""
+    if not isinstance(geometry, Mapping | None):
+        raise CrimecheckError(
+            'geometry must be a dict by field name, such as {"sigma": (points, triangles)}; '
+            f"got {type(geometry).__name__}."
+        )
+    return dict(geometry or {})

@@ -18,6 +18,7 @@ SECTION_MAKERS = {
     "Run": "run:run_section",
     "Audit": "audit:audit_section",
     "ScriptAudit": "audit:script_sections",
+    "Benchmark": "ranking:benchmark_sections",
     "Stress": "stress:stress_section",
     "ScriptStress": "stress:script_stress_sections",
     "Anchor": "anchor:anchor_section",

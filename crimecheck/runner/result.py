@@ -19,6 +19,7 @@ from crimecheck.core.types import Array
 from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
 from crimecheck.runner.expectations import Check, check
+from crimecheck.runner.marks import Mark, honesty_mark, solver_mark
 from crimecheck.runner.replicates import replay_command
 from crimecheck.runner.sentence import kind_of_interval, plain_reading, solver_status
 from crimecheck.scoring.fields import Pointwise, pointwise
@@ -27,9 +28,6 @@ from crimecheck.scoring.scores import mean_of
 from crimecheck.scoring.summary import brief, long_table, metric_table
 
 TWIN_WAIVER = "the twin commits the crime on purpose"
-
-_HONESTY_MARKS = {"passed": "Yes", "failed": "NO", "undecided": "Cannot tell"}
-_SOLVER_MARKS = {"passed": "Well", "failed": "BADLY", "undecided": "Not settled"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,7 +130,7 @@ class Run(Result):
         """For each parameter, the row of `members` with the largest error."""
         return worst_members(self.members)
 
-    @property
+    @cached_property
     def solver_status(self) -> Status:
         """Whether its fits succeeded and its error bars were right; `audit.status` is the test's.
 
@@ -140,7 +138,7 @@ class Run(Result):
         """
         return solver_status(self.summary, self.study.level)
 
-    @property
+    @cached_property
     def sentence(self) -> str:
         """How the solver did."""
         twin = self.twin.summary if self.twin else pd.DataFrame()
@@ -170,19 +168,22 @@ class Run(Result):
             blocks.append(f"Stored as run {self.stored_as}{had}.")
         return blocks
 
-    def _headline(self) -> str:
-        audit = self.audit
-        honest = "Waived" if audit.waiver else _HONESTY_MARKS[audit.status]
+    @property
+    def marks(self) -> list[Mark]:
+        """The answers to the two questions: is the test honest, and how did the solver do?"""
+        return [honesty_mark(self.audit), solver_mark(self.solver_status, self.sentence)]
+
+    def about_fits(self) -> str:
+        """How many fits were made, which interval was scored, and what a fit cost."""
         facts = [
             f"{self.outcomes.attempted:,} replicates, seed {self.study.seed}",
             kind_of_interval(self.outcomes, self.study.level),
             f"{duration(self.seconds)} a fit" if self.seconds > 0 else "",
         ]
-        return (
-            f"{self.scenario.name}: {', '.join(filter(None, facts))}.\n"
-            f"Is the test honest? {honest}: {audit.verdict}. {audit.sentence}\n"
-            f"How did the solver do? {_SOLVER_MARKS[self.solver_status]}. {self.sentence}"
-        )
+        return ", ".join(filter(None, facts))
+
+    def _headline(self) -> str:
+        return "\n".join([f"{self.scenario.name}: {self.about_fits()}.", *map(str, self.marks)])
 
     def about_metrics(self) -> list[str]:
         """A paragraph with a line for each metric, or nothing if there are none."""
