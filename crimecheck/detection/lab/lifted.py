@@ -191,7 +191,7 @@ class LiftedScript:
                 f"The cov {spelled(self.subject.places['cov'])} has {cov.size} numbers, but the "
                 f"estimate has {size} values. It must be their {size} × {size} covariance matrix."
             )
-        return cov.reshape(size, size)
+        return self.pairing.in_order(cov.reshape(size, size), self.subject.read(log, "estimate"))
 
     def _degrees_of_freedom(self) -> int | None:
         """A covariance that is estimated from the residuals calls for Student's interval."""

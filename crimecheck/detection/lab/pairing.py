@@ -11,7 +11,7 @@ from crimecheck.detection.lab.roles import spelled
 from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
-from crimecheck.tracing.lab.syntax import items_of
+from crimecheck.tracing.lab.syntax import items_of, names_of
 
 _MOST_PARAMETERS = 12  # a longer vector is a field, and is scored as one
 _FEWEST_DRAWS = 10
@@ -39,6 +39,14 @@ class Pairing:
 
     def point(self, estimate: Parts) -> Array:
         return np.asarray(self.samples(estimate).mean(axis=0))
+
+    def in_order(self, cov: Array, estimate: Parts) -> Array:
+        """A covariance in the order of the script's estimate, put in that of its truth."""
+        own = {path: array for path, array in estimate.items() if path in self.paths}
+        if self.draws is not None or _size(own) != len(cov):
+            return cov
+        order = joined({p: split(np.arange(len(cov)), own)[p] for p in self.paths}).astype(int)
+        return cov[np.ix_(order, order)]
 
     def as_truth(self, vector: Array) -> Parts:
         return split(vector, self.truth)
@@ -69,6 +77,8 @@ class Pairing:
         slots, start = [], 0
         for path, array in self.truth.items():
             name = _last_word(path) if _are_distinct(self.truth) else path
+            if len(self.truth) == 1 and not names_of(path):  # typed in, as "[2.0, 1.3]"
+                name = _last_word(self.paths[0])
             pieces = [
                 (name, slice(start, start + array.size), array.shape if array.size > 1 else ())
             ]
@@ -98,12 +108,14 @@ def pair(subject: Subject) -> Pairing:
     """By name, by order, or by size and likeness. Raises if none of these settles it."""
     truth, estimate = (subject.read(subject.own, role) for role in ("truth", "estimate"))
     moving = {path: estimate[path] for path in subject.responding}
-    by_name = {_last_word(path): path for path in estimate}
-    if len(truth) > 1 and all(_last_word(path) in by_name for path in truth):
-        pairs = {path: by_name[_last_word(path)] for path in truth}
-        pairs = {t: e for t, e in pairs.items() if e in moving and truth[t].size == moving[e].size}
-        if pairs:
-            return Pairing({path: truth[path] for path in pairs}, tuple(pairs.values()))
+    if len(truth) > 1 and set(map(_last_word, truth)) <= set(map(_last_word, estimate)):
+        # A result may hold a name several times, as a start and as a fit. The nearest that moves
+        # is meant, and one that does not move was held fixed.
+        by_name = {_last_word(path): path for path in reversed(moving)}
+        pairs = {path: by_name.get(_last_word(path)) for path in truth}
+        found = {t: e for t, e in pairs.items() if e and truth[t].size == moving[e].size}
+        if found:
+            return Pairing({path: truth[path] for path in found}, tuple(found.values()))
     is_plain = all(_is_plain(subject, role) for role in ("truth", "estimate"))
     if is_plain and _size(truth) == _size(estimate):
         return Pairing(truth, tuple(estimate))

@@ -35,7 +35,8 @@ def parts_of(value: Any, path: str = "", depth: int = 3, limit: int = 300) -> Pa
 
 def numbers_in(thing: Any) -> Any:
     """As `as_array`, and also the value of a named parameter, such as lmfit's."""
-    return as_array(thing.value if _is_named_number(thing) else thing)
+    # It has no value yet while it is being built.
+    return as_array(getattr(thing, "value", None) if _is_named_number(thing) else thing)
 
 
 def _is_named_number(thing: Any) -> bool:

@@ -142,6 +142,11 @@ def _drawn_afresh(function: Any, args: Any, keywords: dict[str, Any], seed: int)
 DRAWS = Draws()
 
 
+def _is_law(name: str, thing: Any) -> bool:
+    is_function = callable(thing) and not isinstance(thing, type)
+    return is_function and not name.startswith(("_", "get_", "set_")) and is_draw(thing)
+
+
 def _wrapped(function: Any) -> Any:
     @functools.wraps(function)
     def draw(*args: Any, **keywords: Any) -> Any:
@@ -152,7 +157,7 @@ def _wrapped(function: Any) -> Any:
 
 def _wrap_functions(module: Any) -> None:
     for name, function in list(vars(module).items()):
-        if callable(function) and not isinstance(function, type) and is_draw(function):
+        if _is_law(name, function):
             draw = _wrapped(function)
             draw.__module__, draw.__qualname__ = module.__name__, name  # so that it can be pickled
             setattr(module, name, draw)
@@ -171,7 +176,7 @@ def _watched_class(base: Any, example: Any) -> Any:
         def __instancecheck__(cls, thing: Any) -> bool:
             return isinstance(thing, base) if cls is watched else super().__instancecheck__(thing)
 
-    laws = [name for name in dir(base) if name[0] != "_" and is_draw(getattr(example, name))]
+    laws = [name for name in dir(base) if _is_law(name, getattr(example, name, None))]
     members = {name: method(name) for name in laws}
     watched = Kin(base.__name__, (base,), members | {"__module__": base.__module__})
     return watched
@@ -199,7 +204,7 @@ def _watched_twin(legacy: Any, shared: Any) -> Any:
     state = legacy(_SEED)
     for name in dir(shared):
         if name[0] != "_" and callable(method := getattr(shared, name)):
-            setattr(state, name, _wrapped(method) if is_draw(method) else method)
+            setattr(state, name, _wrapped(method) if _is_law(name, method) else method)
     return state
 
 

@@ -95,3 +95,17 @@ def test_a_library_that_starts_a_thread_is_never_imported_before_a_fork(
 def test_a_hang_or_a_crash_is_the_ending_of_that_run(script, body, plan, said):
     with Laboratory(ScriptJob((script(body, prelude=False),))) as lab:
         assert said in lab.run(plan, timeout=1 if "sleep" in body else 60)["ending"]
+
+
+def test_a_watched_generator_is_still_numpys_own(script):
+    body = """
+        import copy, numpy as np
+        rng = np.random.default_rng(3)
+        rng.bit_generator.advance(5)
+        same = [rng is np.random.default_rng(rng), isinstance(copy.copy(rng), np.random.Generator)]
+        z = [rng.normal(), *map(float, same)]
+    """
+    rng = np.random.default_rng(3)
+    rng.bit_generator.advance(5)
+    with Laboratory(ScriptJob((script(body, prelude=False),))) as lab:
+        np.testing.assert_array_equal(read(lab, "z@5")[0], [rng.normal(), 1, 1])

@@ -154,3 +154,14 @@ def test_roles_come_from_the_audit_and_noise_free_data_get_only_stated_noise(scr
     scenario = cc.from_script(path, truth="image")
     assert scenario.solver.script.roles["data"] == "y@21"
     assert scenario.noise is None and "noise=" in scenario.solver.script.notes[0]
+
+
+def test_a_covariance_follows_parameters_that_are_matched_by_name(script):
+    path = script("""
+        true = {"offset": 1.0, "slope": 2.0}
+        y = true["offset"] + true["slope"] * t
+        found = dict(zip(["slope", "offset"], np.polyfit(t, y, 1)))
+        cov = np.diag([0.04, 0.09])
+    """)
+    scenario = cc.from_script(path, data="y", truth="true", estimate="found", cov="cov")
+    assert scenario.solver.script.own.estimate.se == pytest.approx({"slope": 0.2, "offset": 0.3})
