@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.layout import DataLayout, Layout, from_outputs, outputs
+from crimecheck.core.layout import DataLayout, Layout, copy_of_design, from_outputs, outputs
 from crimecheck.core.types import Array, Data, Function
 
 _RECHECK_EVERY = 16
@@ -66,12 +66,9 @@ def batched_model(model: Function, x: Any, parameters: Layout, data: DataLayout)
     the model once yourself first, to show the user a real mistake.
     """
 
-    def design() -> Any:
-        return x.copy() if type(x) is np.ndarray else x  # a model may change its arguments
-
     def one(row: Array) -> Array:
         try:
-            return _flat(model(design(), **parameters.unflatten(row.copy())), data, ())
+            return _flat(model(copy_of_design(x), **parameters.unflatten(row.copy())), data, ())
         except Exception:
             return np.full(data.size, np.nan)
 
@@ -82,14 +79,15 @@ def batched_model(model: Function, x: Any, parameters: Layout, data: DataLayout)
         # With replicates on a later axis, `a, b = vector` and `vector[0]` still mean elements.
         columns = rows.T.copy()
         named = {name: columns[at].reshape(shape) for name, at, shape in places}
-        plain = np.array(x) if type(x).__name__ == "Series" else design()  # a Series must stay 1-D
+        # A Series refuses to broadcast beyond one axis, and its values do not.
+        plain = np.array(x) if type(x).__name__ == "Series" else copy_of_design(x)
         return _flat(model(plain, **named), data, (len(rows),))
 
     def leading(rows: Array) -> Array:
         # With replicates on the first axis, `vector @ basis` works.
         named = parameters.unflatten(rows.copy())
         named = {name: v if v.ndim > 1 else v.reshape(pad) for name, v in named.items()}
-        return _flat(model(design(), **named), data, (len(rows),))
+        return _flat(model(copy_of_design(x), **named), data, (len(rows),))
 
     return Batched(one, [broadcast, *[leading] * any(parameters.shapes.values())])
 

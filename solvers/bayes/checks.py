@@ -1,18 +1,24 @@
 """Posterior predictive checks, and a count of modes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.result import Result
+from crimecheck.core.residuals import growth_with, largest_in_rms, pair_correlation
+from crimecheck.core.result import Judgement
+from crimecheck.core.status import Status
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.design import ModelOnDesign
 from crimecheck.solvers.bayes.inputs import Inputs
 
-_ALARM = 0.005  # in either tail
+if TYPE_CHECKING:
+    import pandas as pd
+
+# In either tail. With four statistics, a fit that is right is then doubted at most 4% of the time.
+_ALARM = 0.005
 _MEANINGS = {
     "size": "the mean squared residual, in units of the noise",
     "pattern": "the correlation of each residual with its neighbour's",
@@ -20,35 +26,51 @@ _MEANINGS = {
     "spread": "the correlation of the residuals' size with the signal",
 }
 
+# Two peaks are separate modes where the density between them is this many times below the lower.
+_VALLEY_DEPTH = 10
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Checks(Result):
-    """`table` has a row for each statistic: its value in the data and in replicated data, and the
-    posterior probability `p` that replicated data give more."""
+class Checks(Judgement):
+    """Whether data drawn from a fit look like the real data.
 
-    table: Any
+    `table` has a row for each statistic: its value in the data and in replicated data, and the
+    posterior probability `p` that replicated data give more.
+    """
+
+    table: "pd.DataFrame"
 
     @property
     def failed(self) -> list[str]:
-        return [name for name, p in self.table["p"].items() if min(p, 1 - p) < _ALARM]
+        """The statistics in which the real data stand out."""
+        return [str(name) for name, p in self.table["p"].items() if min(p, 1 - p) < _ALARM]
 
     @property
-    def ok(self) -> bool:
-        return not self.failed
+    def status(self) -> Status:
+        if self.failed:
+            return "failed"
+        return "undecided" if self.table["p"].isna().any() else "passed"
+
+    @property
+    def sentence(self) -> str:
+        if self.failed:
+            faults = "; ".join(_MEANINGS[name] for name in self.failed)
+            return f"Data drawn from the fit differ from the real data in {faults}."
+        if not self.ok:
+            return "The fit could not be checked: some of its predictions are not finite."
+        return (
+            "The fit reproduces the data. That does not make its parameters right: a "
+            "discrepancy that they absorb leaves no residual."
+        )
 
     def describe(self) -> list[Any]:
-        if self.ok:
-            verdict = (
-                "The fit reproduces the data. That does not make its parameters right: a "
-                "discrepancy that they absorb leaves no residual."
-            )
-        else:
-            faults = "; ".join(_MEANINGS[name] for name in self.failed)
-            verdict = f"Data drawn from the fit differ from the real data in {faults}."
-        return [self.table, verdict]
+        return [self.table, self.sentence]
+
+    def to_frame(self) -> "pd.DataFrame":
+        return self.table.copy()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"ok": self.ok, "statistics": self.table.to_dict("index")}
+        return {"ok": self.ok, "status": self.status, "statistics": self.table.to_dict("index")}
 
 
 def predictive_checks(
@@ -58,9 +80,8 @@ def predictive_checks(
     import pandas as pd
 
     pairs = _neighbours(design)
-    seen, replicated = (
-        _statistics(each, signal, pairs) for each in (scores, rng.standard_normal(scores.shape))
-    )
+    seen = _statistics(scores, signal, pairs)
+    replicated = _statistics(rng.standard_normal(scores.shape), signal, pairs)
     columns = {
         "data": seen.mean(axis=1),
         "replicated": replicated.mean(axis=1),
@@ -85,25 +106,24 @@ def _neighbours(design: ModelOnDesign) -> tuple[Array, Array]:
 
 
 def _statistics(scores: Array, signal: Array, pairs: tuple[Array, Array]) -> Array:
-    size = np.mean(scores**2, axis=1) + 1e-300
-    sizes, signal = np.abs(scores), signal - signal.mean()
-    scale = sizes.std(axis=1) * np.sqrt(signal.size) * np.linalg.norm(signal)
+    """A row for each of `_MEANINGS`, and a column for each draw."""
+    size = np.mean(scores**2, axis=1)
     return np.array(
-        [
-            size,
-            np.vecdot(scores[:, pairs[0]], scores[:, pairs[1]]) / size / signal.size,
-            sizes.max(axis=1) / np.sqrt(size),
-            sizes @ signal / np.where(scale > 0, scale, np.inf),
-        ]
+        [size, pair_correlation(scores, pairs), largest_in_rms(scores), growth_with(scores, signal)]
     )
 
 
 def count_modes(draws: Array) -> int:
-    """Peaks are separate where the density between them falls below a tenth of the lower one."""
+    """The number of well-separated peaks in the density of these draws.
+
+    The gap between evenly spaced quantiles is one over the density, so a peak is a narrow gap and a
+    valley a wide one. Each gap holds about twenty draws or more, which keeps chance from digging
+    one.
+    """
     gaps = np.diff(np.quantile(draws, np.linspace(0.005, 0.995, min(100, len(draws) // 20 + 3))))
     count, peak, valley = 1, gaps[0], gaps[0]
     for gap in gaps[1:]:
-        if valley > 10 * max(peak, gap) > 0:
+        if valley > _VALLEY_DEPTH * max(peak, gap) > 0:
             count, peak, valley = count + 1, gap, gap
         elif gap < peak:
             peak = valley = gap

@@ -13,6 +13,7 @@ import numpy as np
 from crimecheck.core.batching import Batched
 from crimecheck.core.derivatives import jacobian
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.layout import copy_of_design
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.design import ModelOnDesign, data_spread
 from crimecheck.solvers.bayes.discrepancy import Field
@@ -68,7 +69,7 @@ class PointwiseCorrection:
             own = values[..., at, :].copy()
             constant = own[..., 0].reshape(leading + (1,) * len(shape) if leading else ())[()]
             named[name] = own.reshape(leading + shape) if at in self.varying else constant
-        x = design.x.copy() if type(design.x) is np.ndarray else design.x
+        x = copy_of_design(design.x)
         return np.array(design.model(x, **named), dtype=float).reshape(*leading, design.size)
 
     def _one(self, values: Array) -> Array:

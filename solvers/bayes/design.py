@@ -11,7 +11,7 @@ import scipy
 from crimecheck.core.batching import batched_model
 from crimecheck.core.derivatives import jacobian
 from crimecheck.core.errors import CrimecheckError, describe_exception
-from crimecheck.core.layout import DataLayout, Layout, from_outputs, outputs
+from crimecheck.core.layout import DataLayout, Layout, copy_of_design, from_outputs, outputs
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Array, Function
 from crimecheck.solvers.bayes.emulator import Emulator
@@ -78,7 +78,7 @@ class ModelOnDesign:
         """Call the model in the open, so that a mistake in it is not taken for a bad fit."""
         parameters = dict(zip(self.names, self.middle.tolist(), strict=True))
         try:
-            made = self.model(self.x.copy() if type(self.x) is np.ndarray else self.x, **parameters)
+            made = self.model(copy_of_design(self.x), **parameters)
         except CrimecheckError:
             raise
         except Exception as error:

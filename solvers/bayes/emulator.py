@@ -89,12 +89,32 @@ class _Kriging:
 class Emulator:
     """A model, `emulator(x, **parameters)`, whose error the Bayesian solvers carry along.
 
-    x, parameters, outputs: the runs, in either of two forms. Curves: every run has the design `x`,
-        and `outputs` has a row for each run. Single values: `x` and `outputs` have an entry for
-        each run. `parameters` is a dict or DataFrame, name -> the value in each run.
+    It is made from a table of a simulator's runs, which are either curves or single values.
 
-    `ranges` holds each parameter's range in the table, which is its default prior.
-    `relative_error` is the rms error of leaving each run out, over the outputs' sd.
+    Parameters
+    ----------
+    x
+        For curves, the design that every run has. For single values, an entry for each run.
+    parameters
+        A dict or DataFrame, name -> the value in each run.
+    outputs
+        A row for each run, or one number for each.
+
+    Attributes
+    ----------
+    ranges
+        Each parameter's range in the table, which is its default prior.
+    relative_error
+        The rms error of leaving each run out, over the outputs' sd.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from crimecheck.solvers import Emulator
+    >>> t, rates = np.array([0.0, 1.0, 2.0]), np.linspace(0.5, 2, 12)
+    >>> emulator = Emulator(t, {"rate": rates}, np.exp(-np.outer(rates, t)))
+    >>> emulator(t, rate=1.0).round(3)  # exp(−t)
+    array([1.   , 0.368, 0.135])
     """
 
     def __init__(self, x: Any, parameters: Mapping[str, Any], outputs: Any) -> None:

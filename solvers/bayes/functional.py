@@ -51,18 +51,41 @@ class Functional(Solver[FunctionalPosterior]):
     process that a shrinkage prior holds near zero unless the data ask for it. It suits data whose
     design can tell a varying parameter from δ; one curve cannot.
 
-    model: `model(x, **parameters)`, which must take one value of a parameter for each point.
-    best: name -> a prior whose median is the best estimate, or the best estimate alone. That gets a
+    Parameters
+    ----------
+    model
+        `model(x, **parameters)`, which must take one value of a parameter for each point.
+    best
+        Name -> a prior whose median is the best estimate, or the best estimate alone. That gets a
         normal prior, one sd of which moves the model by the sd of its own curve.
-    varying: the parameters that may vary. By default all.
-    variation: the processes' amplitude in prior sds, or its prior. By default about 0.3.
-    variation_length: their length, or its prior, in the units of `length`.
-    variation_inputs, discrepancy_inputs: the inputs that each may depend on, by key or column.
-    orthogonal: keep δ orthogonal to the model's sensitivities at the best estimate.
-    rotate: make the processes independent along the sensitivities' principal directions, and not
-        along the parameters, so that collinear parameters do not trade against each other.
+    varying
+        The parameters that may vary. By default all.
+    variation
+        The processes' amplitude in prior sds, or its prior. By default about 0.3.
+    variation_length
+        Their length, or its prior, in the units of `length`.
+    variation_inputs, discrepancy_inputs
+        The inputs that each may depend on, by key or column. By default all.
+    orthogonal
+        Keep δ orthogonal to the model's sensitivities at the best estimate.
+    rotate
+        Make the processes independent along the sensitivities' principal directions, and not along
+        the parameters, so that collinear parameters do not trade against each other.
+    amplitude, length
+        Of δ, as for `KennedyOHagan`.
+    sigma, draws, report, mcmc
+        As for `Bayesian`.
 
-    The other options are those of `KennedyOHagan`.
+    Examples
+    --------
+    A gain that rises from 1 to 1.5 along x, where δ is known to be small.
+
+    >>> import numpy as np
+    >>> from crimecheck.solvers import Functional
+    >>> x = np.linspace(1, 2, 12)
+    >>> solver = Functional(lambda x, gain: gain * x, {"gain": 1.2}, sigma=0.01, amplitude=1e-3)
+    >>> solver(x, (0.5 + x / 2) * x).value["gain"][[0, -1]].round(1)
+    array([1. , 1.5])
     """
 
     def __init__(

@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import scipy
 
+from crimecheck.core.covariance import pivoted_root
 from crimecheck.core.types import Array
 
 LENGTH_STEP = 0.08  # in ln ψ
@@ -65,16 +65,6 @@ def covariance(first: LinearFunctional, second: LinearFunctional, length: float)
     if first.weights is not None:
         matrix = first.weights @ matrix
     return matrix if second.weights is None else matrix @ second.weights.T
-
-
-def square_root(matrix: Array, tolerance: float) -> tuple[Array, Array]:
-    """F, as narrow as the tolerance allows, with F Fᵀ = matrix; and the rows that determine it."""
-    if not matrix.diagonal().max() > tolerance:
-        return np.zeros((len(matrix), 0)), np.zeros(0, dtype=int)
-    lower, order, rank, _ = scipy.linalg.lapack.dpstrf(matrix, tol=tolerance, lower=True)
-    factor = np.empty((len(matrix), rank))
-    factor[order - 1] = lower[:, :rank] * (np.arange(len(matrix))[:, None] >= np.arange(rank))
-    return factor, order[:rank] - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +144,7 @@ class Process:
         whitener = self._whitener(length)
         explained = covariance(self.design, self.constraints, length) @ whitener.T
         matrix = covariance(self.design, self.design, length) - explained @ explained.T
-        root, pivots = square_root(matrix, self.tolerance)
+        root, pivots = pivoted_root(matrix, self.tolerance)
         basis, sizes, _ = np.linalg.svd(self.weights[:, None] * root, full_matrices=False)
         # The same signs at neighbouring lengths, so that a coefficient keeps its meaning.
         basis *= np.copysign(1, self._lopsided @ basis)
@@ -184,7 +174,7 @@ class Process:
         own = covariance(probe, probe, length)
         left = own - here @ here.T - factor @ factor.T
         sizes = np.sqrt(np.diagonal(own))
-        rest = sizes[:, None] * square_root(left / sizes / sizes[:, None], self.tolerance)[0]
+        rest = sizes[:, None] * pivoted_root(left / sizes / sizes[:, None], self.tolerance)[0]
         return Extension(here @ whitener, factor, rest)
 
 

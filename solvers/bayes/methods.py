@@ -36,14 +36,34 @@ MAX_SIGNS = 30
 class Bayesian(Solver[Posterior]):
     """The posterior of y = model(x, θ) + noise. It suits a model that is right.
 
-    model: `model(x, **parameters)`, or an `Emulator`.
-    priors: name -> a frozen `scipy.stats` distribution, or (low, high) for a uniform one.
-    start: name -> a first guess. A parameter with a start and no prior gets a flat one. Where all
-        have priors it may be a function, `start(x, y)` -> such a dict.
-    sigma: the noise's sd: a number, one for each point, or its prior. By default flat in ln σ.
-    draws: how many to return. They are worth at least half as many independent ones.
-    report: `report(fit)` -> further draws by name, such as those of a prediction to be scored.
-    mcmc: go straight to the fallback, as a second opinion.
+    `solver(x, y)` gives a `Posterior`: an `Estimate` that can also `predict` and `check` itself.
+
+    Parameters
+    ----------
+    model
+        `model(x, **parameters)`, or an `Emulator`.
+    priors
+        Name -> a frozen `scipy.stats` distribution, or (low, high) for a uniform one.
+    start
+        Name -> a first guess. A parameter with a start and no prior gets a flat one. Where all have
+        priors it may be a function, `start(x, y)` -> such a dict.
+    sigma
+        The noise's sd: a number, one for each point, or its prior. By default flat in ln σ.
+    draws
+        How many to return. They are worth at least half as many independent ones.
+    report
+        `report(fit)` -> further draws by name, such as those of a prediction to be scored.
+    mcmc
+        Go straight to the fallback, as a second opinion.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from crimecheck.solvers import Bayesian
+    >>> x = np.linspace(0.2, 4, 20)
+    >>> fit = Bayesian(lambda x, slope: slope * x, {"slope": (0, 2)}, sigma=0.1)(x, 0.65 * x)
+    >>> print(f"{fit.mean['slope']:.3f} ± {fit.se['slope']:.3f}")  # 0.1 / ‖x‖
+    0.650 ± 0.009
     """
 
     def __init__(
@@ -167,11 +187,28 @@ class KennedyOHagan(Bayesian):
 
     It widens the intervals by what δ could hide, and does not remove the bias.
 
-    amplitude: a, or its prior. By default about an eighth of the data's sd, with a long upper tail.
-    length: ψ, or its prior. With one input it is in that input's units; with several, a share of
-        each one's range. By default about half the range.
+    Parameters
+    ----------
+    model, priors
+        As for `Bayesian`.
+    amplitude
+        a, or its prior. By default about an eighth of the data's sd, with a long upper tail.
+    length
+        ψ, or its prior. With one input it is in that input's units; with several, a share of each
+        one's range. By default about half the range.
+    **options
+        `start`, `sigma`, `draws`, `report` and `mcmc`, as for `Bayesian`.
 
-    The other options are those of `Bayesian`.
+    Examples
+    --------
+    A line misses these data, and δ makes up the difference.
+
+    >>> import numpy as np
+    >>> from crimecheck.solvers import KennedyOHagan
+    >>> x = np.linspace(0.2, 4, 20)
+    >>> solver = KennedyOHagan(lambda x, slope: slope * x, {"slope": (0, 2)}, sigma=0.01)
+    >>> solver(x, 0.65 * x / (1 + x / 20)).predict([2.0]).value.round(2)  # 1.3 / 1.1
+    array([1.18])
     """
 
     def __init__(
@@ -207,8 +244,26 @@ class Orthogonal(KennedyOHagan):
 
     It estimates the θ that brings the model closest to reality, which is not the physical one.
 
-    domain: (low, high) for each input: the box to integrate over. By default, the data's points.
-    at: name -> the value at which to take ∂model/∂θ. By default, the least-squares fit.
+    Parameters
+    ----------
+    model, priors
+        As for `Bayesian`.
+    domain
+        (low, high) for each input: the box to integrate over. By default, the data's points.
+    at
+        Name -> the value at which to take ∂model/∂θ. By default, the least-squares fit.
+    **options
+        `amplitude` and `length`, as for `KennedyOHagan`, and the options of `Bayesian`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from crimecheck.solvers import Orthogonal
+    >>> x = np.linspace(0.2, 4, 20)
+    >>> y = 0.65 * x / (1 + x / 20)
+    >>> fit = Orthogonal(lambda x, slope: slope * x, {"slope": (0, 2)}, sigma=0.01)(x, y)
+    >>> print(f"{fit.mean['slope']:.2f}, and by least squares {x @ y / (x @ x):.2f}")
+    0.56, and by least squares 0.56
     """
 
     def __init__(
@@ -273,8 +328,30 @@ class Constrained(KennedyOHagan):
     Each is a dict by position. With several inputs a position is a tuple, and a slope is a tuple
     with None for the inputs along which nothing is known.
 
-    values, slopes: δ and its derivative, such as `values={0: 0}`.
-    signs, slope_signs: 1 where they are positive, and −1 where they are negative.
+    Parameters
+    ----------
+    model, priors
+        As for `Bayesian`.
+    values, slopes
+        δ and its derivative, such as `values={0: 0}`.
+    signs, slope_signs
+        1 where δ or its derivative is positive, and −1 where it is negative.
+    **options
+        `amplitude` and `length`, as for `KennedyOHagan`, and the options of `Bayesian`.
+
+    Examples
+    --------
+    The line is known to be right near zero, so the interval holds the physical slope.
+
+    >>> import numpy as np
+    >>> from crimecheck.solvers import Constrained
+    >>> x = np.linspace(0.2, 4, 20)
+    >>> solver = Constrained(
+    ...     lambda x, slope: slope * x, {"slope": (0, 2)}, values={0: 0}, slopes={0: 0}, sigma=0.01
+    ... )
+    >>> lower, upper = solver(x, 0.65 * x / (1 + x / 20)).limits()["slope"]
+    >>> print(lower < 0.65 < upper)
+    True
     """
 
     def __init__(

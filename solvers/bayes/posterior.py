@@ -40,10 +40,21 @@ class Band(Result):
         return self.shape.unflatten(np.median(self.flat, axis=0))
 
     def limits(self, level: float = 0.95) -> tuple[Data, Data]:
+        """The pointwise equal-tailed interval, each end shaped like the data."""
         lower, upper = equal_tailed(self.flat, require_between("level", level, 0, 1))
         return self.shape.unflatten(lower), self.shape.unflatten(upper)
 
-    def table(self) -> "pd.DataFrame":
+    @property
+    def sentence(self) -> str:
+        table = self.to_frame()
+        return (
+            f"The curve runs from {number(table['value'].min())} to "
+            f"{number(table['value'].max())}, and its 95% band is at most "
+            f"{number((table['upper'] - table['lower']).max())} wide."
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each point: the median, and the 95% limits."""
         import pandas as pd
 
         lower, upper = equal_tailed(self.flat, 0.95)
@@ -51,10 +62,10 @@ class Band(Result):
         return pd.DataFrame(columns).rename_axis("point")
 
     def describe(self) -> list[Any]:
-        return [self.table()]
+        return [self.to_frame(), self.sentence]
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(self.table().to_dict("list"))
+        return dict(self.to_frame().to_dict("list"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,7 +16,23 @@ from crimecheck.core.types import Array
 
 @dataclass(frozen=True)
 class InverseGammaVariance:
-    """The prior of a standard deviation whose square is inverse gamma. It is the fastest kind."""
+    """The prior of a standard deviation whose square is inverse gamma.
+
+    Give it as a Bayesian solver's `sigma` or `amplitude`. It is the fastest kind, since the
+    variance can be integrated out in closed form.
+
+    Parameters
+    ----------
+    shape, scale
+        Of the variance, as in `scipy.stats.invgamma(shape, scale=scale)`. It says as much as
+        2·shape observations whose mean square is scale / shape.
+
+    Examples
+    --------
+    >>> from crimecheck.solvers import InverseGammaVariance
+    >>> print(f"{InverseGammaVariance(1.0, 0.01).ppf(0.5):.3f}")  # the median, √(0.01 / ln 2)
+    0.120
+    """
 
     shape: float
     scale: float

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from crimecheck.core.errors import CrimecheckError, require_count
-from crimecheck.core.layout import DataLayout, checked_data
+from crimecheck.core.layout import DataLayout, checked_data, copy_of_design
 from crimecheck.core.signatures import name_of, named_parameters, require_call
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.solvers.bayes.design import ModelOnDesign, data_spread
@@ -97,7 +97,7 @@ class Solver(Generic[Fit]):
             key = object()
         cached = self._cached
         if cached is None or cached[0] != key or shape not in (None, cached[1].shape):
-            own = x.copy() if isinstance(x, np.ndarray) else x
+            own = copy_of_design(x)
             cached = (key, ModelOnDesign(self.model, self.priors, own, shape, self.pointwise_sigma))
             self._cached = cached
         return cached[1]

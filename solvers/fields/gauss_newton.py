@@ -33,16 +33,37 @@ _STALL = "The fit stalled short of a minimum. Check the Jacobian, or bring the p
 class GaussNewton(FieldSolver):
     """Minimises ‖W(model(x, u) − y)‖² + (u − m)ᵀ C⁻¹ (u − m), from the prior mean m.
 
-    model: `model(x, field)` -> data. Its one parameter without a default names the field.
-    prior_mean: m, an array of the field's shape.
-    prior_cov: C; a variance, one for each cell, or a matrix, which may be singular.
-    sigma, noise: the errors, as for `LeastSquares`. Their size is taken as known.
-    jacobian: `jacobian(x, field)` -> d data / d field, a (data, cells) matrix, dense or sparse.
-        By default it is found by differences.
-    model_errors: draws of (a finer model − this model) over the prior, along the first axis.
-        Their mean and covariance join the noise's: the enhanced approximation-error method.
+    W whitens the noise. The uncertainty is Laplace's: that of the problem linearised at the
+    minimum.
 
-    The uncertainty is Laplace's: that of the problem linearised at the minimum.
+    Parameters
+    ----------
+    model
+        `model(x, field)` -> data. Its one parameter without a default names the field.
+    prior_mean
+        m, an array of the field's shape.
+    prior_cov
+        C: a variance, one for each cell, or a matrix, which may be singular.
+    sigma, noise
+        The errors, as for `LeastSquares`. One is needed, and its size is taken as known.
+    jacobian
+        `jacobian(x, field)` -> d data / d field, a (data, cells) matrix, dense or sparse. By
+        default it is found by differences.
+    model_errors
+        Draws of (a finer model − this model) over the prior, along the first axis. Their mean and
+        covariance join the noise's: the enhanced approximation-error method.
+    max_iterations
+        A fit that needs more fails.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from crimecheck.solvers import GaussNewton
+    >>> def transmitted(x, absorption):
+    ...     return np.exp(-np.cumsum(absorption))
+    >>> solver = GaussNewton(transmitted, prior_mean=np.zeros(3), prior_cov=1.0, sigma=1e-4)
+    >>> solver(None, transmitted(None, [0.1, 0.5, 0.2])).value["absorption"].round(3)
+    array([0.1, 0.5, 0.2])
     """
 
     def __init__(

@@ -50,12 +50,30 @@ class _Posterior(FieldSolver):
 class LinearGaussian(_Posterior):
     """The posterior mean and covariance of u, for y = Au + noise and a Gaussian prior.
 
-    matrix: A, dense or sparse, real or complex. It is factorised once.
-    prior_cov: a variance, one for each cell, or a matrix, which may be singular.
-    sigma, noise: the errors, as for `LeastSquares`. Their size is taken as known.
-    name, shape, data_shape: the field's name and shape, and the shape of the data.
-
     Its intervals are exact on average over fields drawn from the prior, if A is right.
+
+    Parameters
+    ----------
+    matrix
+        A, dense or sparse, real or complex. It is factorised once.
+    prior_cov
+        A variance, one for each cell, or a matrix, which may be singular.
+    prior_mean
+        A number, or one for each cell.
+    sigma, noise
+        The errors, as for `LeastSquares`. One is needed, and its size is taken as known.
+    name, shape, data_shape
+        The field's name and shape, and the shape of the data, as for `Tikhonov`.
+
+    Examples
+    --------
+    A prior and data of equal precision meet half way.
+
+    >>> import numpy as np
+    >>> from crimecheck.solvers import LinearGaussian
+    >>> fit = LinearGaussian(np.eye(2), prior_cov=1.0, sigma=1.0)(None, [2.0, 4.0])
+    >>> fit.value["field"], fit.se["field"] ** 2
+    (array([1., 2.]), array([0.5, 0.5]))
     """
 
     def __init__(
@@ -83,11 +101,31 @@ class ApproximationError(_Posterior):
     Write y = A P u + e + noise, where e = (A_fine − A P) u. The prior gives e a mean and a
     covariance, which join the noise's. The solver estimates P u.
 
-    matrix, fine: A and A_fine, for the same data. Do not make the test data with `fine`: that
-        would be the inverse crime again.
-    projection: P, which takes a field on the fine grid to the coarse one.
-    prior_cov, prior_mean: of the field on the fine grid.
-    form: "enhanced" takes e to be independent of P u; "full" keeps their correlation.
+    Parameters
+    ----------
+    matrix, fine
+        A and A_fine, for the same data. Do not make the test data with `fine`: that would be the
+        inverse crime again.
+    projection
+        P, which takes a field on the fine grid to the coarse one.
+    prior_cov, prior_mean
+        Of the field on the fine grid, as for `LinearGaussian`.
+    form
+        "enhanced" takes e to be independent of P u; "full" keeps their correlation.
+    sigma, noise
+        The errors, as for `LeastSquares`. One is needed, and its size is taken as known.
+    name, shape, data_shape
+        The coarse field's name and shape, and the shape of the data, as for `Tikhonov`.
+
+    Examples
+    --------
+    A precise sensor reads one of two cells, and the coarse model takes that for their average.
+
+    >>> from crimecheck.solvers import ApproximationError
+    >>> solver = ApproximationError([[1]], [[1, 0]], [[0.5, 0.5]], prior_cov=1.0, sigma=1e-3)
+    >>> fit = solver(None, [2.0])
+    >>> fit.value["field"].round(2), fit.se["field"].round(2)
+    (array([1.]), array([0.5]))
     """
 
     def __init__(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from crimecheck.core.covariance import pivoted_root
 from crimecheck.core.errors import CrimecheckError, require_count
 from crimecheck.core.types import Array
 from crimecheck.solvers.fields.base import dense
@@ -13,6 +14,8 @@ from crimecheck.solvers.fields.factorisation import MAX_FACTORISED
 
 # Past this trace, forming I + BᵀB would start to lose the prior to rounding, and QR takes over.
 _SQUARABLE = 1e10
+# In a correlation. A covariance that was computed in single precision may be this far from one.
+_MAX_FAULT = 1e-4
 
 
 def exponential_covariance(points: Array, length: float, sd: float = 1.0) -> Array:
@@ -51,13 +54,12 @@ def _root(cov: Array) -> Array:
     scale[scale == 0] = 1
     correlation = cov / np.outer(scale, scale)
     # Pivoting lets a smooth or band-limited prior, which is singular, have few columns.
-    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(correlation, lower=True)
-    root, rest = np.tril(factor)[np.argsort(pivots), :rank], pivots[rank:] - 1
+    root, pivots = pivoted_root(correlation)
+    # It stops without complaint at a negative eigenvalue, which shows in what it leaves out.
+    rest = np.setdiff1d(np.arange(len(cov)), pivots)
     unexplained = correlation[np.ix_(rest, rest)] - root[rest] @ root[rest].T
-    if (
-        not rank
-        or max(np.abs(unexplained).max(initial=0), np.max(correlation - correlation.T)) > 1e-4
-    ):
+    fault = max(np.abs(unexplained).max(initial=0), np.max(correlation - correlation.T))
+    if not pivots.size or fault > _MAX_FAULT:
         raise CrimecheckError(
             "prior_cov must be a covariance: symmetric, not zero, with no negative eigenvalue."
         )

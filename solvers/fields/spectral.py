@@ -75,15 +75,33 @@ class _Filtered(FieldSolver):
 class Tikhonov(_Filtered):
     """The field u that minimises ‖W(Au − y)‖² + weight² ‖Lu‖², where W whitens the noise.
 
-    matrix: A, dense or sparse, real or complex. It is factorised once; one that is too large for
-        that is iterated with.
-    weight: a number, or the rule that chooses it from each data set: "discrepancy" (the default
-        where the noise is given), "gcv" (otherwise) or "l-curve". Estimates hold it as `weight`.
-    penalty: L. An order of differences along each axis (0 is the identity), or a matrix.
-    sigma, noise: the errors, as for `LeastSquares`. Only "discrepancy" needs their size.
-    name, shape, data_shape: the field's name and shape, and the shape of the data.
-
     It gives no intervals, since its bias is unknown. For those, see `LinearGaussian`.
+
+    Parameters
+    ----------
+    matrix
+        A, dense or sparse, real or complex. It is factorised once; one that is too large for that
+        is iterated with.
+    weight
+        A number, or the rule that chooses it from each data set: "discrepancy" (the default where
+        the noise is given), "gcv" (otherwise) or "l-curve". Estimates hold it as `weight`.
+    penalty
+        L. An order of differences along each axis (0 is the identity), or a matrix.
+    sigma, noise
+        The errors, as for `LeastSquares`. Only "discrepancy" needs their size.
+    name
+        What the field is called, in estimates and in the scenario's truth.
+    shape, data_shape
+        Of the field and of the data, if they are not vectors. Both are flattened row by row.
+
+    Examples
+    --------
+    With A the identity, the answer is y / (1 + weight²).
+
+    >>> import numpy as np
+    >>> from crimecheck.solvers import Tikhonov
+    >>> Tikhonov(np.eye(3), weight=1.0)(None, [2.0, 4.0, 6.0]).value["field"]
+    array([1., 2., 3.])
     """
 
     setting = "weight"
@@ -141,8 +159,27 @@ class Tikhonov(_Filtered):
 class TruncatedSVD(_Filtered):
     """Least squares within the leading `rank` singular vectors of the whitened matrix.
 
-    rank: a number, or a rule as for `Tikhonov`, whose other arguments it shares. Estimates hold
-        it as `rank`.
+    Parameters
+    ----------
+    matrix
+        A in y = Au + noise: dense or sparse, real or complex. It is factorised once.
+    rank
+        A number, or the rule that chooses it from each data set: "discrepancy" (the default where
+        the noise is given), "gcv" (otherwise) or "l-curve". Estimates hold it as `rank`.
+    sigma, noise
+        The errors, as for `LeastSquares`. Only "discrepancy" needs their size.
+    name, shape, data_shape
+        The field's name and shape, and the shape of the data, as for `Tikhonov`.
+
+    Examples
+    --------
+    The third cell is barely seen, and is left at zero.
+
+    >>> import numpy as np
+    >>> from crimecheck.solvers import TruncatedSVD
+    >>> solver = TruncatedSVD(np.diag([2.0, 1.0, 1e-6]), rank=2)
+    >>> solver(None, [2.0, 3.0, 0.01]).value["field"]
+    array([1., 3., 0.])
     """
 
     setting = "rank"

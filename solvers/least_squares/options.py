@@ -8,7 +8,7 @@ import numpy as np
 from crimecheck.core.batching import Batched
 from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError, FitError, describe_exception, suggest
-from crimecheck.core.layout import DataLayout, Layout
+from crimecheck.core.layout import DataLayout, Layout, copy_of_design
 from crimecheck.core.signatures import named_parameters, require_call
 from crimecheck.core.types import Array, Function, Parameters
 from crimecheck.noise.base import Noise
@@ -45,7 +45,7 @@ def flat_starts(
         return Layout.of(start), Layout.of(start).flatten(start)[None]
 
     def guess(rows: Array) -> Any:
-        return start(x.copy() if type(x) is np.ndarray else x, shape.unflatten(rows.copy()))
+        return start(copy_of_design(x), shape.unflatten(rows.copy()))
 
     for number, row in enumerate(data, start=1):
         try:

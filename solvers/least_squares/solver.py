@@ -10,7 +10,7 @@ from crimecheck.core.batching import batched_model
 from crimecheck.core.covariance import Covariance, Diagonal
 from crimecheck.core.errors import CrimecheckError, describe_exception, require_count
 from crimecheck.core.estimate import Estimate, Estimates
-from crimecheck.core.layout import DataLayout, Layout, from_outputs, outputs
+from crimecheck.core.layout import DataLayout, Layout, copy_of_design, from_outputs, outputs
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Array, Data, Function, Parameters
 from crimecheck.solvers.differences import EPSILON, Problem, central_slopes
@@ -36,17 +36,44 @@ _REASONS = {
 class LeastSquares:
     """A solver that minimises the weighted squares of y − model(x, **parameters).
 
-    model: `model(x, **parameters)` -> an array, real or complex, or a dict of arrays.
-    start: name -> number or array, or `start(x, y)` -> such a dict. These are what is fitted; the
+    `solver(x, y)` gives an `Estimate`, or raises `FitError`. In a run it fits thousands of data
+    sets at once, through `fit_many`.
+
+    Parameters
+    ----------
+    model
+        `model(x, **parameters)` -> an array, real or complex, or a dict of arrays.
+    start
+        Name -> number or array, or `start(x, y)` -> such a dict. These are what is fitted; the
         model's other parameters keep their defaults.
-    bounds: name -> (lower, upper), with None for no limit.
-    sigma: the size of the errors: a number, one for each point, a covariance matrix, or a dict of
-        these by output. `weights` is 1/sigma², point by point.
-    noise: a `crimecheck.noise` model, or a dict of them, whose covariance weights the fit. One
-        that depends on the signal is evaluated at the fitted curve.
-    absolute_sigma: whether the errors' size is known, and not estimated from the residuals. By
-        default it is known for `noise`, and estimated otherwise, as in `curve_fit`.
-    sandwich: report the HC3 covariance, which holds when the weights are wrong.
+    bounds
+        Name -> (lower, upper), with None for no limit. The model is never called outside them.
+    sigma
+        The size of the errors: a number, one for each point, a covariance matrix, or a dict of
+        these by output. Give at most one of `sigma`, `weights` and `noise`.
+    weights
+        1/sigma², point by point.
+    noise
+        A `cc.noise` model, or a dict of them, whose covariance weights the fit. One that depends on
+        the signal is evaluated at the fitted curve.
+    absolute_sigma
+        Whether the errors' size is known, and not estimated from the residuals. By default it is
+        known for `noise`, and estimated otherwise, as in `curve_fit`.
+    sandwich
+        Report the HC3 covariance, which holds when the weights are wrong.
+    max_iterations
+        A fit that needs more fails.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from crimecheck.solvers import LeastSquares
+    >>> def decay(t, amplitude, rate):
+    ...     return amplitude * np.exp(-rate * t)
+    >>> t = np.linspace(0, 4, 30)
+    >>> solver = LeastSquares(decay, {"amplitude": 1, "rate": 1}, bounds={"rate": (0, None)})
+    >>> print(f"{solver(t, decay(t, 2.0, 1.3)).value['rate']:.4f}")
+    1.3000
     """
 
     def __init__(
@@ -125,7 +152,7 @@ class LeastSquares:
         """Call the model once in the open, so that a mistake in it is not taken for a bad fit."""
         try:
             with np.errstate(all="ignore"):
-                made = self.model(x.copy() if type(x) is np.ndarray else x, **start)
+                made = self.model(copy_of_design(x), **start)
         except Exception as error:
             if callable(self.start) and isinstance(error, ArithmeticError):
                 return EPSILON
