@@ -20,10 +20,10 @@ from crimecheck.solvers.calibration.curves import Curves
 _ODDS_TO_MENTION, _ODDS_TO_DOUBT, _ODDS_TO_WEIGHT = 0.1, 1.0, 200.0
 # Largest standard deviation over smallest. Below this, a 95% interval still covers 90% anywhere.
 _RATIO_THAT_MATTERS = 1.4
-# The laws, for a level u from 0 to 1: (floor + u)^power, and √(floor² + u²).
+# The laws, for a level u from 0 to 1: (floor + u)^power, √(floor² + u²) and floor + u².
 _POWERS, _FLOORS = (0.5, 1.0, 1.5), np.geomspace(1e-5, 0.6, 21)
 # A steep law shows in any table and a mild one hardly, so the mild ones get most of the prior.
-_PRIOR_OF_LAWS = np.tile(_FLOORS**0.3, len(_POWERS) + 1)
+_PRIOR_OF_LAWS = np.tile(_FLOORS**0.3, len(_POWERS) + 2)
 # Scatter falls as the response rises this much less often than it grows.
 _PRIOR_OF_FALLING = 0.05
 # A response that goes this far to both sides of zero, as a share of its range, is bipolar.
@@ -140,7 +140,7 @@ def _laws(level: Array) -> Array:
     floors = _FLOORS[:, None]
     # Raised so that every power has the same least deviation as the others.
     powers = [(floors ** (1 / power) + level) ** power for power in _POWERS]
-    return np.vstack([*powers, np.hypot(floors, level)])
+    return np.vstack([*powers, np.hypot(floors, level), floors + level**2])
 
 
 def _weighed(

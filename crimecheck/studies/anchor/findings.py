@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from crimecheck.core.layout import DataLayout
+from crimecheck.core.residuals import lag_correlation
 from crimecheck.core.types import Array, Data, Function, Parameters
 from crimecheck.runner.result import Run
 from crimecheck.scoring.derived import Derived
@@ -20,6 +21,8 @@ from crimecheck.studies.anchor.verdict import Explanation, Figures, largest
 _NEARLY_ALL_EXPLAINED, _MOSTLY_EXPLAINED = 0.05, 0.5
 # Residuals whose correlation is within this many standard errors of zero are only noise.
 _WHITE_WITHIN = 3.0
+# Past this correlation of neighbours, most of the residuals' variance is smooth.
+_SLOW = 0.5
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,6 @@ class Findings:
             left = [misfit_reach(best.fit.residuals, influence) for influence in self.influences]
             reach_left = pd.Series(left, index=reach.index)
             shift = (self.shift(best.fit.values) * self.scales).abs().fillna(np.inf)
-            # An explanation may lower what the pattern could hide, but not below its own shift.
             could_hide = could_hide.clip(shift, shift + self._could_hide_behind(best, reach_left))
             seen = [best, *(refit for refit in seen[1:] if not best.fit.beats(refit.fit))]
         scales = self.scales[self.judged]
@@ -153,6 +155,7 @@ class Findings:
             scales=scales,
             rms=self.rms(),
             residuals_alike=self.residuals_alike,
+            is_slow=bool(lag_correlation(self.residuals) > _SLOW),
             reach=reach[self.judged] / scales,
             reach_left=reach_left[self.judged] / scales,
             could_hide=could_hide[self.judged] / scales,
@@ -162,14 +165,16 @@ class Findings:
         )
 
     def _could_hide_behind(self, best: Refit, reach_left: pd.Series) -> Any:
-        """What the pattern that an explanation leaves may add to that explanation's own shift."""
-        left = self.linear.misfit(self._left_by(best.fit))
-        if not best.effect.is_generic:
+        """The most that the rest of the pattern may add to an explanation's own shift."""
+        if best.effect.is_generic:
+            # It may only resemble the cause. A wandering rate fits two pools perfectly, and
+            # moves the rate the other way. So it can accuse, but never acquit.
+            return np.inf
+        if self._explains_most(best):
             # The user's list says which shapes nature may take. Once one of them accounts for most
             # of the misfit, the rest is taken at face value.
-            return reach_left if self._explains_most(best) else left.could_hide
-        # A generic effect may only resemble the cause, by as much as these data cannot see.
-        return np.maximum(left.could_hide, left.too_faint)
+            return reach_left
+        return self.linear.misfit(self._left_by(best.fit)).could_hide
 
     def _explanation(self, refit: Refit) -> Explanation:
         effect, fit = refit

@@ -29,8 +29,9 @@ _CLEAR_EVIDENCE = 4.0
 _POWERS, _FLOORS = (0.5, 1.0), (0.01, 0.03, 0.1, 0.3, 1.0)
 # Correlated laws: so many values of rho are tried, on records of at least so many points.
 _CORRELATIONS_TRIED, _SHORTEST_RECORD = 80, 8
-# A correlation longer than a third of the record cannot be told from a trend.
-_FEWEST_CORRELATION_LENGTHS = 3
+# A correlation longer than a third of the record cannot be told from a trend. The more slow shapes
+# have been taken out, the shorter it must be, until it fits so many times.
+_FEWEST_CORRELATION_LENGTHS, _ALWAYS_ENOUGH_LENGTHS = 3, 15
 # The shares of white noise that are tried on top, where rho is large enough to tell the two apart.
 _WHITE_SHARES, _DISTINCT_RHO = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85), 0.5
 
@@ -114,7 +115,8 @@ def _correlated(residuals: Array, absorbed: Array) -> list[ScoredNoise]:
     leverage = np.sum(basis**2, axis=0)
     cosine = np.tile(np.cos(np.pi * (np.arange(length) + 0.5) / length), len(residuals))
     white, laws = _scored(squares, 1 - leverage, 0)[0], []
-    longest = np.arctanh(np.exp(-_FEWEST_CORRELATION_LENGTHS / length))
+    lengths = np.clip(leverage.sum(), _FEWEST_CORRELATION_LENGTHS, _ALWAYS_ENOUGH_LENGTHS)
+    longest = np.arctanh(np.exp(-lengths / length))
     for rho in np.tanh(np.linspace(-1.0, longest, _CORRELATIONS_TRIED)).tolist():
         spectrum = (1 - rho**2) / (1 - 2 * rho * cosine + rho**2)
         # The diagonal of (I − P) S (I − P), where P projects onto what the fit absorbs.

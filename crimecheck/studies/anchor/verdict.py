@@ -43,6 +43,7 @@ class Figures:
 
     values, spreads: the fit, and its scatter under the learnt noise.
     scales: what makes a change in each quantity relative. The three series below are relative.
+    is_slow: whether the residuals are mostly smooth, be that noise or misfit.
     reach: how far the smooth part of the residuals could pull each quantity, at face value.
     reach_left: the same, once the best explanation has been taken out.
     could_hide: how far a wrong model, of any shape, may have moved it and left these residuals.
@@ -56,6 +57,7 @@ class Figures:
     scales: pd.Series
     rms: float
     residuals_alike: bool
+    is_slow: bool
     reach: pd.Series
     reach_left: pd.Series
     could_hide: pd.Series
@@ -115,7 +117,7 @@ def _hinted_physics(figures: Figures) -> str | None:
 
 
 def _pattern_or_noise(figures: Figures) -> str | None:
-    in_sight = figures.reach_left * (not figures.residuals_alike)
+    in_sight = figures.reach_left if figures.is_slow or not figures.residuals_alike else 0.0
     misfit, noise = np.maximum(figures.could_hide, in_sight), _noise_error(figures)
     # Where the noise alone is past the tolerance, and the larger, it is the one to blame.
     to_blame = (noise <= figures.tolerance) | (misfit > noise)
