@@ -135,7 +135,7 @@ class LiftedScript:
         where = spelled(self.subject.places["truth"])
         if not self.subject.truth_reaches_data:
             raise CrimecheckError(
-                f"The script's data are not computed from {where}, so they can be made at the "
+                f"Changing {where} does not change the script's data, so they can be made at the "
                 "script's own truth alone."
             )
         data = self.noise.without_noise(self.pairing.as_truth(self.pairing.vector(truth)))
@@ -229,7 +229,7 @@ class LiftedScript:
         if not self.noise.groups:
             notes.append(f"The data {spelled(places['data'])} have no noise. State some: noise=.")
         if not self.subject.truth_reaches_data:
-            notes.append(f"The data are not computed from {spelled(places['truth'])}: it is fixed.")
+            notes.append(f"Changing {spelled(places['truth'])} leaves the data alone: it is fixed.")
         if self.own.ending:
             notes.append(f"After its estimate, the script's own run ended early. {self.own.ending}")
         return notes

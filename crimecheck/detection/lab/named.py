@@ -39,6 +39,8 @@ _LEAKS = 0.1  # of a change in the truth that reaches the estimate while the dat
 _MUCH_WORSE = 2.0  # the solver's error on its supposed model's data, over that on the script's
 _NEGLIGIBLE_ERROR = 1e-3
 _FEWEST_FOR_A_SHAPE = 30
+_NEAR_THE_MODEL = 0.1  # relative; the error of a discretisation is smaller
+_DIFFERENCES = 8  # their order. They shrink a smooth curve, and make noise a hundred times larger.
 _MOST_NAMED = 4  # shared functions
 
 
@@ -54,6 +56,7 @@ class NamedValidation:
             for parts in (self.noise.own, self.noise.clean)
         )
         self.model = NamedModel(subject, self.pairing, model, self.own)
+        self.is_inferred = False  # that the data are synthetic
         self.truth = joined(self.pairing.truth)
         self.delta = joined(self.clean) - self.model.at_truth
 
@@ -67,6 +70,11 @@ class NamedValidation:
         if doubts := self._gate(mismatch):  # then δ is the distance between two unrelated things
             evidence.doubts, evidence.findings = doubts, []
             return evidence
+        if self.is_inferred:
+            evidence.notes.append(
+                "That the data come from a formula for this truth is inferred: they are smooth to "
+                "six digits, and near the model."
+            )
         evidence.mismatch = mismatch
         evidence.findings += self._leak()
         if not mismatch.same_numbers:
@@ -107,7 +115,8 @@ class NamedValidation:
         ):
             return [f"The truth {truth} is computed from the data {data}, so it is no truth."]
         # Data that equal the model at the truth came from it, even if they were typed or loaded.
-        if not (self.noise.groups or subject.truth_reaches_data or mismatch.same_numbers):
+        is_synthetic = self.noise.groups or subject.truth_reaches_data or mismatch.same_numbers
+        if not (is_synthetic or self._is_closed_form(mismatch)):
             return [
                 f"The data {data} carry no added noise and are not computed from {truth}, so they "
                 "may be measurements. Name the values that the data are made from."
@@ -119,6 +128,12 @@ class NamedValidation:
         if np.linalg.norm(own - self.model.at_estimate) > allowed and not mismatch.same_numbers:
             return [f"At the script's own estimate, {model} does not fit the data {data}."]
         return []
+
+    def _is_closed_form(self, mismatch: Mismatch) -> bool:
+        """A formula for the data need not read the truth's array. No measurement is so smooth."""
+        is_formula = all(map(_is_smooth_to_rounding, self.clean.values()))
+        self.is_inferred = is_formula and mismatch.relative < _NEAR_THE_MODEL
+        return self.is_inferred
 
     def _estimate_from(self, data: Parts | None = None, **more: object) -> Array | None:
         log = self.subject.run(data=data, **more)  # type: ignore[arg-type]
@@ -213,6 +228,16 @@ class NamedValidation:
                     Finding("shared-operator", text, location_of_place(self.places["data"]))
                 )
         return findings
+
+
+def _is_smooth_to_rounding(data: Array) -> bool:
+    if data.ndim == 0 or max(data.shape) < 2 * _DIFFERENCES:
+        return False
+    differences = np.abs(np.diff(data * 1.0, _DIFFERENCES, axis=int(np.argmax(data.shape))))
+    # Not the largest, for a formula may have a kink; and not the zeros of padding or a plateau.
+    differences = differences[differences > 0]
+    typical = criteria.spread(data * 1.0) / np.sqrt(data.size)
+    return bool(differences.size and np.quantile(differences, 0.9) < criteria.EXACT * typical)
 
 
 def doubts_about_pattern(*outputs: Array) -> list[str]:

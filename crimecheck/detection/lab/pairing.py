@@ -84,7 +84,10 @@ class Pairing:
             ]
             if 1 < array.size == max(array.shape, default=0) <= _MOST_PARAMETERS:
                 indices = range(array.size)
-                pieces = [(f"{name}[{i}]", slice(start + i, start + i + 1), ()) for i in indices]
+                names = [f"{name}[{index}]" for index in indices]
+                if not names_of(path) and len(self.paths) == array.size:
+                    names = list(map(_last_word, self.paths))
+                pieces = [(names[i], slice(start + i, start + i + 1), ()) for i in indices]
             for name, where, shape in pieces:
                 if np.iscomplexobj(array):
                     slots += [(f"{name}.{part}", where, shape, part) for part in ("real", "imag")]

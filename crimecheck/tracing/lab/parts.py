@@ -97,7 +97,7 @@ def _leads_to(path: str, wanted: str) -> bool:
 
 def _with_numbers(value: Any, numbers: Any, in_place: bool) -> Any:
     if _is_named_number(value):
-        value.value = numbers.item()
+        value.value = as_array(numbers).item()
         return value
     if in_place and write_into(value, numbers):
         return value

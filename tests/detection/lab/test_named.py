@@ -46,7 +46,11 @@ def test_a_function_is_called_with_the_solvers_settings_and_not_its_defaults(scr
 @pytest.mark.parametrize(
     ("body", "model", "said"),
     [
-        (study("2 * np.exp(-1.3 * t) + 0.02 * np.cos(5 * t)"), "decay", "may be measurements"),
+        (
+            study("np.round(2 * np.exp(-1.3 * t) + 0.02 * np.cos(t), 4)"),
+            "decay",
+            "may be measurements",
+        ),
         (
             "def other(t, a, k): return decay(t, a, k) + 0.05\n"
             + study(f"decay(t, *p0) + {NOISE}"),
@@ -67,6 +71,12 @@ def test_wrong_roles_pass_nothing(script, body, model, said):
     audit = named(script(body), model)
     assert audit.verdict == "unknown"
     assert said in audit.evidence.notes[0]
+
+
+def test_noise_free_data_from_a_formula_pass_the_gate_by_inference(script):
+    audit = named(script(study("2 * np.exp(-1.3 * t) + 0.02 * np.cos(t)")))
+    assert audit.verdict == "independent"
+    assert "is inferred" in audit.evidence.notes[1]
 
 
 def test_a_solver_that_leans_on_the_truth_is_a_leak(script):
