@@ -34,7 +34,7 @@ def benchmark_sections(result: Benchmark) -> list[Section]:
 def _section(result: Benchmark, name: str, *, is_drawn: bool) -> Section:
     contest = result.contests[name]
     blocks: list[Any] = [ranking_picture(contest)] if is_drawn else []
-    blocks += [result.brief(name), *text.remarks(contest)]
+    blocks += [result.brief(name), *text.remarks(contest), *text.small_print(contest)]
     if len(result.contests) == 1:
         blocks.append(result.methods)
     sentence = f"{text.outcome(contest)} {text.caveat({name: contest})}".strip()

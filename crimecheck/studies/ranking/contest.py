@@ -1,5 +1,6 @@
 """Every solver on one scenario: the runs, and the standings that come of them."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 
 from crimecheck.core.errors import CrimecheckError
@@ -14,10 +15,10 @@ from crimecheck.runner.result import Run
 from crimecheck.runner.run import checked_length, run_study, study_of
 from crimecheck.runner.stored import RunCache
 from crimecheck.scoring.summary import summarise
-from crimecheck.studies.ranking.criteria import Criterion, criterion_of
+from crimecheck.studies.ranking.criteria import Criterion, RmsError, criterion_of
 from crimecheck.studies.ranking.entries import NamedSolver
 from crimecheck.studies.ranking.evidence import Risk
-from crimecheck.studies.ranking.standings import Standings, standings_of
+from crimecheck.studies.ranking.standings import Standings, duel, standings_of
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Contest:
 
     runs: by solver, but for those whose every fit failed; `broken` says why these did.
     honest: the standings on the scenario's data.
+    trade_offs: each (solver, parameter) for which the winner, by several parameters, is beaten.
     crime: the standings of the solvers that have a twin; `no_twin` says why the others have none.
     """
 
@@ -50,6 +52,7 @@ class Contest:
     replicates: int
     runs: dict[str, Run]
     honest: Standings
+    trade_offs: list[tuple[str, str]]
     crime: Standings
     broken: dict[str, str]
     no_twin: dict[str, str]
@@ -97,8 +100,30 @@ class Referee:
             if not unsettled:
                 break
         return Contest(
-            criterion, risk.replicates, self._runs, honest, crime, self._broken, self._no_twin
+            criterion=criterion,
+            replicates=risk.replicates,
+            runs=self._runs,
+            honest=honest,
+            trade_offs=self._trade_offs(criterion, honest, risk),
+            crime=crime,
+            broken=self._broken,
+            no_twin=self._no_twin,
         )
+
+    def _trade_offs(
+        self, criterion: Criterion, honest: Standings, risk: Risk
+    ) -> list[tuple[str, str]]:
+        """One score for several parameters can hide that the winner is worse at some of them."""
+        winner, *tied = honest.first
+        if tied or len(criterion.names) == 1:
+            return []
+        risk = replace(risk, comparisons=risk.comparisons * len(criterion.names))
+        found = []
+        for rival, parameter in itertools.product(self._runs, criterion.names):
+            pair = {name: self._runs[name].outcomes for name in (rival, winner)}
+            if rival != winner and duel(RmsError((parameter,)), pair, risk).better == rival:
+                found.append((rival, parameter))
+        return found
 
     def _study(self, name: str) -> Study:
         """It is built just before its run, so that a store sees the files which that reads."""
@@ -134,7 +159,7 @@ class Referee:
             self._runs[name] = self._run(name, study, count, twin, keeper)
             self._broken.pop(name, None)
         except NothingSucceeded as error:
-            self._broken[name] = str(error)
+            self._broken[name] = _without_replay(error)
             self._runs.pop(name, None)
 
     def _run(self, name: str, study: Study, count: int, twin: bool, keeper: RunCache | None) -> Run:
@@ -147,7 +172,7 @@ class Referee:
         except NothingSucceeded as error:
             if not error.in_twin:
                 raise
-            self._no_twin[name] = str(error)
+            self._no_twin[name] = _without_replay(error)
         return run_study(study, count, self.workers, allow_crime=waiver, keeper=keeper)
 
     def _may_have_twin(self, name: str, criterion: Criterion) -> bool:
@@ -170,6 +195,11 @@ class Referee:
         }
         crime = {name: run.twin.outcomes for name, run in self._runs.items() if run.twin}
         return standings_of(criterion, honest, risk), standings_of(criterion, crime, risk)
+
+
+def _without_replay(error: NothingSucceeded) -> str:
+    """A command names the solver, and stays. A call of `cc.replay` would fit the scenario's own."""
+    return str(error).partition("\n  cc.replay(")[0]
 
 
 def _lengthened(run: Run, count: int, workers: Workers) -> Run:

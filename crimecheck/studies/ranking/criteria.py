@@ -97,17 +97,18 @@ class RmsError(Criterion):
         return score, score * (terms / means).mean(axis=1) / 2
 
     def leads(self, first: Array, second: Array) -> list[Array]:
-        """Two series with one mean, the logarithm of the ratio of the scores.
+        """Two series with one mean, twice the logarithm of the ratio of the scores.
 
         The first weighs both solvers alike, which is right for equal ones with heavy tails. The
         second weighs each by its own error, which is right where one is biased and one is noisy.
         """
+        first = first * (1 + NEGLIGIBLE) ** 2
         mine, theirs = first.mean(axis=0), second.mean(axis=0)
         ratio = np.log(theirs) - np.log(mine)
         logarithmic_mean = np.maximum(mine, theirs) * exprel(-np.abs(ratio))
         alike = (second - first) / logarithmic_mean
         apart = second / theirs - first / mine + ratio
-        return [lead.mean(axis=1) / 2 - NEGLIGIBLE for lead in (alike, apart)]
+        return [alike.mean(axis=1), apart.mean(axis=1)]
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,6 @@ from crimecheck.core.types import Array
 FALSE_AT_THE_END, FALSE_ON_THE_WAY = 0.04, 0.01
 FIRST_LOOK = 16  # replicates; each later look has twice as many
 
-# One wild fit can swamp the variance, and hide that a solver loses on nearly every data set. So
-# the lead is also tried with its largest values cut down to these quantiles, which only lessens it.
-_CUTS = (0.9, 0.5)
 # What a second way of showing a lead must beat the level by, so that it adds little to the risk.
 SECOND_TRY = 10
 
@@ -60,8 +57,18 @@ def p_value(lead: Array) -> float:
     heads = 0.5 ** int(np.sum(lead > 0))
     is_smooth = bool(np.all(lead > 0)) and np.unique(lead).size == lead.size
     whole = max(_student(lead), 0.0 if is_smooth else heads)
-    cut = min(_student(np.minimum(lead, top)) for top in np.quantile(lead, _CUTS))
+    cut = min(_student(np.minimum(lead, top)) for top in _cuts(lead))
     return min(whole, SECOND_TRY * max(cut, heads))
+
+
+def _cuts(lead: Array) -> Array:
+    """The median, the upper quartile, the upper eighth, and so on.
+
+    A few wild fits can swamp the variance, and hide that a solver loses again and again. So the
+    lead is also tried with its largest values cut down to these, which can only lessen its mean.
+    """
+    shares = 0.5 ** np.arange(1, int(math.log2(lead.size)) + 1)
+    return np.asarray(np.quantile(lead, 1 - shares))
 
 
 def _student(lead: Array) -> float:

@@ -142,15 +142,22 @@ class Benchmark(Result):
 
     def describe(self) -> list[Any]:
         contests = self.contests.values()
-        scores = dict.fromkeys(f"{one.criterion.title}, {one.criterion.best}" for one in contests)
+        scores = dict.fromkeys(
+            f"{one.criterion.title}, where {one.criterion.best}" for one in contests
+        )
         counts = text.listed(f"{n:,}" for n in sorted({one.replicates for one in contests}))
         headline = f"{self.name}: {counts} replicates, seed {self.rules.seed}.\n{self.sentence}"
-        key = f"Scores: {'; '.join(scores)}; each ± its Monte Carlo error."
+        key = (
+            f"The score is {text.listed(scores)}. It is given ± its Monte Carlo error, and = marks "
+            "a tie."
+        )
         notes = [
             f"{name}: {note}" if len(contests) > 1 else note
             for name, contest in self.contests.items()
             for note in text.remarks(contest)
         ]
+        if len(contests) == 1:  # for several it would fill the screen; their page has it
+            notes += text.small_print(*contests)
         errors = [f"{name}: Error: {message}" for name, message in self.errors.items()]
         return [headline, self.brief(), key, *notes, *errors]
 

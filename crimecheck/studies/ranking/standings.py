@@ -83,7 +83,10 @@ def standings_of(criterion: Criterion, outcomes: Mapping[str, Outcomes], risk: R
     for name, own in terms.items():
         score, mcse, losses[name] = np.nan, np.nan, np.inf
         if not _lost(own).all():
-            charged = criterion.charged(own, _steadiest_rival(criterion, terms, name))
+            # Those above it count too, so that failures cannot buy a better score than theirs.
+            rivals = [terms[other] for other in terms if ranks[other] < ranks[name]]
+            rivals.append(_steadiest_rival(criterion, terms, name))
+            charged = criterion.charged(own, np.vstack(rivals))
             score, influence = criterion.score(charged)
             mcse, losses[name] = float(mean_of(influence)[1]), criterion.loss(charged)
         places[name] = Place(score, mcse, ranks[name], len(own), int(_lost(own).sum()))

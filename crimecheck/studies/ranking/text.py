@@ -26,7 +26,8 @@ def outcome(contest: Contest) -> str:
     if len(contest.honest.places) == 1:
         return f"{first[0]} is the only solver, so there is no ranking."
     if len(first) == 1:
-        winner = f"{first[0]} ranks first by {title}."
+        beaten = listed(f"{rival} is better for {name}" for rival, name in contest.trade_offs)
+        winner = f"{first[0]} ranks first by {title}" + (f", though {beaten}." if beaten else ".")
     else:
         winner = f"No winner is established by {title}: {listed(first)} tie for first."
     if not contest.reversals:
@@ -92,7 +93,12 @@ def remarks(contest: Contest) -> list[str]:
         notes.append(
             f"There is no ranking under the crime, for lack of a twin of {names}. {reason}"
         )
-    return notes + list(dict.fromkeys(note for run in contest.runs.values() for note in run.notes))
+    return notes
+
+
+def small_print(contest: Contest) -> list[str]:
+    """The runs' own notes, once each."""
+    return list(dict.fromkeys(note for run in contest.runs.values() for note in run.notes))
 
 
 def _about_ties(contest: Contest) -> list[str]:
