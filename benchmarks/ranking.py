@@ -1,4 +1,4 @@
-"""How often `cc.benchmark` separates equal solvers, and how many fits it needs to part unequal ones.
+"""How often `cc.benchmark` parts equal solvers, and how many fits it needs for unequal ones.
 
 python benchmarks/ranking.py [--quick]
 

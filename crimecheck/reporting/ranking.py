@@ -96,7 +96,7 @@ def _draw_costs(panel: Any, contest: Contest) -> None:
         bar = np.nan_to_num(_ERRORS_IN_BAR * place.mcse)
         panel.errorbar(time, place.score, bar, fmt="o", ms=5, color=NATURE)
         _label(panel, name, (time, place.score), "black")
-    panel.set(xlabel="milliseconds a fit", ylabel=contest.criterion.title.partition(" of ")[0])
+    panel.set(xlabel="milliseconds a fit", ylabel="score")
     panel.margins(y=0.15)
     if times and all(time > 0 for time in times):
         # Room on the right for the names; and a range wide enough that noise in timing looks small.

@@ -82,8 +82,9 @@ class RmsError(Criterion):
 
     @property
     def title(self) -> str:
-        several = " (geometric mean)" if len(self.names) > 1 else ""
-        return f"rms error of {', '.join(self.names)}{several}"
+        if len(self.names) == 1:
+            return f"rms error of {self.names[0]}"
+        return f"geometric mean of the {len(self.names)} parameters' rms errors"
 
     def _read(self, outcomes: Outcomes, name: str) -> Array:
         columns = outcomes.of(name)

@@ -108,10 +108,9 @@ class Benchmark(Result):
     def methods(self) -> str:
         """How the ranking was made, for a paper."""
         contests = self.contests.values()
-        counts = text.listed(f"{n:,}" for n in sorted({one.replicates for one in contests}))
         titles = text.listed(dict.fromkeys(one.criterion.title for one in contests))
         sentences = [
-            f"In each scenario all solvers fitted the same {counts} simulated data sets (seed "
+            f"In each scenario all solvers fitted the same {self._counts} simulated data sets (seed "
             f"{self.rules.seed}), and were ranked by {titles}.",
             "A failed fit counted as the worst result seen.",
             "Solvers were given different ranks only where paired tests separated them, at a "
@@ -129,6 +128,11 @@ class Benchmark(Result):
             )
         return " ".join(sentences)
 
+    @property
+    def _counts(self) -> str:
+        counts = [contest.replicates for contest in self.contests.values()]
+        return f"{min(counts):,}" + (f" to {max(counts):,}" if max(counts) > min(counts) else "")
+
     def brief(self, scenario: str | None = None) -> pd.DataFrame:
         """The table as text, for one scenario or all. A rank with "=" is shared."""
         names = list(self.contests) if scenario is None else [scenario]
@@ -142,15 +146,11 @@ class Benchmark(Result):
 
     def describe(self) -> list[Any]:
         contests = self.contests.values()
-        scores = dict.fromkeys(
-            f"{one.criterion.title}, where {one.criterion.best}" for one in contests
+        scores = dict.fromkeys(f"{one.criterion.title} ({one.criterion.best})" for one in contests)
+        headline = (
+            f"{self.name}: {self._counts} replicates, seed {self.rules.seed}.\n{self.sentence}"
         )
-        counts = text.listed(f"{n:,}" for n in sorted({one.replicates for one in contests}))
-        headline = f"{self.name}: {counts} replicates, seed {self.rules.seed}.\n{self.sentence}"
-        key = (
-            f"The score is {text.listed(scores)}. It is given ± its Monte Carlo error, and = marks "
-            "a tie."
-        )
+        key = f"Scores are ± their Monte Carlo error, and = marks a tie: {text.listed(scores)}."
         notes = [
             f"{name}: {note}" if len(contests) > 1 else note
             for name, contest in self.contests.items()

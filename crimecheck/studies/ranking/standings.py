@@ -58,6 +58,12 @@ class Standings:
         return [name for name, place in self.places.items() if place.rank == 1]
 
     @property
+    def contenders(self) -> list[str]:
+        """Those of rank 1 that no other is shown to beat; or all of them, if there is none."""
+        beaten = {worse for _, worse in self.wins}
+        return [name for name in self.first if name not in beaten] or self.first
+
+    @property
     def wins(self) -> list[tuple[str, str]]:
         """Each (better, worse) that is established."""
         return _wins(self.duels)

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
+
 from crimecheck.core.readable import duration, share
 from crimecheck.studies.ranking.contest import Contest
 
@@ -10,6 +12,7 @@ _MOST_NAMED = 3  # in one sentence; the tables have the rest
 # Fits are timed one solver after another, on a machine whose load varies, so a smaller ratio of
 # their times is not worth a sentence.
 _MUCH_QUICKER = 2.5
+_SHORTEST_TIMED = 1e-3  # seconds; below it, a cold cache can make that ratio
 
 
 def listed(names: Iterable[str]) -> str:
@@ -28,8 +31,10 @@ def outcome(contest: Contest) -> str:
     if len(first) == 1:
         beaten = listed(f"{rival} is better for {name}" for rival, name in contest.trade_offs)
         winner = f"{first[0]} ranks first by {title}" + (f", though {beaten}." if beaten else ".")
-    else:
+    elif (unbeaten := contest.honest.contenders) == first:
         winner = f"No winner is established by {title}: {listed(first)} tie for first."
+    else:
+        winner = f"No winner is established by {title}; no solver beats {listed(unbeaten)}."
     if not contest.reversals:
         return winner
     order = list(contest.honest.places)
@@ -84,7 +89,7 @@ def caveat(contests: dict[str, Contest]) -> str:
 
 def remarks(contest: Contest) -> list[str]:
     """What the table of ranks does not show."""
-    notes = [*_about_ties(contest), *_about_failures(contest)]
+    notes = [*_about_ties(contest), *_about_cost(contest), *_about_failures(contest)]
     fits = {name: run.outcomes.attempted for name, run in contest.runs.items()}
     if stopped := [f"{name} at {n:,}" for name, n in fits.items() if n < contest.replicates]:
         notes.append(f"Settled early: {', '.join(stopped)} of {contest.replicates:,} replicates.")
@@ -110,16 +115,23 @@ def _about_ties(contest: Contest) -> list[str]:
     ]
     if within:
         notes.append(f"Within a tie, {listed(within)}; others of that rank may lie between.")
-    seconds = {
-        name: contest.runs[name].seconds for name in contest.honest.first if name in contest.runs
-    }
-    quickest, *others = sorted(seconds, key=seconds.__getitem__) or [""]
-    if others and 0 < _MUCH_QUICKER * seconds[quickest] < seconds[others[0]]:
-        notes.append(
-            f"Of those that tie for first, {quickest} is the quickest: "
-            f"{duration(seconds[quickest])} a fit, against {duration(seconds[others[0]])}."
-        )
     return notes
+
+
+def _about_cost(contest: Contest) -> list[str]:
+    """Where accuracy does not decide, time may. Medians are not moved by a busy moment."""
+    runs = {name: contest.runs[name] for name in contest.honest.contenders if name in contest.runs}
+    runs = {name: run for name, run in runs.items() if run.seconds > 0}
+    times = {name: float(np.median(run.outcomes.seconds)) for name, run in runs.items()}
+    if len(times) < 2:
+        return []
+    quickest, second, *_ = sorted(times, key=times.__getitem__)
+    if not times[second] > max(_MUCH_QUICKER * times[quickest], _SHORTEST_TIMED):
+        return []
+    return [
+        f"Of those that may be the best, {quickest} is the quickest: typically "
+        f"{duration(times[quickest])} a fit, against {duration(times[second])} for {second}."
+    ]
 
 
 def _about_failures(contest: Contest) -> list[str]:
