@@ -60,3 +60,21 @@ def test_values_that_differ_in_the_tenth_digit_are_shown_apart():
 
     shown = cc.sweep(tuned, {"carrier": 193e12 + np.arange(3) * 1e5 / 3}, replicates=3).brief()
     assert shown["carrier"].nunique() == 3
+
+
+def test_solvers_are_compared_as_a_benchmark_ranks_them():
+    def shy(x, y):
+        return [np.nan] if slope_of(x, y)[0] > np.median(y / x) else slope_of(x, y)
+
+    def scenario(miss=0.0):
+        metrics = {"miss": lambda got, true: abs(got["modulus"] - true["modulus"])}
+        return cc.load("linear/curvature", stiffening=miss).replace(metrics=metrics)
+
+    solvers = {"shy": shy, "all": slope_of}
+    swept = cc.sweep(scenario, {"miss": [0.0]}, solvers=solvers, replicates=100)
+    assert swept.labels == ["knob_miss", "solver"]
+    for score in ("rmse", "miss"):
+        row = swept.differences.set_index("score").loc[score]
+        (duel,) = cc.benchmark(scenario, solvers, 100, rank_by=score, twin=False).differences.iloc
+        assert (row["difference"], row["mcse"]) == (-duel["difference"], duel["mcse"])
+        assert (row["better"], row["pairs"]) == ("all", 100)

@@ -1,0 +1,186 @@
+import json
+import runpy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import crimecheck as cc
+from crimecheck.cli.app import app
+
+POINTS = 25
+
+
+def level(spike=20.0):
+    """The mean is best on the model's data, and the median where one point is far out."""
+    return cc.Scenario(
+        truth={"a": 1.0},
+        x=np.zeros(POINTS),
+        generator=lambda x, a: x + a + spike * (np.arange(POINTS) == 0),
+        model=lambda x, a: x + a,
+        noise=cc.noise.Gaussian(1.0),
+        solver=lambda x, y: [y.mean()],
+        metrics={
+            "near": cc.Metric(lambda got, true: -abs(got["a"] - true["a"]), higher_is_better=True)
+        },
+    )
+
+
+def median(x, y):
+    return [np.median(y)]
+
+
+def quantile(x, y, share):
+    return [np.quantile(y, share)]
+
+
+def never(x, y):
+    raise RuntimeError("no answer")
+
+
+QUANTILES = {f"q{share}": partial(quantile, share=share) for share in (0.5, 0.9)}
+
+
+def test_a_reversal_is_the_headline_and_the_scores_are_a_plain_loops():
+    seen = []
+
+    def mean(x, y):
+        seen.append(y.copy())
+        return [y.mean()]
+
+    ranked = cc.benchmark(level, {"mean": mean, "median": median}, 200)
+    table = ranked.table.set_index("solver")
+    columns = "scenario solver score score_mcse rank twin_score twin_rank seconds"
+    assert list(ranked.table) == columns.split()
+    assert list(table.index) == ["median", "mean"]
+    assert (list(table["rank"]), list(table["twin_rank"])) == ([1, 2], [2, 1])
+    assert ranked.sentence.startswith("The crime reverses the ranking: mean beats median")
+    twin, honest = np.array(seen[-200:]), np.array(seen[-400:-200])
+    for column, data in (("score", honest), ("twin_score", twin)):
+        loop = np.sqrt(np.mean((np.median(data, axis=1) - 1) ** 2))
+        assert table.at["median", column] == pytest.approx(loop)
+    assert table.at["mean", "score"] == pytest.approx(np.hypot(20 / POINTS, 0.2), rel=0.05)
+
+
+def test_a_tie_under_the_crime_is_no_reversal():
+    halves = {"front": lambda x, y: [y[:12].mean()], "back": lambda x, y: [y[-12:].mean()]}
+    ranked = cc.benchmark(level, halves, 50, rank_by="near")
+    assert (list(ranked.table["rank"]), list(ranked.table["twin_rank"])) == ([1, 2], [1, 1])
+    assert ranked.reversals.empty
+    assert ranked.sentence.startswith("back ranks first by near.")
+
+
+def test_a_solver_with_a_model_of_its_own_gets_its_twin_from_that():
+    def doubled(x, y):
+        return [y.mean() / 2]
+
+    doubled.model = lambda x, a: x + 2 * a
+    ranked = cc.benchmark(level(0.0), {"own": None, "doubled": doubled}, 100)
+    assert ranked.table.set_index("solver").at["doubled", "twin_score"] == pytest.approx(0.1, 0.2)
+    assert list(ranked.reversals.iloc[0])[1:] == ["own", "doubled"]
+
+
+def test_with_no_model_there_is_a_ranking_and_no_twin():
+    ranked = cc.benchmark(level().replace(model=None), [None, median], 20)
+    assert list(ranked.table["rank"]) == [1, 2]
+    assert ranked.table[["twin_score", "twin_rank"]].isna().all(axis=None)
+    assert "no ranking under the crime" in repr(ranked)
+
+
+def test_a_leak_is_named_and_a_solver_that_never_answers_is_last():
+    solvers = {"never": never, "oracle": lambda x, y: [1.0], "median": median}
+    ranked = cc.benchmark(level, solvers, 30)
+    assert list(ranked.table["solver"]) == ["oracle", "median", "never"]
+    assert list(ranked.table["rank"]) == [1, 2, 3]
+    assert "The truth leaks to oracle" in ranked.sentence
+    assert "no answer" in repr(ranked)
+
+
+def test_the_headline_says_where_the_winner_is_beaten():
+    scenario = cc.Scenario(
+        truth={"a": 1.0, "b": 2.0},
+        x=None,
+        model=lambda x, a, b: np.array([a, b]),
+        noise=cc.noise.Gaussian(0.01),
+        solver=lambda x, y: np.add(y, [0.1, 0]),
+    )
+    ranked = cc.benchmark(scenario, {"x": None, "y": lambda x, y: np.add(y, [0, 1])}, 40, twin=False)
+    assert ranked.sentence.startswith("x ranks first")
+    assert "though y is better for a." in ranked.sentence
+
+
+def test_only_a_settled_solver_is_stopped(tmp_path):
+    solvers = QUANTILES | {"median": median}
+    ranked = cc.benchmark(level, solvers, 100, stop_early=True)
+    fits = ranked.details.set_index("solver")["fits"]
+    assert fits["q0.9"] <= 32
+    assert fits["q0.5"] == fits["median"] == 100
+    assert list(ranked.table["rank"]) == [1, 1, 3]
+    kept = cc.benchmark(level, solvers, 100, stop_early=True, store=tmp_path / "runs.db")
+    pd.testing.assert_frame_equal(*(one.table.drop(columns="seconds") for one in (ranked, kept)))
+
+
+def test_a_store_resumes_and_keeps_partials_apart(tmp_path):
+    store = tmp_path / "runs.db"
+    cc.benchmark(level, QUANTILES, 10, store=store)
+    longer = cc.benchmark(level, QUANTILES, 20, store=store)
+    assert [(run.reused, run.twin.reused) for run in longer.runs.values()] == [(10, 10)] * 2
+    assert list(longer.table["score"]) == list(cc.benchmark(level, QUANTILES, 20).table["score"])
+    assert "level (q0.9)" in repr(cc.read_runs(store))
+
+
+def test_scenarios_of_one_name_are_told_apart_and_a_broken_one_costs_no_other():
+    scenarios = [partial(level, spike=spike) for spike in (0.0, 20.0, "text")]
+    ranked = cc.benchmark(scenarios, QUANTILES, 10, twin=False)
+    assert list(ranked.table["scenario"].unique()) == ["level (spike = 0)", "level (spike = 20)"]
+    assert list(ranked.errors) == ["level (spike = text)"]
+
+
+def test_a_scenario_that_differs_each_time_it_is_built_is_refused():
+    with pytest.raises(cc.CrimecheckError, match="would not meet the same problem"):
+        cc.benchmark(lambda: level(np.random.default_rng().random()), QUANTILES, 5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rank_by": "naer"}, "Did you mean 'near'"),
+        ({"rank_by": "bias:b"}, "no parameter 'b'"),
+        ({"rank_by": abs}, "metrics="),
+        ({"replicates": 0}, "replicates"),
+        ({"solvers": {}}, "must be a dict"),
+        ({"solvers": {"a": None, "b": lambda y: y}}, "solver 'b'"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_fit(options, message):
+    options = {"solvers": [lambda x, y: pytest.fail("a fit was made")]} | options
+    with pytest.raises(cc.CrimecheckError, match=message):
+        cc.benchmark(level, **options)
+
+
+def test_the_command_ranks_stores_and_draws(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("def ratio(x, y):\n    return [y.sum() / x.sum()]\n")
+
+    def invoke(line):
+        return CliRunner().invoke(app, line.split())
+
+    line = "run linear/curvature --solver own --solver mine.py::ratio -n 30"
+    done = invoke(f"{line} --store runs.db --report page.html --json")
+    table = json.loads(done.stdout)["table"]
+    assert [(row["solver"], row["rank"]) for row in table] == [("ratio", 1), ("own", 2)]
+    assert "<img" in Path("page.html").read_text(encoding="utf-8")
+    assert invoke("verify runs.db").exit_code == 0
+    assert "one --solver at a time" in invoke(f"{line} --check").output
+    assert "two or more" in invoke("run linear/curvature --stop-early").output
+
+
+def test_the_example_reverses_sart_and_fbp():
+    pytest.importorskip("skimage")
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "sart_or_fbp.py"))
+    solvers = {name: example["solvers"][name] for name in ("SART ×4", "FBP")}
+    ranked = cc.benchmark(example["scenario"], solvers, 4, rank_by="ssim")
+    assert list(ranked.reversals.iloc[0]) == ["head phantom", "FBP", "SART ×4"]
