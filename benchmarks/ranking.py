@@ -2,7 +2,7 @@
 
 python benchmarks/ranking.py [--quick]
 
-The first three figures are of whole calls of `cc.benchmark`. The others need more trials than that
+The last three figures are of whole calls of `cc.benchmark`. The others need more trials than that
 allows, and give drawn errors to the code that ranks.
 """
 
@@ -18,7 +18,7 @@ from crimecheck.studies.ranking.evidence import Risk
 from crimecheck.studies.ranking.standings import standings_of
 
 QUICK = "--quick" in sys.argv
-CALLS, TRIALS = (20, 100) if QUICK else (200, 2000)
+CALLS, TRIALS = (20, 100) if QUICK else (100, 1000)
 POWER, WORSE = 0.9, 1.1
 RMSE, SQUARED = RmsError(("a",)), MeanMetric(("squared",))
 
@@ -137,7 +137,7 @@ def ten_percent_in_whole_calls():
 
 
 if __name__ == "__main__":
-    equal_solvers()
-    ten_percent_in_whole_calls()
     ten_percent(np.random.default_rng(0))
     hard_nulls(np.random.default_rng(1))
+    ten_percent_in_whole_calls()
+    equal_solvers()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from crimecheck.core.status import worst_status
 from crimecheck.reporting.discrepancy.axes import logarithmic
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import MUTED, NATURE, TWIN, panels, styled
@@ -35,10 +36,20 @@ def _section(result: Benchmark, name: str, *, is_drawn: bool) -> Section:
     contest = result.contests[name]
     blocks: list[Any] = [ranking_picture(contest)] if is_drawn else []
     blocks += [result.brief(name), *text.remarks(contest), *text.small_print(contest)]
+    blocks += _about_audit(contest)
     if len(result.contests) == 1:
         blocks.append(result.methods)
     sentence = f"{text.outcome(contest)} {text.caveat({name: contest})}".strip()
     return Section(name, sentence, blocks, *_badge(contest))
+
+
+def _about_audit(contest: Contest) -> list[Any]:
+    """Of the solvers' audits, the first that is as bad as any."""
+    audits = {name: run.audit for name, run in contest.runs.items()}
+    status = worst_status(audit.status for audit in audits.values())
+    name, audit = next((name, audit) for name, audit in audits.items() if audit.status == status)
+    findings = [] if audit.ok else audit.findings
+    return [f"The audit, with {name}: {audit.verdict}. {audit.sentence}", *findings]
 
 
 def _badge(contest: Contest) -> tuple[str, str]:

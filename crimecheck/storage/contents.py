@@ -151,6 +151,14 @@ class Contents:
             return kind, attributes
         if isinstance(parts, str):
             return kind, parts
+        if kind.__module__.startswith("crimecheck.") and len(parts) > 2 and parts[2] is attributes:
+            # Our own caches follow from the other attributes, and only show what was called first.
+            attributes = {
+                name: value
+                for name, value in (attributes or {}).items()
+                if not isinstance(getattr(kind, name, None), cached_property)
+            }
+            parts = (*parts[:2], attributes or None, *parts[3:])
         # A class may leave out of its pickles what still changes its answers.
         library = self._name_of(kind).startswith("installed ")
         return (

@@ -58,7 +58,8 @@ def benchmark(
     twin
         Also rank on data from each solver's own model, which doubles the fits.
     stop_early
-        Stop fitting a solver once it is shown to be better or worse than each of the others.
+        Stop fitting a solver once it is shown to be better or worse than each of the others. The
+        leader goes on to 256 fits, in case it goes wild now and then.
     seed, level, n_jobs, timeout, rebuild, allow_crime, store, fresh, holdout, scheduler
         As in `cc.run`. Each solver on each scenario is one run, with its own audit.
 

@@ -20,6 +20,10 @@ from crimecheck.studies.ranking.entries import NamedSolver
 from crimecheck.studies.ranking.evidence import Risk
 from crimecheck.studies.ranking.standings import Standings, duel, standings_of
 
+# A loser stays one, but a leader may owe its lead to not having gone wild yet, and no test can see
+# that. So it is not stopped before this many fits, which show a 1-in-100 mishap 92% of the time.
+FEWEST_FOR_A_WINNER = 256
+
 
 @dataclass(frozen=True)
 class ContestRules:
@@ -77,6 +81,7 @@ class Referee:
     keeper: RunCache | None
     _studies: dict[str, Study] = field(default_factory=dict)
     _runs: dict[str, Run] = field(default_factory=dict)
+    _counts: dict[str, int] = field(default_factory=dict)
     _broken: dict[str, str] = field(default_factory=dict)
     _no_twin: dict[str, str] = field(default_factory=dict)
 
@@ -84,21 +89,18 @@ class Referee:
         """Fit, look at the standings, and go on with the solvers whose rank is still open."""
         first = self._study(next(iter(self.solvers)))
         criterion = criterion_of(self.rules.rank_by, first)
-        risk = Risk(self.rules.comparisons, checked_length(first, self.rules.replicates))
-        unsettled = list(self.solvers)
-        for count in risk.looks() if self.rules.stop_early else [risk.replicates]:
-            for name in unsettled:
-                self._fit(name, count, criterion)
-            if not self._runs:
-                raise CrimecheckError(next(iter(self._broken.values())))
-            honest, crime = self._standings(criterion, risk)
-            unsettled = [
-                name
-                for name in unsettled
-                if not (honest.is_settled(name) and crime.is_settled(name))
-            ]
-            if not unsettled:
-                break
+        most = checked_length(first, self.rules.replicates)
+        risk = Risk(self.rules.comparisons, most, first.scenario.members or 1)
+        going = list(self.solvers)
+        for count in risk.looks() if self.rules.stop_early else [most]:
+            # A look may unsettle a solver that was stopped, which then has to catch up.
+            while behind := [name for name in going if self._counts.get(name, 0) < count]:
+                for name in behind:
+                    self._fit(name, count, criterion)
+                if not self._runs:
+                    raise CrimecheckError(next(iter(self._broken.values())))
+                honest, crime = self._standings(criterion, risk)
+                going = [name for name in self.solvers if not self._may_stop(name, honest, crime)]
         return Contest(
             criterion=criterion,
             replicates=risk.replicates,
@@ -109,6 +111,11 @@ class Referee:
             broken=self._broken,
             no_twin=self._no_twin,
         )
+
+    def _may_stop(self, name: str, honest: Standings, crime: Standings) -> bool:
+        if name in honest.first and self._counts[name] < FEWEST_FOR_A_WINNER:
+            return False
+        return honest.is_settled(name) and crime.is_settled(name)
 
     def _trade_offs(
         self, criterion: Criterion, honest: Standings, risk: Risk
@@ -148,6 +155,7 @@ class Referee:
     def _fit(self, name: str, count: int, criterion: Criterion) -> None:
         """Bring one solver's run, and its twin, to `count` replicates."""
         study, so_far = self._study(name), self._runs.get(name)
+        self._counts[name] = count
         if so_far is not None and self.keeper is None:
             self._runs[name] = _lengthened(so_far, count, self.workers)
             return

@@ -28,15 +28,19 @@ class Risk:
 
     comparisons: the pairs of solvers in the whole table.
     replicates: the number at the last look.
+    turn: the length of a list of truths. A look waits for whole turns of it, since its first
+        members may be the easy ones.
     """
 
     comparisons: int
     replicates: int
+    turn: int = 1
 
     def looks(self) -> list[int]:
         """The numbers of replicates at which a solver may be stopped, and then the last."""
-        doublings = math.ceil(math.log2(self.replicates / FIRST_LOOK))
-        return [*(FIRST_LOOK * 2**look for look in range(doublings)), self.replicates]
+        first = math.ceil(FIRST_LOOK / self.turn) * self.turn
+        doublings = math.ceil(math.log2(self.replicates / first))
+        return [*(first * 2**look for look in range(doublings)), self.replicates]
 
     def level(self, count: int) -> float:
         """The largest one-sided p-value that counts, at the look with `count` replicates."""

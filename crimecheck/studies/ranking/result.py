@@ -110,8 +110,8 @@ class Benchmark(Result):
         contests = self.contests.values()
         titles = text.listed(dict.fromkeys(one.criterion.title for one in contests))
         sentences = [
-            f"In each scenario all solvers fitted the same {self._counts} simulated data sets (seed "
-            f"{self.rules.seed}), and were ranked by {titles}.",
+            f"In each scenario all solvers fitted the same {self._counts} simulated data sets "
+            f"(seed {self.rules.seed}), and were ranked by {titles}.",
             "A failed fit counted as the worst result seen.",
             "Solvers were given different ranks only where paired tests separated them, at a "
             f"family-wise error rate of 5% over {self.rules.comparisons:,} "

@@ -114,6 +114,8 @@ def duel(criterion: Criterion, pair: Mapping[str, Outcomes], risk: Risk) -> Duel
         better = solver
     elif _is_better(criterion, theirs, mine, level):
         better = baseline
+    if better and not _has_kept_its_lead(criterion, pair, better):
+        better = ""
     if _lost(mine).all() or _lost(theirs).all():
         return Duel(solver, baseline, np.nan, np.nan, replicates.size, better)
     score, influence = criterion.score(criterion.charged(mine, theirs))
@@ -149,6 +151,18 @@ def _is_better(criterion: Criterion, mine: Array, theirs: Array, level: float) -
         return bool(fewer_failures.mean() > 1 / 2)  # mostly answering beats never answering
     leads = criterion.leads(criterion.charged(mine, theirs), criterion.charged(theirs, mine))
     return all(p_value(lead) < level for lead in leads)
+
+
+def _has_kept_its_lead(criterion: Criterion, pair: Mapping[str, Outcomes], better: str) -> bool:
+    """A solver that went on after its rival was stopped may have come to grief since."""
+    (worse,) = pair.keys() - {better}
+    mine, theirs = (criterion.terms(pair[name], _data_sets(pair[name])) for name in (better, worse))
+    if len(mine) <= len(theirs) or _lost(theirs).all():
+        return True
+    if _lost(mine).mean() > _lost(theirs).mean() + MOST_EXTRA_FAILURES:
+        return False
+    mine, theirs = criterion.charged(mine, theirs), criterion.charged(theirs, mine)
+    return criterion.loss(mine) < criterion.loss(theirs)
 
 
 def _wins(duels: list[Duel]) -> list[tuple[str, str]]:

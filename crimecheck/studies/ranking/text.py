@@ -29,7 +29,8 @@ def outcome(contest: Contest) -> str:
     if len(contest.honest.places) == 1:
         return f"{first[0]} is the only solver, so there is no ranking."
     if len(first) == 1:
-        beaten = listed(f"{rival} is better for {name}" for rival, name in contest.trade_offs)
+        rivals = {name: rival for rival, name in reversed(contest.trade_offs)}  # one is enough
+        beaten = listed(f"{rival} is better for {name}" for name, rival in rivals.items())
         winner = f"{first[0]} ranks first by {title}" + (f", though {beaten}." if beaten else ".")
     elif (unbeaten := contest.honest.contenders) == first:
         winner = f"No winner is established by {title}: {listed(first)} tie for first."
@@ -93,6 +94,9 @@ def remarks(contest: Contest) -> list[str]:
     fits = {name: run.outcomes.attempted for name, run in contest.runs.items()}
     if stopped := [f"{name} at {n:,}" for name, n in fits.items() if n < contest.replicates]:
         notes.append(f"Settled early: {', '.join(stopped)} of {contest.replicates:,} replicates.")
+    members = next(iter(contest.runs.values())).scenario.members or 1
+    if contest.replicates < members:
+        notes.append(f"Only the first {contest.replicates:,} of {members:,} truths were used.")
     for reason in dict.fromkeys(contest.no_twin.values()):
         names = listed(name for name, why in contest.no_twin.items() if why == reason)
         notes.append(

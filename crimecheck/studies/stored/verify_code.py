@@ -14,8 +14,9 @@ from crimecheck.core.registry import Recipe
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.targets import find_recipes
 from crimecheck.execution.study import Study
+from crimecheck.runner.contestant import Contestant
 from crimecheck.runner.run import study_of
-from crimecheck.runner.stored_fingerprint import solver_name
+from crimecheck.runner.stored_fingerprint import solver_name_in
 from crimecheck.storage import environment, files
 from crimecheck.storage.fingerprint import Ingredients
 from crimecheck.storage.identity import knob_text, knob_value
@@ -30,18 +31,20 @@ def rebuilt(record: Record, given: list[Scenario | Recipe], folder: str, store: 
     """`folder` is where the run was made. Raises CrimecheckError if the scenario is not found."""
     source = _source(record, given, folder, store)
     if isinstance(source, Recipe):
+        if record.options.get("contestant"):  # its solver kept the scenario's model
+            source = Contestant.of(source)
         source = source.with_knobs(**_knobs(record, source))
         if record.solver and source.solver is None:
             solver = import_function(_located(record.solver, folder, store))
             source = replace(source, solver=solver, solver_target=record.solver)
         if not record.options["from_function"]:
             source = Study.of(source).scenario
-    key, at_hand = record.key, source.solver
+    key, at_hand = record.key, solver_name_in(source)
     by_hand = not (key.own_solver or key.solver_target)
-    if by_hand and at_hand is not None and key.solver_name not in (None, solver_name(at_hand)):
+    if by_hand and at_hand is not None and key.solver_name not in (None, at_hand):
         raise CrimecheckError(
             f"Its solver was {key.solver_name}, and the scenario at hand has "
-            f"{solver_name(at_hand)}. Pass that scenario: cc.verify(store, scenario)."
+            f"{at_hand}. Pass that scenario: cc.verify(store, scenario)."
         )
     options = record.options
     return study_of(
@@ -62,8 +65,7 @@ def _source(
     )
     named = [choice for choice in choices if choice.name == record.name]
     for choice in named:  # several may have one name, each with its own solver
-        solver = choice.solver and solver_name(choice.solver)
-        if record.key.solver_name in (None, solver):
+        if record.key.solver_name in (None, solver_name_in(choice)):
             return choice
     if named:
         return named[0]

@@ -107,7 +107,9 @@ def test_the_headline_says_where_the_winner_is_beaten():
         noise=cc.noise.Gaussian(0.01),
         solver=lambda x, y: np.add(y, [0.1, 0]),
     )
-    ranked = cc.benchmark(scenario, {"x": None, "y": lambda x, y: np.add(y, [0, 1])}, 40, twin=False)
+    ranked = cc.benchmark(
+        scenario, {"x": None, "y": lambda x, y: np.add(y, [0, 1])}, 40, twin=False
+    )
     assert ranked.sentence.startswith("x ranks first")
     assert "though y is better for a." in ranked.sentence
 
@@ -123,6 +125,26 @@ def test_only_a_settled_solver_is_stopped(tmp_path):
     pd.testing.assert_frame_equal(*(one.table.drop(columns="seconds") for one in (ranked, kept)))
 
 
+def test_stopping_early_waits_for_a_whole_list_of_truths():
+    scenario = level().replace(truth=[{"a": float(a)} for a in range(1, 65)], noise=None)
+    solvers = {"gain": lambda x, y: [1.01 * y[1]], "offset": lambda x, y: [y[1] + 0.2]}
+    ranked = cc.benchmark(scenario, solvers, stop_early=True, twin=False)
+    assert list(ranked.table["solver"]) == ["offset", "gain"]  # the gain wins while a is below 20
+    assert list(ranked.table["rank"]) == [1, 2]
+
+
+def test_a_leader_that_goes_wild_later_brings_its_rival_back():
+    solvers = {
+        "fragile": lambda x, y: [y[1:].mean() + 100 * (y[1] > 3)],  # one fit in 44
+        "steady": lambda x, y: [y[1:].mean() + 2],
+    }
+    run = partial(cc.benchmark, level, solvers, twin=False)
+    seed = next(seed for seed in range(9) if run(16, seed=seed).table["solver"][0] == "fragile")
+    ranked = run(2000, seed=seed, stop_early=True)
+    assert ranked.table["solver"][0] == "steady"
+    assert "fragile" not in list(ranked.differences["better"])
+
+
 def test_a_store_resumes_and_keeps_partials_apart(tmp_path):
     store = tmp_path / "runs.db"
     cc.benchmark(level, QUANTILES, 10, store=store)
@@ -130,6 +152,7 @@ def test_a_store_resumes_and_keeps_partials_apart(tmp_path):
     assert [(run.reused, run.twin.reused) for run in longer.runs.values()] == [(10, 10)] * 2
     assert list(longer.table["score"]) == list(cc.benchmark(level, QUANTILES, 20).table["score"])
     assert "level (q0.9)" in repr(cc.read_runs(store))
+    assert cc.verify(store, *(run.study.source for run in longer.runs.values())).ok
 
 
 def test_scenarios_of_one_name_are_told_apart_and_a_broken_one_costs_no_other():
