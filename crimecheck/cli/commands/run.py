@@ -159,9 +159,12 @@ def _refuse_clashes(given: dict[str, Any], *, ranks: bool) -> None:
 def _reply(
     runs: list["Run"], errors: dict[str, str], check: bool, junit: Path | None, report: Path | None
 ) -> Reply:
+    from crimecheck.runner.overview import describe_runs
+
     checks = [run.check() for run in runs] if check else []
-    blocks: list[Any] = [block for result in [*runs, *checks] for block in result.describe()]
-    blocks += [f"{name}: Error: {message}" for name, message in errors.items()]
+    verdicts = [block for result in checks for block in result.describe()]
+    told = describe_runs(runs, errors)
+    blocks = verdicts + told if len(runs) > 1 else told + verdicts  # several end in their table
     if report is not None:
         from crimecheck.reporting.run import write_run_report
 

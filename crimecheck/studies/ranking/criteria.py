@@ -105,11 +105,9 @@ class RmsError(Criterion):
         """
         first = first * (1 + NEGLIGIBLE) ** 2
         mine, theirs = first.mean(axis=0), second.mean(axis=0)
-        ratio = np.log(theirs) - np.log(mine)
-        logarithmic_mean = np.maximum(mine, theirs) * exprel(-np.abs(ratio))
+        logarithmic_mean = np.maximum(mine, theirs) * exprel(-np.abs(np.log(theirs) - np.log(mine)))
         alike = (second - first) / logarithmic_mean
-        apart = second / theirs - first / mine + ratio
-        return [alike.mean(axis=1), apart.mean(axis=1)]
+        return [alike.mean(axis=1), _log_ratio(first, second)]
 
 
 @dataclass(frozen=True)
@@ -145,7 +143,11 @@ class MeanMetric(Criterion):
         # An exact answer has an infinite PSNR. It counts as clearly better than any other.
         both = np.clip(both, finite.min() - (np.ptp(finite) or 1.0), _HUGE)
         scatter, size = both.std(axis=0).min(), np.abs(both.mean(axis=0)).min()
-        return [both[:, 1] - both[:, 0] - max(NEGLIGIBLE * scatter, _SINGLE_PRECISION * size)]
+        leads = [both[:, 1] - both[:, 0] - max(NEGLIGIBLE * scatter, _SINGLE_PRECISION * size)]
+        # A metric of one sign is often the size of an error, and then as skewed as that is.
+        if size > 0 and (both.min() >= 0 or both.max() <= 0):
+            leads.append(np.sign(both.mean()) * _log_ratio(both[:, :1], both[:, 1:]))
+        return leads
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,13 @@ class Coverage(_OnTarget):
 
     def _read(self, outcomes: Outcomes, name: str) -> Array:
         return outcomes.of(name)["covered"]
+
+
+def _log_ratio(first: Array, second: Array) -> Array:
+    """A series whose mean is log(second's mean / first's), and whose spread gives its error."""
+    mine, theirs = first.mean(axis=0), second.mean(axis=0)
+    ratio = np.log(np.abs(theirs)) - np.log(np.abs(mine))
+    return np.asarray((second / theirs - first / mine + ratio).mean(axis=1))
 
 
 def criterion_of(rank_by: str, study: Study) -> Criterion:
