@@ -97,6 +97,8 @@ class Laboratory:
         own = [earlier for earlier in self._head_starts if "compile" in earlier]
         tried = {name for earlier in own for name in earlier["modules"]}
         start["modules"] = [name for name in start["modules"] if name not in tried]
+        compiled = {miss for earlier in own for miss in earlier["compile"]}
+        start["compile"] = [miss for miss in start["compile"] if miss not in compiled]
         if self.fork and (start["modules"] or start["compile"]):
             self._head_starts.append(start)
 

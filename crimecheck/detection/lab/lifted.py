@@ -146,7 +146,9 @@ class LiftedScript:
 
     def replay(self, data: Data) -> Replay:
         """Run the script with these data in place of its own. Its truth stays its own."""
-        return self._replay_of(self.subject.run(data=self._as_parts(data)))
+        return self._replay_of(
+            self.subject.run(data=self._as_parts(data), unread=["truth", "data"])
+        )
 
     def _replay_of(self, log: Log) -> Replay:
         checks = tuple(

@@ -12,7 +12,7 @@ from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.lifted import LiftedScript, ScriptGenerator, ScriptModel, ScriptSolver
 from crimecheck.detection.lab.roles import NEEDED, completed, parse_role, written
 from crimecheck.detection.lab.subject import Subject
-from crimecheck.detection.scripts.audit import PathLike, audit_scripts
+from crimecheck.detection.scripts.audit import PathLike, as_words, audit_scripts
 from crimecheck.detection.scripts.launch import DEFAULT_TIMEOUT, ScriptJob
 from crimecheck.detection.scripts.targets import kind_of_target
 from crimecheck.noise import Gaussian
@@ -122,8 +122,6 @@ def from_script(
 def _job(path: Any, python: Any, arguments: Sequence[str], timeout: float) -> ScriptJob:
     if not isinstance(path, str | os.PathLike):
         raise CrimecheckError(f"from_script takes the path of a script; got {path!r:.80}.")
-    if isinstance(arguments, str):
-        raise CrimecheckError(f"arguments takes a list of words, such as {arguments.split()!r}.")
     require_between("timeout", timeout, 0)
     file, colons, test = os.fspath(path).partition("::")
     kind = kind_of_target(os.fspath(path), our_python=python is None)
@@ -132,4 +130,4 @@ def _job(path: Any, python: Any, arguments: Sequence[str], timeout: float) -> Sc
     # Whole paths, since the scenario may be used from another folder.
     target = f"{Path(file).resolve()}{colons}{test}"
     program = None if python is None else os.fspath(python)
-    return ScriptJob((target,), tuple(map(str, arguments)), kind == "tests", program, timeout)
+    return ScriptJob((target,), as_words(arguments), kind == "tests", program, timeout)

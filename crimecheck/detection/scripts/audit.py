@@ -86,8 +86,6 @@ def audit_script(
             "audit_script takes the paths of scripts, notebooks or tests; "
             f"got {path!r}. For a scenario, use cc.audit."
         )
-    if isinstance(arguments, str):
-        raise CrimecheckError(f"arguments takes a list of words, such as {arguments.split()!r}.")
 
     files: dict[str, list[str]] = {"script": [], "tests": []}
     for target in given:
@@ -105,7 +103,7 @@ def audit_script(
         raise CrimecheckError("The roles belong to one study or one test. Audit it alone.")
 
     audits = []
-    words, program = tuple(map(str, arguments)), None if python is None else str(python)
+    words, program = as_words(arguments), None if python is None else str(python)
     for kind_name, group in files.items():
         if group:
             job = ScriptJob(tuple(group), words, kind_name == "tests", program, timeout, memory)
@@ -113,6 +111,12 @@ def audit_script(
                 job, roles=roles, experiments=experiments, allow_crime=allow_crime, prove=prove
             )
     return ScriptAudit(audits)
+
+
+def as_words(arguments: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(arguments, str):
+        raise CrimecheckError(f"arguments takes a list of words, such as {arguments.split()!r}.")
+    return tuple(map(str, arguments))
 
 
 def audit_scripts(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import base64
 import functools
 import importlib.machinery
 import importlib.util
@@ -35,7 +36,7 @@ class PlantingCompiler:
         self.targets = {os.path.realpath(file.partition("::")[0]) for file in files}
         self.plan: Plan = {}
         self.sources: dict[str, Any] = {}  # of the user's files that this run has compiled
-        self.misses: list[list[str]] = []  # what the server could compile before the next fork
+        self.misses: list[str] = []  # what the server could compile before the next fork
         self.libraries_only = False
         self._cache: dict[tuple[str, str, str], types.CodeType] = {}
 
@@ -44,11 +45,13 @@ class PlantingCompiler:
         self.sources[file] = text
         key = text, file, self._edits()
         if prepare is not None or key not in self._cache:
-            self.misses += [list(key)] if prepare is None else []
+            if prepare is None:  # as a token, whose paths are not translated on its way round
+                self.misses.append(base64.b64encode(json.dumps(key).encode()).decode())
             return _compiled(*key, prepare)
         return self._cache[key]
 
-    def remember(self, source: str, file: str, edits: str) -> None:
+    def remember(self, miss: str) -> None:
+        source, file, edits = json.loads(base64.b64decode(miss))
         self._cache[source, file, edits] = _compiled(source, file, edits)
 
     def _edits(self) -> str:

@@ -24,6 +24,7 @@ class Plan(TypedDict, total=False):
 
     roles: dict[str, Place]
     every_visit: list[str]  # roles that are read at each visit; of the others, the last is kept
+    unread: list[str]  # roles that are only counted, and perhaps set
     values: dict[str, dict[str, Parts]]  # role -> number of the visit -> what to put there
     stop_after: dict[str, int]  # end the run once these roles, or "assertions", had so many visits
     draws: dict[str, str]  # group of draws -> "centre", "mirror", "signs" or "fresh"

@@ -41,9 +41,9 @@ def guessed_head_start(files: Sequence[str], tests: bool) -> dict[str, Any]:
 
 def preload(start: dict[str, Any], avoid: Sequence[str], compiler: PlantingCompiler) -> str | None:
     """Take a head start. Returns the package that started a thread, if one did."""
-    for source, file, edits in start.get("compile", ()):
+    for miss in start.get("compile", ()):
         with contextlib.suppress(SyntaxError):
-            compiler.remember(source, file, edits)
+            compiler.remember(miss)
     os.environ.update(start.get("environment", {}))
     failed, plots = (
         set(avoid),

@@ -28,6 +28,7 @@ class Roles:
     def __init__(self, plan: Plan, bound_names: Callable[[], set[str]]) -> None:
         self.places = plan.get("roles", {})
         self.values, self.every_visit = plan.get("values", {}), plan.get("every_visit", [])
+        self.unread = plan.get("unread", [])
         self.bound_names = bound_names  # all that the user's files bind, for a role never found
         self.readings: dict[str, list[Parts]] = {}
         self.visits = dict.fromkeys(self.places, 0)
@@ -52,12 +53,13 @@ class Roles:
         if not self.places[role]["line"]:
             self._search(role, stop, frame)
             return False
-        scope = scope_of(frame)
         new = self.values.get(role, {}).get(str(self.visits[role]))
+        is_read = role not in self.unread
+        scope = scope_of(frame) if is_read or new is not None else {}
         was_set = new is not None and self._set(role, new, frame, scope, local)
         self.visits[role] += 1
         stop["changed"] = self._clock
-        if parts := self._read(role, scope):
+        if is_read and (parts := self._read(role, scope)):
             kept = self.readings.setdefault(role, [])
             if role not in self.every_visit or len(kept) >= _MOST_VISITS:
                 kept.clear()

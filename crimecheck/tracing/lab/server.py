@@ -77,6 +77,8 @@ def _as_seen_from_inside(plan: Plan, session: Session) -> Plan:
         place["file"] = session.inside(place["file"])
     if alteration := plan.get("watch", {}).get("alter"):
         alteration["at"] = {session.inside(site): at for site, at in alteration["at"].items()}
+    if shaking := plan.get("watch", {}).get("shake"):
+        shaking["site"] = session.inside(shaking["site"])
     return plan
 
 

@@ -37,8 +37,8 @@ NEAR_MISSES = {
 }
 
 
-def experiment_on(path):
-    with Laboratory(ScriptJob((path,))) as lab:
+def experiment_on(path, layers=True):
+    with Laboratory(ScriptJob((path,), layers=layers)) as lab:
         workbench = Workbench(lab, ProcessorBudget(60))
         assert workbench.clean.log["ending"] is None
         return convict(workbench, path)
@@ -49,7 +49,7 @@ def experiment_on(path):
     [("swap", "crime", 22), ("matrix", "crime", 21), ("meets", "equivalent", 21)],
 )
 def test_each_experiment_convicts_its_crime_at_the_right_line(script, kind, verdict, line):
-    evidence = experiment_on(script(CRIMES[kind]))
+    evidence = experiment_on(script(CRIMES[kind]), layers=kind != "swap")  # one works on a copy
     assert (evidence.rule, judge(evidence).verdict) == (kind, verdict)
     assert evidence.sites["made"] == f"study.py:{line}"
 
