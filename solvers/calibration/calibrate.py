@@ -73,7 +73,7 @@ def calibrate(
     >>> from crimecheck.solvers import calibrate
     >>> line = calibrate([1, 2, 3, 4, 5], [3.1, 4.9, 7.0, 8.9, 11.1])
     >>> line.predict(8.0).sentence
-    'The reading 8 gives the input 3.5, between 3.296187 and 3.705248.'
+    'The reading 8 gives the input 3.5, between 3.297981 and 3.705406.'
     """
     x, y = finite_numbers("x", x), finite_numbers("y", y)
     if len(x) != len(y):
@@ -162,11 +162,15 @@ class Calibration(Result):
         """Why the intervals may not hold, as far as the scatter shows; empty if they should."""
         if self.learnt_weights or not self.scatter.is_uneven:
             return ""
-        beyond = "" if self.regression.sigma is None else ", beyond the sigma or weights given"
+        text = f"The scatter of the standards looks uneven: it {self.scatter.in_words}"
+        if np.ptp(self.curve.sigma):
+            text += ", beyond the sigma or weights given"
+        if self.scatter.rests_on is not None:
+            text += f". That rests on one standard, at x = {self.scatter.rests_on:.7g}: check it"
         return (
-            f"The scatter of the standards looks uneven: it {self.scatter.in_words}{beyond}. If "
-            "so the intervals do not hold, and are too narrow where it is largest. Weight the fit "
-            "(sigma= or --sigma), or have the weights learnt (weights='auto', --weights auto)."
+            f"{text}. With such scatter the intervals do not hold, and are too narrow where it is "
+            "largest. Weight the fit (sigma= or --sigma), or have the weights learnt "
+            "(weights='auto' or --weights auto)."
         )
 
     def standard_error(self, x: Any) -> Array:

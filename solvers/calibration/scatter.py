@@ -5,7 +5,7 @@ the curve absorbs. Averaging over the grid, and not picking its best, keeps a sh
 being over-read.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -42,12 +42,14 @@ class Scatter:
     odds: for a law that changes with the level, against the scatter that the fit assumed.
     factor: each standard's deviation over the assumed one, were it such a law. Its rms is 1.
     df: the degrees of freedom of one standard's deviation, once the law has had to be learnt.
+    rests_on: the x of one standard without which the scatter would look even, if there is one.
     """
 
     odds: float
     standards: Array
     factor: Array
     df: float
+    rests_on: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -63,7 +65,7 @@ class Scatter:
 
     @property
     def is_certain(self) -> bool:
-        return self.is_uneven and self.odds > _ODDS_TO_WEIGHT
+        return self.is_uneven and self.odds > _ODDS_TO_WEIGHT and self.rests_on is None
 
     @property
     def fold(self) -> str:
@@ -72,6 +74,8 @@ class Scatter:
     @property
     def in_words(self) -> str:
         """Such as "grows about 30-fold from x = 5 to x = 15000"."""
+        if self.fold == "1-fold":
+            return "does not change with the level"
         quiet, loud = self.standards[[self.factor.argmin(), self.factor.argmax()]]
         return f"grows about {self.fold} from x = {quiet:.7g} to x = {loud:.7g}"
 
@@ -79,8 +83,20 @@ class Scatter:
 def scatter_of(curve: Curves, y: Array, assumed: Array) -> Scatter:
     """From one fitted curve, its data, and their `assumed` standard deviations, up to a factor."""
     x = curve.standards
-    even = Scatter(1.0, x, np.ones(len(x)), curve.df)
     kept = np.argsort(x, kind="stable")[:: 1 + (len(x) - 1) // _MOST_POINTS]
+    scatter = _judged_on(kept, curve, y, assumed)
+    if scatter.is_uneven:
+        # One bad standard at an end of the range looks like scatter that grows.
+        worst = np.abs((y - curve.value(x)) / assumed)[kept].argmax()
+        if not _judged_on(np.delete(kept, worst), curve, y, assumed).is_uneven:
+            return replace(scatter, rests_on=float(x[kept[worst]]))
+    return scatter
+
+
+def _judged_on(kept: Array, curve: Curves, y: Array, assumed: Array) -> Scatter:
+    """From the standards at these positions alone."""
+    x = curve.standards
+    even = Scatter(1.0, x, np.ones(len(x)), curve.df)
     with np.errstate(all="ignore"):
         fitted, slopes = curve.value(x), curve.tangents(x[kept])
     residuals, slopes = (y - fitted)[kept] / assumed[kept], slopes / assumed[kept, None]

@@ -34,6 +34,16 @@ def test_a_doublet_is_named_whether_it_is_resolved_or_not(split):
     assert values["Q"] == pytest.approx(193_003 / 8.5, rel=0.03)
 
 
+def test_a_clean_lopsided_dip_passes_and_its_noise_is_the_white_part():
+    field = 1 - 0.6 * np.exp(-0.3j) / (1 + 2j * (GHZ - 193_003) / 8.5)
+    power = np.abs(field) ** 2 + 0.002 * np.random.default_rng(2).standard_normal(GHZ.size)
+    result = anchor_ring(GHZ, power, "GHz", replicates=20)
+    assert result.ok
+    assert result.summary.at["Q", "value"] == pytest.approx(193_003 / 8.5, rel=0.02)
+    assert result.closest.effect.name == "Fano asymmetry"
+    assert result.noise.sigma == pytest.approx(0.002, rel=0.2)
+
+
 def test_an_axis_of_detuning_has_no_q():
     assert anchor_ring(GHZ - 193_000, spectrum(), "GHz", replicates=20).judged == ["kappa"]
 

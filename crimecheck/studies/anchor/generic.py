@@ -24,6 +24,7 @@ from crimecheck.studies.anchor.rivals import ExtendedFit, ExtraPhysics
 FITTED_EFFECTS = tuple(name for name in SIGNAL_EFFECTS if name != "smooth")
 _PLAUSIBLE_DOSE = 0.01
 _FITTED_IN_FULL = 3
+_AT_THE_LIMIT = 0.999  # of the largest plausible dose
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,6 @@ def try_generic(
     shown = [(kind, effect.rival) for kind, effect in tried.items() if effect.seen and effect.rival]
     for kind, rough in sorted(shown, key=lambda pair: pair[1].cost)[:_FITTED_IN_FULL]:
         full = fitter.fit(kind, rough.values | rough.doses)
-        # A dose past the largest plausible one would imitate other physics, not explain any.
         if full and abs(full.doses[kind.dose]) <= kind.worst:
             tried[kind] = replace(tried[kind], rival=full, seen=fitter.is_seen(full))
     return list(tried.items())
@@ -130,6 +130,8 @@ def _to_first_order(fitter: ExtraPhysicsFitter, kind: GenericPhysics) -> ExtraPh
     moved, traceless = fitter.solver_under(clean)
     rival = None if traceless else _linear_fit(fitter, kind, clean - fitter.fitted)
     doses, seen = {kind.dose: kind.plausible}, fitter.is_seen(rival)
+    if rival and abs(rival.doses[kind.dose]) >= _AT_THE_LIMIT * kind.worst:
+        seen = False  # it would go further still, so it only imitates other physics
     return ExtraPhysics(kind.name, "", doses, moved, traceless, rival, seen, True, kind.in_words)
 
 

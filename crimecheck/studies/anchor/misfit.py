@@ -29,6 +29,9 @@ _SPARE_WAVES, _MOST_WAVES = 11, 32
 _WAVES_ON_AN_IMAGE, _WAVES_ON_A_VOLUME = 6, 3
 # At most one wave for so many spare points, so that most are left to show the noise.
 _POINTS_PER_WAVE = 3
+# An envelope is one of so many waves, on one of so many of the model's shapes. It is added if this
+# share of it is new.
+_ENVELOPE_WAVES, _MOST_ENVELOPED, _MOSTLY_NEW = 3, 6, 0.5
 # The waves follow the fit's leverage by this share, and are spread evenly by the rest.
 _CROWDING = 0.7
 # Most misfits lie in the slowest few waves, which are therefore tested apart from the whole.
@@ -82,12 +85,15 @@ class LinearisedFit:
     @cached_property
     def waves(self) -> Array:
         """The slow waves, as columns that are the shorter the faster they vary."""
-        blocks, rank = [], self.space.rank
+        blocks, start = [], 0
         for name, where in self.layout.slices.items():
             shape = self.layout.shapes[name] or (1,)
             # The real and imaginary parts of complex data each get their own.
             for leverage in self.space.leverage[where].reshape(-1, *shape):
-                blocks.append(_slow_waves(self.x, leverage, rank))
+                waves = _slow_waves(self.x, leverage, self.space.rank)
+                basis = self.space.basis[start : start + leverage.size]
+                blocks.append(np.hstack([waves, _envelopes(waves, basis)]))
+                start += leverage.size
         return np.asarray(scipy.linalg.block_diag(*blocks))
 
     @cached_property
@@ -166,6 +172,21 @@ def _slow_waves(x: Any, leverage: Array, parameters: int) -> Array:
         phase = np.pi * _crowded(axes[number].position, along)
         factors.append(np.cos(np.outer(phase, orders)) / (1 + orders))
     return np.asarray(reduce(np.kron, factors))
+
+
+def _envelopes(waves: Array, basis: Array) -> Array:
+    """Slow changes in a signal that is itself quick, such as the damping of an oscillation.
+
+    They are the model's own shapes times the slowest waves. For a line or a decay the waves
+    already hold those, and none is added.
+    """
+    products = waves[:, 1 : 1 + _ENVELOPE_WAVES, None] * basis[:, None, :_MOST_ENVELOPED]
+    products = products.reshape(len(waves), -1)
+    new = np.linalg.norm(span_of(np.hstack([waves, basis])).residual(products.T), axis=1)
+    quick = products[:, new > _MOSTLY_NEW * np.linalg.norm(products, axis=0)]
+    room = max(len(waves) // _POINTS_PER_WAVE - waves.shape[1], 0)
+    # The basis has columns of length 1, and a wave has entries of about 1.
+    return np.asarray(np.sqrt(len(waves)) * quick[:, :room])
 
 
 def _crowded(position: Array, leverage: Array) -> Array:

@@ -96,10 +96,11 @@ def ranked(named: Iterable[ExtraPhysics], generic: Iterable[ExtraPhysics]) -> li
     """
     own, others = _earned(named), _earned(generic)
     shown = [fit for effect, fit in own if effect.seen]
-    if not shown:
-        return sorted([*own, *others], key=lambda refit: refit.fit.local_cost)
-    better = [refit for refit in others if refit.effect.seen and refit.fit.beats(shown[0])]
-    return [*better, *own]
+    # A generic effect has no physics to commend it, so it must suit the whole record.
+    likely = sorted((refit for refit in others if refit.effect.seen), key=lambda r: r.fit.cost)
+    if shown:
+        return [*(refit for refit in likely if refit.fit.beats(shown[0])), *own]
+    return [*likely, *own, *(refit for refit in others if not refit.effect.seen)]
 
 
 def _earned(effects: Iterable[ExtraPhysics]) -> list[Refit]:

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number, with_error
+from crimecheck.core.display import number
+from crimecheck.core.readable import plus_minus
 from crimecheck.scoring.scores import wilson
 from crimecheck.studies.anchor.findings import Findings
 from crimecheck.studies.anchor.rivals import ExtraPhysics
@@ -118,7 +119,7 @@ def brief_summary(found: Findings) -> pd.DataFrame:
     table, share = found.summary, partial(_percent, form=".1%")
     return pd.DataFrame(
         {
-            "value ± spread": list(map(with_error, table["value"], table["spread"])),
+            "value ± spread": list(map(plus_minus, table["value"], table["spread"])),
             "solver's se": table["stated_se"].map(lambda se: number(float(f"{se:.2g}"))),
             "coverage": table["coverage"].map(partial(_percent, form=".0%")),
             "misfit in sight": (table["misfit_reach"] / found.scales).map(share),

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import with_error
+from crimecheck.core.readable import plus_minus
 from crimecheck.core.status import Status
 
 _GROSS = 2.0  # tolerances
@@ -160,7 +160,7 @@ def _tolerance(figures: Figures) -> str:
 
 def _values(figures: Figures) -> str:
     return ", ".join(
-        f"{name} = {with_error(value, figures.spreads[name])}"
+        f"{name} = {plus_minus(value, figures.spreads[name])}"
         for name, value in figures.values.items()
     )
 

@@ -68,6 +68,13 @@ def test_a_wrong_form_is_not_taken_for_scatter(x):
     assert not any(fit.learnt_weights for fit in fits)
 
 
+def test_one_bad_standard_is_named_and_sets_no_weights():
+    x = np.repeat(np.arange(1.0, 9), 3)
+    fit = calibrate(x, 2 * x + 0.05 * NOISE[0] + 2 * (np.arange(24) == 23))
+    assert not fit.learnt_weights
+    assert "rests on one standard, at x = 8" in fit.caution
+
+
 @given(gain=st.sampled_from([1e-12, -1.0, 1e9]), unit=st.sampled_from([1e-9, -1.0, 1e6]))
 def test_units_and_signs_do_not_change_the_weights(gain, unit):
     plain, scaled = calibrate(X, UNEVEN[1]), calibrate(unit * X, gain * UNEVEN[1])
