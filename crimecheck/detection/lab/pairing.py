@@ -123,6 +123,10 @@ def pair(subject: Subject) -> Pairing:
     if is_plain and _size(truth) == _size(estimate):
         return Pairing(truth, tuple(estimate))
     # One of them is a result or another object, in which the right part has to be found.
+    # It may keep a copy of the data, which follow themselves and are no estimate.
+    data = subject.read(subject.own, "data").values()
+    if len(estimate) > 1:
+        moving = {p: a for p, a in moving.items() if not any(_is_copy(a, kept) for kept in data)}
     wholes = [truth] if _is_plain(subject, "truth") else [{p: a} for p, a in truth.items()]
     choices = [choice for whole in wholes for choice in _choices(whole, moving)]
     if not choices:
@@ -163,6 +167,13 @@ def _choices(truth: Parts, estimate: Parts) -> list[Pairing]:
     return choices
 
 
+def _is_copy(array: Array, data: Array) -> bool:
+    """In any order or shape."""
+    return array.size == data.size and np.allclose(
+        np.sort(array, None), np.sort(data, None), atol=0
+    )
+
+
 def _size(parts: Parts) -> int:
     return sum(array.size for array in parts.values())
 
@@ -172,4 +183,6 @@ def _listed(parts: Parts) -> str:
         f"`{path}` ({'a number' if array.ndim == 0 else ' × '.join(map(str, array.shape))})"
         for path, array in list(parts.items())[:_MOST_LISTED]
     ]
-    return ", ".join(shown) + (" and more" if len(parts) > _MOST_LISTED else "")
+    return (", ".join(shown) or "nothing but the data") + (
+        " and more" if len(parts) > _MOST_LISTED else ""
+    )

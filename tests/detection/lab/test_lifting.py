@@ -165,3 +165,9 @@ def test_a_covariance_follows_parameters_that_are_matched_by_name(script):
     """)
     scenario = cc.from_script(path, data="y", truth="true", estimate="found", cov="cov")
     assert scenario.solver.script.own.estimate.se == pytest.approx({"slope": 0.2, "offset": 0.3})
+
+
+def test_a_results_copy_of_the_data_is_not_taken_for_its_estimate(script):
+    path = script("y = image + 0.01\nresult = {'given': y[:, None], 'best': landweber(A, y, 2)}")
+    script = cc.from_script(path, data="y", truth="image", estimate="result").solver.script
+    assert "read as `result['best']`" in script.notes[0]
