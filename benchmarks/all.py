@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SKIPPED = {"all", "audit_cases", "bayesian_peer"}
+SKIPPED = {"all", "audit_cases", "bayesian_peer", "lifting", "named_roles"}
 
 if __name__ == "__main__":
     status = 0

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from crimecheck.core.display import with_error
 from crimecheck.core.errors import CrimecheckError, require_between
 from crimecheck.core.layout import copy_of
 from crimecheck.core.outcomes import Outcomes, join
+from crimecheck.core.readable import plus_minus
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Function
@@ -260,7 +260,7 @@ class Detectability(Result):
 
     def describe(self) -> list[Any]:
         rates = self.checks.apply(
-            lambda row: with_error(row["detected"], row["detected_mcse"], percent=True), axis=1
+            lambda row: plus_minus(row["detected"], row["detected_mcse"], percent=True), axis=1
         )
         checks = pd.DataFrame(
             {"detected": rates, "false_alarms": self.checks["false_alarms"].map("{:.1%}".format)}
