@@ -98,7 +98,8 @@ def is_plot(node: Node) -> bool:
 
 def is_shown(node: Node) -> bool:
     """Plotted or printed."""
-    return is_plot(node) or node.name in ("print", "shown", "display")
+    draws_a_figure = node.watch is not None and node.watch.plots and not node.watch.solves
+    return is_plot(node) or draws_a_figure or node.name in ("print", "shown", "display")
 
 
 def combines_points(node: Node) -> bool:

@@ -82,6 +82,7 @@ class Inversion:
         # The roles, as far as they are known.
         self.truth: Node | None = None
         self.estimate: Node | None = None
+        self.unknowns: Any = None  # of a fit: their values for the noise-free data
         self.operator: Node | None = None
         self.shared: list[Function] = []
         self.comparisons: list[TruthComparison] = []

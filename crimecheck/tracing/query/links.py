@@ -59,7 +59,7 @@ def _loaded(nodes: list[Node]) -> set[Node]:
 
 def _moves(node: Node) -> bool:
     stacks = node.name in STACKING or node.name == "store" or node.kind in ("pack", "summary")
-    return stacks or only_moves(node)
+    return stacks or only_moves(node) or node.is_traced_call
 
 
 def _may_load(node: Node) -> bool:

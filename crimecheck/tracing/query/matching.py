@@ -19,7 +19,15 @@ from crimecheck.tracing.query.operators import (
     unexplained,
 )
 from crimecheck.tracing.query.replay import numbers, value_of
-from crimecheck.tracing.query.similarity import flat, gain, is_multiple, is_rescaled, np, relative
+from crimecheck.tracing.query.similarity import (
+    flat,
+    gain,
+    is_multiple,
+    is_rescaled,
+    np,
+    relative,
+    scaled_error,
+)
 from crimecheck.tracing.query.steps import is_library_work, solves
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
@@ -29,6 +37,8 @@ from crimecheck.tracing.values import as_array, kind_of, like, reachable
 # How much is tried, the likeliest first. A convolution of a large image costs far more.
 _MOST_TRUTHS, _MOST_BYSTANDERS, _MOST_OPERATORS = 14, 8, 40
 _LARGE_IMAGE, _TRUTHS_OF_A_LARGE_IMAGE, _KERNELS_OF_A_LARGE_IMAGE = 20_000, 3, 6
+
+_RECOVERED = 0.2  # the error of a result that is plainly in the truth's units
 
 Way = Callable[[Any, Any, int], Iterator[Any]]  # operator, truth, size of the data -> predictions
 
@@ -188,14 +198,20 @@ def _in_the_datas_units(case: Inversion, predicted: Any, truth: Node) -> Any:
     factor = gain(predicted, clean)
     claims = [met for met in case.comparisons if met.truth is truth]
     if factor == 0 or not is_rescaled(predicted, clean):
-        is_in_the_data = truth in case.data.signal and not claims
-        return predicted * factor if is_in_the_data and factor else predicted
+        may_have_other_units = truth in case.data.signal or _is_recovered(case, truth)
+        return predicted * factor if factor and may_have_other_units and not claims else predicted
     for met in claims:
         if met.estimate.size == truth.size and not _is_normalised(case):
             seen = gain(numbers(truth), numbers(met.estimate))
             if abs(seen - factor) < abs(seen - 1):
                 return predicted
     return predicted * factor
+
+
+def _is_recovered(case: Inversion, truth: Node) -> bool:
+    """Whether some result has its values, as after a last scaling by the size of a cell."""
+    sized = latest((node for node in case.results if node.size == truth.size), _MOST_TRUTHS)
+    return any(scaled_error(numbers(node), numbers(truth)) < _RECOVERED for node in sized)
 
 
 def _is_normalised(case: Inversion) -> bool:

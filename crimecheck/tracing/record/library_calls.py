@@ -147,6 +147,7 @@ class Watch:
         self.outputs: dict[types.CodeType, list[Any]] = {}  # the first two arrays that each gave
         self.solves = False  # it reached a solving routine of NumPy or SciPy
         self.reads = False  # it may have opened a file
+        self.plots = False  # it ran a plotting library
         self.random = self.finished = False
         self._next: dict[types.CodeType, int] = {}  # the count at which each is next sampled
         self._importing: types.FrameType | None = None  # what an import runs is of no interest
@@ -182,6 +183,7 @@ class Watch:
 
     def _first(self, frame: Any, code: types.CodeType) -> None:
         kind = standing(code.co_filename)
+        self.plots |= "matplotlib" in code.co_filename
         self.reads |= "open" in code.co_names
         if kind != "model" and code.co_name in SOLVING:
             self.solves = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -80,9 +81,13 @@ def likenesses(book: Casebook) -> Iterator[TruthComparison]:
         for result in list(filter(_is_field, [call, *parts]))[:2] if given else ():
             truths = [n for n in _candidates(history, given, result) if _restores(result, given, n)]
             if truths and result not in book.explained():
-                ours = numbers(result)
-                truth = max(truths, key=lambda node: resemblance(ours, numbers(node)))
+                truth = max(truths, key=functools.partial(_likeness, numbers(result)))
                 yield TruthComparison(result, result, truth)
+
+
+def _likeness(result: Any, truth: Node) -> tuple[float, float]:
+    """Of values that differ only by a scale and an offset, the nearest is the truth."""
+    return round(resemblance(result, numbers(truth)), 6), -relative(result, numbers(truth))
 
 
 def _is_field(node: Node) -> bool:

@@ -116,8 +116,10 @@ def _responds_to_the_data(case: Inversion) -> bool | None:
     """Whether the first things that the solver computes from the data change with them."""
     data = case.data.node
     after = descendants([data], in_order(ancestors(in_order(case.results)[:200], {data}) | {data}))
-    outcomes = [node for node in in_order(case.witnesses or after & case.results) if node.numeric]
-    outcomes = [node for node in outcomes if node is not data and numbers(node) is not None]
+    # What a callback makes of the data is as much the solver's work, and is quicker to repeat.
+    theirs = (node for node in in_order(after) if node in case.results or node.depth > data.depth)
+    outcomes = [node for node in [*case.witnesses, *theirs] if node.numeric and node is not data]
+    outcomes = [node for node in outcomes[:20] if numbers(node) is not None]
     if not outcomes:
         return None
     observed = numbers(data)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
@@ -21,7 +23,6 @@ from crimecheck.tracing.query.steering import place_of_span
 from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import Node, Span
 from crimecheck.tracing.rules import (
-    black_box,
     closed_form,
     comparisons,
     distributions,
@@ -32,6 +33,7 @@ from crimecheck.tracing.rules import (
     linear,
     nested_loops,
     operator_reuse,
+    residuals,
     scalar_search,
 )
 from crimecheck.tracing.rules.casebook import Casebook
@@ -40,8 +42,9 @@ from crimecheck.tracing.rules.golden import golden_values
 from crimecheck.tracing.rules.handover import inversion_of
 from crimecheck.tracing.rules.leaks import find_tuning
 from crimecheck.tracing.rules.turns import Turns, late_work
-from crimecheck.tracing.rules.unread import Unread
+from crimecheck.tracing.rules.unread import Suspect, Unread
 
+_LEAST_SECONDS, _TIMES_THE_RUN = 10.0, 2.0
 _MOST_SUSPECTS = 3  # the later ones are most often the stages of the same inversion
 
 
@@ -77,8 +80,7 @@ RULES = (
     Rule("closed-form", comparisons.likenesses, closed_form.recognise_claim),
     Rule("function-reuse", function_reuse.makers, function_reuse.recognise_reuse, "maker"),
     Rule("operator-reuse", operator_reuse.products, operator_reuse.recognise_product, "maker"),
-    Rule("black-box", black_box.fitters, black_box.recognise_rerun),
-    Rule("residual", black_box.residuals, black_box.recognise_residual),
+    Rule("residual", residuals.differences, residuals.recognise_residual),
 )
 
 
@@ -93,9 +95,14 @@ class Examination:
 
     def run(self) -> Iterator[None]:
         """Yields after each case, so that what is known so far can be reported."""
+        # The rules call the user's code again, and so may take some times as long as its run did.
+        deadline = _LEAST_SECONDS + (1 + _TIMES_THE_RUN) * time.process_time()
         for rule in RULES:
             with self._guarded(f"The {rule.name} rule"):
                 for candidate in rule.candidates(self.book):
+                    if time.process_time() > deadline:
+                        self.history.cut_short[:0] = ["The examination ran out of time."]
+                        break
                     if self._try(rule, candidate):
                         yield
         for step in (self._cross_check, self._find_unread, self._find_golden_values):
@@ -156,17 +163,21 @@ class Examination:
         """Once there is a conviction, nothing that was missed can make the verdict worse."""
         if any(case.convicts for case in self.book.cases):
             return
+        unread = Unread(self.book)
+        self._add_suspects(unread.suspects(), _MOST_SUSPECTS)
+        if not self.doubts and not any(case.doubts for case in self.book.cases):
+            self._add_suspects(unread.quiet_suspects(), 1)
+        self.doubts += [*late_work(self.history), *self.history.cut_short]
+
+    def _add_suspects(self, suspects: Iterator[Suspect], most: int) -> None:
         found: list[Inversion] = []
-        for suspect in Unread(self.book).suspects():
+        for suspect in itertools.islice(suspects, 4 * most):
             case = inversion_of(self.history, suspect)
             if case is None:
-                self.doubts += [] if found else [suspect.message]
-            elif not any(_is_a_stage_of(case, other) for other in found):
+                self.doubts += [] if found or self.doubts else [suspect.message]
+            elif len(found) < most and not any(_is_a_stage_of(case, other) for other in found):
                 found.append(case)
-            if len(found) == _MOST_SUSPECTS:
-                break
         self.book.cases += found
-        self.doubts += [*late_work(self.history), *self.history.cut_short]
 
     def _find_golden_values(self) -> None:
         self.findings = list(dict.fromkeys(golden_values(self.history)))

@@ -18,7 +18,13 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.query.history import History, combines_points, first_per_site, place
+from crimecheck.tracing.query.history import (
+    History,
+    combines_points,
+    first_per_site,
+    only_moves,
+    place,
+)
 from crimecheck.tracing.query.inversion import Inversion, functions_called
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, noise_sources
@@ -142,7 +148,10 @@ class _Turn:
             )
             fitting = [(state, truth, values) for truth, values in filled if values is not None]
             nearest = sorted(fitting[_LATEST_TRUTHS:], key=lambda pair: _distance(pair[2], pair[0]))
-            pairs += fitting[:_LATEST_TRUTHS] + nearest[:_NEAREST_TRUTHS]
+            pairs += (
+                fitting[:_LATEST_TRUTHS]
+                + [pair for pair in nearest if _is_computed(pair[1])][:_NEAREST_TRUTHS]
+            )
         noise = [
             source for source in noise_sources(self.history) if source.index > self.before.index
         ]
@@ -161,6 +170,11 @@ def _as_state(truth: Node, state: Node) -> Any:
         return true
     by_columns = state.shape[0] == truth.size
     return np.broadcast_to(true[:, None] if by_columns else true, state.shape).ravel()
+
+
+def _is_computed(node: Node) -> bool:
+    """And is not the same state, read back from where it was stored."""
+    return not only_moves(node)
 
 
 def _distance(values: Any, state: Node) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from crimecheck.tracing.query.history import History, is_shown, only_moves, sources_of
 from crimecheck.tracing.query.inversion import (
     Function,
@@ -57,12 +59,39 @@ def roles_of(history: History, case: Inversion) -> dict[str, Name]:
     roles = {}
     for role, nodes in candidates.items():
         names = list(filter(None, (name_of_node(history, node) for node in nodes[:_MOST_TRIED])))
+        if role == "estimate":  # a part of a formula is no result
+            names = [name for name in names if " " not in name.expression.replace(", ", "")]
         if names:
             roles[role] = names[0]
+    if case.truth is None and (parameters := _true_parameters(case)):
+        roles["truth"] = parameters
     for file, line, function in case.shared or _functions_on_both_sides(history, case):
         if "model" not in roles and _is_a_global_function(history, Function(file, line, function)):
             roles["model"] = Name(function, f"{file}:{line}")
     return roles
+
+
+def _true_parameters(case: Inversion) -> Name | None:
+    """Several numbers that are no one value: the arguments of the call that made the data."""
+    if case.unknowns is None:
+        return None
+    for call in latest(node for node in case.data.signal if node.kind == "user"):
+        site = call.site
+        if site and site.statement and isinstance(site.expression, ast.Call):
+            pairs = zip(site.expression.args, call.args)
+            texts = [ast.unparse(text) for text, arg in pairs if _is_a_number(arg)]
+            is_spread = any(isinstance(text, ast.Starred) for text in site.expression.args)
+            if len(texts) == case.unknowns.size and not is_spread:
+                return Name(f"[{', '.join(texts)}]", f"{site.file}:{site.statement.lineno}")
+    if not case.same_numbers:
+        return None
+    return Name(
+        f"[{', '.join(f'{value:.9g}' for value in case.unknowns)}]", case.data.node.location
+    )
+
+
+def _is_a_number(arg: object) -> bool:
+    return arg.size == 1 if isinstance(arg, Node) else type(arg) is int
 
 
 def _and_its_wholes(node: Node) -> list[Node]:
@@ -112,7 +141,11 @@ def _functions_on_both_sides(history: History, case: Inversion) -> list[Function
     ):
         counts.setdefault(function, 1)
     own = functions_behind({node for node in signal if node.watch is None})
-    both = [function for function in counts if function in made and function.name[:1] != "_"]
+    # Of a library's many helpers, only those that gave an array could be a model.
+    watches = [node.watch for node in signal if node.watch is not None]
+    gave = (code for watch in watches for code, kept in watch.outputs.items() if kept)
+    made &= own | {identity(code) for code in gave if code.co_name[0] not in "_<"}
+    both = [function for function in counts if function in made]
     return sorted(both, key=lambda function: (function not in own, -counts[function], function))
 
 

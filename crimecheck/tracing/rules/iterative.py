@@ -42,6 +42,7 @@ from crimecheck.tracing.record.tape import (
     latest,
     users_code_behind,
 )
+from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.leaks import find_field_leak, find_leaks
 from crimecheck.tracing.rules.linear import recognise_as_linear
@@ -51,6 +52,7 @@ _SECONDS = 6.0  # for one fit to the noise-free data
 # Misfits are relative to the data's spread, so that a constant scores 1.
 MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
 _NO_BETTER_THAN_A_CONSTANT = 0.9
+_FITTED = 0.4  # a flexible model comes at least this near, noise and all
 _NEAR = 0.05  # a model that comes this near has been found whole
 _MOST_TRUTHS = 12
 # An estimate is matched to the unknown that is within this share of it, and far the nearest.
@@ -300,13 +302,23 @@ def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_mode
         case.agreement = size._replace(artefact="the rounding of the data's last digit")
     if isinstance(fit.model, FunctionModel):
         case.partly_measured = _has_hidden_unknowns(fit, fit.model) or _bypasses(fit, fit.model)
+    # A regression or a correlation inside the objective fits a gain and an offset of its own.
+    case.partly_measured |= any(map(_fits_a_line, case.witnesses))
+    # A value that the solver never brought near the data is not shown to be its prediction.
+    case.partly_measured |= fit.can_match_any_data and fit.misfit > _FITTED
+
+
+def _fits_a_line(use: Node) -> bool:
+    return solves(use) or use.name in APPLYING or use.name in ("corrcoef", "pearsonr", "vdot")
 
 
 def _has_hidden_unknowns(fit: Fit, model: FunctionModel) -> bool:
-    """A library's method that is called on ever new objects may have more in those."""
+    """A library's function may be one stage of many, or be called on ever new objects."""
     objects = {id(call.variables.get("self")) for call in model.samples}
     is_librarys = model.sample.code not in fit.span.samples
-    return model.has_other_unknowns or (is_librarys and len(objects) > 2)
+    return model.has_other_unknowns or (
+        is_librarys and (len(objects) > 2 or fit.can_match_any_data)
+    )
 
 
 def _bypasses(fit: Fit, model: FunctionModel) -> bool:
@@ -373,6 +385,7 @@ def _describe(
 ) -> None:
     """What the two sides share, and whether the truth leaked."""
     signal, count = case.data.signal, found.unknowns.size
+    case.unknowns = found.unknowns if fit.has_few_unknowns else None
     is_far = case.size_of(found.residual).relative > _NO_BETTER_THAN_A_CONSTANT
     if not case.same_numbers and (is_far or not found.converged):
         case.withhold("The solver's model could not be fitted to the noise-free data.")

@@ -29,7 +29,14 @@ from crimecheck.tracing.query.operators import (
 )
 from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic
 from crimecheck.tracing.query.replay import numbers, replay, value_of
-from crimecheck.tracing.query.similarity import gain, is_constant, np, relative, resemblance
+from crimecheck.tracing.query.similarity import (
+    gain,
+    is_constant,
+    is_multiple,
+    np,
+    relative,
+    resemblance,
+)
 from crimecheck.tracing.query.steering import searches
 from crimecheck.tracing.query.steps import (
     arrays_in,
@@ -187,7 +194,20 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
         _describe_truth(case, solver, truth)
         if not case.same_numbers and not _estimate_explains_the_data(case, match):
             case.partly_measured = True
+        if case.same_numbers and truth is not None and not _made_the_data(truth, case.data):
+            case.withhold(
+                f"The data were not made from the truth's values, and yet the solver's operator "
+                f"gives them (relative {match.size.relative:.2g}). Its discretisation is so fine "
+                "that this checks the implementation, and hardly the model."
+            )
     return case
+
+
+def _made_the_data(truth: Node, data: Data) -> bool:
+    """The same values may have been computed twice. Noise marks data whatever made them."""
+    true = numbers(truth)
+    alike = (numbers(node) for node in data.signal if node.size == truth.size)
+    return bool(data.noise) or any(np.array_equal(v, true) or is_multiple(v, true) for v in alike)
 
 
 def _measure(history: History, case: Inversion, solver: Node, match: Match) -> None:

@@ -52,10 +52,16 @@ class Turns:
         return is_wanted
 
     def add(self, turn: Node | Span, case: Inversion | None) -> None:
-        if case is None:
-            self.fruitless += 1
-        else:
+        if case is not None:
             self.examined.append((case, _loops(turn)))
+        elif not self._is_a_further_step(turn):
+            self.fruitless += 1
+
+    def _is_a_further_step(self, turn: Node | Span) -> bool:
+        """Another call of a compiled step, in which nothing could be seen, on its own result."""
+        if not isinstance(turn, Span) or turn.samples:
+            return False
+        return any(turn.node in case.results for case, _ in self.examined)
 
     def _is_a_repeat(self, turn: Node | Span) -> bool:
         loops = _loops(turn)

@@ -7,7 +7,8 @@ or solves a forward problem, or was given nothing that a model made.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from crimecheck.tracing.criteria import spread
@@ -16,12 +17,19 @@ from crimecheck.tracing.query.history import (
     combines_points,
     first_per_site,
     is_plot,
+    is_shown,
     only_moves,
     place,
     sources_of,
 )
 from crimecheck.tracing.query.inversion import functions_called, identity
-from crimecheck.tracing.query.meetings import as_comparison, bystanders, compares, operands
+from crimecheck.tracing.query.meetings import (
+    as_comparison,
+    bystanders,
+    compares,
+    is_asserted,
+    operands,
+)
 from crimecheck.tracing.query.noise import Data, data_at, noise_sources
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.origins import stored_source
@@ -71,6 +79,7 @@ class Unread:
         self.known.update(step for case in book.cases for step in case.solver_steps)
         self.places = set(map(place, self.known))
         self.forward = ancestors(forward) | history.after(forward)
+        self.set_up = ancestors(node for case in book.cases for node in in_order(case.results)[:8])
         self.draws = [draw for draw in noise_sources(history) if place(draw) not in self.places]
         self.noisy = history.after(self.draws)
         self.stored = history.after(filter(_loads, history.nodes))
@@ -85,20 +94,25 @@ class Unread:
         return is_work or (combines_points(node) and node.size >= FEWEST_DATA)
 
     def suspects(self) -> Iterator[Suspect]:
-        """The likeliest first."""
-        yield from self._calls()
-        yield from self._loops()
-        yield from self._simulations()
-        yield from self._claims()
+        """Those that are given noisy data, the likeliest first."""
+        calls = list(itertools.islice(self._calls(self._noisy_data), _MOST_INPUTS))
+        yield from calls or itertools.chain(
+            self._loops(self._is_noisy_signal), self._simulations(), self._claims()
+        )
 
-    def _calls(self) -> Iterator[Suspect]:
+    def quiet_suspects(self) -> Iterator[Suspect]:
+        """Those with no noise to mark their data, of which the roles are far less sure."""
+        yield from self._loops(self._is_models_output)
+        yield from self._calls(self._modelled_data)
+        yield from self._chains()
+
+    def _calls(self, data_of: Callable[[Node, list[Node]], Node | None]) -> Iterator[Suspect]:
         """Library calls that solve, iterate or run a model of their own."""
         calls = first_per_site((n for n in self.open if _is_opaque(n) and not n.depth), 1)
-        calls.sort(key=lambda call: not _iterates(call))
+        calls.sort(key=lambda call: (is_shown(call), not _iterates(call)))
         for call in self.history.at_most(_MOST_SUSPECTS, calls, "library calls"):
-            given = _given_to_call(call)
-            data = self._noisy_data(call, given) or self._modelled_data(call, given)
-            if data is not None:
+            data = data_of(call, _given_to_call(call))
+            if data is not None and (_iterates(call) or not is_shown(call)):
                 yield Suspect(
                     f"Simulated data reach the call at {call.location}, but its forward model "
                     "could not be found.",
@@ -131,9 +145,10 @@ class Unread:
 
     def _modelled_data(self, call: Node, given: list[Node]) -> Node | None:
         """Without noise: the output of a model goes in, or what comes out is set beside a truth."""
-        if call in self.forward:
+        if call in self.forward or call in self.set_up:
             return None
-        given = [node for node in given if not _is_its_operator(node, call)]
+        operators = [node for node in given if _is_its_operator(node, call)]
+        given = [node for node in given if node not in operators]
         if any(map(_is_a_misfit_to_readings, given)):
             return None
         made = [node for node in given if node in self.modelled and node.size != 1]
@@ -142,7 +157,9 @@ class Unread:
             return None
         if data is not None and data.numeric and _iterates(call):
             return data
-        is_computed = data is not None or any(n.size >= SMALLEST_FIELD for n in given)
+        is_computed = data is not None or any(
+            n.size >= SMALLEST_FIELD for n in given if not _is_typed(n)
+        )
         has_input = is_computed or any(callable(node.value) for node in call.inputs)
         if has_input and (self._meets_its_origin(call) or self._meets_a_curve(call)):
             return data or next((node for node in given if node.size >= FEWEST_DATA), call)
@@ -176,7 +193,7 @@ class Unread:
         theirs = [n for n in shown if n not in results and n not in inputs and not _is_typed(n)]
         return any(as_comparison(a, a, b) for a in ours for b in theirs if a.size == b.size)
 
-    def _loops(self) -> Iterator[Suspect]:
+    def _loops(self, are_data: Callable[[Node, Span], bool]) -> Iterator[Suspect]:
         """Loops that are steered by simulated data, or that iterate the function that made them."""
         history = self.history
         for span in searches(history, 1):
@@ -185,7 +202,7 @@ class Unread:
             given = ancestors(given_to(history, span)[1], through=lambda n: n.name in APPLYING)
             arrays = [n for n in latest(given) if n.numeric and n.size >= FEWEST_DATA]
             for node in arrays[:_MOST_INPUTS]:
-                if self._could_be_data(node, span) and steers(history, node, span):
+                if are_data(node, span) and steers(history, node, span):
                     yield Suspect(
                         f"The loop at {span.site.location} works on simulated data, but its "
                         "forward model could not be found.",
@@ -199,9 +216,10 @@ class Unread:
         is_read = any(place(node) in self.places for node in inside if node.name == "sub")
         return self.book.is_open(span) and not is_read and self.forward.isdisjoint(inside)
 
-    def _could_be_data(self, node: Node, loop: Span) -> bool:
-        if node in self.noisy:
-            return self._is_simulated(data_at(self.history, node, set()))
+    def _is_noisy_signal(self, node: Node, _: Span) -> bool:
+        return node in self.noisy and self._is_simulated(data_at(self.history, node, set()))
+
+    def _is_models_output(self, node: Node, loop: Span) -> bool:
         iterated = {identity(code) for code in loop.samples}
         is_its_own = bool(iterated & functions_called(ancestors([node])))
         is_product = any(map(combines_points, sources_of(node))) and len(node.shape) == 1
@@ -256,6 +274,23 @@ class Unread:
                         None,
                     )
                     return
+
+    def _chains(self) -> Iterator[Suspect]:
+        """An object goes through two models, and the outcome is checked against it."""
+        checks = (node for node in self.open if compares(node) and is_asserted(node))
+        for check in first_per_site(checks, 1)[:_MOST_SUSPECTS]:
+            objects = [node for node in check.inputs if not node.numeric and node.parents]
+            for result, truth in itertools.permutations(objects[:3], 2):
+                origins = {node for node in sources_of(truth) if node.kind in ("library", "user")}
+                path = self.history.after(origins) & ancestors([result]) - origins
+                models = {node.site for node in path if is_library_work(node)}
+                if len(models) > 1 and check not in self.stored:
+                    yield Suspect(
+                        f"At {check.location} an object is compared with what was computed from "
+                        "it in several steps, which could not be read.",
+                        check,
+                        None,
+                    )
 
     def _comes_from(self, estimate: Node, truth: Node) -> bool:
         """By way of noise that the truth is free of."""

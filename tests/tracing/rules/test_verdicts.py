@@ -1,76 +1,109 @@
-"""Verdicts on labelled scripts. They run in this process, which saves starting SciPy each time."""
+"""Verdicts on labelled scripts, and the rules that reach them."""
 
 import csv
-import io
-import json
+import re
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
-from crimecheck.detection.scripts.reports import audits_of
-from crimecheck.tracing.process.reports import write_reports
-from crimecheck.tracing.record.hooks import HOOKS
-from crimecheck.tracing.record.importing import compiled, trace_imports
-
-PRELUDE = (
-    "import numpy as np; from scipy.optimize import *; "
-    "rng = np.random.default_rng(1); t = np.linspace(0, 5, 50)\n"
-)
-_, *PARTS = Path(__file__).with_name("audit_scripts.txt").read_text().split("=== ")
-SCRIPTS = {part.split()[0]: part for part in PARTS}
+from crimecheck.tracing.rules import examination
+from crimecheck.tracing.rules.examination import RULES
 
 
-@pytest.fixture
-def audit(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    finder = trace_imports()
-
-    def run(file):
-        out, scope = io.StringIO(), {"_cc_": HOOKS, "__name__": "__main__", "__file__": str(file)}
-        HOOKS.rewind(0)
-        HOOKS.record()
-        try:
-            exec(compiled(file.read_text(), str(file)), scope)
-        finally:
-            HOOKS.pause()
-        write_reports(out, {"ending": None})
-        return audits_of(json.loads(out.getvalue().splitlines()[-1]), file.name)
-
-    yield run
-    sys.meta_path.remove(finder)
-    HOOKS.rewind(0)
+class Script(NamedTuple):
+    verdict: str
+    rule: str
+    findings: set
+    source: str
 
 
-def check(audits, verdicts, findings):
-    found = {finding.rule for each in audits for finding in each.findings}
-    assert audits[0].verdict in verdicts
+def labelled_scripts():
+    _, *parts = Path(__file__).with_name("audit_scripts.txt").read_text().split("=== ")
+    for part in parts:
+        head, source = part.split("\n", 1)
+        name, verdict, rule, *findings = head.replace(";", " ").split()
+        yield name, Script(verdict, rule.strip("-"), set(findings), source)
+
+
+SCRIPTS = dict(labelled_scripts())
+KNOWN_MISSES = {"filter_of_stored_readings"}
+# For each rule, a script that is much like those it convicts, and that is no crime.
+NEAR_MISSES = {
+    "typed-likelihood": "typed_likelihood_of_another_family",
+    "scalar-search": "best_cost_so_far_is_no_target",
+    "iterative": "gain_absorbed",
+    "nested-loops": "grid_point_by_point_with_a_wrong_model",
+    "grid": "grid_vector_with_a_wrong_model",
+    "family": "fixed_degrees_of_freedom",
+    "filter": "filter_with_a_wrong_model",
+    "linear": "gaussian_posterior_by_solve",
+    "learned": "learned_from_another_simulator",
+    "closed-form": "answer_on_the_grid",
+    "function-reuse": "a_helper_applied_to_two_models",
+    "operator-reuse": "gaussian_posterior_of_readings",
+    "residual": "regression_by_sums_on_a_curve",
+}
+CONVICTIONS = ("crime", "equivalent")
+
+
+def check_findings(audits, findings):
+    found = {finding.rule for audit in audits for finding in audit.findings}
     assert findings <= found
-    assert ("truth-leak" in found) == ("truth-leak" in findings)
+    for accusation in ("truth-leak", "golden-value"):
+        assert (accusation in found) == (accusation in findings)
 
 
 @pytest.mark.parametrize("number", range(1, 25))
-def test_each_shared_case_gets_its_label(number, shared, audit, tmp_path):
+def test_each_shared_case_gets_its_label(number, shared, audit_file, tmp_path):
     folder = shared / "audit-cases"
     label = list(csv.DictReader((folder / "labels.csv").read_text().splitlines()))[number - 1]
     shutil.copytree(folder / label["case"], tmp_path, dirs_exist_ok=True)
-    findings = set(filter(None, label["findings"].split(";")))
-    check(audit(tmp_path / "main.py"), {label["verdict"], label["also_accept"]}, findings)
+    audits = audit_file(tmp_path / "main.py")
+    assert audits[0].verdict in (label["verdict"], label["also_accept"])
+    check_findings(audits, set(filter(None, label["findings"].split(";"))))
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_each_kind_of_script_gets_its_label(name, audit, tmp_path):
-    head, source = SCRIPTS[name].split("\n", 1)
-    _, verdicts, *findings = head.split()
-    (tmp_path / "main.py").write_text(PRELUDE + source)
-    rules = set(";".join(findings).split(";")) - {""}
-    check(audit(tmp_path / "main.py"), set(verdicts.split("|")), rules)
+def test_each_kind_of_script_gets_its_label_from_its_rule(name, audit, request):
+    script = SCRIPTS[name]
+    if name in KNOWN_MISSES:
+        request.applymarker(pytest.mark.xfail(reason="it is left unknown", strict=True))
+    if "sklearn" in script.source:
+        pytest.importorskip("sklearn")
+    audits = audit(script.source)
+    assert (audits[0].verdict, audits[0].evidence.rule) == (script.verdict, script.rule)
+    check_findings(audits, script.findings)
+    assert not any("could not be examined" in n for one in audits for n in one.evidence.notes)
 
 
-def test_the_three_sites_and_the_shared_function_are_named_by_line(audit):
-    (found,) = audit(Path(__file__).parents[3] / "examples/audit/decay.py")
+@pytest.mark.parametrize("rule", NEAR_MISSES)
+def test_each_rule_alone_convicts_its_script_and_not_its_near_miss(rule, audit, monkeypatch):
+    monkeypatch.setattr(examination, "RULES", [one for one in RULES if one.name == rule])
+    crimes = (s for s in SCRIPTS.values() if s.rule == rule and s.verdict in CONVICTIONS)
+    crime = SCRIPTS["weights_folded_into_the_adjoint"] if rule == "operator-reuse" else next(crimes)
+    assert audit(crime.source)[0].verdict in CONVICTIONS
+    assert audit(SCRIPTS[NEAR_MISSES[rule]].source)[0].verdict not in CONVICTIONS
+
+
+def test_no_rule_is_without_such_a_pair():
+    assert {rule.name for rule in RULES} == NEAR_MISSES.keys() | {"own-sample"}  # see IN_A_LIBRARY
+
+
+@pytest.mark.parametrize("word", ["convert", "fft_filter", "solve", "fit", "copy", "kernel_jit"])
+@pytest.mark.parametrize("name", ["noise_helper", "decibels_on_both_sides", "rebuilt_matrix"])
+def test_the_names_of_functions_change_no_verdict(name, word, audit):
+    source = SCRIPTS[name].source
+    first = re.findall(r"def (\w+)", source)[-1]
+    renamed = re.sub(rf"(?<![.\w]){first}\b", word, source)
+    assert renamed != source
+    assert audit(renamed)[0].verdict == SCRIPTS[name].verdict
+
+
+def test_the_three_sites_and_the_shared_function_are_named_by_line(audit_file):
+    (found,) = audit_file(Path(__file__).parents[3] / "examples/audit/decay.py")
     lines = {role: where.rpartition(":")[2] for role, where in found.evidence.sites.items()}
     assert lines == {"made": "12", "inverted": "13", "compared": "14"}
     assert found.findings[0].location.endswith("decay.py:7")
@@ -78,13 +111,13 @@ def test_the_three_sites_and_the_shared_function_are_named_by_line(audit):
 
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 @pytest.mark.parametrize(("dose", "verdict"), [(0.0, "equivalent"), (0.02, "independent")])
-def test_the_verdict_does_not_depend_on_units(unit, dose, verdict, audit, tmp_path):
-    (tmp_path / "main.py").write_text(
-        f"{PRELUDE}u = {unit}\n"
+def test_the_verdict_does_not_depend_on_units(unit, dose, verdict, audit):
+    found = audit(
+        f"u = {unit}\n"
         f"y = u * (2 * np.exp(-t) + {dose} * np.sin(3 * t) + rng.normal(0, 0.005, 50))\n"
         "curve_fit(lambda t, a, k: a * np.exp(-k * t), t, y, [u, 1.5])\n"
     )
-    assert audit(tmp_path / "main.py")[0].verdict == verdict
+    assert found[0].verdict == verdict
 
 
 LIBRARY = """
@@ -115,19 +148,21 @@ class _Step:
 """
 
 
-@pytest.mark.parametrize(
-    ("source", "verdicts"),
-    [
-        ("Mixture(2).fit(Mixture(2).sample(60))", {"crime"}),
-        ("Mixture(3).fit(Mixture(2).sample(60))", {"unknown"}),
-        ("Hinge(t, t - 3 * np.maximum(t - 2.7, 0) + rng.normal(0, 0.1, 50))", {"equivalent"}),
-        ("Hinge(t, np.sin(t / 2) + rng.normal(0, 0.01, 50))", {"unknown", "independent"}),
-    ],
-)
-def test_models_that_live_inside_a_library(source, verdicts, audit, tmp_path, monkeypatch):
+HINGED = "t - 3 * np.maximum(t - 2.7, 0)"
+IN_A_LIBRARY = [
+    ("Mixture(2).fit(Mixture(2).sample(60))", "crime", "own-sample"),
+    ("Mixture(3).fit(Mixture(2).sample(60))", "unknown", ""),
+    (f"Hinge(t, {HINGED} + rng.normal(0, 0.1, 50))", "equivalent", "iterative"),
+    ("Hinge(t, np.sin(t / 2) + rng.normal(0, 0.01, 50))", "unknown", "iterative"),
+]
+
+
+@pytest.mark.parametrize(("source", "verdict", "rule"), IN_A_LIBRARY)
+def test_models_that_live_inside_a_library(source, verdict, rule, audit, tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages/fitters.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
     monkeypatch.delitem(sys.modules, "fitters", raising=False)
-    (tmp_path / "main.py").write_text(f"{PRELUDE}from fitters import *\n{source}")
-    check(audit(tmp_path / "main.py"), verdicts, set())
+    found = audit(f"from fitters import *\n{source}")
+    assert (found[0].verdict, found[0].evidence.rule) == (verdict, rule)
+    check_findings(found, set())
