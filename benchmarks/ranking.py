@@ -2,7 +2,7 @@
 
 python benchmarks/ranking.py [--quick]
 
-The last three figures are of whole calls of `cc.benchmark`. The others need more trials than that
+The last two figures are of whole calls of `cc.benchmark`. The others need more trials than that
 allows, and give drawn errors to the code that ranks.
 """
 
@@ -18,7 +18,7 @@ from crimecheck.studies.ranking.evidence import Risk
 from crimecheck.studies.ranking.standings import standings_of
 
 QUICK = "--quick" in sys.argv
-CALLS, TRIALS = (20, 100) if QUICK else (100, 1000)
+TRIALS = 100 if QUICK else 1000
 POWER, WORSE = 0.9, 1.1
 RMSE, SQUARED = RmsError(("a",)), MeanMetric(("squared",))
 
@@ -33,8 +33,8 @@ def level(points):
     )
 
 
-def whole_calls(scenario, solvers, replicates, **options):
-    for seed in range(CALLS):
+def whole_calls(calls, scenario, solvers, replicates, **options):
+    for seed in range(calls // 10 if QUICK else calls):
         yield cc.benchmark(scenario, solvers, replicates, seed=seed, twin=False, **options)
 
 
@@ -47,12 +47,10 @@ def equal_solvers():
         "random": lambda x, y, rng: [rng.permutation(y)[:10].mean()],
         "global": lambda x, y: [np.random.permutation(y)[:10].mean()],
     }
-    for stop_early in (False, True):
-        results = whole_calls(level(20), solvers, 200, stop_early=stop_early)
-        parted = sum(result.differences["better"].any() for result in results)
-        print(
-            f"five equal solvers, stop_early={stop_early}: any pair parted in {parted} of {CALLS}"
-        )
+    # Stopping early adds looks to the last one, so it is the harder case.
+    results = whole_calls(500, level(20), solvers, 200, stop_early=True)
+    parted = [result.differences["better"].any() for result in results]
+    print(f"five equal solvers: any pair parted in {sum(parted)} of {len(parted)}")
 
 
 def outcomes(errors):
@@ -131,9 +129,9 @@ def ten_percent_in_whole_calls():
     """The mean of 121 points against that of 100, at a fifth of what independent runs need."""
     replicates = int(((ndtri(0.975) + ndtri(POWER)) / np.log(WORSE)) ** 2 / 5)
     solvers = {"all": None, "most": lambda x, y: [y[:100].mean()]}
-    results = whole_calls(level(121), solvers, replicates)
-    right = sum(result.differences["better"].iloc[0] == "all" for result in results)
-    print(f"121 points against 100, {replicates} replicates: right in {right} of {CALLS}")
+    results = whole_calls(100, level(121), solvers, replicates)
+    right = [result.differences["better"].iloc[0] == "all" for result in results]
+    print(f"121 points against 100, {replicates} replicates: right in {sum(right)} of {len(right)}")
 
 
 if __name__ == "__main__":

@@ -105,6 +105,8 @@ def duel(criterion: Criterion, pair: Mapping[str, Outcomes], risk: Risk) -> Duel
     (solver, first), (baseline, second) = pair.items()
     shorter = min(first, second, key=lambda fits: fits.attempted or np.inf)
     replicates = _data_sets(shorter)
+    if first.attempted and second.attempted:  # twins from two models may lose other simulations
+        replicates = np.intersect1d(_data_sets(first), _data_sets(second))
     mine, theirs = criterion.terms(first, replicates), criterion.terms(second, replicates)
     if not replicates.size:
         return Duel(solver, baseline, np.nan, np.nan, 0, "")
