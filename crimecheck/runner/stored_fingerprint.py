@@ -37,7 +37,8 @@ def fingerprint_of(study: Study) -> Fingerprint:
     """Call it before the solver has run."""
     scenario = study.scenario
     roles = [role.name for role in fields(scenario) if role.init and role.name[0] != "_"]
-    parts = {f"the scenario's {role}": getattr(scenario, role) for role in roles if role != "name"}
+    roles = [role for role in roles if role not in ("name", "geometry")]  # these change no fit
+    parts = {f"the scenario's {role}": getattr(scenario, role) for role in roles}
     if isinstance(source := study.source, Recipe):
         given = {"the scenario function": source.function, "the swapped solver": source.solver}
         given |= {f"the knob {knob}": value for knob, value in sorted(source.knobs.items())}
