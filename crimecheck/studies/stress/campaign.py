@@ -23,10 +23,10 @@ from crimecheck.studies.doses.margins import Tolerances
 from crimecheck.studies.doses.point import BROKEN_Z, SOUND_Z
 from crimecheck.studies.stress.claims import tolerances_of
 from crimecheck.studies.stress.directions import NO_DOSE, Direction
-from crimecheck.studies.stress.experiment import Experiment
+from crimecheck.studies.stress.experiment import PairedExperiment
 from crimecheck.studies.stress.finding import EffectFinding
 from crimecheck.studies.stress.forecast import BOTH
-from crimecheck.studies.stress.path import Irregular, Referee, closest
+from crimecheck.studies.stress.path import DoseReferee, Irregular, closest
 from crimecheck.studies.stress.plain import PlainSearch
 from crimecheck.studies.stress.sample import Quantity
 from crimecheck.studies.stress.search import MOST_UNDOSED, EffectSearch
@@ -48,7 +48,7 @@ class Campaign:
     ) -> None:
         self.study, self.given, self.workers, self.allowance = study, given, workers, allowance
         self.signal = signal_of(study)
-        self.referee: Referee | None = None
+        self.referee: DoseReferee | None = None
         self.searches: dict[str, EffectSearch] = {}
         self._plain_tolerances: Tolerances | None = None
 
@@ -58,13 +58,13 @@ class Campaign:
         allowance.take(MOST_EXTRA_CALLS)  # the first fit may probe how the solver finds its errors
         share = _UNDOSED_SHARE * allowance.max_calls
         if self._can_pair():
-            experiment = Experiment(study, self.signal, self.workers, allowance)
+            experiment = PairedExperiment(study, self.signal, self.workers, allowance)
             experiment.extend(experiment.baseline, int(min(_UNDOSED, share)))
             outcomes = experiment.baseline.outcomes
             if not outcomes.replicate.size:
                 raise nothing_succeeded(study, outcomes.failures)
             if outcomes.replicate.size >= _FEWEST_UNDOSED:
-                self.referee = Referee(experiment, self.given)
+                self.referee = DoseReferee(experiment, self.given)
             if self.referee and self.referee.forecast.is_regular(
                 experiment.population(NO_DOSE, 0.0)
             ):
@@ -103,7 +103,7 @@ class Campaign:
                 return dict.fromkeys(directions, found[name])
         return {name: found.get(name, EffectFinding()) for name in directions}
 
-    def _without_a_dose(self, referee: Referee) -> EffectFinding | None:
+    def _without_a_dose(self, referee: DoseReferee) -> EffectFinding | None:
         """The answer for every effect, if the solver is not sound to begin with."""
         baseline = referee.experiment.baseline
         while True:
@@ -121,7 +121,9 @@ class Campaign:
             except BudgetSpent:
                 return EffectFinding()
 
-    def _forecast(self, referee: Referee, directions: Mapping[str, list[Direction]]) -> list[str]:
+    def _forecast(
+        self, referee: DoseReferee, directions: Mapping[str, list[Direction]]
+    ) -> list[str]:
         """Step each search in turn until all are done. It returns the effects that need `plain`."""
         searches = {name: EffectSearch(referee, ways) for name, ways in directions.items()}
         self.searches = {name: search for name, search in searches.items() if search.paths}

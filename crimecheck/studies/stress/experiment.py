@@ -22,7 +22,7 @@ from crimecheck.studies.causes.residual_checks import FittedCurves, Inspection, 
 from crimecheck.studies.stress.directions import NO_DOSE, Direction
 from crimecheck.studies.stress.finding import SILENT
 from crimecheck.studies.stress.mimic import Mimic
-from crimecheck.studies.stress.sample import Sample
+from crimecheck.studies.stress.sample import DosedFits
 
 ALPHA = 0.05  # the level at which the residual checks object, as in `detectability`
 
@@ -36,7 +36,7 @@ _MOST_MIMICKED_DATA, _MOST_MIMICKED_PARAMETERS = 4000, 30
 _RESIDUALS_KEPT, _ROWS_CHECKED = 64, 1000
 
 
-class Experiment:
+class PairedExperiment:
     """Makes a study's data at any dose and fits them. `baseline` holds the fits at no dose."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Experiment:
     ) -> None:
         self.study, self.signal, self.workers, self.allowance = study, signal, workers, allowance
         self.layout = study.replicates.layout
-        self.baseline = Sample(NO_DOSE, 0.0)
+        self.baseline = DosedFits(NO_DOSE, 0.0)
         self.mimic: Mimic | None = None
         self.inspection = None if study.scenario.model is None else Inspection(study, {}, 0)
         self._fitted_count = 0
@@ -72,7 +72,7 @@ class Experiment:
             data = self.layout.flatten(noise.sample(self.layout.unflatten(clean), count, rng))
         return np.asarray(data + dose * self.layout.flatten(shapes)) if dose else data
 
-    def extend(self, sample: Sample, count: int) -> None:
+    def extend(self, sample: DosedFits, count: int) -> None:
         """Fit replicates until the sample has `count`. The baseline must have as many already."""
         start = sample.count
         self.allowance.take(count - start)
@@ -158,7 +158,7 @@ class Experiment:
         ]
         return bool(np.allclose(before, after, rtol=0, atol=1e-3 * before.std()))
 
-    def _note_residuals(self, sample: Sample, fitted: FittedCurves, data: Array) -> None:
+    def _note_residuals(self, sample: DosedFits, fitted: FittedCurves, data: Array) -> None:
         if self.inspection is None or not len(fitted.curves):
             return
         residuals = self.inspection.covariance.whiten(data - fitted.curves)
@@ -182,7 +182,7 @@ class Experiment:
         """Whether they object to most undosed fits, as they do to a regularised image's."""
         return bool(self.baseline.alarms and np.mean(self.baseline.alarms) >= SILENT)
 
-    def noticed(self, sample: Sample, size: float) -> float:
+    def noticed(self, sample: DosedFits, size: float) -> float:
         """How often the residual checks would object at `size`, which is near the sample's."""
         direction = sample.direction
         if not sample.alarms or (sample is not self.baseline and self.checks_are_useless):

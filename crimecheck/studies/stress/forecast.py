@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from crimecheck.core.types import Array
-from crimecheck.studies.stress.sample import Quantity, Sample
+from crimecheck.studies.stress.sample import DosedFits, Quantity
 from crimecheck.studies.stress.scores import Remainder, field_scores, scalar_scores
 
 # Where an error comes from: too few undosed fits, or too few dosed ones.
@@ -82,10 +82,10 @@ class Response:
         return np.asarray(self.intercept + controls @ self.weights)
 
 
-class Forecast:
+class DoseForecast:
     """What the undosed fits say of the solver. `truth` is by parameter."""
 
-    def __init__(self, baseline: Sample, truth: dict[str, float]) -> None:
+    def __init__(self, baseline: DosedFits, truth: dict[str, float]) -> None:
         self.baseline, self.truth = baseline, truth
         self.count, self.values = baseline.count, baseline.values
         self.responses = {
@@ -94,7 +94,7 @@ class Forecast:
             if np.isfinite(values).sum() > 1
         }
         self.failed = len(baseline.outcomes.failures) / baseline.count
-        self._changes: dict[tuple[Sample, int], dict[Quantity, Remainder]] = {}
+        self._changes: dict[tuple[DosedFits, int], dict[Quantity, Remainder]] = {}
 
     @property
     def follows_mimic(self) -> bool:
@@ -122,7 +122,7 @@ class Forecast:
                     return False
         return True
 
-    def can_follow(self, sample: Sample) -> bool:
+    def can_follow(self, sample: DosedFits) -> bool:
         """False if a replicate lost its estimate under the dose, or the estimates jumped about."""
         values, lost = sample.values, np.full(sample.count, np.nan)
         for quantity in self.responses:
@@ -140,7 +140,7 @@ class Forecast:
                     return False
         return True
 
-    def _fits(self, quantity: Quantity, sample: Sample) -> tuple["_Split", "_Split"]:
+    def _fits(self, quantity: Quantity, sample: DosedFits) -> tuple["_Split", "_Split"]:
         """The replicates that gave this quantity both without and with the dose."""
         rows, predict = slice(sample.count), self.responses[quantity].predict
         values = self.values[quantity][rows], sample.values[quantity]
@@ -148,7 +148,7 @@ class Forecast:
         before, after = predict(self.baseline.controls[rows][both]), predict(sample.controls[both])
         return _Split(before, values[0][both] - before), _Split(after, values[1][both] - after)
 
-    def changes(self, sample: Sample) -> dict[Quantity, Remainder]:
+    def changes(self, sample: DosedFits) -> dict[Quantity, Remainder]:
         """How far the dose moved each remainder, replicate by replicate."""
         key = sample, sample.count
         if key not in self._changes:
@@ -161,7 +161,7 @@ class Forecast:
         return self._changes[key]
 
     def scores(
-        self, population: Array, sample: Sample | None, size: float, sources: Collection[Source]
+        self, population: Array, sample: DosedFits | None, size: float, sources: Collection[Source]
     ) -> dict[str, dict[str, Any]]:
         """A summary's rows at `size`, given the mimic's controls there and the nearest fits."""
 
@@ -194,7 +194,7 @@ class Forecast:
         return rows
 
     def _remainder(
-        self, quantity: Quantity, sample: Sample | None, size: float, sources: Collection[Source]
+        self, quantity: Quantity, sample: DosedFits | None, size: float, sources: Collection[Source]
     ) -> Remainder:
         response, change = self.responses[quantity], Remainder()
         if sample is not None and size:

@@ -13,9 +13,9 @@ from crimecheck.studies.doses.margins import Margin, column_of
 from crimecheck.studies.doses.point import SOUND_Z
 from crimecheck.studies.stress.claims import GROWTH, tolerances_of, uses_defaults
 from crimecheck.studies.stress.directions import NO_DOSE, Direction
-from crimecheck.studies.stress.experiment import Experiment
-from crimecheck.studies.stress.forecast import BOTH, Forecast, Source
-from crimecheck.studies.stress.sample import Sample
+from crimecheck.studies.stress.experiment import PairedExperiment
+from crimecheck.studies.stress.forecast import BOTH, DoseForecast, Source
+from crimecheck.studies.stress.sample import DosedFits
 
 # Paired fits at a dose that the solver survives: one that fails or jumps must have a chance to
 # show.
@@ -32,10 +32,10 @@ class Irregular(Exception):
     """Fits fail or jump at this size, which no forecast can follow."""
 
 
-class Referee:
+class DoseReferee:
     """The forecast's margins to the limits. It is made anew whenever the baseline has grown."""
 
-    def __init__(self, experiment: Experiment, given: Mapping[str, Any]) -> None:
+    def __init__(self, experiment: PairedExperiment, given: Mapping[str, Any]) -> None:
         self.experiment, self.given = experiment, given
         self.refresh()
 
@@ -44,7 +44,7 @@ class Referee:
         truth = {
             name: baseline.outcomes.of(name)["truth"][0] for name in baseline.outcomes.parameters
         }
-        self.forecast = Forecast(baseline, truth)
+        self.forecast = DoseForecast(baseline, truth)
         self.undosed = self.forecast.scores(self.experiment.population(NO_DOSE, 0.0), None, 0, BOTH)
         self.tolerances = tolerances_of(self.given, self.experiment.study, self.undosed)
 
@@ -53,7 +53,11 @@ class Referee:
         self.refresh()
 
     def margins(
-        self, direction: Direction, size: float, sample: Sample | None, sources: Collection[Source]
+        self,
+        direction: Direction,
+        size: float,
+        sample: DosedFits | None,
+        sources: Collection[Source],
     ) -> dict[Limit, Margin]:
         population = self.experiment.population(direction, size)
         rows = self.forecast.scores(population, sample, size, sources)
@@ -70,9 +74,9 @@ class Referee:
 class DosePath:
     """The fits that were made along one direction, and where the forecast crosses a limit."""
 
-    def __init__(self, referee: Referee, direction: Direction) -> None:
+    def __init__(self, referee: DoseReferee, direction: Direction) -> None:
         self.referee, self.experiment = referee, referee.experiment
-        self.direction, self.samples = direction, list[Sample]()
+        self.direction, self.samples = direction, list[DosedFits]()
         self.worst = self._largest_possible()
         self._start = self._first_size() if self.worst else 0.0
         self._crossing: tuple[object, float] = (None, math.inf)
@@ -102,10 +106,10 @@ class DosePath:
             return self.worst / 4
         return float(min(small * (noise / moved) ** (1 / self.direction.power), self.worst))
 
-    def nearest(self, size: float) -> Sample | None:
+    def nearest(self, size: float) -> DosedFits | None:
         return min(self.samples, key=lambda s: abs(math.log(s.size / size)), default=None)
 
-    def near(self, size: float) -> Sample | None:
+    def near(self, size: float) -> DosedFits | None:
         sample = self.nearest(size)
         return sample if sample and 1 / _NEAR <= sample.size / size <= _NEAR else None
 
@@ -162,7 +166,7 @@ class DosePath:
 
     def fit(self, size: float, count: int) -> None:
         """See that `count` replicates have been fitted at this size, or near it."""
-        sample = self.near(size) or Sample(self.direction, size)
+        sample = self.near(size) or DosedFits(self.direction, size)
         while self.experiment.baseline.count < count:
             self.referee.grow_baseline()
         if len(self.samples) == _MOST_SAMPLES or not size:

@@ -18,7 +18,7 @@ class Quantity(NamedTuple):
 
 
 @dataclass(eq=False)
-class Sample:
+class DosedFits:
     """The fits of the first replicates at one dose.
 
     misfit_sum: what the dose added to the whitened residuals of `misfit_count` fits, beyond the

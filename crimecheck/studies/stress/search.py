@@ -5,7 +5,7 @@ import math
 from crimecheck.studies.doses.point import SOUND_Z
 from crimecheck.studies.stress.directions import Direction
 from crimecheck.studies.stress.finding import EffectFinding
-from crimecheck.studies.stress.path import TO_SURVIVE, DosePath, Irregular, Referee, Z, closest
+from crimecheck.studies.stress.path import TO_SURVIVE, DosePath, DoseReferee, Irregular, Z, closest
 
 # Paired fits: for a first look, to show that another sign is no worse, and at a dose that breaks.
 _FIRST, _FOR_A_RIVAL, _TO_BREAK = 2, 4, 8
@@ -21,7 +21,7 @@ _MODEL_ERROR = 0.03
 class EffectSearch:
     """One effect's directions. Each `step` makes a few fits, so that all effects advance alike."""
 
-    def __init__(self, referee: Referee, directions: list[Direction]) -> None:
+    def __init__(self, referee: DoseReferee, directions: list[Direction]) -> None:
         self.referee = referee
         self.paths = [path for path in (DosePath(referee, d) for d in directions) if path.worst]
 
