@@ -1,7 +1,7 @@
 """Levenberg-Marquardt on many data sets at once. A row's answer depends on that row alone.
 
-Most fits are easy, and forward differences with the normal equations finish them. The rest go to
-the trust-region method.
+Most fits are easy, and forward differences with the normal equations finish them. Those that end
+on a fold of the model go to Newton's method, and the rest to the trust-region method.
 
 Replicates of one study differ only by noise, so they approach the minimum along nearly the same
 path. While a fit is far away, its steps are rounded to a lattice: then many rows land on the very
@@ -10,15 +10,34 @@ same point and share one Jacobian there, and only the last step needs a row's ow
 
 import numpy as np
 
+from crimecheck.core.derivatives import EPSILON, norm
 from crimecheck.core.types import Array
-from crimecheck.solvers.differences import EPSILON, Problem, central_slopes, first_steps, norm
-from crimecheck.solvers.least_squares.normal_equations import gram_at, gram_at_start, swept
+from crimecheck.solvers.differences import Problem
+from crimecheck.solvers.least_squares.newton import MAX_CHANGE, is_last_step, settle
+from crimecheck.solvers.least_squares.normal_equations import (
+    blocks,
+    gram_at,
+    gram_at_start,
+    swept,
+)
 from crimecheck.solvers.least_squares.trust_region import Solution, Status, descend
 
 _EASY_ITERATIONS = 40
-_TOLERANCE = 1e-3  # standard errors
-_FAR = 5.0  # standard errors
+# In standard errors: a longer step is rounded to the lattice. A finer lattice has more points to
+# keep track of, which pays only where the model is costly.
+_FAR, _FAR_IF_COSTLY = 5.0, 1.5
+_PATIENCE = 12  # iterations, after which a step that goes uphill no longer means a poor start
 _MAX_INFLATION = 1e5  # of a variance by collinearity, past which forward differences are too crude
+_MIN_CHANGE = 1e-11  # of the data's norm; a difference step that moves less keeps under five digits
+# Marquardt's damping, as a share of each parameter's curvature. It moves tenfold at each step.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 2e-3, 1e6
+_HELD = 1e40  # the damping that holds a parameter at its bound
+_COLLINEAR = 1e-9  # an eigenvalue of the estimates' correlations: the fit may sit on a saddle
+_NUDGE = 1e-3  # of a parameter's scale: how far from the first start a second one lies
+_SAME_COST = 1e-6  # relative; two fits this close found the same minimum
+# Values in the Jacobians of one block of rows. Newton's method does little else, and gains from
+# staying in the processor's cache; the trust region has more overhead to spread.
+_NEWTON_BLOCK, _TRUST_BLOCK = 150_000, 1_000_000
 
 
 def minimise(
@@ -29,33 +48,42 @@ def minimise(
     Fits end within a thousandth of a standard error of the minimum, or with `polish` a millionth.
     """
     count, size = len(problem.data), start.shape[1]
+    entries = size * problem.data.shape[1]
+
+    def by_newton(rows: Array) -> None:
+        if problem.precision <= EPSILON:  # second differences need every digit
+            for part in blocks(0, rows.size, entries, _NEWTON_BLOCK):
+                settle(problem, rows[part], solution, steps[rows[part]], max_iterations)
+
     with np.errstate(all="ignore"):
         np.setbufsize(256)  # until the block ends: NumPy then broadcasts long rows without copying
-        solution = _easy(problem, start, min(max_iterations, _EASY_ITERATIONS))
-        start = np.broadcast_to(start, (count, size))
-        easy = solution.status == Status.CONVERGED
-        hard = np.flatnonzero(~easy | polish)
-        block = max(1_000_000 // (size * problem.data.shape[1]), 1)
-        for first in range(0, hard.size, block):
-            rows = hard[first : first + block]
+        solution, folded = _easy(problem, start, min(max_iterations, _EASY_ITERATIONS), not polish)
+        start, steps = np.broadcast_to(start, (count, size)), solution.steps.copy()
+        by_newton(np.flatnonzero(folded))
+        hard = np.flatnonzero((solution.status != Status.CONVERGED) | polish)
+        for part in blocks(0, hard.size, entries, _TRUST_BLOCK):
+            rows = hard[part]
             solution.take(rows, _hard(problem, rows, start[rows], solution, max_iterations))
+        # To the trust region, a parameter that rests on a fold seems to have no effect.
+        by_newton(hard[np.isin(solution.status[hard], (Status.STALLED, Status.NO_EFFECT))])
     return solution
 
 
 def _hard(problem: Problem, rows: Array, start: Array, so_far: Solution, limit: int) -> Solution:
+    """The trust region from where these rows have got to; if that is doubtful, from the start."""
     best = descend(problem, rows, so_far.values[rows], so_far.steps[rows], limit)
-    collinear = ~(_least_independence(best.inverse) > 1e-9)
+    collinear = ~(_least_independence(best.inverse) > _COLLINEAR)
     doubtful = np.flatnonzero((best.status != Status.CONVERGED) | collinear)
     if doubtful.size:
-        # Again, and a little off the start, since two equal parameters may sit on a saddle.
+        # Each parameter is nudged by a different share, since two equal ones may sit on a saddle.
         rows, start = rows[doubtful], start[doubtful]
-        steps = central_slopes(
-            problem, rows, start, problem.at(start, rows), first_steps(problem, start)
-        )[1]
-        nudge = steps * np.linspace(1e-3, 0, start.shape[1]) / problem.precision ** (1 / 3)
+        steps = problem.slopes(rows, start, problem.at(start, rows))[1]
+        nudge = steps * np.linspace(_NUDGE, 0, start.shape[1]) / problem.precision ** (1 / 3)
         start = (start + nudge).clip(problem.lower, problem.upper)
         again = descend(problem, rows, start, steps, limit, timid=True)
-        margin = np.where(best.status[doubtful] == Status.CONVERGED, 1 - 1e-6, 1 + 1e-6)
+        # On a tie, the first fit stands if it converged.
+        converged = best.status[doubtful] == Status.CONVERGED
+        margin = np.where(converged, 1 - _SAME_COST, 1 + _SAME_COST)
         better = again.cost < margin * best.cost[doubtful]
         best.take(doubtful[better], again, better)
     return best
@@ -68,48 +96,54 @@ def _least_independence(inverse: Array) -> Array:
     return np.linalg.eigvalsh(np.nan_to_num(correlation, posinf=0, neginf=0))[:, 0]
 
 
-def _easy(problem: Problem, start: Array, limit: int) -> Solution:
-    """Here the rows are the last axis, so that small matrices cost a few long array operations."""
+def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[Solution, Array]:
+    """Where the normal equations take each row, and which rows seem to have met a fold.
+
+    With `hand_over`, those stop early. Here the rows are the last axis, so that small matrices
+    cost a few long array operations.
+    """
     count, size = len(problem.data), start.shape[1]
     gram, steps = gram_at_start(problem, start)
     values = np.broadcast_to(start, (count, size)).T.copy()
     found = Solution(
-        values.T.copy(),
-        gram[size, size].copy(),
-        np.full((count, size, size), np.nan),
-        np.full(count, Status.EXHAUSTED),
-        steps.T.copy(),
+        values=values.T.copy(),
+        cost=gram[size, size].copy(),
+        inverse=np.full((count, size, size), np.nan),
+        status=np.full(count, Status.EXHAUSTED),
+        steps=steps.T.copy(),
     )
-    if problem.precision > EPSILON:
-        return found
+    folded = np.zeros(count, dtype=bool)
+    if problem.precision > EPSILON:  # forward differences would keep too few digits
+        return found, folded
     live: Array = np.arange(count)
     damping: Array = np.zeros(count)
     previous: Array = np.zeros(count)
-    diagonal = np.arange(size)
-    lower, upper = problem.lower[:, None], problem.upper[:, None]
+    diagonal, reach = np.arange(size), _FAR_IF_COSTLY if problem.costly else _FAR
     scale = gram[diagonal, diagonal]
     for iteration in range(limit):
+        # Solve the damped normal equations.
         system = gram.copy()
         scale = np.maximum(scale, gram[diagonal, diagonal])
         system[diagonal, diagonal] += damping * scale
         blocked = problem.blocked(values.T, gram[size, :size].T).T
-        system[diagonal, diagonal] += 1e40 * blocked * scale
+        system[diagonal, diagonal] += _HELD * blocked * scale
         step = swept(system, size)[:size, size]
         gain, variance = np.sum(step * gram[:size, size], axis=0), system[size, size] / problem.df
-        # The step's squared length, in standard errors.
+        # The step's squared length, in standard errors. A damped step does not show it.
         length = np.where((damping == 0) & (gain >= 0), gain / np.abs(variance), np.nan)
-        trial, far = values + step, length > _FAR**2
+
+        trial, far = values + step, length > reach**2
         if far.any():
-            slack = np.maximum(_FAR**2 * variance, gain / 100) / size
+            # Rounding may add to the cost what `reach` does, or a hundredth of what the step gains.
+            slack = np.maximum(reach**2 * variance, gain / 100) / size
             spacing = steps * _power_of_two(np.sqrt(slack / gram[diagonal, diagonal]) / steps)
             origin = start.T if len(start) == 1 else start[live].T
             trial = np.where(far, origin + spacing * np.rint((trial - origin) / spacing), trial)
-        trial = trial.clip(lower, upper)
-        # The steps that would follow this one shrink at least as fast as the last did.
-        rate = np.fmin(np.sqrt(length / previous), 0.9)
-        left = length * (rate / (1 - rate)) ** 2
-        done = (length < 0.3**2) & (left < _TOLERANCE**2)
-        ended = done | (damping > 1e6) | (iteration == limit - 1)
+        trial = trial.clip(problem.lower[:, None], problem.upper[:, None])
+
+        # Set aside the rows that have arrived, or that need another method.
+        done = is_last_step(length, previous)
+        ended = done | folded[live] | (damping > _MOST_DAMPING) | (iteration == limit - 1)
         if ended.any():
             found.values[live[ended]] = np.where(done, trial, values)[:, ended].T
             found.cost[live[ended]] = system[size, size, ended]
@@ -118,15 +152,20 @@ def _easy(problem: Problem, start: Array, limit: int) -> Solution:
             if not keep.size:
                 break
             live, values, trial, gram, steps, damping, length, scale = (
-                each.take(keep, axis=-1)
-                for each in (live, values, trial, gram, steps, damping, length, scale)
+                array.take(keep, axis=-1)
+                for array in (live, values, trial, gram, steps, damping, length, scale)
             )
+
+        # Take the steps that go downhill, and damp the others.
         tried = gram_at(problem, live, trial, steps)
         good = (tried[size, size] < gram[size, size]) & np.isfinite(tried.sum(axis=(0, 1)))
+        if hand_over:  # so near the minimum, only a fold makes the tangent wrong about the sign
+            folded[live] = ~good & ((length <= _FAR**2) | (iteration >= _PATIENCE))
         values, gram = np.where(good, trial, values), np.where(good, tried, gram)
-        damping = np.where(good, damping / 10 * (damping > 2e-3), np.maximum(10 * damping, 1e-2))
+        eased = np.where(damping > _LEAST_DAMPING, damping / 10, 0.0)
+        damping = np.where(good, eased, np.maximum(10 * damping, _FIRST_DAMPING))
         previous = np.where(good, length, 0.0)
-    return found
+    return found, folded
 
 
 def _finish(found: Solution, rows: Array, gram: Array, steps: Array, problem: Problem) -> None:
@@ -136,10 +175,12 @@ def _finish(found: Solution, rows: Array, gram: Array, steps: Array, problem: Pr
     inverse = -swept(gram.copy(), size)[:size, :size]
     inflation = inverse[diagonal, diagonal] * gram[diagonal, diagonal]
     change = np.sqrt(gram[diagonal, diagonal]) * steps / norm(problem.data)[rows]
-    sound = (inflation > 0) & (inflation < _MAX_INFLATION) & (change > 1e-11) & (change < 1e-3)
+    well_posed = (inflation > 0) & (inflation < _MAX_INFLATION)
+    sound = well_posed & (change > _MIN_CHANGE) & (change < MAX_CHANGE)
     found.status[rows[sound.all(axis=0)]] = Status.CONVERGED
     found.inverse[rows] = inverse.T
 
 
 def _power_of_two(size: Array) -> Array:
+    """The nearest one, so that rows whose noise differs a little get the same lattice."""
     return np.asarray(np.exp2(np.rint(np.log2(size))))

@@ -9,8 +9,14 @@ import numpy as np
 from crimecheck.core.layout import DataLayout, Layout, copy_of_design, from_outputs, outputs
 from crimecheck.core.types import Array, Data, Function
 
-_RECHECK_EVERY = 16
+FEWEST_TO_BROADCAST = 4  # rows; the check alone calls the function on three
+_RECHECK_EVERY = 16  # calls
 _ALWAYS_CHECKED = 2000  # rows, beside which one more call costs nothing
+
+# Broadcasting may change the order of a sum, and so the last digits. A value may differ by this
+# share of itself, plus the lesser of a share of the largest output and a share of its own output.
+_OF_ITSELF, _OF_LARGEST, _OF_OWN_OUTPUT = 1e-12, 1e-13, 1e-9
+_DISTINCT = 1e7  # tolerances, by which rows must differ for their agreement to prove anything
 
 
 class Batched:
@@ -29,7 +35,7 @@ class Batched:
         self._unchecked = 0
 
     def __call__(self, rows: Array) -> Array:
-        while self.attempts and len(rows) > 3:
+        while self.attempts and len(rows) >= FEWEST_TO_BROADCAST:
             try:
                 with warnings.catch_warnings(action="ignore"):
                     result = np.asarray(self.attempts[0](rows))
@@ -42,6 +48,7 @@ class Batched:
         return np.array([self.one(row) for row in rows])
 
     def _agrees(self, rows: Array, result: Array) -> bool:
+        """Whether `result` matches single calls: three at first, then one now and then."""
         self._unchecked = (self._unchecked + 1) % _RECHECK_EVERY
         if self.trusted and self._unchecked and len(rows) < _ALWAYS_CHECKED:
             return len(result) == len(rows)
@@ -50,12 +57,14 @@ class Batched:
         if result.shape != (len(rows), *singles.shape[1:]):
             return False
         sizes = np.where(np.isfinite(singles), np.abs(singles), 0.0).max(axis=0)
-        tolerance = 1e-13 * sizes.max(initial=0.0)
-        slack = np.minimum(tolerance, 1e-9 * sizes)  # outputs may be in very different units
-        if not np.allclose(result[picks], singles, rtol=1e-12, atol=slack, equal_nan=True):
+        tolerance = _OF_LARGEST * sizes.max(initial=0.0)
+        slack = np.minimum(
+            tolerance, _OF_OWN_OUTPUT * sizes
+        )  # outputs may be in very different units
+        if not np.allclose(result[picks], singles, rtol=_OF_ITSELF, atol=slack, equal_nan=True):
             return False
         # Rows that give nearly the same values would hide one leaking into another.
-        self.trusted = self.trusted or bool(np.any(np.ptp(singles, axis=0) > 1e7 * tolerance))
+        self.trusted = self.trusted or bool(np.any(np.ptp(singles, axis=0) > _DISTINCT * tolerance))
         return True
 
 
@@ -72,6 +81,7 @@ def batched_model(model: Function, x: Any, parameters: Layout, data: DataLayout)
         except Exception:
             return np.full(data.size, np.nan)
 
+    # Each parameter gets an axis for the rows, and then one of length 1 for each axis of the data.
     pad = (-1,) + (1,) * max(len(shape) for shape in data.shapes.values())
     places = [(name, at, parameters.shapes[name] + pad) for name, at in parameters.slices.items()]
 
@@ -89,10 +99,12 @@ def batched_model(model: Function, x: Any, parameters: Layout, data: DataLayout)
         named = {name: v if v.ndim > 1 else v.reshape(pad) for name, v in named.items()}
         return _flat(model(copy_of_design(x), **named), data, (len(rows),))
 
-    return Batched(one, [broadcast, *[leading] * any(parameters.shapes.values())])
+    has_arrays = any(parameters.shapes.values())  # without one, the two ways are the same
+    return Batched(one, [broadcast, leading] if has_arrays else [broadcast])
 
 
 def _flat(made: Data, layout: DataLayout, leading: tuple[int, ...]) -> Array:
+    """What the model made, as real rows of the data's layout. A stray imaginary part gives NaN."""
     plain = type(made) is np.ndarray and made.dtype == float and not layout.complex_outputs
     if plain and leading and made.shape == leading + layout.shapes[None]:
         return np.asarray(made.reshape(*leading, -1))

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from crimecheck.core.derivatives import first_steps
 from crimecheck.core.errors import FitError
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.design import ModelOnDesign, data_spread
 from crimecheck.solvers.bayes.mixture import Mixture
 from crimecheck.solvers.bayes.priors import Prior, Scale
-from crimecheck.solvers.differences import Problem, central_slopes, first_steps
+from crimecheck.solvers.differences import Problem
 from crimecheck.solvers.marquardt import minimise
 
 _STARTS = 12
@@ -68,8 +69,8 @@ def _find_modes(
             "is defined."
         )
     at = found.values[order]
-    steps = np.where(found.steps[order] > 0, found.steps[order], first_steps(problem, at))
-    all_slopes = central_slopes(problem, order, at, curves[order], steps)[0][:, :, : data.size]
+    steps = np.where(found.steps[order] > 0, found.steps[order], first_steps(at))
+    all_slopes = problem.slopes(order, at, curves[order], steps)[0][:, :, : data.size]
     modes: list[Mode] = []
     for point, misfit, slopes in zip(at, misfits[order].clip(floor), all_slopes, strict=True):
         if all(_apart(mode, point, design.widths) for mode in modes):

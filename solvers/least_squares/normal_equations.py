@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from crimecheck.core.batching import FEWEST_TO_BROADCAST
 from crimecheck.core.types import Array
-from crimecheck.solvers.differences import Problem, central_slopes, first_steps
+from crimecheck.solvers.differences import Problem
 
 _BLOCK = 48_000  # values in one call of the model: its temporaries stay in the processor's cache
 _MOST_SHARED = 1_000_000  # values in the Jacobians that are held for sharing
@@ -30,9 +31,7 @@ def gram_at_start(problem: Problem, start: Array) -> tuple[Array, Array]:
     def tangent(which: Array) -> tuple[Array, list[Array]]:
         here = start[which]
         centre = problem.at(here, which)
-        slopes, steps[which] = central_slopes(
-            problem, which, here, centre, first_steps(problem, here)
-        )
+        slopes, steps[which] = problem.slopes(which, here, centre)
         return centre, list(slopes.swapaxes(0, 1))
 
     gram, source = _gram(problem, rows, start.T, tangent)
@@ -41,6 +40,7 @@ def gram_at_start(problem: Problem, start: Array) -> tuple[Array, Array]:
 
 def gram_at(problem: Problem, rows: Array, values: Array, steps: Array) -> Array:
     """By forward differences, for these rows of the data."""
+    # At an upper bound, the difference is taken backwards.
     moved = values + np.where(values + steps <= problem.upper[:, None], steps, -steps)
 
     def tangent(which: Array) -> tuple[Array, list[Array]]:
@@ -53,6 +53,7 @@ def gram_at(problem: Problem, rows: Array, values: Array, steps: Array) -> Array
         return centre, changes
 
     gram, _ = _gram(problem, rows, np.vstack([values, moved]), tangent)
+    # The columns hold changes. Dividing the small matrix is cheaper than dividing them.
     per_distance = 1 / np.vstack([moved - values, np.ones(rows.size)])
     gram *= per_distance
     gram *= per_distance[:, None]
@@ -63,11 +64,13 @@ def _gram(problem: Problem, rows: Array, keys: Array, tangent: Tangent) -> tuple
     """Also returns, for each position in `rows`, the one with the same `keys` that it followed."""
     size, points = problem.lower.size, problem.data.shape[1]
     leaders, group = _groups(keys)
-    worth_it = min(rows.size / 2, rows.size * points / _GROUP_COST, _MOST_SHARED / (size * points))
+    # The most distinct points at which sharing still saves time, and fits in the memory.
+    pays = rows.size - 1 if problem.costly else min(rows.size / 2, rows.size * points / _GROUP_COST)
+    worth_it = min(pays, _MOST_SHARED / (size * points))
     if problem.weights is None and leaders.size <= max(worth_it, 1):
         return _shared_gram(problem.data, rows, group, *tangent(leaders)), leaders[group]
     gram, everyone = np.empty((size + 1, size + 1, rows.size)), np.arange(rows.size)
-    for part in _blocks(0, rows.size, points):
+    for part in blocks(0, rows.size, points):
         centre, slopes = tangent(everyone[part])
         residuals = problem.data.take(rows[part], axis=0)
         residuals -= centre
@@ -78,6 +81,7 @@ def _gram(problem: Problem, rows: Array, keys: Array, tangent: Tangent) -> tuple
 def _shared_gram(
     data: Array, rows: Array, group: Array, centres: Array, slopes: list[Array]
 ) -> Array:
+    """Each row is at the point numbered `group`: JᵀJ is shared; Jᵀr and rᵀr are its own."""
     size = len(slopes)
     gram, squares = np.empty((size + 1, size + 1, rows.size)), np.empty((size, size, len(centres)))
     _products(slopes, squares)
@@ -86,7 +90,7 @@ def _shared_gram(
     edges = np.searchsorted(group[order], np.arange(len(centres) + 1)).tolist()
     rows, jacobians, last = rows[order], np.stack(slopes, axis=1), np.empty((rows.size, size + 1))
     for centre, jacobian, (begin, end) in zip(centres, jacobians, pairwise(edges), strict=True):
-        for part in _blocks(begin, end, data.shape[1]):
+        for part in blocks(begin, end, data.shape[1]):
             residuals = data.take(rows[part], axis=0)
             residuals -= centre
             # Not a matrix product, whose rounding would depend on the number of rows.
@@ -97,25 +101,30 @@ def _shared_gram(
     return gram
 
 
-def _blocks(begin: int, end: int, points: int) -> list[slice]:
-    block = max(_BLOCK // points, 4)
+def blocks(begin: int, end: int, values_each: int, most: int = _BLOCK) -> list[slice]:
+    """Runs of rows that hold about `most` values, and enough rows for a model to broadcast over."""
+    block = max(most // values_each, FEWEST_TO_BROADCAST)
     return [slice(first, min(first + block, end)) for first in range(begin, end, block)]
 
 
 def _groups(keys: Array) -> tuple[Array, Array]:
     """One position for each distinct column of `keys`, and which of those each column equals."""
+    # Sorting one hash a column is much faster than sorting the columns. The odd multipliers come
+    # from the golden ratio, and the shift brings the exponent's bits down among the others.
     mixers = np.arange(1, 2 * len(keys), 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits = keys.view(np.uint64)
     digest = np.sum((bits ^ (bits >> np.uint64(29))) * mixers[:, None], axis=0)
     _, group = np.unique(digest, return_inverse=True)
     leaders = np.empty(group.max() + 1, dtype=int)
     leaders[group] = everyone = np.arange(group.size)
+    # Should two different columns have one hash, nothing is shared.
     if leaders.size < group.size and not np.array_equal(bits.take(leaders[group], axis=1), bits):
         return everyone, everyone
     return leaders, group
 
 
 def _products(columns: list[Array], out: Array) -> None:
+    """Every column's dot product with every other, into `out` of shape (columns, columns, rows)."""
     for index, column in enumerate(columns):
         for other in range(index + 1):
             out[other, index] = np.vecdot(column, columns[other], out=out[index, other])

@@ -28,7 +28,8 @@ def checked_start(start: Any, model: Function, *, finite: bool = True) -> Parame
     checked = {}
     for name in [*(name for name in named_parameters(model, 1) if name in start), *start]:
         value = np.array(start[name])
-        if value.dtype.kind not in "iuf" or not value.size or finite > np.isfinite(value).all():
+        numeric = value.dtype.kind in "iuf" and value.size > 0
+        if not numeric or (finite and not np.isfinite(value).all()):
             raise CrimecheckError(
                 f"start[{name!r}] must be a finite real number or an array of them; "
                 f"got {start[name]!r:.80}."
@@ -47,6 +48,7 @@ def flat_starts(
     def guess(rows: Array) -> Any:
         return start(copy_of_design(x), shape.unflatten(rows.copy()))
 
+    # The first guess that succeeds shows the names and shapes of the parameters.
     for number, row in enumerate(data, start=1):
         try:
             first = guess(row)
@@ -68,6 +70,7 @@ def flat_starts(
 
 
 def checked_bounds(bounds: Any) -> dict[str, tuple[Any, Any]]:
+    """Name -> (lower, upper), with infinities in place of None."""
     if bounds is not None and not isinstance(bounds, Mapping):
         raise CrimecheckError(
             f"bounds must be a dict, such as {{'rate': (0, None)}}; got {bounds!r:.80}."
@@ -89,6 +92,7 @@ def checked_bounds(bounds: Any) -> dict[str, tuple[Any, Any]]:
 
 
 def flat_bounds(bounds: Mapping[str, tuple[Any, Any]], layout: Layout) -> tuple[Array, Array]:
+    """The lower and the upper limit of each entry of the flat parameters."""
     lower, upper = np.full(layout.size, -np.inf), np.full(layout.size, np.inf)
     for name, limits in bounds.items():
         if name not in layout.shapes:
@@ -125,6 +129,7 @@ class Weighting:
         self._by_shape: dict[str, Any] = {}
 
     def _model(self, layout: DataLayout) -> Any:
+        """The errors as a noise model, or a dict of them by output; None if none were given."""
         if self._sigma is None:
             return self.noise
         if str(layout) not in self._by_shape:  # factorising a matrix is slow
@@ -138,6 +143,7 @@ class Weighting:
         return self._by_shape[str(layout)]
 
     def _as_noise(self, sigma: Any, shape: tuple[int, ...]) -> Noise:
+        """A matrix is a covariance, unless it has the shape of the data."""
         if np.ndim(sigma) == 2 and np.shape(sigma) != shape and not self._pointwise:
             return Correlated(sigma)
         return Gaussian(_positive("sigma", sigma))
@@ -149,6 +155,7 @@ class Weighting:
         return None if model is None else covariance_of(model, layout.unflatten(level))
 
     def follows_signal(self, layout: DataLayout) -> bool:
+        """Whether the errors differ between a tiny curve and a huge one, as Poisson's do."""
         if self.noise is None:
             return False
         low, high = (self.covariance(layout, np.full(layout.size, at)) for at in (1e-30, 1e30))

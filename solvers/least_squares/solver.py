@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.batching import batched_model
+from crimecheck.core.batching import FEWEST_TO_BROADCAST, Batched, batched_model
 from crimecheck.core.covariance import Covariance, Diagonal
+from crimecheck.core.derivatives import EPSILON, SINGLE_EPSILON
 from crimecheck.core.errors import CrimecheckError, describe_exception, require_count
 from crimecheck.core.estimate import Estimate, Estimates
 from crimecheck.core.layout import DataLayout, Layout, copy_of_design, from_outputs, outputs
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Array, Data, Function, Parameters
-from crimecheck.solvers.differences import EPSILON, Problem, central_slopes
+from crimecheck.solvers.differences import Problem
+from crimecheck.solvers.least_squares.normal_equations import blocks
 from crimecheck.solvers.least_squares.options import (
     Weighting,
     checked_bounds,
@@ -24,7 +26,9 @@ from crimecheck.solvers.least_squares.options import (
 from crimecheck.solvers.least_squares.trust_region import Solution, Status
 from crimecheck.solvers.marquardt import minimise
 
-_REWEIGHTINGS = 4
+_REWEIGHTINGS = 4  # for weights that follow the curve; each round gains a digit or more
+_PROBE_SPREAD = 1e-4  # of the start: far above rounding, and hardly leaving the model's domain
+_SANDWICH_BLOCK = 200_000  # values in the Jacobians of one block of rows
 _REASONS = {
     Status.NOT_FINITE: "The data, the start or the model at the start is not finite.",
     Status.EXHAUSTED: "The fit did not converge. Start closer, or raise max_iterations.",
@@ -133,13 +137,16 @@ class LeastSquares:
         start = start.clip(lower, upper)
         usable = np.argmax(np.isfinite(start).all(axis=1))
         precision = self._precision(x, layout.unflatten(start[usable].copy()), shape)
-        predict = batched_model(self.model, x, layout, shape)
-        plain = Problem(predict, data, lower, upper, precision=precision)
+        # The probe's rows are too alike to earn trust for the fit, so it has its own copy.
+        predict, probe = (batched_model(self.model, x, layout, shape) for _ in range(2))
         with np.errstate(all="ignore"):
+            costly = not polish and not _broadcasts(probe, start[usable], lower, upper)
+            plain = Problem(predict, data, lower, upper, precision=precision, costly=costly)
             solution = self._solve(plain, start, shape, polish)
         failed = np.flatnonzero(solution.status).tolist()
         failures = {row: _REASONS[Status(solution.status[row])] for row in failed}
         solution.values[failed] = solution.inverse[failed] = np.nan
+        # A size of error that was estimated calls for Student's intervals.
         known = self.absolute_sigma and not self.sandwich
         return Estimates(
             value=layout.unflatten(solution.values),
@@ -166,12 +173,13 @@ class LeastSquares:
         }
         shape.require(from_outputs(spread), "The model", "the measurement")
         single = any(each.dtype in (np.float32, np.complex64) for each in arrays.values())
-        return float(np.finfo(np.float32).eps) if single else EPSILON
+        return SINGLE_EPSILON if single else EPSILON
 
     def _solve(self, plain: Problem, start: Array, shape: DataLayout, polish: bool) -> Solution:
         """The solution, with the estimates' covariance in place of (JᵀJ)⁻¹."""
         if not self.weighting.follows_signal(shape):
             return self._minimum(_whitened(plain, self.weighting.covariance(shape)), start, polish)
+        # The weights need a curve, so an unweighted fit comes first.
         solution = minimise(plain, start, max_iterations=self.max_iterations)
         for _ in range(_REWEIGHTINGS):
             rows = np.flatnonzero(solution.status == Status.CONVERGED)
@@ -183,24 +191,34 @@ class LeastSquares:
                 problem = replace(plain, data=plain.data[rows] * weights, weights=weights)
                 solution.take(rows, self._minimum(problem, solution.values[rows], polish))
                 continue
+            # Correlated errors give each row a matrix of its own, so these go one by one.
             for row, covariance in zip(rows[:, None], covariances, strict=True):
                 problem = _whitened(replace(plain, data=plain.data[row]), covariance)
                 solution.take(row, self._minimum(problem, solution.values[row], polish))
         return solution
 
     def _minimum(self, problem: Problem, start: Array, polish: bool) -> Solution:
+        """One weighted fit. Its `inverse` is scaled to be the covariance."""
         solution = minimise(problem, start, max_iterations=self.max_iterations, polish=polish)
         if self.sandwich:
-            block = max(200_000 // (start.shape[1] * problem.data.shape[1]), 1)
-            for first in range(0, len(problem.data), block):
-                rows = np.arange(first, min(first + block, len(problem.data)))
+            count, points = problem.data.shape
+            for part in blocks(0, count, start.shape[1] * points, _SANDWICH_BLOCK):
+                rows = np.arange(part.start, part.stop)
                 solution.inverse[rows] = _sandwich(problem, solution, rows)
         elif not self.absolute_sigma:
             solution.inverse *= (solution.cost / (problem.df or np.nan))[:, None, None]
         return solution
 
 
+def _broadcasts(predict: Batched, start: Array, lower: Array, upper: Array) -> bool:
+    """Tried on rows of its own, so that the answer is the same for a batch of any size."""
+    factors = 1 + _PROBE_SPREAD * np.arange(FEWEST_TO_BROADCAST)[:, None]
+    predict((start * factors).clip(lower, upper))
+    return bool(predict.attempts)
+
+
 def _whitened(problem: Problem, covariance: Covariance | None) -> Problem:
+    """The same problem with white errors, where plain least squares is the right fit."""
     if covariance is None:
         return problem
     return replace(
@@ -214,7 +232,7 @@ def _sandwich(problem: Problem, solution: Solution, rows: Array) -> Array:
     """Each point's squared pull on the estimates, had the fit been made without it, summed."""
     values = solution.values[rows]
     centre = problem.at(values, rows)
-    slopes = central_slopes(problem, rows, values, centre, solution.steps[rows])[0]
+    slopes = problem.slopes(rows, values, centre, solution.steps[rows])[0]
     influence = solution.inverse[rows] @ slopes
     leverage = np.sum(influence * slopes, axis=1)
     pulls = influence * ((problem.data[rows] - centre) / (1 - leverage))[:, None]

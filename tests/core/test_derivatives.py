@@ -17,6 +17,19 @@ def test_steps_suit_a_line_in_any_units_and_at_any_distance_from_zero(power, wid
     assert found * width == pytest.approx(exact, abs=1e-6)
 
 
+def test_a_function_in_single_precision_gets_longer_steps():
+    t = np.linspace(0, 4, 30)
+    found = jacobian(lambda p: (p[0] * np.exp(-p[1] * t)).astype("f4"), np.array([2.0, 1.3]))
+    exact = np.stack([np.exp(-1.3 * t), -2 * t * np.exp(-1.3 * t)], axis=1)
+    assert found == pytest.approx(exact, abs=5e-4)
+
+
+def test_a_function_may_reuse_its_buffer():
+    buffer = np.empty(2)
+    found = jacobian(lambda p: np.multiply(p, p, out=buffer), np.array([1.0, 3.0]))
+    assert found == pytest.approx(np.diag([2.0, 6.0]))
+
+
 def test_a_parameter_at_the_edge_of_its_domain_is_differenced_one_way():
     def only_positive(p):
         if p[0] < 0:

@@ -228,6 +228,49 @@ def test_a_start_on_a_saddle_still_reaches_the_minimum():
     assert sorted([value["inner"], value["outer"]]) == pytest.approx([0.02, 0.05])
 
 
+def test_a_ring_at_critical_coupling_is_fitted_in_few_calls_and_to_its_minimum():
+    def counted(omega, centre, inner, outer):
+        rows.append(np.size(centre))
+        return notch(omega, centre, inner, outer)
+
+    def unfolded(omega, centre, total, product):  # no fold, and real rates while product ≤ 1
+        return 1 - product * total**2 / 4 / ((omega - centre) ** 2 + total**2 / 4)
+
+    rows, omega = [], np.linspace(-0.5, 0.5, 200)
+    ys = noisy(notch(omega, 0.1, 0.035, 0.035), 0.005, 40)
+    solver = LeastSquares(counted, {"centre": 0.09, "inner": 0.06, "outer": 0.015})
+    fits = solver.fit_many(omega, ys)
+    assert sum(rows) < 60 * len(ys)
+    limits = ([-1, 0, 0], [1, 1, 1])
+    for y, found in zip(ys, table(fits.value), strict=True):
+        best = curve_fit(unfolded, omega, y, [0.1, 0.07, 0.99], bounds=limits, gtol=1e-14)[0]
+        costs = [np.sum((y - fit) ** 2) for fit in (notch(omega, *found), unfolded(omega, *best))]
+        assert costs[0] - costs[1] < (0.01 * 0.005) ** 2
+    assert np.isfinite(table(fits.se)).all()
+    assert np.array_equal(table(solver.fit_many(omega, ys[:5]).value), table(fits.value)[:5])
+
+
+def test_a_squared_parameter_may_rest_at_zero_alone_and_in_a_batch():
+    solver = LeastSquares(lambda t, slope, root: slope * t + root**2, {"slope": 1.0, "root": 0.3})
+    ys = noisy(line(T, -0.02, 2), count=12)
+    exact = np.array([lsq_linear(LINE, y, ([0, -np.inf], np.inf), method="bvls").x for y in ys])
+    alone = np.array([table(solver(T, y).value) for y in ys])
+    for slope, root in (alone.T, table(solver.fit_many(T, ys).value).T):
+        assert np.column_stack([root**2, slope]) == pytest.approx(exact, abs=2e-5)
+
+
+def test_a_model_that_cannot_broadcast_shares_its_calls_and_its_rows_stay_independent():
+    def scalar(t, amplitude, rate):
+        calls.append(float(rate))
+        return decay(t, amplitude, rate)
+
+    calls, ys = [], noisy(decay(T, 2, 1.3), count=400)
+    solver = LeastSquares(scalar, START)
+    whole = solver.fit_many(T, ys)
+    assert len(calls) < 5 * len(ys)  # a Jacobian of its own takes three
+    assert np.array_equal(table(solver.fit_many(T, ys[:2]).value), table(whole.value)[:2])
+
+
 def test_parameters_that_the_data_do_not_determine_get_no_standard_error():
     solver = LeastSquares(lambda t, a, b, c: a * b * t + c, {"a": 1, "b": 2, "c": 0})
     y = noisy(line(T, 1, 6))
