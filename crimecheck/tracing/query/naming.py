@@ -38,7 +38,9 @@ def _as_written(node: Node) -> Name | None:
     own = [step for step in steps if step.site and step.site.statement is site.statement]
     if not is_its_value or any(step.kind == "draw" or step.random or step.watch for step in own):
         return None
-    return Name(ast.unparse(site.expression), f"{site.file}:{site.statement.lineno}")
+    text = ast.unparse(site.expression)
+    is_pytests = "@py" in text  # the variables that pytest adds to an assertion
+    return None if is_pytests else Name(text, f"{site.file}:{site.statement.lineno}")
 
 
 def _aliases(history: History, node: Node) -> list[Node]:
@@ -68,7 +70,7 @@ def _assigned(node: Node) -> Name | None:
     if not is_the_whole or not is_its_result or node.kind == "pack":
         return None
     text = _part_of(target, node)
-    return Name(text, f"{site.file}:{statement.lineno}") if text else None
+    return Name(text, f"{site.file}:{statement.lineno}") if text and "@py" not in text else None
 
 
 def _part_of(target: ast.expr, node: Node) -> str | None:

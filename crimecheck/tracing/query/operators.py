@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from crimecheck.tracing.criteria import DOUBLE_ROUNDING
-from crimecheck.tracing.query.replay import numbers, replay, value_of
+from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import np, relative
 from crimecheck.tracing.record.tape import MISSING, Node, ancestors
 from crimecheck.tracing.values import as_array, kind_of
@@ -30,14 +30,14 @@ def is_operator(node: Node) -> bool:
     return is_matrix or acts_like_matrix(node.value)
 
 
-def is_differential(node: Node) -> bool:
+def is_differential(matrix: Any) -> bool:
     """Whether it is a sparse square matrix that takes differences between neighbours.
 
     To solve with one smooths, and gives an effect from its cause. An inverse problem's operator
     averages, so that to solve with it sharpens.
     """
-    matrix = value_of(node)
-    shape: Any = getattr(matrix, "shape", ()) if is_operator(node) else ()
+    is_matrix = kind_of(matrix) == "array" or acts_like_matrix(matrix)
+    shape: Any = getattr(matrix, "shape", ()) if is_matrix else ()
     if len(shape) != 2 or shape[0] != shape[1] or not hasattr(type(matrix), "diagonal"):
         return False
     centres = matrix.diagonal()

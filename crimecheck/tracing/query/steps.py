@@ -5,6 +5,7 @@ from __future__ import annotations
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_plot
 from crimecheck.tracing.query.noise import is_noisy
 from crimecheck.tracing.query.operators import acts_like_matrix, is_differential, is_operator
+from crimecheck.tracing.query.replay import value_of
 from crimecheck.tracing.query.steering import given_to, steers
 from crimecheck.tracing.record.tape import (
     Node,
@@ -50,7 +51,7 @@ def solves(node: Node) -> bool:
 
 def solves_a_forward_problem(node: Node) -> bool:
     """It solves with a differential operator, which gives the effect of a known source."""
-    return solves(node) and any(map(is_differential, node.inputs[:1]))
+    return solves(node) and any(is_differential(value_of(given)) for given in node.inputs[:1])
 
 
 def may_invert(node: Node) -> bool:

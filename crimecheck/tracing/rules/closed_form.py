@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, SMALL
+from crimecheck.tracing.criteria import EXACT, SMALL, spread
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
@@ -30,8 +30,11 @@ from crimecheck.tracing.query.similarity import (
     flat,
     is_constant,
     is_rescaled,
+    norm,
+    np,
     relative,
     scaled_error,
+    varies,
 )
 from crimecheck.tracing.query.steps import is_library_work, solves, solves_a_forward_problem
 from crimecheck.tracing.record.tape import (
@@ -52,6 +55,7 @@ _FEW_DRAWS = 5  # more are readings that come one by one
 _ROOT_TOLERANCE = 1e-4  # of a root finder that is left at its defaults
 _WORST_RECOVERY = 0.7  # a noise-free result that is further off is no estimate of this truth
 _FOLLOWS_EXACTLY = 1e-2  # the share of a nudge that an exact inverse may miss
+_ROUGHER = 1.02  # two curves of one shape differ by less, through their sampling
 _FEW_VALUES = 3  # so few may all lie on the solver's grid
 
 
@@ -65,12 +69,15 @@ def recognise_claim(book: Casebook, claim: TruthComparison) -> Inversion | None:
     if data is None or data.observed is None or data.node in source:
         return None
     inverse = [node for node in path if node.index > data.node.index]
-    if not inverse or any(relative(data.observed, c.data.observed) == 0 for c in book.cases):
+    if not inverse:
         return None
     later = [stage for stage in stages if stage.index > data.node.index]
     step = next(filter(_is_inverse_call, later), later[0] if later else inverse[-1])
     if not data.noise and (isinstance(step.function, type) or solves_a_forward_problem(step)):
         return None  # put into an object and taken out again; or no inverse problem
+    are_known = any(relative(data.observed, case.data.observed) == 0 for case in book.cases)
+    if are_known and not is_library_work(step):
+        return None  # a further use of data that were judged
     case = Inversion.at_step(history, step, data)
     if claim.node is not estimate:
         case.comparisons = [claim]
@@ -222,7 +229,7 @@ def _is_exact_by_design(route: _Route) -> bool:
     """An exact answer alone convicts no one: it must come from this truth, and any would do."""
     origins = sources_of(route.truth) & route.data.signal
     if not origins:
-        return False
+        return route.truth.size > _FEW_VALUES and _have_one_origin(route)
     picks = any(_is_inverse_call(node) or node.name in CHOOSING for node in route.inverse)
     if route.truth.size > _FEW_VALUES or not picks:
         return True
@@ -232,12 +239,32 @@ def _is_exact_by_design(route: _Route) -> bool:
     return followed is not None and abs(followed - 1) < _FOLLOWS_EXACTLY
 
 
+def _have_one_origin(route: _Route) -> bool:
+    """The truth and the data are both computed from a field that the solver is not given."""
+    models = (node for node in route.data.signal if node.kind == "user" or is_library_work(node))
+    given = {node for model in models for node in model.inputs} - route.solvers_side
+    fields = (node for node in given & ancestors([route.truth]) if node.size >= SMALLEST_FIELD)
+    return any(varies(np.diff(numbers(field))) for field in fields)  # an even ramp is only a grid
+
+
+def _sharpens(data: Any, truth: Any) -> bool:
+    """An inverse problem's truth is rougher than its data. A forward solution is smoother."""
+
+    def roughness(vector: Any) -> float:
+        return norm(np.diff(vector)) / spread(vector)
+
+    return data.size == truth.size and roughness(truth) > _ROUGHER * roughness(data)
+
+
 def _cannot_be_a_crime(history: History, route: _Route) -> bool:
     """Whether the result's error shows a difference of model, and not the solver's own limits.
 
     A regularised or unconverged solver misses the truth on its own data too.
     """
     data, truth, forward = route.data, route.truth, route.forward
+    is_in_the_data = bool(data.noise) or truth in data.signal
+    if not is_in_the_data and not _sharpens(data.clean, numbers(truth)):
+        return False  # it may be a forward run, checked against a closed form
     if truth.size >= SMALLEST_FIELD:  # the data must come from no discretised operator
         is_hidden = any(
             is_library_work(node) or combines_points(node)

@@ -21,6 +21,7 @@ from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.operators import (
     design_matrices,
+    is_differential,
     is_operator,
     is_regression,
     is_transposed,
@@ -349,7 +350,7 @@ def _is_telling(case: Inversion, solver: Node, match: Match) -> bool:
     truth, data = match.truth, case.data
     if truth is None or (case.same_numbers and truth in data.signal):
         return True
-    if not data.noise and solves_a_forward_problem(solver):
+    if not data.noise and (solves_a_forward_problem(solver) or is_differential(match.held.value)):
         return False  # its solution is set against a closed form
     if relative(numbers(truth), data.clean) < match.size.relative:
         return False  # it is nearer to the data without the operator

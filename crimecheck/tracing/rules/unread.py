@@ -157,6 +157,8 @@ class Unread:
             return None
         if data is not None and data.numeric and _iterates(call):
             return data
+        if any(case.clears for case in self.book.cases):
+            return None  # what follows are weak signs, which the scoring of a result gives too
         is_computed = data is not None or any(
             n.size >= SMALLEST_FIELD for n in given if not _is_typed(n)
         )
