@@ -10,6 +10,8 @@ from crimecheck.core.errors import CrimecheckError, require_between
 from crimecheck.core.scenario import Scenario
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.lifted import LiftedScript, ScriptGenerator, ScriptModel, ScriptSolver
+from crimecheck.detection.lab.likeness import joined, resembles
+from crimecheck.detection.lab.loose_truth import loose_truth
 from crimecheck.detection.lab.roles import NEEDED, completed, parse_role, written
 from crimecheck.detection.lab.subject import Subject
 from crimecheck.detection.scripts.audit import PathLike, as_words, audit_scripts
@@ -97,14 +99,16 @@ def from_script(
         parse_role(role, text, job)
     if isinstance(noise, Real):
         noise = Gaussian(require_between("noise", noise, 0))
-    if not roles.keys() >= set(NEEDED):
-        roles = completed(roles, audit_scripts(job))
 
     lab = Laboratory(job)
     try:
+        if not roles.keys() >= set(NEEDED):
+            roles = _found(roles, lab)
         subject = Subject(lab, {role: text for role, text in roles.items() if role != "model"})
         placed = {role: written(place, job) for role, place in subject.places.items()}
         script = LiftedScript(subject, roles | placed)
+        if truth is None or estimate is None:
+            _require_likeness(script)
         return Scenario(
             name=os.fspath(path),
             truth=script.truth,
@@ -117,6 +121,31 @@ def from_script(
     except BaseException:
         lab.close()
         raise
+
+
+def _found(given: dict[str, str], lab: Laboratory) -> dict[str, str]:
+    """The roles that were not given, from an audit. It cannot name a truth of loose numbers."""
+    audits = audit_scripts(lab.job, experiments=False)
+    try:
+        return completed(given, audits)
+    except CrimecheckError:
+        if "truth" in given:
+            raise
+        rest = completed(given | {"truth": ""}, audits)
+        truth = loose_truth(Subject(lab, {role: rest[role] for role in ("data", "estimate")}))
+        if truth is None:
+            raise
+        return rest | {"truth": truth}
+
+
+def _require_likeness(script: LiftedScript) -> None:
+    """A poor estimate is the user's to vouch for. From the audit, it may be the wrong value."""
+    estimate = script.pairing.point(script.subject.read(script.subject.own, "estimate"))
+    if not resembles(estimate, joined(script.pairing.truth)):
+        raise CrimecheckError(
+            f'The audit proposes truth="{script.roles["truth"]}" and '
+            f'estimate="{script.roles["estimate"]}", but the two are far apart. Name them both.'
+        )
 
 
 def _job(path: Any, python: Any, arguments: Sequence[str], timeout: float) -> ScriptJob:

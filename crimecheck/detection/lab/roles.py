@@ -145,6 +145,8 @@ def settle_places(places: Mapping[str, Place], log: Log) -> dict[str, Place]:
 def completed(given: Mapping[str, str], audits: list[Audit]) -> dict[str, str]:
     """The given roles, and the rest from the worst validation for which the audit found them."""
     missing = [role for role in NEEDED if role not in given]
+    if not missing:
+        return dict(given)
     audits = sorted(audits, key=lambda audit: list(MEANINGS).index(audit.verdict))
     candidates = [audit.evidence.roles for audit in audits]
     # A validation that has the roles which were given is the one that is meant.
@@ -154,7 +156,14 @@ def completed(given: Mapping[str, str], audits: list[Audit]) -> dict[str, str]:
     )
     for found in candidates:
         if found.keys() >= set(missing):
-            return {role: found[role] for role in missing} | dict(given)
+            proposed = {role: found[role] for role in missing}
+            if (
+                "truth" in proposed
+            ):  # it must be set before the data are made, so it is searched for
+                truth, _, where = proposed["truth"].rpartition("@")
+                if where == found.get("data", "").rpartition("@")[2]:
+                    proposed["truth"] = truth
+            return proposed | dict(given)
     best = max(candidates, key=len, default={})
     unknown = [role for role in missing if role not in best]
     seen = ", ".join(f'{role}="{text}"' for role, text in best.items() if role in NEEDED)

@@ -5,6 +5,10 @@ import numpy as np
 import pytest
 
 import crimecheck as cc
+from crimecheck.detection.lab.laboratory import Laboratory
+from crimecheck.detection.lab.loose_truth import loose_truth
+from crimecheck.detection.lab.subject import Subject
+from crimecheck.detection.scripts.launch import ScriptJob
 
 LINE = """
     import numpy as np
@@ -171,3 +175,16 @@ def test_a_results_copy_of_the_data_is_not_taken_for_its_estimate(script):
     path = script("y = image + 0.01\nresult = {'given': y[:, None], 'best': landweber(A, y, 2)}")
     script = cc.from_script(path, data="y", truth="image", estimate="result").solver.script
     assert "read as `result['best']`" in script.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("made", "truth"),
+    [
+        ("k, a, unused = 1.3, 2.0, 2.0\ny = decay(t, a, k)", "(a, k)"),
+        ("y = decay(t, 2.5, 1.3)", "[2.5, 1.3]"),
+    ],
+)
+def test_a_truth_of_loose_numbers_is_found_from_the_estimate(script, made, truth):
+    path = script(f"{made} + 0.01 * rng.normal(size=n)\np = fit(decay, t, y)")
+    with Laboratory(ScriptJob((path,))) as lab:
+        assert loose_truth(Subject(lab, {"data": "y", "estimate": "p"})) == truth
