@@ -12,6 +12,7 @@ from crimecheck.core.types import Array
 def quartic_blur(points: Array, boxes: Array, heights: Array, width: float) -> Array:
     """Boxes, one (from, to) a row, under the kernel 15 (w² − t²)² / (16 w⁵) on |t| < w."""
     u = np.clip((points[:, None, None] - boxes) / width, -1, 1)
+    # The kernel's integral, so that a box's blur is its difference at the box's two ends.
     passed = 15 / 16 * (u - 2 * u**3 / 3 + u**5 / 5)
     return np.asarray((passed[..., 0] - passed[..., 1]) @ heights)
 
@@ -54,6 +55,7 @@ class Equation:
     antiderivative: Callable[[Array], Array]
 
     def averages(self, edges: Array) -> Array:
+        """Of the true f over each cell: what a solver on that grid should find."""
         return np.asarray(np.diff(self.antiderivative(edges)) / np.diff(edges))
 
 
@@ -62,6 +64,7 @@ def _phillips(s: Array) -> Array:
     return np.asarray((6 - np.abs(s)) * (1 + np.cos(phase) / 2) + 9 * np.sin(phase) / (2 * np.pi))
 
 
+# Four of Hansen's test problems. The sinc of an imaginary number gives baart's sinh(s)/s.
 EQUATIONS = {
     "phillips": Equation(
         (-6, 6), (-6, 6), _phillips, lambda t: t.clip(-3, 3) * (1 + np.sinc(t.clip(-3, 3) / 3))

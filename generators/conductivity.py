@@ -1,5 +1,6 @@
 """Steady flow through the unit square, by cubic finite elements on a mesh that follows a disc."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,11 @@ import numpy as np
 import scipy
 
 from crimecheck.core.types import Array
+
+_SAMPLES = 768  # to a side at least, for cell averages
+# In elements: how far the grid's points are shaken, and how clear of the disc's edge they stay, so
+# that no triangle there is a sliver.
+_JITTER, _CLEARANCE = 0.15, 0.45
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Medium:
 
     def log_conductivity(self, points: Array, inside: Array) -> Array:
         x, y = 2 * np.pi * points
+        # Their periods are no simple fractions of the side, so no grid of cells is in step with
+        # them.
         ripples = np.sin(5.3 * x + 2.9 * y) * np.sin(6.1 * y - 2.3 * x)
         return np.asarray(self.contrast * inside + self.heterogeneity * ripples)
 
@@ -28,7 +36,7 @@ class Medium:
 
     def cell_averages(self, cells: int) -> Array:
         """Of log σ; the first axis is x."""
-        samples = -(-768 // cells)
+        samples = math.ceil(_SAMPLES / cells)
         axis = (np.arange(cells * samples) + 0.5) / (cells * samples)
         points = np.array(np.meshgrid(axis, axis, indexing="ij"))
         values = self.log_conductivity(points, self.contains(points))
@@ -47,8 +55,9 @@ def fitted_mesh(medium: Medium, elements: int) -> Any:
     ring = medium.centre + radius * np.c_[np.cos(angles), np.sin(angles)]
     grid = np.mgrid[: elements + 1, : elements + 1].reshape(2, -1).T / elements
     free = np.all((grid > 0) & (grid < 1), axis=1)
-    grid[free] += 0.15 * step * np.sin(1e3 * grid[free] @ [[1.0, 0.61], [0.37, 1.0]])
-    clear = np.abs(np.hypot(*(grid - medium.centre).T) - radius) > 0.45 * step
+    # Shaken in a fixed but patternless way, so that the mesh lines up with no solver's grid.
+    grid[free] += _JITTER * step * np.sin(1e3 * grid[free] @ [[1.0, 0.61], [0.37, 1.0]])
+    clear = np.abs(np.hypot(*(grid - medium.centre).T) - radius) > _CLEARANCE * step
     points = np.vstack([ring, grid[clear | ~free]])
     triangles = scipy.spatial.Delaunay(points).simplices
     return skfem.MeshTri(np.ascontiguousarray(points.T), np.ascontiguousarray(triangles.T))
@@ -60,6 +69,7 @@ def assemble(medium: Medium, elements: int) -> tuple[Any, Any]:
 
     mesh = fitted_mesh(medium, elements)
     basis = skfem.Basis(mesh, skfem.ElementTriP3(), intorder=8)
+    # A triangle is wholly in or out, by its middle, so the jump falls on the mesh's edges.
     inside = medium.contains(mesh.p[:, mesh.t].mean(axis=1))[:, None]
     sigma = np.exp(medium.log_conductivity(np.asarray(basis.global_coordinates()), inside))
     flux = skfem.BilinearForm(

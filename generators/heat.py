@@ -6,6 +6,8 @@ import scipy
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 
+_GRADING = 0.6  # elements at the ends are 1 − this times the average, and in the middle 1 + this
+
 
 def sine_series(sensors: Array, times: Array, amplitudes: Array, diffusivity: float) -> Array:
     """u_t = k u_ss with both ends at zero, from u = Σ aₙ sin nπs."""
@@ -33,7 +35,7 @@ def cooling_rod(
     import skfem
 
     even = np.linspace(0, 1, elements + 1)
-    mesh = skfem.MeshLine(even - 0.6 * np.sin(2 * np.pi * even) / (2 * np.pi))
+    mesh = skfem.MeshLine(even - _GRADING * np.sin(2 * np.pi * even) / (2 * np.pi))
     basis = skfem.Basis(mesh, skfem.ElementLinePp(3), intorder=10)
     mass = skfem.BilinearForm(lambda u, v, w: u * v).assemble(basis).toarray()
     heater = skfem.LinearForm(lambda v, w: np.exp(-(((w.x[0] - 0.4) / 0.15) ** 2)) * v)
@@ -49,6 +51,7 @@ def cooling_rod(
     conduction = diffusivity * np.linalg.solve(mass, slope.T * basis.dx.ravel())
     loss = np.zeros(basis.N)
     loss[basis.nodal_dofs[0, [0, -1]]] = leak, transfer
+    # Now u' = heating − linear · u − the nonlinear part: stiff, so the integrator gets a Jacobian.
     linear = conduction @ slope + np.linalg.solve(mass, np.diag(loss))
 
     def rate(u: Array, t: float) -> Array:

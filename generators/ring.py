@@ -41,10 +41,13 @@ def ring(
 
     def power(detuning: Array) -> Array:
         hot = detuning - _thermal_shift(detuning, thermal) if thermal else detuning
+        # A set, so that without backscatter there is one mode.
         modes = {-backscatter / 2, backscatter / 2}
         field = sum(_all_pass(hot + mode, loss, coupling, finesse) for mode in modes) / len(modes)
+        # The Fano phase turns the resonant part of the field alone.
         through = 1 - (1 - field) * np.exp(1j * fano)
         if ripple:
+            # The facets make a second cavity, whose light passes the ring twice on each trip.
             fringe = np.exp(-1j * (2 * np.pi * detuning / ripple_period + ripple_phase))
             through = through / (1 - ripple * through**2 * fringe)
         return np.asarray(np.abs(through) ** 2)
@@ -69,6 +72,7 @@ def _thermal_shift(detuning: Array, full: float) -> Array:
     """The largest root u of u (1 + 4 (detuning − u)²) = full: the branch that a sweep drags."""
     if full < 0:
         return -_thermal_shift(-detuning, -full)
+    # Cardano's formula, for the cubic brought to v³ + p v + q = 0.
     p = 1 / 4 - detuning**2 / 3
     q = 2 * detuning**3 / 27 + detuning / 6 - full / 4
     root = np.sqrt(q**2 / 4 + p**3 / 27 + 0j)
@@ -79,6 +83,7 @@ def _thermal_shift(detuning: Array, full: float) -> Array:
 
 def _blur(power: Callable[[Array], Array], detuning: Array, width: float) -> Array:
     """What convolving with a Lorentzian adds: in time, it multiplies by exp(−width |t| / 2)."""
+    # A hundred linewidths of margin keep the FFT from wrapping round, with 64 points to each.
     reach = 2.0 ** np.ceil(np.log2(np.abs(detuning).max() + 100))
     grid, step = np.linspace(-reach, reach, int(min(128 * reach, 2**22)), False, retstep=True)
     times = 2 * np.pi * np.fft.rfftfreq(grid.size, float(step))

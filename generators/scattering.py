@@ -16,6 +16,7 @@ Curve = Callable[[Array], Array]
 
 
 def kite(t: Array) -> Array:
+    """Colton and Kress's kite, the usual obstacle that is not convex."""
     return np.asarray(np.cos(t) + 0.65 * np.cos(2 * t) - 0.65 + 1.5j * np.sin(t))
 
 
@@ -35,12 +36,14 @@ def mie(
 ) -> Array:
     """A disc, by separation of variables."""
     size, special = k * radius, scipy.special
+    # Orders beyond the size parameter die away fast; this many reach double precision.
     last = int(size + 4 * size ** (1 / 3)) + 12
     n = np.arange(-last, last + 1)
     reflected = (special.jv(n, size) - 1j * impedance * special.jvp(n, size)) / (
         special.hankel1(n, size) - 1j * impedance * special.h1vp(n, size)
     )
     series = np.exp(1j * (observed - incident[:, None])[..., None] * n) @ reflected
+    # Moving the disc off the origin only changes the phase.
     path = _dot(np.exp(1j * incident[:, None]) - np.exp(1j * observed), centre)
     return np.asarray(-np.sqrt(2 / (np.pi * k)) * np.exp(1j * (k * path - np.pi / 4)) * series)
 
@@ -60,6 +63,7 @@ def nystrom(
     """
     t = 2 * np.pi * np.arange(nodes) / nodes
     waves = np.fft.fftfreq(nodes, 1 / nodes)
+    # d/dt as a matrix, which is exact for trigonometric polynomials.
     derivative = np.fft.ifft(1j * waves[:, None] * np.fft.fft(np.eye(nodes), axis=0), axis=0).real
     z = curve(t)
     velocity = derivative @ z
@@ -70,6 +74,7 @@ def nystrom(
     along, half = derivative / speed[:, None], np.eye(nodes) / 2
     # Maue's identity gives the double layer's normal derivative through the single layer.
     hypersingular = along @ single @ along + k**2 * single * _dot(normal[:, None], normal)
+    # The potential's value and normal derivative just outside, by the jump relations.
     trace = half + double - 1j * k * single
     flux = hypersingular - 1j * k * (adjoint - half)
     directions, outward = np.exp(1j * incident), np.exp(1j * observed)
@@ -89,6 +94,7 @@ def _layers(
     identity, gap = np.eye(nodes), z[:, None] - z
     distance = np.abs(gap) + identity  # the diagonals are set below, from their limits
     logarithm = np.log(4 * np.sin((t[:, None] - t) / 2) ** 2 + identity)
+    # The integral of that logarithm against the wave of order m is −2π/|m|, and 0 for m = 0.
     integrals = -2 * np.pi / np.abs(np.fft.fftfreq(nodes, 1 / nodes)).clip(1)
     integrals[0] = 0
     log_weights = scipy.linalg.circulant(np.fft.ifft(integrals).real)
@@ -112,4 +118,5 @@ def _layers(
 
 
 def _dot(a: Array, b: Array | complex) -> Array:
+    """The scalar product of points of the plane that are written as complex numbers."""
     return np.asarray(np.real(a * np.conj(b)))

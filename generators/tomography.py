@@ -28,6 +28,7 @@ def sinogram(ellipses: Array, densities: Array, angles: Array, offsets: Array) -
     a, b, x0, y0, tilt = ellipses.T
     theta = angles[:, None, None]
     turned = theta - np.radians(tilt)
+    # The square of each ellipse's half-width, as seen from that angle.
     shadow = (a * np.cos(turned)) ** 2 + (b * np.sin(turned)) ** 2
     off_centre = offsets[:, None] - x0 * np.cos(theta) - y0 * np.sin(theta)
     return np.asarray((2 * a * b * np.sqrt((shadow - off_centre**2).clip(0)) / shadow) @ densities)
@@ -45,6 +46,7 @@ def pixel_averages(ellipses: Array, densities: Array, pixels: int, lines: int = 
     image = np.zeros((len(heights), pixels))
     for (a, b, x0, y0, tilt), density in zip(ellipses, densities, strict=True):
         cos, sin, y = np.cos(np.radians(tilt)), np.sin(np.radians(tilt)), heights[:, None] - y0
+        # A level line cuts a chord from the ellipse: `half` to each side of `middle`.
         reach = (a * sin) ** 2 + (b * cos) ** 2
         middle = x0 + y * cos * sin * (a**2 - b**2) / reach
         half = a * b * np.sqrt((reach - y**2).clip(0)) / reach

@@ -28,6 +28,7 @@ class Transducer:
     measured_standards: bool = False
 
     def response(self, x: Array) -> Array:
+        """The noise-free output at these inputs, on the bench."""
         signal = np.polynomial.polynomial.polyval(x, self.element) / FULL_SCALE
         signal = signal * np.exp(-self.foldback * signal)
         if self.saturation:
@@ -35,6 +36,7 @@ class Transducer:
         return np.asarray(FULL_SCALE * signal)
 
     def __call__(self, x: Array, x0: float) -> Data:
+        """The responses to the standards `x`, and the readings of an unknown `x0` in the field."""
         data = {
             "calibration": self.response(x),
             "reading": self.response(np.full(self.repeats, x0)) + self.drift,

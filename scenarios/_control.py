@@ -1,4 +1,4 @@
-"""The control that every family has: the inverse crime, committed on purpose."""
+"""The control of a family of scenarios: the inverse crime, committed on purpose."""
 
 from crimecheck.core.scenario import Scenario
 

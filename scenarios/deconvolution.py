@@ -1,5 +1,6 @@
 """A signal from its blur, or from another integral equation of the first kind."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ from crimecheck.solvers.models.blur import kernel_matrix, midpoints
 
 _BOXES = np.array([[0.2, 0.25], [0.28, 0.3], [0.35, 0.45]])
 _NATURE_CELLS = 509  # a prime, so that no grid of a solver's is nested in it
-_TRAINING_CELLS, _CORRELATION_LENGTH = 400, 0.2
+_TRAINING_CELLS = 400  # at least, in the finer model from which the correction learns
+_CORRELATION_LENGTH = 0.2  # of the rough signals, and of the prior that matches them
 
 
 def _design(kernel: str, cells: int, n: int, **more: float) -> dict[str, Any]:
+    """`n` points at which the data are read, and the edges of the solver's `cells`."""
     equation = EQUATIONS.get(kernel)
     observed, support = (equation.observed, equation.support) if equation else ((0, 1), (0, 1))
     points = midpoints(np.linspace(observed[0], observed[1], require_count("n", n, 4, 5000) + 1))
@@ -71,6 +74,8 @@ def crime(cells: int = 64, sigma: float = 3e-4, n: int = 128, rule: str = "gcv")
 
 
 def _register_equation(name: str, noise_level: float, truncate: bool, **limits: Any) -> None:
+    """One of Hansen's problems. `limits` join its `expect`."""
+
     def equation(
         cells: int = 16, sigma: float = noise_level, n: int = 64, rule: str = "discrepancy"
     ) -> Scenario:
@@ -108,6 +113,7 @@ _register_equation("baart", 1e-3, truncate=False, max_rmse=0.45)
 
 
 def _rough(cells: int, kernel_error: float, sigma: float, form: str | None) -> Scenario:
+    """Random signals under a Gaussian blur. `form` is that of the correction, or None for none."""
     from crimecheck.solvers.fields.gaussian import ApproximationError, LinearGaussian
     from crimecheck.solvers.fields.prior import exponential_covariance
 
@@ -124,7 +130,7 @@ def _rough(cells: int, kernel_error: float, sigma: float, form: str | None) -> S
         return {"signal": averaging @ signal}
 
     # The correction learns from a finer matrix of the solver's own, never from the generator.
-    split = -(-_TRAINING_CELLS // cells)
+    split = math.ceil(_TRAINING_CELLS / cells)
     fine = x | {"edges": np.linspace(0, 1, cells * split + 1)}
     projection = np.kron(np.eye(cells), np.full(split, 1 / split))
     prior = exponential_covariance(midpoints(fine["edges"]), _CORRELATION_LENGTH)

@@ -23,6 +23,7 @@ def _simulator(x: Any, frequency: float, damping: float) -> Array:
 
 
 def _study(runs: int, sigma: float, carry_error: bool) -> Scenario:
+    """Train a surrogate on `runs` runs. The table goes into `x`, for solvers of the user's own."""
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_count("runs", runs, 6, 500)

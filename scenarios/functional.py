@@ -17,11 +17,12 @@ from crimecheck.noise import Gaussian
 from crimecheck.solvers.models.functional import first_order, two_terms
 
 _TAGS = ["functional", "bayesian"]
-_DRAWS = 200
-_BEYOND = 10.5
+_DRAWS = 200  # few, to keep a study quick; enough for a 95% interval
+_BEYOND = 10.5  # where the prediction is made; the data end at 10
 
 
 def _nearest(model: Any, x: Any, clean: Array, start: Parameters) -> Parameters:
+    """The constants that fit noise-free data best, each as `NAME_l2`."""
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     return {f"{k}_l2": v for k, v in LeastSquares(model, start)(x, clean).value.items()}

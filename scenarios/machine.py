@@ -22,11 +22,13 @@ _PREDICTED = {"prediction_inside": 1.5, "prediction_outside": 6.0}
 
 
 def _scored(fit: Any) -> Parameters:
+    """Further draws to score: θ against the nearest line's slope, and the predictions."""
     predictions = fit.predict(list(_PREDICTED.values())).draws.T
     return {"theta_l2": fit.draws["theta"], **dict(zip(_PREDICTED, predictions, strict=True))}
 
 
 def _machine(method: str, n: int, friction: float, sigma: float, **options: Any) -> Scenario:
+    """The study with the Bayesian solver called `method`, which gets `options`."""
     import scipy.stats
 
     from crimecheck.solvers.bayes import methods
@@ -49,6 +51,7 @@ def _machine(method: str, n: int, friction: float, sigma: float, **options: Any)
         return work_with_friction(effort, theta, friction)
 
     def estimand(theta: float) -> Parameters:
+        # The nearest line over the range of efforts has the slope ∫ x·work / ∫ x².
         nodes, weights = np.polynomial.legendre.leggauss(32)
         effort = np.interp(nodes, (-1, 1), _EFFORTS)
         nearest = weights @ (effort * nature(effort, theta)) / (weights @ effort**2)

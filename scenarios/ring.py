@@ -18,6 +18,7 @@ _FLAWLESS = {"min_coverage": 0.91, "max_coverage": 0.985, "max_rel_bias": 5e-4, 
 
 
 def _notch(generator: Function, model: Function, sigma: float, n: int) -> Scenario:
+    """A sweep across the dip, made by `generator` and fitted with `model` from a guess."""
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     return Scenario(

@@ -15,7 +15,7 @@ from crimecheck.scenarios._control import committed
 from crimecheck.solvers.models.scattering import PointSources
 
 _DISC_CENTRE = 0.25 + 0.15j
-_ANGLES = 64
+_ANGLES = 64  # at which the radius is estimated: enough for the most modes allowed
 
 
 def _around(count: int) -> Array:
@@ -30,6 +30,7 @@ def _study(
     modes: int,
     sigma: float,
 ) -> Scenario:
+    """Fit the radius at each angle. `outline(size)` is the true boundary, scored by its modes."""
     from crimecheck.solvers.fields.gauss_newton import GaussNewton
 
     x: dict[str, Any] = {

@@ -13,9 +13,13 @@ from crimecheck.solvers.bayes.mixture import normalised
 from crimecheck.solvers.bayes.priors import Scale, Unknowns
 from crimecheck.solvers.bayes.target import Sample
 
+_ROUNDING = 1e-13  # of the largest datum: the least noise that exact data can have
+_PILOT_DRAWS, _PILOT_BINS = 400, 20  # twenty draws a bin show roughly what the signs favour
+_LEAST_FAVOUR = 0.002  # added to each bin's share, so that none is left out for good
+
 
 class ConstantTarget:
-    """Its core is θ and those of σ, the amplitude and the length that are unknown.
+    """A `Target` whose core is θ and those of σ, the amplitude and the length that are unknown.
 
     A record holds θ, those three, and the signed quantities, which take an extra normal each.
     """
@@ -25,7 +29,7 @@ class ConstantTarget:
     ) -> None:
         self.design, self.data, self.field = design, data, field
         self.unknowns = Unknowns([*design.parameters.free, *scales])
-        self.rounding = 1e-13 * np.abs(data).max()  # the least noise that exact data can have
+        self.rounding = _ROUNDING * np.abs(data).max()
         self.extra = len(field.signs.probe) if field and field.signs else 0
         self.footprint = design.footprint * (1 + self.extra // 2)
 
@@ -43,9 +47,13 @@ class ConstantTarget:
 
         A pilot shows which values the signs favour, and the draws are tilted towards those.
         """
-        log_weights, pilot = self._weighed(draw(400, rng).records, rng)
-        middles = np.median(pilot[:, 0].reshape(20, -1), axis=1)
-        favour = np.nan_to_num(normalised(log_weights)).reshape(20, -1).sum(axis=1) + 0.002
+        log_weights, pilot = self._weighed(draw(_PILOT_DRAWS, rng).records, rng)
+        # The quadrature's draws come in rising order, so each run of them is a bin.
+        middles = np.median(pilot[:, 0].reshape(_PILOT_BINS, -1), axis=1)
+        favour = (
+            np.nan_to_num(normalised(log_weights)).reshape(_PILOT_BINS, -1).sum(axis=1)
+            + _LEAST_FAVOUR
+        )
 
         def weighted(count: int) -> tuple[Array, Array]:
             tilt = functools.partial(np.interp, xp=middles, fp=favour)
@@ -55,13 +63,15 @@ class ConstantTarget:
         return weighted
 
     def _weighed(self, records: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """For draws that ignore the signs: log weights, and records with the signed values."""
         normals = rng.standard_normal((len(records), self.extra))
         chunks = blocks(len(records), self.design.size)
         parts = [self._parts(records[rows], normals[rows])[1:] for rows in chunks]
-        log_factor, records = (np.concatenate(each) for each in zip(*parts, strict=True))
+        log_factor, records = (np.concatenate(part) for part in zip(*parts, strict=True))
         return np.fmax(log_factor, -np.inf), np.nan_to_num(records)
 
     def _parts(self, records: Array, normals: Array) -> tuple[Array, Array, Array]:
+        """Logs of the likelihood and of the signs' factor, and records with the signed values."""
         design, field = self.design, self.field
         values, (noise, amplitude, lengths) = records[:, :-3], records[:, -3:].T
         indices = field.indices(lengths) if field else np.zeros(len(records), dtype=int)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.linear import span_of
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.inputs import Inputs
 from crimecheck.solvers.bayes.kernels import (
@@ -21,9 +22,19 @@ from crimecheck.solvers.bayes.kernels import (
 from crimecheck.solvers.bayes.likelihood import Errors, blocks
 from crimecheck.solvers.bayes.mixture import sobol
 
+# Gauss-Legendre nodes along each axis, for one, two and three inputs. More inputs would need too
+# many, and get Sobol points.
+_NODES, _SOBOL_POINTS = (64, 20, 8), 512
+_RANK_CUT = 1e-6  # sensitivities are differences, so a weaker direction may be their error
+# Points for the signs' prior probability: few where each draw needs its own, many where it is kept.
+_POINTS_EACH_DRAW, _POINTS_ONCE = 64, 2048
+_CANDIDATES = 512  # weighted draws, of which one becomes a draw from the prior
+
 
 @dataclass(frozen=True)
 class Fact:
+    """δ, or its slope along the input `axis`, has this number as its value or its sign."""
+
     position: tuple[float, ...]
     axis: int
     number: float
@@ -64,6 +75,7 @@ def probe_of(facts: list[Fact], inputs: Inputs) -> tuple[LinearFunctional, Array
             )
     positions = np.array([fact.position for fact in facts]).reshape(-1, inputs.low.size)
     axes = np.array([fact.axis for fact in facts], dtype=int)
+    # A slope scales with its input's span. `VALUE` is −1, and picks the 1 at the end.
     numbers = np.array([fact.number for fact in facts]) * np.append(inputs.span, 1.0)[axes]
     return LinearFunctional(inputs.unit(positions), axes), numbers
 
@@ -80,20 +92,17 @@ def integration_rule(domain: Any, inputs: Inputs) -> tuple[Array, Array]:
         raise CrimecheckError(
             f"domain must give (low, high) for each of the {count} inputs; got {domain!r:.80}."
         ) from None
-    if count > 3:
-        return low + (high - low) * sobol(512, count), np.full(512, 1 / 512)
-    nodes, weights = np.polynomial.legendre.leggauss((64, 20, 8)[count - 1])
+    if count > len(_NODES):
+        shares = sobol(_SOBOL_POINTS, count)
+        return low + (high - low) * shares, np.full(len(shares), 1 / len(shares))
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES[count - 1])
     picks = np.indices((nodes.size,) * count).reshape(count, -1).T
     return low + (high - low) * (nodes[picks] + 1) / 2, (weights[picks] / 2).prod(axis=1)
 
 
 def directions(sensitivities: Array) -> Array:
     """Orthonormal rows that span the columns."""
-    sizes = np.linalg.norm(sensitivities, axis=0)
-    basis, strengths, _ = np.linalg.svd(
-        sensitivities / np.where(sizes > 0, sizes, 1), full_matrices=False
-    )
-    return np.asarray(basis[:, strengths > 1e-6].T)
+    return span_of(sensitivities, _RANK_CUT).basis.T
 
 
 def positive_draws(mean: Array, matrix: Array, floor: Array, shares: Array) -> tuple[Array, Array]:
@@ -107,7 +116,9 @@ def positive_draws(mean: Array, matrix: Array, floor: Array, shares: Array) -> t
     for at in range(mean.shape[1]):
         sd = np.sqrt(np.maximum(matrix[:, at, at], 0) + floor[:, at])
         log_chance = scipy.special.log_ndtr(values[:, at] / sd)
+        # A draw from the normal that is cut at zero, in logarithms so that a far tail survives.
         score = -scipy.special.ndtri_exp(log_chance + np.log(shares[:, at]))
+        # One step of Cholesky's factorisation conditions the later elements on this one.
         column = matrix[:, at + 1 :, at] / sd[:, None]
         values[:, at] += sd * score
         values[:, at + 1 :] += column * score[:, None]
@@ -118,7 +129,12 @@ def positive_draws(mean: Array, matrix: Array, floor: Array, shares: Array) -> t
 
 @dataclass(frozen=True, eq=False)
 class _Link:
-    """The signed quantities at one length and unit amplitude, each turned to be positive."""
+    """The signed quantities at one length and unit amplitude, each turned to be positive.
+
+    mean, matrix: their prior mean and covariance.
+    floor: the least variance that each keeps.
+    with_data: their covariance with δ at the data's points.
+    """
 
     mean: Array
     matrix: Array
@@ -161,10 +177,12 @@ class Signs:
         """Draws of the signed quantities given the data, and the log of the likelihood's factor."""
         distinct, where = np.unique(indices, return_inverse=True)
         links = [self._link(index) for index in distinct.tolist()]
-        mean, matrix, floor, with_data = (
-            np.array(each)[where] for each in zip(*(vars(k).values() for k in links), strict=True)
-        )
+        mean = np.array([link.mean for link in links])[where]
+        matrix = np.array([link.matrix for link in links])[where]
+        floor = np.array([link.floor for link in links])[where]
+        with_data = np.array([link.with_data for link in links])[where]
         amplitude = errors.amplitude[:, None]
+        # The factor is P(signs | data) / P(signs). Given the data, the quantities are Gaussian.
         seen = errors.whiten(with_data * amplitude[:, None])
         values, log_weight = positive_draws(
             mean / amplitude + np.vecdot(seen, whitened[:, None]),
@@ -180,23 +198,29 @@ class Signs:
         for index, rows in groups(indices):
             link = self._link(index)
             if link.mean.any():
-                found[rows] = _log_orthant(link, link.mean / amplitude[rows], 64)
+                found[rows] = _log_orthant(link, link.mean / amplitude[rows], _POINTS_EACH_DRAW)
                 continue
+            # With a mean of zero the chance does not depend on the amplitude, and can be kept.
             if index not in self._log_chances:
-                self._log_chances[index] = float(_log_orthant(link, link.mean[None], 2048)[0])
+                self._log_chances[index] = float(
+                    _log_orthant(link, link.mean[None], _POINTS_ONCE)[0]
+                )
             found[rows] = self._log_chances[index]
         return found
 
     def draw_prior(self, index: int, amplitude: float, rng: np.random.Generator) -> Array:
+        """One draw of the signed quantities, with their signs and without data."""
         link = self._link(index)
         values, log_weight = _orthant_draws(
-            link, link.mean[None] / amplitude, rng.random((512, link.mean.size))
+            link, link.mean[None] / amplitude, rng.random((_CANDIDATES, link.mean.size))
         )
+        # The largest after Gumbel noise is a pick in proportion to the weights.
         pick = np.argmax(log_weight + rng.gumbel(size=log_weight.size))
         return np.asarray(values[pick] * amplitude * self.signs)
 
 
 def _orthant_draws(link: _Link, means: Array, shares: Array) -> tuple[Array, Array]:
+    """`positive_draws` for each mean with each row of quantiles."""
     count = len(means) * len(shares)
     return positive_draws(
         np.repeat(means, len(shares), axis=0),
@@ -207,6 +231,7 @@ def _orthant_draws(link: _Link, means: Array, shares: Array) -> tuple[Array, Arr
 
 
 def _log_orthant(link: _Link, means: Array, count: int) -> Array:
+    """For each mean, the log of the chance that all are positive, from `count` Sobol points."""
     shares = sobol(count, link.mean.size)
     weights = np.concatenate(
         [

@@ -21,7 +21,15 @@ from crimecheck.solvers.bayes.kernels import groups
 from crimecheck.solvers.bayes.likelihood import Errors, cholesky, log_determinant, solve_lower
 from crimecheck.solvers.bayes.priors import Scale, Unknowns
 
-_TAIL = 0.55
+# A normal z is stretched to _WIDTH · sinh(_TAIL · z) / _TAIL, which takes 3 sds to 5.
+_TAIL, _WIDTH = 0.55, 1.1
+_STRETCHED = 3  # coefficients of each process; the later ones are held by their prior
+_NUDGE = 0.01  # in prior sds, for the test that each point follows its own parameters
+_MAX_LEAK, _ROUNDING = 1e-3, 1e-12  # of that nudge's effect, and of the model's size
+_STRAIGHT = 1e-9  # a model that bends by less of its change is linear
+_ACCURACY = 1e-4  # of the data's spread: the processes are cut off there, so σ cannot be less
+# A climb tries this many halvings of each step, and ends on a gain in log density below the last.
+_CLIMB_STEPS, _HALVINGS, _LEAST_GAIN = 30, 8, 1e-2
 
 
 class PointwiseCorrection:
@@ -30,14 +38,22 @@ class PointwiseCorrection:
     def __init__(self, design: ModelOnDesign, varying: list[int]) -> None:
         self.design, self.varying = design, varying
         self._batched = Batched(self._one, [self._call])
-        # Each point must answer to its own parameters alone.
-        low, high = (np.full((len(design.names), design.size), each) for each in (-0.01, 0.01))
-        high[[at not in varying for at in range(len(high))]] = -0.01
+        self._require_pointwise()
+
+    def _require_pointwise(self) -> None:
+        """Give alternate points two sets of values: each must answer to its own alone."""
+        design = self.design
+        low = np.full((len(design.names), design.size), -_NUDGE)
+        high = low.copy()
+        high[self.varying] = _NUDGE
         odd = np.arange(design.size) % 2 == 1
         found = self(np.array([np.where(odd, low, high)]))[0]
         ends = design.curves(self.values(np.array([low, high]))[:, :, 0])
         error = np.abs(found - np.where(odd, *ends)).max()
-        if not error <= 1e-3 * np.abs(ends[0] - ends[1]).max() + 1e-12 * np.abs(ends).max():
+        if (
+            not error
+            <= _MAX_LEAK * np.abs(ends[0] - ends[1]).max() + _ROUNDING * np.abs(ends).max()
+        ):
             raise CrimecheckError(
                 "The model must take an array for each varying parameter, with a value for each "
                 "point, and give each point what it would have with that value everywhere. Wrap "
@@ -46,22 +62,30 @@ class PointwiseCorrection:
 
     @cached_property
     def linear(self) -> bool:
+        """Whether the model is straight in the scores, tried along an arbitrary direction."""
         steps = np.sqrt(2.0 + np.arange(len(self.design.names))) % 1 + 0.5
         curves = self.design.curves(self.values(np.outer([-1, 0, 2], steps)[:, :, None])[:, :, 0])
         low, middle, high = curves
-        return bool(np.abs(2 * low - 3 * middle + high).max() <= 1e-9 * np.abs(high - low).max())
+        return bool(
+            np.abs(2 * low - 3 * middle + high).max() <= _STRAIGHT * np.abs(high - low).max()
+        )
 
     def values(self, scores: Array) -> Array:
+        """The parameters that have these normal scores under their priors."""
         priors = self.design.parameters.free
-        return np.stack([p.from_score(scores[:, at]) for at, p in enumerate(priors)], axis=1)
+        return np.stack(
+            [prior.from_score(scores[:, at]) for at, prior in enumerate(priors)], axis=1
+        )
 
     def score_of(self, coordinates: Array) -> Array:
+        """The scores of one point in the priors' coordinates, from a table out to seven sds."""
         grid = np.linspace(-7, 7, 281)
         priors = self.design.parameters.free
         tables = [prior.coordinate(prior.from_score(grid)) for prior in priors]
         return np.array([np.interp(c, t, grid) for c, t in zip(coordinates, tables, strict=True)])
 
     def _call(self, values: Array) -> Array:
+        """The user's model: a varying parameter gets an array, and any other a single value."""
         design, leading = self.design, values.shape[:-2]
         shape = design.shape.shapes[None]
         named = {}
@@ -105,9 +129,11 @@ class Correction:
 
     @property
     def size(self) -> int:
+        """The length of a latent row."""
         return len(self.rotation) + len(self.rotation.T) * self.room
 
     def split(self, latent: Array) -> tuple[Array, Array]:
+        """The constants, and the coefficients as (draws, processes, room)."""
         count = len(self.rotation)
         return latent[:, :count], latent[:, count:].reshape(len(latent), -1, self.room)
 
@@ -128,8 +154,12 @@ class Correction:
         return found
 
     def scores(self, latent: Array, shapes: list[Array]) -> Array:
+        """c + W·z(x) at the design's points: (draws, parameters, points)."""
         constants, coefficients = self.split(latent)
-        processes = [coefficients[:, None, j, : s.shape[1]] @ s for j, s in enumerate(shapes)]
+        processes = [
+            coefficients[:, None, process, : shape.shape[1]] @ shape
+            for process, shape in enumerate(shapes)
+        ]
         return np.asarray(constants[:, :, None] + self.rotation @ np.concatenate(processes, axis=1))
 
 
@@ -145,10 +175,11 @@ class FunctionalTarget:
         self.correction, self.data, self.unknowns = correction, data, Unknowns(scales)
         self.extra, self.exact = correction.size, True
         self.footprint = data.size * 16 * correction.rotation.shape[1]
-        self.floor = 1e-4 * data_spread(correction.model.design, data)  # the processes' accuracy
+        self.floor = _ACCURACY * data_spread(correction.model.design, data)
         self.about = self.slopes = self.offset = np.zeros(0)
 
     def linearised(self, scores: Array, *, exact: bool = True) -> "FunctionalTarget":
+        """A copy in which data − model ≈ offset − Σ slopes · scores, about these scores."""
         other, model = copy.copy(self), self.correction.model
         other.about, other.slopes, other.exact = scores, model.slopes(scores), exact
         other.offset = self.data - model(scores[None])[0] + np.sum(other.slopes * scores, axis=0)
@@ -165,12 +196,17 @@ class FunctionalTarget:
         correction, count, size = self.correction, len(normals), len(self.slopes)
         along = correction.rotation.T @ self.slopes
         fixed = np.vstack([self.slopes, self.offset])
-        columns = [slope * each for slope, each in zip(along, shapes, strict=True)]
+        columns = [slope * shape for slope, shape in zip(along, shapes, strict=True)]
         columns.append(np.broadcast_to(fixed, (count, *fixed.shape)))
         whitened = errors.whiten(np.concatenate(columns, axis=1))
+        # The offset is the last column, so one factorisation gives both the root of the precision
+        # and, in its last row, the pull of the data.
         lower = cholesky(whitened @ whitened.mT + np.eye(whitened.shape[1]))
         # The constants come last here, so that they depend on the first normals alone.
-        used = [size + j * correction.room + np.arange(s.shape[1]) for j, s in enumerate(shapes)]
+        used = [
+            size + process * correction.room + np.arange(shape.shape[1])
+            for process, shape in enumerate(shapes)
+        ]
         order = np.concatenate([*used, np.arange(size)])
         precision_root, pull = lower[:, :-1, :-1], lower[:, -1:, :-1]
         latent = normals.copy()
@@ -188,12 +224,13 @@ class FunctionalTarget:
         if not self.exact or correction.model.linear:
             return extra, 0.0
         constants, coefficients = correction.split(np.arange(correction.size)[None])
-        leading = np.append(constants, coefficients[:, :, :3])
+        leading = np.append(constants, coefficients[:, :, :_STRETCHED])
         normals = extra.copy()
-        normals[:, leading] = 1.1 * np.sinh(_TAIL * extra[:, leading]) / _TAIL
+        normals[:, leading] = _WIDTH * np.sinh(_TAIL * extra[:, leading]) / _TAIL
         return normals, np.log(np.cosh(_TAIL * extra[:, leading])).sum(axis=1)
 
     def _log_posterior(self, errors: Errors, latent: Array, scores: Array) -> Array:
+        """The likelihood of these scores, times the standard normal prior of their latent rows."""
         if self.exact:
             residuals = self.data - self.correction.model(scores)
         else:
@@ -220,28 +257,31 @@ class FunctionalTarget:
         """How far the other's constants lie from these, in posterior sds at these scales."""
         size = len(self.slopes)
         scales = self.unknowns.values(np.tile(core, (size + 1, 1)))
+        # The map from normals to constants is linear: zero and each unit vector give its matrix.
         normals = np.eye(size + 1, self.extra, -1)
         constants = self._latent(self._errors(scales), self.correction.shapes(scales), normals)[0]
         root = (constants[1:, :size] - constants[0, :size]).T
         return float(np.linalg.norm(np.linalg.solve(root, (other.about - self.about).mean(axis=1))))
 
     def climb(self, core: Array, scores: Array) -> tuple["FunctionalTarget", float]:
-        """Gauss-Newton from θ(x), at fixed scales: the target linearised at the mode, and the
-        Laplace evidence there."""
-        correction, fractions = self.correction, 0.5 ** np.arange(8.0)[:, None]
+        """Gauss-Newton from θ(x), at fixed scales.
+
+        Gives the target linearised at the mode, and the log of Laplace's evidence there.
+        """
+        correction, fractions = self.correction, 0.5 ** np.arange(_HALVINGS)[:, None]
         scales = self.unknowns.values(core[None])
         errors, shapes = self._errors(scales), correction.shapes(scales)
         tries = self._errors(np.repeat(scales, len(fractions), axis=0))
         latent = np.zeros((1, correction.size))
         latent[0, : len(scores)] = scores.mean(axis=1)
         target, best = self.linearised(scores), -np.inf
-        for _ in range(30):
+        for _ in range(_CLIMB_STEPS):
             goal, log_jacobian = target._latent(errors, shapes, np.zeros(latent.shape))
             trials = latent + fractions * (goal - latent)
             fields = correction.scores(trials, shapes)
             heights = np.fmax(target._log_posterior(tries, trials, fields), -np.inf)
             top = int(heights.argmax())
-            if not heights[top] > best + 1e-2:
+            if not heights[top] > best + _LEAST_GAIN:
                 break
             latent, best, target = trials[top, None], heights[top], self.linearised(fields[top])
         return target, float(best + log_jacobian[0])

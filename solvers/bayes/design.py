@@ -25,6 +25,11 @@ T = TypeVar("T")
 MAX_POINTS = 2000  # with a discrepancy, whose matrices grow as the square
 MAX_EMULATED = 300  # here each draw has a matrix of its own
 
+# The scan holds about this many values (32 MB), within limits on its number of points.
+_SCAN_VALUES, _FEWEST_POINTS, _MOST_ON_A_LINE, _MOST_POINTS = 2**22, 64, 2048, 4096
+_MOST_NEIGHBOURS = 24  # otherwise three for each parameter, which about surround a point
+_CONSTANT = 1e-14  # data that spread by less of their size differ by rounding alone
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:
@@ -89,22 +94,23 @@ class ModelOnDesign:
         shapes = shape.shapes if shape else {}
         return from_outputs(
             {
-                name: np.asarray(each) if np.ndim(each) else np.full(shapes.get(name, ()), each)
-                for name, each in outputs(made).items()
+                name: np.asarray(part) if np.ndim(part) else np.full(shapes.get(name, ()), part)
+                for name, part in outputs(made).items()
             }
         )
 
     def _weighting(self, sigma: Any) -> tuple[float | None, Array]:
+        """The typical known sd, if there is one, and the weights that give every point that sd."""
         if sigma is None:
             return None, np.ones(self.size)
         given = outputs(sigma)
         try:
-            each = {
+            by_output = {
                 name: np.broadcast_to(np.asarray(given[name], float), shape)
                 * (1 + 1j if name in self.shape.complex_outputs else 1)
                 for name, shape in self.shape.shapes.items()
             }
-            flat = self.shape.flatten(from_outputs(each))
+            flat = self.shape.flatten(from_outputs(by_output))
             if np.all((flat > 0) & (flat < np.inf)):
                 return float(np.median(flat)), np.median(flat) / flat
         except (KeyError, TypeError, ValueError):
@@ -119,6 +125,7 @@ class ModelOnDesign:
         return np.asarray(self._batched(values) * self.weights)
 
     def sensitivities(self, values: Array) -> Array:
+        """d weighted model / d parameters at one set of values: (points, parameters)."""
         return jacobian(lambda at: self.curves(at[None])[0], values)
 
     def emulation(self, values: Array) -> Array | None:
@@ -128,9 +135,11 @@ class ModelOnDesign:
         return np.asarray(self.emulator.error([self.x], self.named(values)) * self.weights)
 
     def named(self, values: Array) -> dict[str, Array]:
+        """Rows of parameters as columns by name."""
         return dict(zip(self.names, values.T, strict=True))
 
     def elsewhere(self, x: Any) -> "ModelOnDesign":
+        """The same model and priors at another x, unweighted."""
         return ModelOnDesign(
             self.model, dict(zip(self.names, self.parameters.free, strict=True)), x
         )
@@ -142,6 +151,7 @@ class ModelOnDesign:
 
     @cached_property
     def inputs(self) -> Inputs:
+        """The design as positions, which only a discrepancy needs."""
         if list(self.shape.shapes) != [None] or self.shape.complex_outputs:
             raise CrimecheckError(
                 f"A discrepancy needs one array of real data; got {self.shape}. Stack the "
@@ -156,19 +166,26 @@ class ModelOnDesign:
 
     @cached_property
     def scan(self) -> Scan:
+        """Made once: every data set is then compared with these curves, at no call of the model."""
         size = len(self.names)
-        count = int(np.clip(2**22 // self.size, 64, 2048 if size == 1 else 4096))
+        most = _MOST_ON_A_LINE if size == 1 else _MOST_POINTS
+        count = int(np.clip(_SCAN_VALUES // self.size, _FEWEST_POINTS, most))
         if size == 1:
             count |= 1  # so that the median is among them
             shares = (np.arange(count)[:, None] + 0.5) / count
             neighbours = (np.arange(count) + np.array([[-1], [1]])).clip(0, count - 1)
         else:
             shares = sobol(count, size)
-            nearest = scipy.spatial.KDTree(shares).query(shares, min(3 * size + 3, 24))[1]
+            nearest = scipy.spatial.KDTree(shares).query(
+                shares, min(3 * size + 3, _MOST_NEIGHBOURS)
+            )[1]
             neighbours = nearest[:, 1:].T
         priors = self.parameters.free
         coordinates = np.column_stack(
-            [p.coordinate(p.quantile(each)) for p, each in zip(priors, shares.T, strict=True)]
+            [
+                prior.coordinate(prior.quantile(share))
+                for prior, share in zip(priors, shares.T, strict=True)
+            ]
         )
         values = self.parameters.values(coordinates)
         curves = np.concatenate([self.curves(values[rows]) for rows in blocks(count, self.size)])
@@ -176,7 +193,8 @@ class ModelOnDesign:
 
 
 def data_spread(design: ModelOnDesign, data: Array) -> float:
+    """The scale for default priors: the data's sd, or if they are constant their size, or 1."""
     values = data / design.weights
     size = float(np.abs(values).max())
     spread = float(values.std())
-    return spread if spread > 1e-14 * size else size or 1.0
+    return spread if spread > _CONSTANT * size else size or 1.0

@@ -33,6 +33,7 @@ class Field:
         weights: Array | None = None,
         tolerance: float = 1e-12,
     ) -> "Field":
+        """A process over these columns of the inputs. A known `length` is put on its lattice."""
         unit = inputs.length_unit(columns)
         origin = 1.0 if length is None or isinstance(length, Prior) else length / unit
         points = inputs.points[:, columns]
@@ -42,6 +43,7 @@ class Field:
         return cls(process, columns, unit)
 
     def indices(self, lengths: Array) -> Array:
+        """The nearest places on the lattice, for lengths in the user's units."""
         return self.process.index(lengths / self.unit)
 
     def given(self, signed: Array) -> tuple[Process, Array]:
@@ -97,6 +99,7 @@ def draw_coefficients(
     indices = field.indices(lengths) if field else np.zeros(count, dtype=int)
     errors = Errors(size, noise, amplitude, process, indices, emulation)
     rank = max((node.spectrum.size for node, _ in errors.nodes), default=0)
+    # Draw the noise, δ and the emulator's error from their priors, and take them off the residuals.
     coefficients = rng.standard_normal((count, rank))
     left = residuals - errors.noise[:, None] * rng.standard_normal((count, size))
     for node, rows in errors.nodes:
@@ -105,6 +108,7 @@ def draw_coefficients(
     emulation = np.zeros((count, 0, size)) if emulation is None else emulation
     normals = rng.standard_normal(emulation.shape[:2])
     left -= np.einsum("nk,nki->ni", normals, emulation)
+    # What is left, times the inverse covariance, moves each draw by its covariance with the data.
     pull = errors.whiten(errors.whiten(left[:, None]), transposed=True)
     for node, rows in errors.nodes:
         moved = amplitude[rows, None] * pull[rows, 0] @ node.factor

@@ -17,11 +17,20 @@ from crimecheck.solvers.bayes.kernels import correlation
 from crimecheck.solvers.bayes.likelihood import blocks, cholesky
 from crimecheck.solvers.bayes.mixture import sobol
 
-MAX_RUNS = 1500
-_COMPONENTS = 30
-_ROUGH = 0.1  # of the error's variance
-_EVERYWHERE = 0.5  # of its average over the table
-_VALUES_PER_AXIS = 10
+MAX_RUNS = 1500  # the cost of a fit grows as their cube
+_VALUES_PER_AXIS = 10  # runs, in a table of single values: the usual rule for a Gaussian process
+# Principal components of the curves. Each has a process of its own, if it is among the first and
+# is strong enough beside the strongest. The weakest are rounding, and are not even kept as error.
+_COMPONENTS, _WORTH_EMULATING, _ROUNDING = 30, 1e-5, 1e-9
+# The error that is the same for all parameters, as shares of its average variance over the table:
+# a part with no pattern, and a part with the average's own. See `_least_error`.
+_ROUGH, _EVERYWHERE = 0.1, 0.5
+_AVERAGED = 64  # settings of the parameters, for that average
+# Logarithms of a length, in ranges of the table, and of the nugget, as a share of the variance.
+_FIRST_LENGTHS, _LENGTH_BOUNDS = (-2.0, -1.0, 0.0, 1.0), (-4.0, 4.0)
+_FIRST_NUGGET, _NUGGET_BOUNDS = -14.0, (-20.0, 0.0)
+_NEARNESS = 8  # the kernel to this power has about a third of its length: it picks the nearby runs
+_EDGE_SLACK = 1e-6  # of the range of x, so that rounding does not put an end point outside
 
 
 class _Kriging:
@@ -35,20 +44,23 @@ class _Kriging:
         self.points, self.mean = points, values.mean()
         self.values = values - self.mean
         size, unit = points.shape[1], self.values / (self.values.std() or 1.0)
-        starts = [np.append(np.full(size, each), -14.0) for each in (-2.0, -1.0, 0.0, 1.0)]
+        starts = [np.append(np.full(size, length), _FIRST_NUGGET) for length in _FIRST_LENGTHS]
         best = min(starts, key=lambda logs: self._cost(logs, unit)[0])
-        bounds = [(-4.0, 4.0)] * size + [(-20.0, 0.0)]
+        bounds = [_LENGTH_BOUNDS] * size + [_NUGGET_BOUNDS]
         logs = scipy.optimize.minimize(
             self._cost, best, (unit,), jac=True, bounds=bounds, tol=1e-5, options={"maxiter": 40}
         ).x
         self.lengths, self.nugget = np.exp(logs[:-1]), float(np.exp(logs[-1]))
         self.whitener = self._whitener(logs)[1]
         self.whitened = self.whitener @ self.values
+        # Leaving a run out needs no new fit: its error is (K⁻¹y)ᵢ / (K⁻¹)ᵢᵢ. Its `surprise` is the
+        # process's variance as that one error would estimate it.
         weights, precisions = self.whitener.T @ self.whitened, np.sum(self.whitener**2, axis=0)
         self.left_out = weights / precisions
         self.variance, self.surprises = np.mean(self.whitened**2), weights**2 / precisions
 
     def _whitener(self, logs: Array) -> tuple[Array, Array]:
+        """The kernel K between the runs, and W with WᵀW = (K + nugget)⁻¹."""
         scaled = self.points / np.exp(logs[:-1])
         matrix = correlation(scaled, scaled)
         lower = np.linalg.cholesky(matrix + np.exp(logs[-1]) * np.eye(len(matrix)))
@@ -68,6 +80,7 @@ class _Kriging:
         return float(cost), np.append(along, np.exp(logs[-1]) * np.trace(slope))
 
     def _links(self, points: Array) -> Array:
+        """The kernel between these points and the runs."""
         return correlation(points / self.lengths, self.points / self.lengths)
 
     def predict(self, points: Array) -> Array:
@@ -77,13 +90,34 @@ class _Kriging:
         """Within each set of points. The sets, of shape (sets, points, axes), differ by a shift."""
         links = self._links(sets.reshape(-1, sets.shape[2]))
         seen = (links @ self.whitener.T).reshape(*sets.shape[:2], -1)
-        near = np.maximum(links, 1e-20) ** 8
+        near = np.maximum(links, 1e-20) ** _NEARNESS
         local = np.maximum(near @ self.surprises / near.sum(axis=1), self.variance)
         sizes = np.sqrt(local).reshape(*sets.shape[:2], 1)
         own = correlation(sets[0] / self.lengths, sets[0] / self.lengths)
         return np.asarray(
             sizes * sizes.mT * (own + self.nugget * np.eye(len(own)) - seen @ seen.mT)
         )
+
+
+def _checked_table(parameters: Any, outputs: Any) -> tuple[dict[str, Array], Array]:
+    """Each parameter's column, and the outputs as an array with the runs along its first axis."""
+    if not hasattr(parameters, "keys") or not len(parameters.keys()):
+        raise CrimecheckError("parameters must be a dict, name -> its value in each run.")
+    outputs = checked_data(np.asarray(outputs), "outputs")
+    columns = checked_data({name: parameters[name] for name in parameters}, "parameters")
+    runs = outputs.shape[0] if outputs.ndim else 1
+    require_count("The number of runs", runs, len(columns) + 3, MAX_RUNS)
+    for name, column in columns.items():
+        if column.shape != (runs,) or column.min() == column.max():
+            raise CrimecheckError(
+                f"parameters[{name!r}] must vary, and have a value for each of the {runs} "
+                f"rows of outputs; got shape {column.shape}."
+            )
+        if not str(name).isidentifier() or keyword.iskeyword(name) or name == "x":
+            raise CrimecheckError(f"Rename the parameter {name!r} to a Python name, not x.")
+    if np.iscomplexobj(outputs) or not np.ptp(outputs, axis=0).any():
+        raise CrimecheckError("outputs must be real, and differ from run to run.")
+    return columns, outputs
 
 
 class Emulator:
@@ -118,27 +152,14 @@ class Emulator:
     """
 
     def __init__(self, x: Any, parameters: Mapping[str, Any], outputs: Any) -> None:
-        if not hasattr(parameters, "keys") or not len(parameters.keys()):
-            raise CrimecheckError("parameters must be a dict, name -> its value in each run.")
-        outputs = checked_data(np.asarray(outputs), "outputs")
-        columns = checked_data({name: parameters[name] for name in parameters}, "parameters")
-        runs = outputs.shape[0] if outputs.ndim else 1
-        require_count("The number of runs", runs, len(columns) + 3, MAX_RUNS)
-        for name, column in columns.items():
-            if column.shape != (runs,) or column.min() == column.max():
-                raise CrimecheckError(
-                    f"parameters[{name!r}] must vary, and have a value for each of the {runs} "
-                    f"rows of outputs; got shape {column.shape}."
-                )
-            if not str(name).isidentifier() or keyword.iskeyword(name) or name == "x":
-                raise CrimecheckError(f"Rename the parameter {name!r} to a Python name, not x.")
-        if np.iscomplexobj(outputs) or not np.ptp(outputs, axis=0).any():
-            raise CrimecheckError("outputs must be real, and differ from run to run.")
+        columns, outputs = _checked_table(parameters, outputs)
+        runs = len(outputs)
         self.ranges = {name: (float(c.min()), float(c.max())) for name, c in columns.items()}
         self.inputs = Inputs(as_design(x), outputs.shape[1:] or outputs.shape)
         self.__signature__ = inspect.Signature(
             [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in ["x", *columns]]
         )
+        # For curves: the mean and the components, a row each, and the sd of what they cannot span.
         self.shapes: Array | None = None
         self.unseen = 0.0
         settings, outputs = self._unit(columns), outputs.astype(float)
@@ -154,12 +175,15 @@ class Emulator:
         self.relative_error = float(np.sqrt(np.mean(misses**2)) / outputs.std())
 
     def _fit_curves(self, settings: Array, curves: Array) -> Array:
-        """Emulate the principal components one by one. The weakest are left as error."""
+        """Emulate the principal components one by one. The weakest are left as error.
+
+        Gives the error of each curve when its run is left out.
+        """
         mean = curves.mean(axis=0)
         scores, strengths, shapes = np.linalg.svd(curves - mean, full_matrices=False)
-        rank = int(np.sum(strengths > 1e-9 * strengths[0]))
-        count = min(int(np.sum(strengths > 1e-5 * strengths[0])), _COMPONENTS)
-        self.parts = [_Kriging(settings, each) for each in scores.T[:count]]
+        rank = int(np.sum(strengths > _ROUNDING * strengths[0]))
+        count = min(int(np.sum(strengths > _WORTH_EMULATING * strengths[0])), _COMPONENTS)
+        self.parts = [_Kriging(settings, score) for score in scores.T[:count]]
         self.shapes = np.vstack([mean, strengths[:rank, None] * shapes[:rank]])
         # With fewer runs than shapes, a new curve is as far from their span as one left out is.
         gaps = 1 / np.sum((scores[:, :rank] / strengths[:rank]) ** 2, axis=1)
@@ -174,6 +198,7 @@ class Emulator:
         return np.asarray(scores @ self.shapes[1:])
 
     def _unit(self, parameters: Mapping[str, Any]) -> Array:
+        """Rows of parameters, scaled so that the table runs from 0 to 1."""
         columns = [(parameters[name] - a) / (b - a) for name, (a, b) in self.ranges.items()]
         return np.stack([np.ravel(each) for each in np.broadcast_arrays(*columns)], axis=1)
 
@@ -183,7 +208,7 @@ class Emulator:
     def _shapes_at(self, points: Array) -> Array:
         """The mean curve and the components, interpolated between the table's points."""
         if self._last[0] != points.tobytes():
-            if np.any(np.abs(points - 0.5) > 0.5 + 1e-6):
+            if np.any(np.abs(points - 0.5) > 0.5 + _EDGE_SLACK):
                 raise CrimecheckError(
                     "The emulator's curves do not reach that far in x. Add runs that do."
                 )
@@ -200,6 +225,7 @@ class Emulator:
         return lambda at: spline(at[:, 0])
 
     def _sets(self, points: Array, settings: Array) -> Array:
+        """Every point of x beside each row of parameters: (rows, points, inputs + parameters)."""
         sets = np.empty((len(settings), len(points), points.shape[1] + settings.shape[1]))
         sets[..., : points.shape[1]], sets[..., points.shape[1] :] = points, settings[:, None]
         return sets
@@ -230,11 +256,13 @@ class Emulator:
         return np.asarray(cholesky(matrices).mT)
 
     def _covariances(self, points: Array, settings: Array) -> Array:
+        """The error's covariance over these points, for each row of parameters."""
         runs = len(self.parts[0].points)
         if self.shapes is None:
             sets = self._sets(points, settings)
             chunks = blocks(len(sets), runs * len(points))
             return np.concatenate([self.parts[0].covariance(sets[rows]) for rows in chunks])
+        # A component that is not emulated errs by its whole variance, which is 1 / runs.
         variances = np.full((len(settings), 1, len(self.shapes) - 1), 1 / runs)
         for column, part in enumerate(self.parts):
             variances[..., column] = part.covariance(settings[:, None])[:, 0]
@@ -249,7 +277,7 @@ class Emulator:
         just those, so a part of it has no pattern.
         """
         if self._floor is None or self._floor[0] != points.tobytes():
-            average = self._covariances(points, sobol(64, len(self.ranges))).mean(axis=0)
+            average = self._covariances(points, sobol(_AVERAGED, len(self.ranges))).mean(axis=0)
             white = _ROUGH * np.diagonal(average).mean() + self.unseen**2
             self._floor = points.tobytes(), _EVERYWHERE * average + white * np.eye(len(points))
         return self._floor[1]

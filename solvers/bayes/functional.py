@@ -41,7 +41,16 @@ from crimecheck.solvers.bayes.solver import (
     prior_noise,
 )
 
-MAX_POINTS = 500
+MAX_POINTS = 500  # each draw has a matrix with a row for each coefficient of each process
+# The default priors are log-normal. The variation is a modest share of a parameter's prior sd, so
+# that a constant is preferred; its length is held a little tighter than δ's.
+_VARIATION, _VARIATION_LOG_SD, _LENGTH_LOG_SD = 0.3, 1.0, 0.5
+_TOLERANCE = 1e-8  # of the variation's variance; a coarser cut than δ's saves coefficients
+_STARTS = 3  # least-squares modes from which to climb
+# Linearising and adapting take turns, until the slopes change by less than this share.
+_ROUNDS, _SETTLED = 4, 0.05
+# A second mode matters if its log evidence is within 6 (1 in 400), and it lies 5 sds away.
+_RIVAL_EVIDENCE, _RIVAL_DISTANCE = 6, 5
 
 
 class Functional(Solver[FunctionalPosterior]):
@@ -121,23 +130,18 @@ class Functional(Solver[FunctionalPosterior]):
             for name, given in best.items()
         }
         super().__init__(model, priors, sigma, draws, report, mcmc)
-        names = list(self.priors)
-        chosen = names if varying is None else [varying] if isinstance(varying, str) else varying
-        for name in set(chosen) - set(names) if chosen else ["nothing"]:
-            raise CrimecheckError(
-                f"varying names {name!r}, which best lacks. {suggest(name, names)}"
-            )
-        self.varying = [at for at, name in enumerate(names) if name in chosen]
+        self.varying = _positions(varying, list(self.priors))
         self.amplitude = checked_scale("amplitude", amplitude)
         self.length = checked_scale("length", length)
         self.variation = checked_scale("variation", variation) or Prior(
-            scipy.stats.lognorm(1.0, scale=0.3)
+            scipy.stats.lognorm(_VARIATION_LOG_SD, scale=_VARIATION)
         )
         self.variation_length = checked_scale("variation_length", variation_length)
         self.variation_inputs, self.discrepancy_inputs = variation_inputs, discrepancy_inputs
         self.orthogonal, self.rotate = orthogonal, rotate
 
     def _with_proper_priors(self, design: ModelOnDesign) -> ModelOnDesign:
+        """Give each bare best estimate a normal prior, one sd of which matches the curve's sd."""
         if all(prior.proper for prior in self.priors.values()):
             return design
         spread = data_spread(design, design.curves(design.middle[None])[0])
@@ -154,6 +158,7 @@ class Functional(Solver[FunctionalPosterior]):
         return ModelOnDesign(self.model, priors, design.x, design.shape, self.pointwise_sigma)
 
     def _correction(self, given: ModelOnDesign) -> Correction:
+        """The prior's structure on this design, which does not depend on the data."""
         inputs = given.inputs
         if given.size > MAX_POINTS:
             raise CrimecheckError(
@@ -169,8 +174,9 @@ class Functional(Solver[FunctionalPosterior]):
         if self.rotate:
             rotation = rotation @ np.linalg.svd(slopes[self.varying])[0]
         points = inputs.points[:, along]
+        # The variation averages to zero, or it would be confounded with the constant.
         average = LinearFunctional.values(points, np.full((1, design.size), 1 / design.size))
-        variation = Field.over(inputs, along, self.variation_length, average, tolerance=1e-8)
+        variation = Field.over(inputs, along, self.variation_length, average, tolerance=_TOLERANCE)
         constraints = None
         if self.orthogonal:
             weights = directions((slopes * design.weights).T)
@@ -181,13 +187,17 @@ class Functional(Solver[FunctionalPosterior]):
     def _all_scales(
         self, correction: Correction, data: Array, factors: Mapping[str, float]
     ) -> list[Scale]:
+        """σ, δ's amplitude and length, and those two for each process. `factors` rescale them."""
         design = correction.model.design
         sigma, *others = self._scales(design, data, correction.discrepancy)
         others += [
             self.variation,
-            self.variation_length or default_length(design, correction.variation, 0.5),
+            self.variation_length or default_length(design, correction.variation, _LENGTH_LOG_SD),
         ]
-        others = [scaled(s, factors.get(n, 1.0)) for n, s in zip(HYPERPRIORS, others, strict=True)]
+        others = [
+            scaled(scale, factors.get(name, 1.0))
+            for name, scale in zip(HYPERPRIORS, others, strict=True)
+        ]
         return [sigma, *others[:2], *others[2:] * len(self.varying)]
 
     def _fit(
@@ -202,9 +212,16 @@ class Functional(Solver[FunctionalPosterior]):
         averages, hyper, latent = np.split(picked, [size, size + len(scales)], axis=1)
         own = correction.model.design
         curves = FunctionalCurves(
-            own, data, correction.discrepancy, latent, hyper[:, :3], hyper[:, :0], seed,
-            correction, hyper,
-        )  # fmt: skip
+            design=own,
+            data=data,
+            field=correction.discrepancy,
+            values=latent,
+            scales=hyper[:, :3],
+            signed=hyper[:, :0],  # no signs are constrained
+            seed=seed,
+            correction=correction,
+            all_scales=hyper,
+        )
         fields = correction.model.values(curves.scores_at(own))
         mean, cov = sample.moments(size)
         labels = ["sigma", "amplitude", "length"]
@@ -225,6 +242,7 @@ class Functional(Solver[FunctionalPosterior]):
         )
 
     def _named(self, design: ModelOnDesign, averages: Array, fields: Array) -> Parameters:
+        """By name: a varying parameter's field, and its average as `NAME_mean`; others' values."""
         named = {}
         for at, name in enumerate(design.names):
             if at in self.varying:
@@ -259,7 +277,24 @@ class Functional(Solver[FunctionalPosterior]):
         )
 
 
+def _positions(varying: Sequence[str] | None, names: list[str]) -> list[int]:
+    """Where the varying parameters stand among all of them."""
+    if varying is None:
+        return list(range(len(names)))
+    chosen = [varying] if isinstance(varying, str) else varying
+    if not chosen:
+        raise CrimecheckError("varying names nothing. If no parameter varies, use KennedyOHagan.")
+    for name in chosen:
+        if name not in names:
+            raise CrimecheckError(
+                f"varying names {name!r}, which best lacks. {suggest(name, names)}"
+            )
+    return [at for at, name in enumerate(names) if name in chosen]
+
+
 class _PriorScores:
+    """A truth to draw from: every parameter's score at every point, under the solver's prior."""
+
     def __init__(self, correction: Correction, scales: Unknowns) -> None:
         self.correction, self.scales = correction, scales
 
@@ -276,21 +311,26 @@ def _prepare(
     model, scales = target.correction.model, target.unknowns.quantities
     design = model.design
     modes = ModeSearch(design, target.data).modes
-    starts = [np.tile(model.score_of(m.coordinates)[:, None], design.size) for m in modes[:3]]
+    starts = [np.tile(model.score_of(m.coordinates)[:, None], design.size) for m in modes[:_STARTS]]
+    # σ starts below a constant fit's misfit, since the processes will take up much of that.
     centre, widths = outlines(scales, modes[0].misfit / 3, 1.5).T
     first = proposal = Mixture(np.ones(1), centre[None], np.diag(widths)[None])
-    target = max((target.climb(centre, start) for start in starts), key=lambda t: t[1])[0]
-    for _ in range(4):
+    target = max((target.climb(centre, start) for start in starts), key=lambda found: found[1])[0]
+    for _ in range(_ROUNDS):
         proposal = importance.adapt(
             target.linearised(target.about, exact=False), first, proposal, rng
         )
         centre, before = proposal.centres[proposal.shares.argmax()], target
         target, evidence = target.climb(centre, target.about)
-        if np.abs(target.slopes - before.slopes).max() < 0.05 * np.abs(before.slopes).max():
+        if np.abs(target.slopes - before.slopes).max() < _SETTLED * np.abs(before.slopes).max():
             break
+    # With the scales settled, see whether another start leads to a mode that matters as much.
     for start in starts if len(starts) > 1 else []:
         other, rival = target.climb(centre, start)
-        if rival > evidence - 6 and target.separation(centre, other) > 5:
+        if (
+            rival > evidence - _RIVAL_EVIDENCE
+            and target.separation(centre, other) > _RIVAL_DISTANCE
+        ):
             raise FitError(
                 "The posterior has several separate modes, and Functional follows only one. "
                 "Choose between them with narrower priors in best=."

@@ -29,6 +29,7 @@ class FunctionalCurves(PosteriorCurves):
     all_scales: Array
 
     def scores_at(self, there: ModelOnDesign) -> Array:
+        """Each draw's θ(x) on a design, as normal scores: (draws, parameters, points)."""
         correction, latent, scales = self.correction, self.values, self.all_scales
         if there is self.design:
             parts = blocks(len(latent), 16 * there.size)
@@ -38,6 +39,7 @@ class FunctionalCurves(PosteriorCurves):
         inputs, rng = self.design.inputs, np.random.default_rng([self.seed, 3])
         points = inputs.unit(inputs.read(there.x))
         constants, coefficients = correction.split(latent)
+        # Each process has an amplitude and a length, after the three scales of σ and δ.
         processes = [
             correction.variation.extend(
                 points, scales[:, 4 + 2 * j], own, scales[:, 3 + 2 * j], self.signed, rng
@@ -80,7 +82,7 @@ class FunctionalPosterior(Posterior):
         with np.errstate(all="ignore"):
             constants = curves.correction.split(curves.values)[0]
             level = design.curves(model.values(constants[:, :, None])[:, :, 0])
-            corrected, discrepancy, _ = (each * design.weights for each in curves.at(design))
+            corrected, discrepancy, _ = (draws * design.weights for draws in curves.at(design))
         parts = {
             "constant": level - best,
             "varying": corrected - level,
@@ -88,7 +90,7 @@ class FunctionalPosterior(Posterior):
             "noise": curves.data - corrected - discrepancy,
         }
         misfit = curves.data - best
-        shares = np.array([each @ misfit for each in parts.values()]).T / (
+        shares = np.array([part @ misfit for part in parts.values()]).T / (
             misfit @ misfit or np.nan
         )
         lower, upper = equal_tailed(shares, 0.95)
@@ -118,8 +120,9 @@ class FunctionalPosterior(Posterior):
         )
 
     def _against(self, other: "FunctionalPosterior") -> list[float]:
+        """One row of `sensitivity`: how another fit differs from this one."""
         old, new = (np.array([b.flat for b in fit.parameters().values()]) for fit in (self, other))
-        variances = [each.var(axis=1).mean(axis=1) for each in (old, new)]
+        variances = [fields.var(axis=1).mean(axis=1) for fields in (old, new)]
         moves = np.mean((new.mean(axis=1) - old.mean(axis=1)) ** 2, axis=1)
         widths = np.sqrt(variances[1] / variances[0])
         return [

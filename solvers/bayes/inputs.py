@@ -31,6 +31,8 @@ class Inputs:
 
     def __init__(self, x: Any, shape: tuple[int, ...]) -> None:
         self.example = x
+        # Where the inputs are: along this axis of a matrix, or under these keys. With neither, x is
+        # the one input.
         self.axis: int | None = None
         self.keys: list[Any] = []
         if isinstance(x, tuple | Mapping) or hasattr(x, "columns"):
@@ -39,7 +41,8 @@ class Inputs:
             readable = bool(self.keys)
         else:
             form = x.shape if isinstance(x, np.ndarray) else None
-            self.axis = None if form in (shape, None) else -1 if x.shape[:-1] == shape else 0
+            if form not in (shape, None):
+                self.axis = -1 if x.shape[:-1] == shape else 0
             readable = form is not None and shape in (form, form[:-1], form[1:])
         if not readable:
             raise CrimecheckError(
@@ -89,7 +92,7 @@ class Inputs:
             return positions[:, 0] if self.axis is None else np.moveaxis(positions, 1, self.axis)
         columns = dict(zip(self.keys, positions.T, strict=True))
         if isinstance(self.example, tuple):
-            return tuple(columns.get(key, each) for key, each in enumerate(self.example))
+            return tuple(columns.get(key, given) for key, given in enumerate(self.example))
         if isinstance(self.example, Mapping):
             return dict(self.example) | columns
         return type(self.example)(columns)
@@ -100,9 +103,9 @@ class Inputs:
         if chosen is None:
             return list(range(len(known)))
         wanted = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
-        if not wanted or any(each not in known for each in wanted):
+        if not wanted or any(key not in known for key in wanted):
             raise CrimecheckError(f"{what} must name inputs among {known}; got {chosen!r}.")
-        return [known.index(each) for each in wanted]
+        return [known.index(key) for key in wanted]
 
     def length_unit(self, columns: list[int]) -> float:
         """The whole range, in the units of users' lengths: those of a lone input, else shares."""
@@ -110,5 +113,6 @@ class Inputs:
 
 
 def _is_column(value: Any, shape: tuple[int, ...]) -> bool:
+    """Whether an entry of x is an input, and not a setting that comes along with them."""
     array = np.asarray(value)
     return array.shape == shape and array.dtype.kind in "biuf"

@@ -15,10 +15,13 @@ import numpy as np
 from crimecheck.core.covariance import pivoted_root
 from crimecheck.core.types import Array
 
-LENGTH_STEP = 0.08  # in ln ψ
+LENGTH_STEP = 0.08  # in ln ψ: rounding moves a length by 4% at most, far less than data can tell
 JITTER = 1e-10  # the share of its prior variance that a constrained quantity keeps
 _SHORTEST, _LONGEST = 1e-3, 1e3  # in ranges of the design
-VALUE = -1
+VALUE = -1  # in place of an axis: the function itself, and not a slope
+_ROUNDING = 1e-14  # of the variance of a sum, for each of its terms
+# Extensions to a few points recur from fit to fit, and are kept. Larger ones would fill the memory.
+_MOST_POINTS_KEPT, _MOST_KEPT = 50, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +57,11 @@ def correlation(first: Array, second: Array) -> Array:
 
 
 def covariance(first: LinearFunctional, second: LinearFunctional, length: float) -> Array:
+    """Between two sets of measurements of a process of unit amplitude."""
     matrix = correlation(first.points / length, second.points / length)
     if first.has_slopes or second.has_slopes:
+        # A slope differentiates the kernel, which multiplies it by ∓2·(the gap along that axis)/ψ².
+        # Two slopes along one axis add 2/ψ².
         left, right = first.axes[:, None], second.axes[None, :]
         pull = 2 * (first.points[:, None] - second.points) / length**2
         along_left = -np.take_along_axis(pull, left[..., None], axis=2)[..., 0]
@@ -114,11 +120,13 @@ class Process:
             round(math.log(end / origin) / LENGTH_STEP)
             for end in (min(_SHORTEST, origin), max(_LONGEST, origin))
         )
+        # A vector with no symmetry, to which no basis vector is orthogonal. It fixes their signs.
         self._lopsided = np.exp(-np.linspace(0, 20, len(points)))
         self._nodes: dict[int, Factorisation] = {}
         self._extensions: dict[tuple[int, bytes], Extension] = {}
 
     def index(self, lengths: Array) -> Array:
+        """The nearest place on the lattice to each length, in ranges of the design."""
         steps = np.rint(np.log(lengths / self.origin) / LENGTH_STEP)
         return np.asarray(np.fmin(np.fmax(steps, self.first), self.last).astype(int))
 
@@ -126,6 +134,7 @@ class Process:
         return np.asarray(self.origin * np.exp(LENGTH_STEP * index))
 
     def node(self, index: int) -> Factorisation:
+        """The factorisation at this place on the lattice, made on first use."""
         if index not in self._nodes:
             self._nodes[index] = self._factorise(float(self.length(index)))
         return self._nodes[index]
@@ -134,7 +143,9 @@ class Process:
         """W, such that W·constraints has unit covariance."""
         matrix = covariance(self.constraints, self.constraints, length)
         # A sum whose terms cancel has a tiny variance, which rounding may make negative.
-        floor = 0.0 if self.constraints.weights is None else 1e-14 * len(self.constraints.points)
+        floor = (
+            0.0 if self.constraints.weights is None else _ROUNDING * len(self.constraints.points)
+        )
         matrix.flat[:: len(matrix) + 1] += JITTER * matrix.diagonal() + floor
         if len(matrix) < 2:
             return np.asarray(matrix**-0.5)
@@ -142,6 +153,7 @@ class Process:
 
     def _factorise(self, length: float) -> Factorisation:
         whitener = self._whitener(length)
+        # Knowing the constraints takes away the part of the covariance that they explain.
         explained = covariance(self.design, self.constraints, length) @ whitener.T
         matrix = covariance(self.design, self.design, length) - explained @ explained.T
         root, pivots = pivoted_root(matrix, self.tolerance)
@@ -152,11 +164,12 @@ class Process:
         return Factorisation(basis, sizes**2, basis * sizes, gain, gain @ self.known, pivots)
 
     def extension(self, index: int, probe: LinearFunctional) -> Extension:
-        if len(probe) > 50:
+        """The process at `probe`, given its coefficients on the design."""
+        if len(probe) > _MOST_POINTS_KEPT:
             return self._extend(index, probe)
         key = (index, probe.points.tobytes() + probe.axes.tobytes())
         if key not in self._extensions:
-            if len(self._extensions) > 1000:
+            if len(self._extensions) > _MOST_KEPT:
                 self._extensions.clear()
             self._extensions[key] = self._extend(index, probe)
         return self._extensions[key]
@@ -166,13 +179,15 @@ class Process:
         whitener = self._whitener(length)
         pivots = LinearFunctional.values(self.design.points[node.pivots])
         here, there = (
-            covariance(each, self.constraints, length) @ whitener.T for each in (probe, pivots)
+            covariance(places, self.constraints, length) @ whitener.T for places in (probe, pivots)
         )
+        # The pivots determine the coefficients, so the probe's covariance with them gives `factor`.
         links = covariance(pivots, probe, length) - there @ here.T
         root = node.factor[node.pivots] / self.weights[node.pivots, None]
         factor = np.linalg.solve(root, links).T
         own = covariance(probe, probe, length)
         left = own - here @ here.T - factor @ factor.T
+        # Values and slopes have different units, so the tolerance is applied to correlations.
         sizes = np.sqrt(np.diagonal(own))
         rest = sizes[:, None] * pivoted_root(left / sizes / sizes[:, None], self.tolerance)[0]
         return Extension(here @ whitener, factor, rest)

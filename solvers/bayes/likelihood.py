@@ -13,17 +13,20 @@ import scipy
 from crimecheck.core.types import Array
 from crimecheck.solvers.bayes.kernels import JITTER, Factorisation, Process, groups
 
-_BLOCK = 100_000  # values in one temporary array
+_BLOCK = 100_000  # values in one temporary array, which then stays in the processor's cache
+_FEWEST_ROWS = 32  # in a block; with fewer, Python's overhead would outweigh that
 
 
 def blocks(count: int, values_each: int) -> Iterator[slice]:
-    size = max(_BLOCK // values_each, 32)
+    """Slices that take `count` draws a block at a time."""
+    size = max(_BLOCK // values_each, _FEWEST_ROWS)
     return (slice(first, first + size) for first in range(0, count, size))
 
 
 def solve_lower(lower: Array, vectors: Array, *, transposed: bool = False) -> Array:
     """L⁻¹b or L⁻ᵀb, for L of shape (draws, n, n) and b of shape (draws, m, n)."""
     if transposed:
+        # An upper triangle with both axes reversed is a lower one.
         return solve_lower(lower.mT[:, ::-1, ::-1], vectors[..., ::-1])[..., ::-1]
     solved = np.empty(vectors.shape)
     for row in range(lower.shape[1]):
@@ -39,7 +42,7 @@ def cholesky(matrices: Array) -> Array:
     try:
         lower = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:  # some far-out draw is singular to rounding
-        lower = np.array([_lone_cholesky(each) for each in matrices])
+        lower = np.array([_lone_cholesky(matrix) for matrix in matrices])
     lower[broken] = np.nan
     return lower
 
@@ -50,6 +53,7 @@ def _lone_cholesky(matrix: Array) -> Array:
 
 
 def log_determinant(lower: Array) -> Array:
+    """Of each L Lᵀ."""
     return np.asarray(2 * np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1))
 
 
@@ -74,6 +78,8 @@ class Errors:
         if self.lower is not None:
             self.log_determinant = log_determinant(self.lower)
             return
+        # Without an emulator no matrix is needed. Along each of δ's directions the variance is σ²
+        # times `growth`, and whitening takes `shrinkage` off that component.
         spectra = np.zeros((len(noise), max((n.spectrum.size for n, _ in self.nodes), default=0)))
         for node, rows in self.nodes:
             spectra[rows, : node.spectrum.size] = node.spectrum
@@ -82,6 +88,7 @@ class Errors:
         self.log_determinant = 2 * size * np.log(noise) + np.log(growth).sum(axis=1)
 
     def _factorise(self, emulation: Array) -> Array:
+        """The Cholesky factor of each draw's whole covariance."""
         matrices = emulation.mT @ emulation
         for node, rows in self.nodes:
             matrices[rows] += self.amplitude[rows, None, None] ** 2 * (node.factor @ node.factor.T)
@@ -112,6 +119,7 @@ class Errors:
         return np.asarray(whitened)
 
     def log_likelihood(self, whitened: Array) -> Array:
+        """Of whitened residuals, up to a constant."""
         return np.asarray(-(self.log_determinant + np.vecdot(whitened, whitened)) / 2)
 
 

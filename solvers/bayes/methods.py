@@ -30,7 +30,8 @@ from crimecheck.solvers.bayes.priors import Flat, Prior, checked_prior, checked_
 from crimecheck.solvers.bayes.solver import Report, Solver, accuracy, prior_noise
 from crimecheck.solvers.least_squares.options import checked_start
 
-MAX_SIGNS = 30
+MAX_SIGNS = 30  # each adds a dimension to the weights, which grow too uneven
+_SAME_SPACE = 1e-7  # unit directions by differences agree to about this
 
 
 class Bayesian(Solver[Posterior]):
@@ -106,6 +107,7 @@ class Bayesian(Solver[Posterior]):
         return None
 
     def _start(self, design: ModelOnDesign, data: Array) -> Array | None:
+        """The user's first guess in the priors' coordinates, if there is one."""
         if self.start is None:
             return None
         guesses = self.start
@@ -124,6 +126,8 @@ class Bayesian(Solver[Posterior]):
         field = self._field(design, search)
         scales, size = self._scales(design, data, field), len(design.names)
         target, sample = ConstantTarget(design, data, field, scales), None
+        # One parameter fits on a grid. Where the grid or its reweighting fails its checks, `sample`
+        # stays None, and the samplers take over.
         if size == 1 and not self.mcmc and not design.emulator:
             draw = quadrature.integrate(design, data, field, scales, *search.peaks())
             if draw and target.extra:
@@ -166,6 +170,7 @@ class Bayesian(Solver[Posterior]):
                 noise=noise,
                 solver=self._without_report(),
             )
+        # The solver believes that the simulator differs from the emulator, so that is drawn too.
         rank = design.emulator.error([design.x], design.named(design.middle[None])).shape[1]
 
         def simulator(x: Any, emulator_error: Array, **parameters: float) -> Data:
@@ -228,11 +233,13 @@ class KennedyOHagan(Bayesian):
         return design.remember("field", lambda: self._fixed_field(design))
 
     def _fixed_field(self, design: ModelOnDesign) -> Field:
+        """The prior, where it is the same for all data on this design."""
         return self._given(design, None, None)
 
     def _given(
         self, design: ModelOnDesign, constraints: LinearFunctional | None, known: Array | None
     ) -> Field:
+        """A process over all the inputs, given that `constraints` have the values `known`."""
         columns = list(range(design.inputs.low.size))
         return Field.over(
             design.inputs, columns, self.length, constraints, known, weights=design.weights
@@ -297,12 +304,14 @@ class Orthogonal(KennedyOHagan):
         return self._given(design, self._constraints(design, at), None)
 
     def _constraints(self, design: ModelOnDesign, at: Array) -> LinearFunctional:
+        """The integrals of δ against the sensitivities at `at`, which must all be zero."""
         there, points, weights = design.remember("rule", lambda: self._rule(design))
         return LinearFunctional.values(
             points, directions(there.sensitivities(at) * weights[:, None])
         )
 
     def _rule(self, design: ModelOnDesign) -> tuple[ModelOnDesign, Array, Array]:
+        """For those integrals: the model at their nodes, the scaled nodes, and the weights."""
         inputs = design.inputs
         if self.domain is None:
             return design, inputs.points, design.weights
@@ -312,12 +321,13 @@ class Orthogonal(KennedyOHagan):
     def _keeps_directions(self, design: ModelOnDesign) -> bool:
         """Whether the sensitivities span one space all over the prior, as a linear model's do."""
         scan = design.scan.coordinates
+        # Three points from different parts of the prior.
         trials = design.parameters.values(scan[[len(scan) // 7, len(scan) // 3, -len(scan) // 5]])
         first, *others = (self._constraints(design, at).weights for at in [design.middle, *trials])
         assert first is not None
         return len(first) == len(design.names) and all(
-            each is not None and np.abs(each - each @ first.T @ first).max(initial=0) < 1e-7
-            for each in others
+            rows is not None and np.abs(rows - rows @ first.T @ first).max(initial=0) < _SAME_SPACE
+            for rows in others
         )
 
 
@@ -378,7 +388,9 @@ class Constrained(KennedyOHagan):
         for fact in self.signs:
             if abs(fact.number) != 1:
                 raise CrimecheckError(f"A sign is 1 or -1; got {fact.number:g} at {fact.position}.")
-            if any((each.position, each.axis) == (fact.position, fact.axis) for each in self.known):
+            if any(
+                (known.position, known.axis) == (fact.position, fact.axis) for known in self.known
+            ):
                 raise CrimecheckError(f"{fact.position} has both a value and a sign. Keep one.")
 
     def _fixed_field(self, design: ModelOnDesign) -> Field:

@@ -13,8 +13,14 @@ import scipy
 from crimecheck.core.types import Array
 
 _DF = 6  # even, so that a chi-squared draw is a sum of exponential ones
-_BITS = 30
+_BITS = 30  # of a Sobol coordinate, which then fits a 32-bit integer
+_LEAST_POWER = 13  # 8,192 points serve most calls, so one table is made and kept
 _EVEN_COLUMNS = 24  # further ones gain nothing over plain random numbers
+
+_LEAST_LOG_POWER, _BISECTIONS = -40.0, 9  # which find a tempering power to 8%
+_NEGLIGIBLE_DRAW = 1e-3  # of the average weight
+_NEGLIGIBLE_COMPONENT = 1e-4  # of the whole weight
+_DRAWS_PER_DIMENSION = 8  # effective ones, that a component needs for its covariance
 
 
 @functools.lru_cache(maxsize=8)
@@ -25,28 +31,31 @@ def _sobol_integers(power: int, columns: int) -> Array:
 
 def sobol(count: int, columns: int, rng: np.random.Generator | None = None) -> Array:
     """Points spread evenly over the open unit cube. With `rng`, each is uniformly random."""
-    power = max((count - 1).bit_length(), 13)
+    power = max((count - 1).bit_length(), _LEAST_POWER)
     points = _sobol_integers(power, max(columns, _EVEN_COLUMNS))[:count, :columns]
     if rng is not None:
+        # Flipping the same random bits in every point keeps them evenly spread.
         points = points ^ rng.integers(2**_BITS, size=columns, dtype=np.int32)
     return np.asarray((points + 0.5) / 2**_BITS)
 
 
 def normalised(log_weights: Array) -> Array:
+    """Weights that sum to one, from their logarithms."""
     weights = np.exp(log_weights - log_weights.max())
     return np.asarray(weights / weights.sum())
 
 
 def effective_size(weights: Array) -> float:
+    """How many independent draws these normalised weights are worth (Kish)."""
     return float(1 / (weights @ weights))
 
 
 def tempered(log_weights: Array, share: float) -> tuple[Array, float]:
     """The weights to the highest power that leaves this share of the draws effective; the power."""
     wanted = share * np.isfinite(log_weights).sum()
-    low, high, power = -40.0, 0.0, 1.0
+    low, high, power = _LEAST_LOG_POWER, 0.0, 1.0
     if effective_size(normalised(log_weights)) < wanted:
-        for _ in range(9):
+        for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             enough = effective_size(normalised(math.exp(middle) * log_weights)) >= wanted
             low, high = (middle, high) if enough else (low, middle)
@@ -71,6 +80,7 @@ class Mixture:
 
     @classmethod
     def blend(cls, parts: Sequence[tuple[float, "Mixture"]]) -> Self:
+        """A mixture of mixtures, each given with its share."""
         return cls(
             np.concatenate([share * part.shares for share, part in parts]),
             np.concatenate([part.centres for _, part in parts]),
@@ -94,6 +104,7 @@ class Mixture:
         """Draws, each with `extra` independent standard normal numbers."""
         size, radial = self.centres.shape[1], _DF // 2
         even = min(extra, max(_EVEN_COLUMNS - size - radial - 1, 0))
+        # The columns pick the component, give the normals, and give Student's chi-squared.
         shares = sobol(count, 1 + size + even + radial, rng)
         normals = scipy.special.ndtri(shares[:, 1:-radial])
         stretch = np.sqrt(-radial / np.log(shares[:, -radial:].prod(axis=1, keepdims=True)))
@@ -125,10 +136,10 @@ class Mixture:
 
 def fit_mixture(points: Array, weights: Array, most: int, rng: np.random.Generator) -> Mixture:
     """A few steps of EM, with as many components, up to `most`, as the weights can support."""
-    kept = weights > 1e-3 / len(weights)
+    kept = weights > _NEGLIGIBLE_DRAW / len(weights)
     points, weights = points[kept], weights[kept] / weights[kept].sum()
     effective = effective_size(weights)
-    count = int(np.clip(effective / (8 * points.shape[1] + 8), 1, most))
+    count = int(np.clip(effective / (_DRAWS_PER_DIMENSION * (points.shape[1] + 1)), 1, most))
     mixture = _moments(points, weights[None], effective)
     if count == 1:
         return mixture
@@ -151,11 +162,14 @@ def _moments(points: Array, weights: Array, effective: float) -> Mixture:
     """A component for each row of weights. Small ones borrow the common shape."""
     size = points.shape[1]
     shares = weights.sum(axis=1)
-    weights, shares = weights[shares > 1e-4], shares[shares > 1e-4]
+    kept = shares > _NEGLIGIBLE_COMPONENT
+    weights, shares = weights[kept], shares[kept]
+    # About one of the points, so that a narrow posterior far from zero keeps its digits.
     centres = points[0] + weights @ (points - points[0]) / shares[:, None]
     offsets = np.ascontiguousarray(points.T) - centres[:, :, None]
     scatter = (offsets * weights[:, None]) @ offsets.mT
     common = scatter.sum(axis=0)
+    # Just enough to keep it positive definite, should the points lie in a plane or coincide.
     common += np.diag(1e-13 * np.diagonal(common) + np.spacing(np.abs(centres[0])) ** 2 + 1e-300)
     borrowed = (size + 1) / effective
     matrices = (scatter + borrowed * common) / (shares + borrowed)[:, None, None]

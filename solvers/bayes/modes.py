@@ -14,10 +14,21 @@ from crimecheck.solvers.bayes.priors import Prior, Scale
 from crimecheck.solvers.differences import Problem
 from crimecheck.solvers.marquardt import minimise
 
-_STARTS = 12
-_MODES = 8
-_MAX_BEND = 10  # errors, over 2.5 sds
+_STARTS = 12  # valleys of the scan, from which fits begin
+_MODES = 8  # the best are kept; each adds components to the proposal
+_MAX_BEND, _REACH = 10, 2.5  # a ridge may bend by so many errors, over so many sds
 _ITERATIONS = 25  # the samplers finish what these leave
+
+_PLATEAU = 1e-9  # relative; misfits that differ by less are level
+_PULL = 100  # a prior sd costs as much as one residual of the misfit over this
+_LEAST_MISFIT = 1e-11  # of the data's spread, so that exact data do not divide by zero
+_FINE_SCAN = 0.01  # slopes that change by less between points let a parabola find the minimum
+_UNDETERMINED = 1e-7  # a singular value that differences cannot tell from zero
+# The first proposal's components at a mode: how many times the noise alone would make them wide,
+# and their shares. A discrepancy can widen the posterior by much more.
+_TIGHT = ((1, 0.7), (4, 0.3))
+_LOOSE = ((1, 0.4), (5, 0.3), (30, 0.3))
+_PRIOR_SHARE = 0.15  # beside 1 for the best mode, in case the search has missed one
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +47,7 @@ def _valleys(design: ModelOnDesign, data: Array) -> tuple[Array, Array]:
     squares = np.fmin(np.einsum("ij,ij->i", residuals, residuals), np.inf)
     around = squares[scan.neighbours]
     # The margin keeps rounding on a plateau from counting.
-    lowest = (squares <= around.min(axis=0)) & (squares < (1 - 1e-9) * around.max(axis=0))
+    lowest = (squares <= around.min(axis=0)) & (squares < (1 - _PLATEAU) * around.max(axis=0))
     lowest[squares.argmin()] = True
     rows = np.flatnonzero(lowest)
     rows = rows[np.argsort(squares[rows])[:_STARTS]]
@@ -51,7 +62,7 @@ def _find_modes(
     starts = [design.scan.coordinates[rows], design.centre[None]]
     begin = np.vstack(starts if start is None else [*starts, start])
     # A faint pull towards the prior keeps a parameter that has no effect from wandering off.
-    pull = max(float(np.nan_to_num(misfits[0], posinf=0)) / 100, floor) / design.widths
+    pull = max(float(np.nan_to_num(misfits[0], posinf=0)) / _PULL, floor) / design.widths
 
     def predict(coordinates: Array) -> Array:
         curves = design.curves(design.parameters.values(coordinates))
@@ -83,7 +94,7 @@ class ModeSearch:
 
     def __init__(self, design: ModelOnDesign, data: Array, start: Array | None = None) -> None:
         self.design, self.data, self.start = design, data, start
-        self.floor = 1e-11 * data_spread(design, data)
+        self.floor = _LEAST_MISFIT * data_spread(design, data)
 
     @cached_property
     def modes(self) -> list[Mode]:
@@ -91,6 +102,7 @@ class ModeSearch:
 
     @cached_property
     def _lone_valley(self) -> tuple[int, float] | None:
+        """The row and misfit of the scan's one valley, if there is one parameter and no other."""
         if len(self.design.names) > 1 or self.start is not None:
             return None
         rows, misfits = _valleys(self.design, self.data)
@@ -112,7 +124,8 @@ class ModeSearch:
             near = slice(row - 1, row + 2)
             curves, gaps = scan.curves[near], np.diff(scan.coordinates[near, 0])
             tangents = np.diff(curves, axis=0) / gaps[:, None]
-            if np.linalg.norm(tangents[1] - tangents[0]) < 0.01 * np.linalg.norm(tangents[0]):
+            if np.linalg.norm(tangents[1] - tangents[0]) < _FINE_SCAN * np.linalg.norm(tangents[0]):
+                # The cost's slope on each side, and where the line between the two crosses zero.
                 before, after = np.diff(np.sum((curves - self.data) ** 2, axis=1)) / gaps
                 step = -gaps[0] / 2 - before / (after - before) * gaps.sum() / 2
                 return np.asarray(scan.coordinates[row] + step)
@@ -120,6 +133,7 @@ class ModeSearch:
 
 
 def _apart(mode: Mode, point: Array, widths: Array) -> bool:
+    """Whether a point lies more than one posterior sd from a mode."""
     step = point - mode.coordinates
     return bool(np.sum((step @ mode.slopes / mode.misfit) ** 2) + np.sum((step / widths) ** 2) > 1)
 
@@ -131,7 +145,7 @@ def spread_root(mode: Mode, error: float, widths: Array) -> Array | None:
     if not np.all((sizes > 0) & (sizes < np.inf)):
         return None
     _, strengths, turn = np.linalg.svd(system / sizes, full_matrices=False)
-    if strengths[-1] < 1e-7 and np.isinf(widths).any():
+    if strengths[-1] < _UNDETERMINED and np.isinf(widths).any():
         return None
     return np.asarray(turn.T / strengths.clip(1e-12) / sizes[:, None])
 
@@ -145,13 +159,14 @@ def is_curved(design: ModelOnDesign, mode: Mode, sigma: Scale) -> bool:
     root = spread_root(mode, error, design.widths)
     if root is None or len(root) == 1:
         return False
-    points = mode.coordinates + 2.5 * np.vstack([root.T, -root.T, np.zeros(len(root))])
+    points = mode.coordinates + _REACH * np.vstack([root.T, -root.T, np.zeros(len(root))])
     curves = design.curves(design.parameters.values(points))
     bends = curves[:-1].reshape(2, len(root), -1).mean(axis=0) - curves[-1]
     return bool(np.any(np.linalg.norm(bends, axis=1) > _MAX_BEND * error))
 
 
 def _error(mode: Mode, sigma: Scale) -> float:
+    """The size of the errors about a mode: its misfit, or a known σ if that is larger."""
     return mode.misfit if isinstance(sigma, Prior) else max(mode.misfit, sigma)
 
 
@@ -176,15 +191,20 @@ def first_proposal(
     """
     parts = []
     for rank, mode in enumerate(modes):
+        # σ is about the misfit, to within what so many residuals can tell, unless δ shares it.
         if loose:
             hyper = outlines(scales, mode.misfit / 2, 1.0)
         else:
             hyper = outlines(scales, mode.misfit, 1.5 / np.sqrt(design.size))
         error = _error(mode, scales[0])
-        for factor, share in ((1, 0.4), (5, 0.3), (30, 0.3)) if loose else ((1, 0.7), (4, 0.3)):
+        for factor, share in _LOOSE if loose else _TIGHT:
             root = spread_root(mode, factor * error, design.widths)
             if root is None and not rank:
-                flat = [n for n, w in zip(design.names, design.widths, strict=True) if w == np.inf]
+                flat = [
+                    name
+                    for name, prior in zip(design.names, design.parameters.free, strict=True)
+                    if not prior.proper
+                ]
                 raise FitError(
                     f"The data do not determine all of {', '.join(flat)}, and their priors are "
                     "flat, so there is no posterior. Give them priors."
@@ -194,8 +214,13 @@ def first_proposal(
                 parts.append((weight, mode.coordinates, root, hyper))
     if np.isfinite(design.widths).all():
         hyper = outlines(scales, modes[0].misfit, 1.5)
-        parts.append((0.15, design.centre, np.diag(design.widths), hyper))
-    size, free = len(design.names), len(parts[0][3])
+        parts.append((_PRIOR_SHARE, design.centre, np.diag(design.widths), hyper))
+    return _side_by_side(parts)
+
+
+def _side_by_side(parts: list[tuple[float, Array, Array, Array]]) -> Mixture:
+    """Each part is a share, θ's centre and root, and the scales' outlines, independent of θ."""
+    size, free = len(parts[0][1]), len(parts[0][3])
     roots = np.zeros((len(parts), size + free, size + free))
     for whole, (_, _, root, hyper) in zip(roots, parts, strict=True):
         whole[:size, :size], whole[size:, size:] = root, np.diag(hyper[:, 1])

@@ -100,30 +100,13 @@ class PosteriorCurves:
 
     def at(self, there: ModelOnDesign) -> tuple[Array, Array, Array]:
         """Draws of the model, the discrepancy and the noise. Those on the data's design repeat."""
-        design, emulator = self.design, self.design.emulator
+        design = self.design
         on_design, elsewhere = (np.random.default_rng([self.seed, part]) for part in (0, 1))
         model = self.model_at(there) / there.weights
         discrepancy = np.zeros(model.shape)
-        if self.field or emulator:
-            residuals = self.data - self.model_at(design)
-            coefficients = np.zeros((len(model), design.size))
-            for rows in blocks(len(model), design.footprint):
-                both = emulation = None
-                if emulator:
-                    designs = [design.x] if there is design else [design.x, there.x]
-                    both = emulator.error(designs, design.named(self.values[rows]))
-                    emulation = both[..., : design.size] * design.weights
-                drawn, normals = draw_coefficients(
-                    self.field,
-                    residuals[rows],
-                    self.scales[rows],
-                    self.signed[rows],
-                    emulation,
-                    on_design,
-                )
-                coefficients[rows, : drawn.shape[1]] = drawn
-                if both is not None:
-                    model[rows] += np.einsum("nk,nki->ni", normals, both[..., -there.size :])
+        if self.field or design.emulator:
+            coefficients, emulator_error = self._given_data(there, on_design)
+            model += emulator_error
         if self.field:
             points = design.inputs.unit(design.inputs.read(there.x))
             _, amplitude, lengths = self.scales.T
@@ -132,6 +115,25 @@ class PosteriorCurves:
             )
         noise = self.scales[:, :1] * elsewhere.standard_normal(model.shape) / there.weights
         return model, discrepancy, noise
+
+    def _given_data(self, there: ModelOnDesign, rng: np.random.Generator) -> tuple[Array, Array]:
+        """For each draw: δ's coefficients on the data's design, and the emulator's error there."""
+        design, count = self.design, len(self.values)
+        residuals = self.data - self.model_at(design)
+        coefficients, error = np.zeros((count, design.size)), np.zeros((count, there.size))
+        for rows in blocks(count, design.footprint):
+            both = emulation = None
+            if design.emulator:  # its errors on the two designs are correlated: one root for both
+                designs = [design.x] if there is design else [design.x, there.x]
+                both = design.emulator.error(designs, design.named(self.values[rows]))
+                emulation = both[..., : design.size] * design.weights
+            drawn, normals = draw_coefficients(
+                self.field, residuals[rows], self.scales[rows], self.signed[rows], emulation, rng
+            )
+            coefficients[rows, : drawn.shape[1]] = drawn
+            if both is not None:
+                error[rows] = np.einsum("nk,nki->ni", normals, both[..., -there.size :])
+        return coefficients, error
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -153,7 +155,7 @@ class Posterior(Estimate):
     @cached_property
     def modes(self) -> dict[str, int]:
         """For each parameter, the number of well-separated peaks that hold 2% or more."""
-        return {name: count_modes(each) for name, each in self.draws.items() if each.ndim == 1}
+        return {name: count_modes(draws) for name, draws in self.draws.items() if draws.ndim == 1}
 
     def predict(self, x: Any = None) -> Prediction:
         """Reality at `x`, inside the data or outside; by default at the data's own points."""
@@ -163,7 +165,7 @@ class Posterior(Estimate):
             model, discrepancy, noise = self.curves.at(there)
         parts = (model, discrepancy, model + discrepancy + noise)
         return Prediction(
-            model + discrepancy, there.shape, *(Band(each, there.shape) for each in parts)
+            model + discrepancy, there.shape, *(Band(part, there.shape) for part in parts)
         )
 
     def check(self) -> Checks:

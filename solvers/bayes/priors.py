@@ -13,6 +13,10 @@ import scipy
 from crimecheck.core.errors import CrimecheckError, require_between
 from crimecheck.core.types import Array
 
+_ONE_SD = (0.16, 0.5, 0.84)  # a normal curve's quantiles at −1, 0 and 1 sd
+_FARTHEST_SCORE = 8  # beyond it, a normal probability rounds to 1
+_STRAIGHT = 1e-6  # in sds; quantiles that keep this near a line are those of a normal curve
+
 
 @dataclass(frozen=True)
 class InverseGammaVariance:
@@ -80,6 +84,7 @@ class Prior:
         self.proper = not isinstance(distribution, Flat)
 
     def quantile(self, share: Any) -> Array:
+        # SciPy's newer distributions call it `icdf`.
         inverse = getattr(self.distribution, "ppf", None) or self.distribution.icdf
         return np.asarray(self.factor * inverse(np.asarray(share)), dtype=float)
 
@@ -90,6 +95,7 @@ class Prior:
         return np.asarray(self.distribution.logpdf(value / self.factor) - math.log(self.factor))
 
     def coordinate(self, value: Any) -> Array:
+        """ln(value − low) − ln(high − value), less the term of an end that is infinite."""
         if self.low == -math.inf and self.high == math.inf:
             return np.asarray(value, dtype=float)
         above = np.log(value - self.low) if self.low > -math.inf else 0.0
@@ -97,6 +103,7 @@ class Prior:
         return np.asarray(above - below)
 
     def value(self, coordinate: Array) -> Array:
+        """The inverse of `coordinate`."""
         if self.high == math.inf:
             return coordinate if self.low == -math.inf else self.low + np.exp(coordinate)
         if self.low == -math.inf:
@@ -108,6 +115,7 @@ class Prior:
         if self._linear_in_score:
             centre, width = self._score_line
             return -(((coordinate - centre) / width) ** 2) / 2
+        # Each return adds the log of d value / d coordinate.
         density = self.log_density(self.value(coordinate))
         if self.high == math.inf:
             return density if self.low == -math.inf else density + coordinate
@@ -119,7 +127,7 @@ class Prior:
     @cached_property
     def outline(self) -> tuple[float, float]:
         """The centre and standard deviation of a normal curve like the coordinate's."""
-        lower, middle, upper = self.coordinate(self.quantile(np.array([0.16, 0.5, 0.84])))
+        lower, middle, upper = self.coordinate(self.quantile(_ONE_SD))
         return float(middle), float(upper - lower) / 2 if self.proper else math.inf
 
     @cached_property
@@ -142,10 +150,11 @@ class Prior:
         if self._linear_in_score:
             centre, width = self._score_line
             return self.value(centre + width * score)
-        return self.quantile(scipy.special.ndtr(score.clip(-8, 8)))
+        return self.quantile(scipy.special.ndtr(score.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)))
 
     @cached_property
     def _score_line(self) -> tuple[float, float]:
+        """The centre and width of the line through the coordinates at −1 and 1 sd."""
         lower, upper = self.coordinate(self.quantile(scipy.special.ndtr([-1.0, 1.0])))
         return float(lower + upper) / 2, float(upper - lower) / 2
 
@@ -155,7 +164,9 @@ class Prior:
         centre, width = self._score_line
         scores = np.arange(-4.0, 5.0)
         found = self.coordinate(self.quantile(scipy.special.ndtr(scores)))
-        return self.proper and bool(np.all(np.abs(found - centre - width * scores) < 1e-6 * width))
+        return self.proper and bool(
+            np.all(np.abs(found - centre - width * scores) < _STRAIGHT * width)
+        )
 
 
 # What is known of a noise level, an amplitude or a length: its value, or its prior.
@@ -167,13 +178,14 @@ class Unknowns:
 
     def __init__(self, quantities: Sequence[Scale]) -> None:
         self.quantities = list(quantities)
-        self.free = [each for each in quantities if isinstance(each, Prior)]
+        self.free = [quantity for quantity in quantities if isinstance(quantity, Prior)]
 
     def values(self, coordinates: Array) -> Array:
+        """A column for every quantity, known or not."""
         columns = iter(coordinates.T)
         values = np.empty((len(coordinates), len(self.quantities)))
-        for index, each in enumerate(self.quantities):
-            values[:, index] = each.value(next(columns)) if isinstance(each, Prior) else each
+        for index, given in enumerate(self.quantities):
+            values[:, index] = given.value(next(columns)) if isinstance(given, Prior) else given
         return values
 
     def log_prior(self, coordinates: Array) -> Array:
@@ -187,14 +199,17 @@ class Unknowns:
 
 
 def checked_prior(what: str, given: Any) -> Prior:
+    """A `Prior` from a distribution or a pair (low, high). `what` names it in an error."""
     if isinstance(given, tuple | list) and len(given) == 2:
         low = require_between(f"The lower end of {what}", given[0], -math.inf)
         high = require_between(f"The upper end of {what}", given[1], low)
         given = scipy.stats.uniform(low, high - low)
     try:
         with np.errstate(all="ignore"):
-            if hasattr(given, "freeze") or hasattr(given, "pmf") > hasattr(given, "icdf"):
-                raise TypeError  # a family without its parameters, or a discrete distribution
+            unfrozen = hasattr(given, "freeze")  # a family without its parameters
+            discrete = hasattr(given, "pmf") and not hasattr(given, "icdf")
+            if unfrozen or discrete:
+                raise TypeError
             prior = Prior(given)
             if math.isfinite(float(prior.log_density(prior.quantile(0.5)))):
                 return prior

@@ -19,12 +19,18 @@ from crimecheck.solvers.bayes.likelihood import tabulate
 from crimecheck.solvers.bayes.priors import InverseGammaVariance, Prior, Scale
 from crimecheck.solvers.bayes.target import Sample
 
-_PASSES = 10
+_PASSES = 10  # a grid that has not settled by then is left to the samplers
 _TAIL = 1e-7  # of the mass may lie beyond a window
 _EDGE = 2e-6  # of the mass may lie on an outermost node
 _HALVING = 0.03  # the error with half the nodes; with all, it is at most the square of that
-_MAX_CELLS = 400_000
+_MAX_CELLS = 400_000  # past this, sampling is quicker
 _FINE = 16  # points between nodes, for drawing
+
+_NOTHING = 1e-200  # a mass that is zero but for the floor under the logarithms
+_MOST_ON_A_NODE = 0.45  # two nodes with half each can hide a peak between them, and still agree
+_CLIFF, _NODES_AT_A_CLIFF = 1e-3, 64  # the mass beside a drop to nothing, and lengths to place it
+_WELL_SPREAD = 0.6  # with mass on this share of the nodes, only more nodes can help
+_SCOUTS = 17  # points across the prior, at which a finished grid is tested for a missed mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,7 @@ class _Variances:
 
 
 def _conjugate(scale: Scale) -> tuple[float, float] | None:
+    """The shape and scale of an inverse-gamma variance; None for any other prior, or a number."""
     if isinstance(scale, Prior) and isinstance(scale.distribution, InverseGammaVariance):
         return scale.distribution.shape, scale.distribution.scale * scale.factor**2
     return None
@@ -56,23 +63,29 @@ def _variance_axis(noise: Scale, amplitude: Scale, misfit: float) -> Array | Non
 
 
 def _variances(noise: Scale, amplitude: Scale, axis: Array) -> _Variances:
+    """The pairs at these nodes. An inverse-gamma factor is integrated out, and needs no axis."""
     free, ones = np.exp(axis), np.ones(axis.size)
     first, second = _conjugate(noise), _conjugate(amplitude)
     if first and second:  # the axis is ln(a/σ)
         shape, scale = first[0] + second[0], first[1] + second[1] / free**2
         return _Variances(ones, free**2, -2 * second[0] * axis, shape, scale)
-    if isinstance(amplitude, Prior):
+    if isinstance(amplitude, Prior):  # the axis is ln a
         assert not isinstance(noise, Prior)
         return _Variances(noise**2 * ones, free**2, amplitude.log_density(free) + axis)
-    if first and not amplitude:
+    if first and not amplitude:  # σ is integrated out, and there is no δ
         return _Variances(ones, 0 * ones, 0 * ones, *first)
-    if isinstance(noise, Prior):
+    if isinstance(noise, Prior):  # the axis is ln σ
         return _Variances(free**2, amplitude**2 * ones, noise.log_density(free) + axis)
     return _Variances(noise**2 * ones, amplitude**2 * ones, 0 * ones)
 
 
 class _Grid:
-    """The posterior over centre + width·sinh(steps), lattice indices and the variance axis."""
+    """The posterior over centre + width·sinh(steps), lattice indices and the variance axis.
+
+    The sinh puts nodes close together at the peak, and far apart in the tails. `cells` is indexed
+    by length, parameter and variance. `masses` are its marginals: of the parameter, the length and
+    the variance, in that order.
+    """
 
     def __init__(
         self,
@@ -93,7 +106,7 @@ class _Grid:
         self.coordinates = self.centre + self.width * np.sinh(self.steps)
         self.values = design.parameters.values(self.coordinates[:, None])[:, 0]
         self.quadratic, log_cells = self.log_density(self.coordinates)
-        log_cells += np.log(np.cosh(self.steps))[:, None]
+        log_cells += np.log(np.cosh(self.steps))[:, None]  # the width of each cell
         self.top = float(log_cells.max())
         self.cells = np.exp(np.maximum(log_cells - self.top, -600))
         self.total = float(self.cells.sum())
@@ -122,7 +135,7 @@ class _Grid:
         quadratic, determinants = tabulate(residuals, nodes, variances.noise, variances.amplitude)
         if variances.shape is None:
             found = -quadratic / 2
-        else:
+        else:  # integrating out the common factor leaves Student's form
             found = np.log(quadratic + 2 * variances.scale)
             found *= -(variances.shape + design.size / 2)
         found += variances.log_prior - determinants / 2 + self.log_length_prior[:, None, None]
@@ -130,8 +143,9 @@ class _Grid:
         return quadratic, np.fmax(found, -np.inf, out=found)
 
     def moments(self, mass: Array) -> tuple[float, float]:
+        """The parameter's mean and sd under these masses, about the peak to keep the digits."""
         origin = self.values[self.masses[0].argmax()]
-        offsets = np.where(mass > 1e-200, self.values - origin, 0)
+        offsets = np.where(mass > _NOTHING, self.values - origin, 0)
         mean = mass @ offsets / mass.sum()
         return origin + mean, math.sqrt(mass @ (offsets - mean) ** 2 / mass.sum())
 
@@ -148,16 +162,14 @@ class _Grid:
         for mass, half in zip(self.masses, halves, strict=True):
             other = self.moments(half)
             error = max(abs(2 * half.sum() - 1) * sd, abs(other[0] - mean), abs(other[1] - sd))
-            # Two equal nodes can hide a peak between them, and still agree.
-            verdicts.append(
-                mass.size == 1
-                or (error < _HALVING * sd and mass.max() < 0.45 and not _has_cliff(mass))
-            )
+            smooth = mass.max() < _MOST_ON_A_NODE and not _has_cliff(mass)
+            verdicts.append(mass.size == 1 or (error < _HALVING * sd and smooth))
         # The lattice of lengths has nothing between its neighbours.
         verdicts[1] |= self.stride == 1
         return verdicts
 
     def contained(self) -> bool:
+        """Whether the outermost nodes of every axis hold next to no mass."""
         return all(mass.size == 1 or max(mass[0], mass[-1]) < _EDGE for mass in self.masses)
 
     def misses(self, scouts: Array) -> bool:
@@ -166,13 +178,13 @@ class _Grid:
         density = self.masses[0] * self.total / np.cosh(self.steps)
         beside, after = np.pad(density, 1), np.searchsorted(self.coordinates, scouts)
         expected = np.maximum(beside[after], beside[after + 1])
-        return bool(np.any(found > 2 * expected + 1e-7 * density.max()))
+        return bool(np.any(found > 2 * expected + _TAIL * density.max()))
 
 
 def _has_cliff(mass: Array) -> bool:
     """Whether the density drops to nothing from a node that matters, as at the end of a prior."""
-    empty = np.concatenate([[False], mass < 1e-200, [False]])
-    return bool(mass[empty[2:] | empty[:-2]].max(initial=0) > 1e-3)
+    empty = np.concatenate([[False], mass < _NOTHING, [False]])
+    return bool(mass[empty[2:] | empty[:-2]].max(initial=0) > _CLIFF)
 
 
 def _window(nodes: Array, mass: Array) -> tuple[float, float]:
@@ -185,6 +197,7 @@ def _window(nodes: Array, mass: Array) -> tuple[float, float]:
 
 
 def _next_line(grid: _Grid, count: int) -> tuple[float, float, Array]:
+    """The parameter's next nodes: centred on the peak, as fine as it is narrow, over the window."""
     low, high = grid.centre + grid.width * np.sinh(_window(grid.steps, grid.masses[0]))
     density = np.log(grid.masses[0] / np.cosh(grid.steps))
     peak = int(density.argmax())
@@ -201,7 +214,19 @@ def _next_line(grid: _Grid, count: int) -> tuple[float, float, Array]:
     return centre, width, np.linspace(first, last, count)
 
 
+def _more_nodes(grid: _Grid, resolved: list[bool], counts: list[int]) -> list[int]:
+    """Half as many again, on each axis that is too coarse although its window fits."""
+    counts = counts.copy()
+    for axis, mass in enumerate(grid.masses):
+        if not resolved[axis] and np.sum(mass > _TAIL) > _WELL_SPREAD * mass.size:
+            counts[axis] = counts[axis] * 3 // 2
+    if _has_cliff(grid.masses[1]):
+        counts[1] = _NODES_AT_A_CLIFF
+    return counts
+
+
 def _lattice(field: Field, low: float, high: float, count: int) -> Array:
+    """About `count` evenly spaced indices of lengths, which cover `low` to `high`."""
     low, high = max(math.floor(low), field.process.first), min(math.ceil(high), field.process.last)
     stride = max(math.ceil((high - low) / count), 1)
     return np.arange(low, high + stride, stride)
@@ -229,6 +254,8 @@ def integrate(
         indices = _lattice(field, shortest, longest, 11)
     scanned = design.scan.coordinates[:, 0]
     at = int(np.clip(np.searchsorted(scanned, peaks[0]), 1, scanned.size - 1))
+    # The first line is as fine as the scan at the peak, and reaches 1,500 times as far. A
+    # discrepancy multiplies the cells, so then the parameter gets fewer nodes.
     line = (peaks[0], scanned[at] - scanned[at - 1], np.linspace(-8, 8, 25 if field else 97))
     counts = [33 if field else 65, 20, 21]
     for attempt in range(_PASSES):
@@ -239,13 +266,12 @@ def integrate(
             break
         resolved = grid.resolved()
         if all(resolved) and grid.contained():
-            scouts = np.append(peaks, scanned[np.linspace(0, scanned.size - 1, 17).astype(int)])
+            scouts = np.append(
+                peaks, scanned[np.linspace(0, scanned.size - 1, _SCOUTS).astype(int)]
+            )
             return None if grid.misses(scouts) else functools.partial(_draw, grid)
-        for which, mass in enumerate(grid.masses):
-            if attempt and not resolved[which] and np.sum(mass > _TAIL) > 0.6 * mass.size:
-                counts[which] = counts[which] * 3 // 2
-        if _has_cliff(grid.masses[1]) and attempt:
-            counts[1] = 64
+        if attempt:  # the first grid is only a search, and says nothing of the nodes needed
+            counts = _more_nodes(grid, resolved, counts)
         line = _next_line(grid, counts[0])
         if field and indices.size > 1:
             indices = _lattice(field, *_window(indices, grid.masses[1]), counts[1])
@@ -274,16 +300,21 @@ def _draw(
         return grid.design.parameters.values(grid.centre + grid.width * np.sinh(steps)[:, None])
 
     mass, size = grid.masses[0], grid.steps.size
+    # The parameter: invert the cumulative sum of a spline through the log density.
     fine, spline = _interpolation(size)
     density = np.exp(spline @ np.log(mass + 1e-12))
-    density *= tilt(values_at(fine)[:, 0]) if tilt else 1
+    if tilt:
+        density *= tilt(values_at(fine)[:, 0])
     total = np.append(0, np.cumsum(density[1:] + density[:-1]))
     places = np.interp((np.arange(count) + rng.random(count)) / count * total[-1], total, fine)
+    # The hyperparameters: a cell at the nearest node. Each node's cells sum to one, so a single
+    # running sum serves them all.
     node = np.rint(places).astype(int)
     table = grid.cells.transpose(1, 0, 2).reshape(size, -1)
     running = np.cumsum(table / table.sum(axis=1, keepdims=True))
     cell = np.searchsorted(running, node + rng.random(count)) - node * table.shape[1]
     length, pair = np.divmod(cell.clip(0, table.shape[1] - 1), grid.axis.size)
+    # The factor that was integrated out has an inverse-gamma posterior, given the rest.
     variances, factor = grid.variances, np.ones(count)
     if variances.shape is not None:
         scale = (variances.scale + grid.quadratic / 2)[length, node, pair]

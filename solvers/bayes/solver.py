@@ -30,11 +30,15 @@ Fit = TypeVar("Fit", bound=Posterior)
 Report = Callable[[Any], Mapping[str, Array]]
 
 MAX_DRAWS = 1_000_000
-MAX_PARAMETERS = 20
+MAX_PARAMETERS = 20  # beyond this, neither the scan nor a mixture covers the space
+# The default prior of σ is nearly flat in ln σ, down to this share of the data's spread: where the
+# data's rounding would show, or with a Gaussian process its kernel's.
+_NOISE_FLOOR, _NOISE_FLOOR_WITH_KERNEL = 1e-10, 1e-5
+_LENGTH_LOG_SD = 0.7  # δ's length is known to about a factor of two
 
 
 class Solver(Generic[Fit]):
-    """See `Bayesian` for the options."""
+    """Checks the options that `Bayesian` describes, and leaves `_fit` to a subclass."""
 
     def __init__(
         self,
@@ -66,6 +70,7 @@ class Solver(Generic[Fit]):
         return f"{type(self).__name__}({name_of(self.model)})"
 
     def __getstate__(self) -> dict[str, Any]:
+        """The cache is large, and a worker makes its own."""
         return vars(self) | {"_cached": None}
 
     def __call__(self, x: Any, y: Data, rng: np.random.Generator | int | None = None) -> Fit:
@@ -77,19 +82,20 @@ class Solver(Generic[Fit]):
             fit = self._fit(design, data, np.random.default_rng(0 if rng is None else rng))
         if not self.report:
             return fit
-        draws = {name: np.asarray(each) for name, each in self.report(fit).items()}
+        draws = {name: np.asarray(drawn) for name, drawn in self.report(fit).items()}
         return dataclasses.replace(
             fit,
             draws=fit.draws | draws,
-            value={name: each for name, each in fit.value.items() if name not in draws},
-            se=fit.se | {name: each.std(axis=0) for name, each in draws.items()},
-            mean=fit.mean | {name: each.mean(axis=0) for name, each in draws.items()},
+            value={name: value for name, value in fit.value.items() if name not in draws},
+            se=fit.se | {name: drawn.std(axis=0) for name, drawn in draws.items()},
+            mean=fit.mean | {name: drawn.mean(axis=0) for name, drawn in draws.items()},
         )
 
     def _fit(self, design: ModelOnDesign, data: Array, rng: np.random.Generator) -> Fit:
         raise NotImplementedError
 
     def _design(self, x: Any, shape: DataLayout | None) -> ModelOnDesign:
+        """The model on this design. The last is kept, since a run fits many data sets on one."""
         x = as_design(x)
         try:
             key = cloudpickle.dumps(x)  # by content, since the caller may have changed it
@@ -105,13 +111,13 @@ class Solver(Generic[Fit]):
     def _scales(self, design: ModelOnDesign, data: Array, field: Field | None) -> list[Scale]:
         """σ, the discrepancy's amplitude and its length: as given, or scaled to these data."""
         spread = data_spread(design, data)
-        # Nearly flat in ln σ, down to where the data's rounding or the kernel's would show.
-        floor = (1e-5 if field or design.emulator else 1e-10) * spread
+        floor = (_NOISE_FLOOR_WITH_KERNEL if field or design.emulator else _NOISE_FLOOR) * spread
         sigma = design.noise or self.sigma or Prior(InverseGammaVariance(0.01, floor**2 / 100))
         if field is None:
             return [sigma, 0.0, 1.0]
+        # Its median is an eighth of the spread, and its tail is long enough for a model far off.
         amplitude = self.amplitude or Prior(InverseGammaVariance(1.0, (spread / 10) ** 2))
-        return [sigma, amplitude, self.length or default_length(design, field, 0.7)]
+        return [sigma, amplitude, self.length or default_length(design, field, _LENGTH_LOG_SD)]
 
     def _without_report(self) -> Self:
         bare = copy.copy(self)
@@ -119,9 +125,12 @@ class Solver(Generic[Fit]):
         return bare
 
     def _require_own_priors(self, design: ModelOnDesign, with_discrepancy: bool) -> None:
+        """Refuse to draw data from a prior that is improper, or that the data would have set."""
         lacking = [name for name, width in design.named(design.widths).items() if width == np.inf]
-        lacking += ["sigma"] * (not design.noise and not self.sigma)
-        lacking += ["amplitude"] * (with_discrepancy and not self.amplitude)
+        if not design.noise and not self.sigma:
+            lacking.append("sigma")
+        if with_discrepancy and not self.amplitude:
+            lacking.append("amplitude")
         if lacking:
             raise CrimecheckError(
                 f"Data cannot be drawn from the default prior of {', '.join(lacking)}, which is "
@@ -144,7 +153,8 @@ def prior_noise(design: ModelOnDesign, field: Field | None, scales: list[Scale])
     def discrepancy_and_noise(clean: Data, rng: np.random.Generator) -> Data:
         sigma, amplitude, length = Unknowns(scales).draw(rng)
         errors = sigma * rng.standard_normal(weights.size)
-        errors += field.draw_prior(amplitude, length, rng) if field else 0
+        if field:
+            errors += field.draw_prior(amplitude, length, rng)
         return shape.unflatten(shape.flatten(clean) + errors / weights)
 
     return discrepancy_and_noise

@@ -32,7 +32,7 @@ def evaluate(target: Target, core: Array, extra: Array) -> tuple[Array, Array]:
     order = np.argsort(target.sort_key(core))
     chunks = [order[rows] for rows in blocks(len(core), target.footprint)]
     parts, back = [target(core[rows], extra[rows]) for rows in chunks], np.argsort(order)
-    log_density, records = (np.concatenate(each)[back] for each in zip(*parts, strict=True))
+    log_density, records = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
     sound = np.isfinite(log_density + records.sum(axis=1))
     records[~sound] = 0
     return np.where(sound, log_density, -np.inf), records

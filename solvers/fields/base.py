@@ -20,6 +20,8 @@ Matrix = Any
 
 
 class FieldSolver(ABC):
+    """A subclass supplies `model` and `fit_many`. One fit is a batch of one."""
+
     model: Function
 
     @abstractmethod
@@ -27,7 +29,7 @@ class FieldSolver(ABC):
         """Fit each data set along the first axis of `ys`, independently of the others."""
 
     def __call__(self, x: Any, y: Data) -> Estimate:
-        ys = from_outputs({name: np.asarray(each)[None] for name, each in outputs(y).items()})
+        ys = from_outputs({name: np.asarray(part)[None] for name, part in outputs(y).items()})
         return self.fit_many(x, ys)[0]
 
 
@@ -49,10 +51,11 @@ class LinearModel:
             {None: _checked_shape("data_shape", data_shape, rows, "rows")},
             frozenset([None] if np.iscomplexobj(self.matrix) else []),
         )
+        # The harness reads a model's parameters from its signature, and here the user names one.
         either = inspect.Parameter.POSITIONAL_OR_KEYWORD
         try:
             self.__signature__ = inspect.Signature(
-                [inspect.Parameter(each, either) for each in ("x", name)]
+                [inspect.Parameter(argument, either) for argument in ("x", name)]
             )
         except (TypeError, ValueError):
             raise CrimecheckError(
@@ -80,6 +83,7 @@ class LinearModel:
         return finite_rows(self.data, ys)
 
     def fields(self, rows: Array, failures: dict[int, str]) -> Array:
+        """Flat fields in their own shape, with NaN for the fits that failed."""
         rows[list(failures)] = np.nan
         return rows.reshape(len(rows), *self.shape)
 
@@ -125,6 +129,7 @@ def dense(matrix: Matrix) -> Array:
 
 
 def stacked(top: Matrix, bottom: Matrix) -> Matrix:
+    """One above the other: sparse if the top one is."""
     if scipy.sparse.issparse(top):
         return scipy.sparse.vstack([top, bottom], format="csr")
     return np.vstack([top, dense(bottom)])
@@ -149,6 +154,7 @@ def noise_covariance(weighting: Weighting, data: DataLayout) -> Covariance:
 
 
 def known_noise(solver: object, sigma: Any, noise: Any) -> Weighting:
+    """The errors, for a solver that weighs them against a prior and so must know their size."""
     if sigma is None and noise is None:
         raise CrimecheckError(
             f"{type(solver).__name__} needs the size of the noise: give sigma= or noise=."

@@ -29,6 +29,10 @@ _STEP = 1e-5  # for differences, in prior standard deviations
 _MAX_COVARIANCE = 400  # cells; past this, a matrix for each replicate would fill the memory
 _STALL = "The fit stalled short of a minimum. Check the Jacobian, or bring the prior mean closer."
 
+_LEAST_KEPT = 0.1  # the share of its promised gain that a step must bring
+# For a step that brought more than each share, the factor on the damping. Otherwise it doubles.
+_EASING = ((0.95, 0.01), (0.6, 0.2), (0.3, 1.0))
+
 
 class GaussNewton(FieldSolver):
     """Minimises ‖W(model(x, u) − y)‖² + (u − m)ᵀ C⁻¹ (u − m), from the prior mean m.
@@ -135,12 +139,14 @@ class _Problem:
         self.first = _Linearised(self._slopes(self.origin, self.expected))
 
     def _call(self, function: Function, field: Array) -> Any:
+        """Call the user's function in the open, so that its exception reaches the message."""
         try:
             return function(self.x, *self.solver.layout.unflatten(field.copy()).values())
         except Exception as error:
             raise FitError(f"{name_of(function)}() raised {describe_exception(error)}") from error
 
     def _predict(self, points: Array) -> Array:
+        """The whitened model, for rows of z."""
         return self.errors.whiten(self.many(self.solver.mean + points @ self.solver.root.T))
 
     def _slopes(self, z: Array, predicted: Array) -> Array:
@@ -176,7 +182,7 @@ class _Problem:
                 step = local.solve(downhill, damping)
                 promised = step @ (downhill + damping * step)
                 if promised < _TOLERANCE**2 and damping > 1 and not refused:
-                    damping = 0.0
+                    damping = 0.0  # the step may be short only because it is damped
                     continue
                 if promised < _TOLERANCE**2:
                     newton = local.solve(downhill, 0.0)
@@ -186,11 +192,12 @@ class _Problem:
                     return solver.mean + solver.root @ (z + step), local.spread(solver.root)
                 moved = self._predict((z + step)[None])[0]
                 change = moved - predicted
+                # The fall in cost over the promised one, written so that no large squares cancel.
                 kept = (change @ (2 * misfit - change) - step @ (2 * z + step)) / promised
-                if kept > 0.1:
+                if kept > _LEAST_KEPT:
                     break
                 damping, refused = 4 * damping + 1, True
-            damping *= 0.01 if kept > 0.95 else 0.2 if kept > 0.6 else 1 if kept > 0.3 else 2
+            damping *= next((factor for share, factor in _EASING if kept > share), 2.0)
             z, predicted = z + step, moved
             local = _Linearised(self._slopes(z, predicted))
         raise FitError("The fit did not converge. Raise max_iterations, or tighten the prior.")
@@ -206,9 +213,11 @@ class _Linearised:
         return curvature_root(self.slopes, self.gram, 1 + damping)
 
     def solve(self, right: Array, damping: float) -> Array:
+        """(BᵀB + (1 + damping) I)⁻¹ right."""
         return np.asarray(scipy.linalg.lapack.dpotrs(self._triangle(damping), right)[0])
 
     def spread(self, root: Array) -> Array:
+        """S with SᵀS = root (BᵀB + I)⁻¹ rootᵀ, the field's posterior covariance."""
         return np.asarray(scipy.linalg.solve_triangular(self._triangle(0.0), root.T, "T"))
 
 

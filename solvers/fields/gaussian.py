@@ -8,6 +8,7 @@ import scipy
 from crimecheck.core.covariance import Covariance, Dense
 from crimecheck.core.errors import CrimecheckError, require_count, suggest
 from crimecheck.core.estimate import Estimates
+from crimecheck.core.linear import ROUNDING_CUT
 from crimecheck.core.types import Array, Data
 from crimecheck.solvers.fields.base import (
     FieldSolver,
@@ -25,6 +26,8 @@ _FORMS = ("enhanced", "full")
 
 
 class _Posterior(FieldSolver):
+    """A posterior whose mean is linear in the data, and whose covariance is the same for all."""
+
     model: LinearModel
 
     def _condition(
@@ -157,11 +160,13 @@ class ApproximationError(_Posterior):
                 f"and {projection.shape}."
             )
         mean, root = checked_prior(prior_mean, prior_cov, (fine.shape[1],))
+        # The fine field is mean + root z, so the coarse field and e are both linear in white z.
         projected = projection @ root
         seen = _span(projected.T)  # the directions of z that move the coarse field
         error, projected = fine @ root - coarse @ projected, projected @ seen
         response = coarse @ projected
         if form == "full":
+            # The part of e that moves with the coarse field is signal, and not noise.
             explained = error @ seen
             response, error = response + explained, error - explained @ seen.T
         errors = Dense(measured.dense() + error @ error.T)
@@ -169,6 +174,7 @@ class ApproximationError(_Posterior):
 
 
 def _span(columns: Array) -> Array:
+    """An orthonormal basis of the columns. Pivoted QR is much quicker here than an SVD."""
     basis, triangle, _ = scipy.linalg.qr(columns, mode="economic", pivoting=True)
     sizes = np.abs(np.diagonal(triangle))
-    return np.asarray(basis[:, sizes > 1e-13 * sizes[0]])
+    return np.asarray(basis[:, sizes > ROUNDING_CUT * sizes[0]])

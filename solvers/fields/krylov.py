@@ -13,13 +13,18 @@ from crimecheck.solvers.fields.base import Matrix
 from crimecheck.solvers.fields.factorisation import singular
 from crimecheck.solvers.fields.rules import Spectra, choose_weight
 
-_STEPS = [round(24 * 1.5**level) for level in range(11)]
+_STEPS = [round(24 * 1.5**level) for level in range(11)]  # 24 to 1,384
+_SETTLED = 0.02  # a weight that changes by less with more steps; the field hardly feels that
+_TOLERANCE = 1e-9  # LSQR's, far below any noise
+_OUT_OF_ITERATIONS = 7  # LSQR's code for it
 _MAX_ITERATIONS = 20_000
 
 
 class Krylov:
-    """Golub and Kahan's recurrence gives a small problem with nearly the same misfit and penalty
-    at every weight. A rule is applied to that, with more steps until its answer settles.
+    """Chooses a weight and solves, for one data set at a time.
+
+    Golub and Kahan's recurrence gives a small problem with nearly the same misfit and penalty at
+    every weight. A rule is applied to that, with more steps until its answer settles.
     """
 
     def __init__(self, matrix: Matrix, penalty: Matrix | None) -> None:
@@ -40,23 +45,24 @@ class Krylov:
                 self.probe_entries = list(islice(_bidiagonal(self.matrix, self.probe), steps))
             noise = _spectra(self.probe_entries[:steps], self.probe)
             weight = float(choose_weight(rule, replace(_spectra(entries, data), probe=noise))[0])
-            if abs(weight / last - 1) < 0.02:
+            if abs(weight / last - 1) < _SETTLED:
                 return weight
             last = weight
         raise FitError(f"The rule {rule!r} did not settle on a weight. Try another, or a number.")
 
     def solve(self, weight: float, data: Array) -> Array:
+        """The field at this weight, by LSQR. A penalty becomes extra rows, whose data are zero."""
         matrix, damp = self.matrix, weight
         if self.penalty is not None:
-            blocks = [scipy.sparse.csr_array(each) for each in (matrix, weight * self.penalty)]
+            blocks = [scipy.sparse.csr_array(block) for block in (matrix, weight * self.penalty)]
             matrix, damp = scipy.sparse.vstack(blocks, format="csr"), 0.0
             data = np.pad(data, (0, self.penalty.shape[0]))
         # LSQR's tests for convergence suit a matrix and data of size about one.
         scale, size = self.scale, np.abs(data).max() or 1.0
         field, stop = scipy.sparse.linalg.lsqr(
-            matrix / scale, data / size, damp / scale, 1e-9, 1e-9, 0, _MAX_ITERATIONS
+            matrix / scale, data / size, damp / scale, _TOLERANCE, _TOLERANCE, 0, _MAX_ITERATIONS
         )[:2]
-        if stop == 7:
+        if stop == _OUT_OF_ITERATIONS:
             raise FitError(f"The iteration did not converge at the weight {weight:.3g}. Raise it.")
         return np.asarray(field * size / scale)
 
@@ -77,6 +83,7 @@ def _bidiagonal(matrix: Matrix, data: Array) -> Iterator[tuple[float, float]]:
 
 
 def _spectra(entries: list[tuple[float, float]], data: Array) -> Spectra:
+    """Of the small problem, in which the data lie wholly along the first axis."""
     count, (diagonal, below) = len(entries), np.transpose(entries)
     factors = singular(np.eye(count + 1, count) * diagonal + np.eye(count + 1, count, -1) * below)
     power = (data @ data) * factors.left[:1] ** 2

@@ -13,7 +13,8 @@ import scipy
 from crimecheck.core.types import Array
 
 RULES = ("gcv", "discrepancy", "l-curve")
-_TINY = 1e-300
+_TINY = 1e-300  # keeps a zero out of a logarithm or a divisor
+_FALSE_ALARM = 1e-3  # how often noise alone may pass the discrepancy principle's target
 _CHANCE = 15  # noise lowers log GCV by this, over the degrees of freedom, once in about 1,000
 
 
@@ -55,8 +56,10 @@ class Spectra:
 
 
 def choose_weight(rule: str, spectra: Spectra) -> Array:
+    """Tikhonov's λ for each data set, by one of `RULES`."""
     if rule == "l-curve":
         return _corner(spectra)
+    # From a weight that blocks a millionth of any component, to one that passes 1e-4 at most.
     weights = spectra.grid(below=3, above=2, per_decade=10)
     if rule == "discrepancy":
         misfit = spectra.power @ spectra.blocked(weights) ** 2
@@ -67,7 +70,9 @@ def choose_weight(rule: str, spectra: Spectra) -> Array:
 
 
 def choose_rank(rule: str, spectra: Spectra) -> Array:
+    """How many components to keep for each data set, by one of `RULES`."""
     if rule == "l-curve":
+        # Those of which the corner's weight passes half or more, with a margin for rounding.
         return np.searchsorted(spectra.roughness, (1 + 1e-9) / _corner(spectra)).clip(1)
     count = len(spectra.roughness)
     # Column k is the misfit of rank k.
@@ -83,7 +88,7 @@ def _noise_ceiling(count: float) -> float:
 
     Their mean would be passed half of the time, and then the fit has to chase the noise.
     """
-    return float(scipy.special.chdtri(count, 1e-3))
+    return float(scipy.special.chdtri(count, _FALSE_ALARM))
 
 
 def _cross_validation(spectra: Spectra, misfit: Array, freedom: Array) -> tuple[Array, Array]:
@@ -105,6 +110,7 @@ def _corner(spectra: Spectra) -> Array:
     blocked = spectra.blocked(weights)
     misfit = spectra.power @ blocked**2 + spectra.outside[:, None] + _TINY
     penalty = spectra.power @ (blocked * (1 - blocked)) + _TINY  # λ²‖Lu‖²
+    # The curvature has a closed form in −d ln ‖Lu‖² / d ln λ, so no differences are needed.
     fall = 4 * (spectra.power @ (blocked**2 * (1 - blocked))) / penalty + _TINY
     ratio = penalty / misfit
     bend = ratio * (2 - fall * (1 + ratio)) / (fall * (1 + ratio**2) ** 1.5)

@@ -29,15 +29,21 @@ from crimecheck.solvers.fields.krylov import Krylov
 from crimecheck.solvers.fields.rules import RULES, Spectra, choose_rank, choose_weight
 from crimecheck.solvers.least_squares.options import Weighting
 
+_CANCELLED = 1e-8  # a difference of squares under this share of them has lost half its digits
+_MAX_ORDER = 4  # higher differences are too ill-conditioned to factorise
+
 
 class _Filtered(FieldSolver):
+    """A solver that passes a share of each component, as a number or a rule (`choice`) says."""
+
     model: LinearModel
     setting: str  # what the strength of the regularisation is called
 
     def _prepare(self, choice: Any, sigma: Any, noise: Any) -> Matrix:
         """Check the options, and give the real, whitened matrix."""
         known = sigma is not None or noise is not None
-        self.choice = choice if choice is not None else "discrepancy" if known else "gcv"
+        default = "discrepancy" if known else "gcv"
+        self.choice = default if choice is None else choice
         if isinstance(choice, str) and choice not in RULES:
             raise CrimecheckError(
                 f"{self.setting} must be a number or a rule; got {choice!r}. "
@@ -145,6 +151,7 @@ class Tikhonov(_Filtered):
     def _iterate(
         self, krylov: Krylov, white: Array, failures: dict[int, str]
     ) -> tuple[Array, Array]:
+        """As `_invert`, a row at a time, for a matrix that is too large to factorise."""
         fields, weights = np.zeros((len(white), krylov.matrix.shape[1])), np.zeros(len(white))
         by_rule = isinstance(self.choice, str)
         for row, data in enumerate(white):
@@ -211,10 +218,11 @@ class TruncatedSVD(_Filtered):
 
 
 def _expand(factors: Factors, white: Array) -> tuple[Array, Spectra]:
+    """The components of whitened data, and what the rules need to know of them."""
     components = white @ factors.left
     power, total = components**2, np.einsum("ij,ij->i", white, white)
     outside = total - power.sum(axis=1)
-    close = outside < 1e-8 * total  # there the difference of squares is mostly rounding
+    close = outside < _CANCELLED * total
     if len(factors.roughness) == white.shape[1]:
         outside[:] = 0
     elif close.any():
@@ -223,8 +231,9 @@ def _expand(factors: Factors, white: Array) -> tuple[Array, Spectra]:
 
 
 def _penalty(penalty: Any, model: LinearModel) -> Matrix | None:
+    """L, from an order or a matrix; None for the identity."""
     if penalty is None or isinstance(penalty, Integral):
-        order = require_count("The order of the penalty", penalty or 0, 0, 4)
+        order = require_count("The order of the penalty", penalty or 0, 0, _MAX_ORDER)
         return differences(model.shape, order) if order else None
     matrix = real_form(checked_matrix("The penalty, unless it is an order,", penalty))
     if matrix.shape[1] != model.matrix.shape[1]:

@@ -23,12 +23,15 @@ def sensitivities(x: Mapping[str, Any], log_conductivity: Array) -> Array:
     """The Jacobian of `finite_volumes`. By reciprocity it needs one solve for each pad."""
     resistivity, count = np.exp(-log_conductivity), len(x["sources"])
     pads = np.concatenate([_pads(x, role, len(resistivity)) for role in ("sources", "sensors")])
+    # Every pad is driven in turn, with a border of zeros for the grounded edge.
     grounded = np.pad(_solve(resistivity, pads), [(0, 0), (1, 1), (1, 1)])
     across, along = _conductances(resistivity)
     x_flow, y_flow = (
         np.diff(grounded[:, :, 1:-1], axis=1) * across,
         np.diff(grounded[:, 1:-1]) * along,
     )
+    # A cell's effect on a reading is the product of the source's flow and the sensor's, summed over
+    # its four faces.
     faces = (x_flow[:, :-1], x_flow[:, 1:], y_flow[..., :-1], y_flow[..., 1:])
     shared = sum(flow[:count, None] * flow[count:] for flow in faces)
     return np.asarray(-resistivity / 2 * shared).reshape(-1, resistivity.size)
@@ -49,6 +52,7 @@ def _conductances(resistivity: Array) -> tuple[Array, Array]:
 
 
 def _solve(resistivity: Array, loads: Array) -> Array:
+    """The potentials for each load. A cell touches the next in its row, and that a row on."""
     cells, (across, along) = len(resistivity), _conductances(resistivity)
     bands = np.zeros((cells + 1, cells, cells))
     bands[0] = across[1:] + across[:-1] + along[:, 1:] + along[:, :-1]

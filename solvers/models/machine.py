@@ -9,6 +9,7 @@ from crimecheck.core.types import Array
 
 
 def frictionless(effort: Array, theta: float) -> Array:
+    """The work that comes out, at the efficiency `theta`."""
     return theta * effort
 
 

@@ -24,11 +24,13 @@ def slipped_round_trips(
 
 def guess_notch(omega: Array, transmission: Array) -> Parameters:
     """From the dip's depth and its width at half depth, taking the ring to be undercoupled."""
+    # Sums of three neighbours, so that one noisy point does not pass for the dip.
     threes = transmission[..., :-2] + transmission[..., 1:-1] + transmission[..., 2:]
     depth = 1 - threes.min(axis=-1) / 3
     deep = threes < 3 - 1.5 * depth[..., None]
     width = np.vecdot(deep, np.abs(omega[2:] - omega[:-2]) / 2)
     # Rounded, so that replicates of one spectrum share a start, and with it a Jacobian.
+    # The depth is 1 − imbalance². It is kept from 1, where the two rates would start on a saddle.
     imbalance = np.sqrt(1 - np.clip(np.round(20 * depth) / 20, 0.01, 0.95))
     return {
         "omega_0": omega[1 + threes.argmin(axis=-1)],

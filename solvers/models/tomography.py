@@ -22,6 +22,7 @@ def projector(x: Mapping[str, Any]) -> Any:
         # A square's shadow is a trapezium. The floor halves a ray that runs along an edge.
         narrow, wide = np.sort(side * np.abs([cos, sin])).clip(1e-6 * side)
         reach = (wide + narrow) / 2
+        # Each pixel meets only the run of rays that falls within its shadow.
         first, stop = np.searchsorted(offsets[order], [shadows - reach, shadows + reach])
         pixel, later = np.nonzero(np.arange((stop - first).max()) < (stop - first)[:, None])
         ray = order[first[pixel] + later]
