@@ -9,10 +9,11 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from crimecheck.cli.options import OUTPUTS
+from crimecheck.cli.options import OUTPUTS, REPORTS
 from crimecheck.cli.output import EXIT_STATUS, output_to_stderr, show_error, show_reply
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outputs import guarding
+from crimecheck.core.report_files import report_paths
 from crimecheck.core.settings import SETTINGS, setting
 
 _STORES = ("store", "baseline")
@@ -35,6 +36,8 @@ class Command(TyperCommand):
         try:
             _apply_settings(ctx)
             outputs = ctx.meta.get(OUTPUTS, {})
+            if reports := ctx.meta.get(REPORTS):
+                report_paths(reports)  # a manuscript is refused before any work
             with (
                 guarding(outputs.values(), _inputs(ctx.params, outputs)),
                 output_to_stderr() if as_json else contextlib.nullcontext(),

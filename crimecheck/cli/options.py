@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.report_files import REPORT_ENDINGS
 
 if TYPE_CHECKING:
     from crimecheck.core.registry import Recipe
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # Under this key the context gathers the files that a command will write, by option.
 OUTPUTS = "crimecheck.outputs"
+# And under this one, those of them that are reports.
+REPORTS = "crimecheck.reports"
 
 
 def output(context: typer.Context, option: typer.CallbackParam, path: Path | None) -> Path | None:
@@ -26,11 +29,20 @@ def output(context: typer.Context, option: typer.CallbackParam, path: Path | Non
     return path
 
 
-def page(context: typer.Context, option: typer.CallbackParam, path: Path | None) -> Path | None:
-    """The same, for an HTML page."""
-    if path is not None and path.suffix.lower() not in (".html", ".htm"):
-        raise typer.BadParameter(f"the report is an HTML page, so {path.name!r} must end in .html.")
-    return output(context, option, path)
+def page(context: typer.Context, option: typer.CallbackParam, given: Any) -> Any:
+    """The same, for a report: one path, or a list of them."""
+    paths = given if isinstance(given, list | tuple) else [given] if given else []
+    for count, path in enumerate(map(Path, paths)):
+        if path.suffix.lower() not in REPORT_ENDINGS:
+            raise typer.BadParameter(
+                f"{path.name!r} must end in .html for a page; .pdf, .svg or .png for figures; or "
+                ".tex or .md for tables and methods."
+            )
+        # The first goes by the option's name, by which it is told from the command's inputs.
+        key = f"{option.name} {count}" if count else option.name
+        context.meta.setdefault(OUTPUTS, {})[key] = path
+        context.meta.setdefault(REPORTS, []).append(path)
+    return given
 
 
 _TARGET = "A registered name, file.py or file.py::function; or a script to lift."
@@ -64,8 +76,14 @@ Reduce = Annotated[
 # `Command` looks for this under the name `as_json`.
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Report = Annotated[
-    Path | None,
-    typer.Option("--report", dir_okay=False, callback=page, help="Write an HTML report."),
+    list[Path] | None,
+    typer.Option(
+        "--report",
+        dir_okay=False,
+        callback=page,
+        help="Write a page (.html), figures (.pdf, .svg, .png), or tables and methods (.tex, .md). "
+        "Repeatable.",
+    ),
 ]
 
 

@@ -30,10 +30,12 @@ class Reply:
 
 
 def reply(
-    result: Result, report: Path | None = None, status: Status | Literal["bad-input"] = "passed"
+    result: Result,
+    report: Path | list[Path] | None = None,
+    status: Status | Literal["bad-input"] = "passed",
 ) -> Reply:
-    """The reply of a command that has one result. With `report`, its page is written too."""
-    if report is not None:
+    """The reply of a command that has one result. With `report`, those files are written too."""
+    if report:
         from crimecheck.reporting.results import report as write_report
 
         write_report(report, result)

@@ -2,13 +2,38 @@
 
 import html
 import math
+import re
 import textwrap
 from typing import Any
 
+from crimecheck.core.readable import number as number
+from crimecheck.core.readable import plus_minus, share
+
+_STARTS_AS_NUMBER = re.compile(r"[-+−<>]? ?\d")
+
+# Plain words for the columns whose names are a statistician's shorthand.
+_HEADINGS = {
+    "emp_se": "spread",
+    "model_se": "reported error",
+    "rmse": "rms error",
+    "rel_bias": "relative bias",
+    "se_ratio": "reported over real error",
+    "no_interval": "no interval",
+    "mcse": "Monte Carlo error",
+    "false_alarms": "false alarms",
+}
+_SHARES = ("coverage", "detected", "failed", "no_interval", "rejection")  # shown in percent
+
+
+def heading_of(column: str) -> str:
+    """What people call a column of scores."""
+    return _HEADINGS.get(column, column)
+
 
 def as_text(block: Any, width: int = 100) -> str:
+    """A sentence, wrapped, or a DataFrame, in columns."""
     if not isinstance(block, str):
-        return str(block.to_string(index=_has_labels(block), float_format=number, na_rep="–"))
+        return _in_columns(*as_cells(block))
     # Indented lines are code or commands, which wrapping would break.
     return "\n".join(
         line
@@ -18,19 +43,69 @@ def as_text(block: Any, width: int = 100) -> str:
     )
 
 
+def _in_columns(headings: list[str], rows: list[list[str]]) -> str:
+    """Numbers stand to the right of their column, and words to the left."""
+    columns = []
+    for column in zip(headings, *rows, strict=True):
+        is_numeric = any(_STARTS_AS_NUMBER.match(cell) for cell in column[1:])
+        align, width = ">" if is_numeric else "<", max(map(len, column))
+        columns.append([f"{cell:{align}{width}}" for cell in column])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
 def as_html(block: Any) -> str:
+    """A sentence or a DataFrame, for a notebook."""
     if isinstance(block, str):
         return f'<p style="white-space: pre-wrap">{html.escape(block)}</p>'
-    table = block.reset_index() if _has_labels(block) else block
-    return str(table.to_html(index=False, float_format=number, na_rep="–", border=0, escape=True))
+
+    def row(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    headings, rows = as_cells(block)
+    body = "".join(row(cells, "td") for cells in rows)
+    return f"<table><thead>{row(headings, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def as_cells(table: Any) -> tuple[list[str], list[list[str]]]:
+    """A DataFrame's headings and rows as text. An index that has a name is the first column.
+
+    A score and its `_mcse` become one column of "value ± error".
+    """
+    table = table.reset_index(allow_duplicates=True) if _has_labels(table) else table
+    names = [
+        " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
+        for name in table.columns
+    ]
+    values = table.to_numpy(object).T
+    numbers = {
+        name: column
+        for name, column, dtype in zip(names, values, table.dtypes, strict=True)
+        if dtype == "float64"
+    }
+    errors = {name: numbers[f"{name}_mcse"] for name in numbers if f"{name}_mcse" in numbers}
+    headings, columns = [], []
+    for name, column in zip(names, values, strict=True):
+        if name in errors:
+            pairs = zip(column, errors[name], strict=True)
+            columns.append([plus_minus(*pair, percent=name in _SHARES) for pair in pairs])
+        elif name.removesuffix("_mcse") in errors:
+            continue
+        else:
+            is_share = name in _SHARES and name in numbers and not any(v > 1 for v in column)
+            columns.append([_cell(value, is_share) for value in column])
+        headings.append(heading_of(name))
+    return headings, [list(row) for row in zip(*columns, strict=True)]
+
+
+def _cell(value: Any, is_share: bool) -> str:
+    if isinstance(value, float):
+        return share(value) if is_share and not math.isnan(value) else number(value)
+    text = str(value)
+    return "–" if value is None or text in ("<NA>", "NaT") else text.replace("\n", " ")
 
 
 def _has_labels(table: Any) -> bool:
     return any(name is not None for name in table.index.names)
-
-
-def number(value: float) -> str:
-    return "–" if math.isnan(value) else f"{value:.4g}"
 
 
 def with_error(value: float, error: float, *, percent: bool = False) -> str:

@@ -2,14 +2,17 @@
 
 import math
 
-from crimecheck.core.display import number
-
 # More decimals than this, or a number past a million, is easier to read with an exponent.
 _MOST_DECIMALS = 6
 _LARGEST_PLAIN = 1e6
 # An error this many digits below its value is rounding. A wavelength may well be known to nine
 # digits, but nobody reads so many in a percentage.
 _MOST_DIGITS, _MOST_DIGITS_IN_PERCENT = 11, 6
+
+
+def number(value: float) -> str:
+    """To four digits; a dash if it is missing."""
+    return "–" if math.isnan(value) else f"{value:.4g}"
 
 
 def plus_minus(value: float, error: float, *, percent: bool = False, signed: bool = False) -> str:

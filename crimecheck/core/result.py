@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from crimecheck.core.display import as_html, as_text
+from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.status import Status
 
 if TYPE_CHECKING:
@@ -58,3 +59,12 @@ class Judgement(Result):
     def ok(self) -> bool:
         """Whether it passed. An undecided result did not."""
         return self.status == "passed"
+
+
+def require_result(result: object) -> None:
+    """Refuse anything else, such as a list of results. The table of `cc.score` counts as one."""
+    if not (isinstance(result, Result) or isinstance(getattr(result, "sentence", None), str)):
+        raise CrimecheckError(
+            "This takes a result of crimecheck's, such as cc.run's or cc.audit's; "
+            f"got {type(result).__name__}."
+        )

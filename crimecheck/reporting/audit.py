@@ -6,6 +6,7 @@ from typing import Any
 from crimecheck.detection.judge import Audit, Verdict
 from crimecheck.detection.scripts.result import ScriptAudit
 from crimecheck.reporting.page import Code, Heading, Section
+from crimecheck.runner.marks import HONESTY, SOLVER, Mark, honesty_mark
 
 _ROLES = {
     "made": "The data were made",
@@ -44,9 +45,18 @@ _REMEDIES: dict[Verdict, str] = {
 }
 
 
+# The other mark, on a page that answers only one of the two questions.
+NOT_AUDITED = Mark(HONESTY, "Not asked here", reason="An audit answers that.")
+_NOT_SCORED = Mark(
+    SOLVER, "Not asked here", reason="An audit does not score the solver; a run does."
+)
+
+
 def audit_section(audit: Audit) -> Section:
-    blocks = [*_scope(audit), Heading("Evidence"), *evidence_blocks(audit), *_remedy(audit)]
-    return Section(audit.evidence.name, audit.sentence, blocks, audit.verdict, audit.status)
+    """The verdict, the lines that it is about, and the remedy. The findings are folded away."""
+    blocks = [*_scope(audit), *_site_blocks(audit), *_remedy(audit)]
+    blocks += [Heading("Evidence", is_open=audit.verdict == "unknown"), *_finding_blocks(audit)]
+    return Section(audit.evidence.name, blocks=blocks, marks=[honesty_mark(audit), _NOT_SCORED])
 
 
 def script_sections(result: ScriptAudit) -> list[Section]:
@@ -56,38 +66,50 @@ def script_sections(result: ScriptAudit) -> list[Section]:
 
 def evidence_blocks(audit: Audit) -> list[Any]:
     """The sites and findings, each source line quoted once, and then the notes."""
+    return [*_site_blocks(audit), *_finding_blocks(audit)]
+
+
+def _site_blocks(audit: Audit) -> list[Any]:
     evidence = audit.evidence
     blocks: list[Any] = [evidence.no_validation] if audit.verdict == "no-validation" else []
     for role, label in _ROLES.items():
         if where := evidence.sites.get(role):
-            source = evidence.quotes.get(where) or _read(where)
+            source = _source_at(audit, where)
             blocks.append(Code(source, f"{label} at {where}") if source else f"{label} at {where}.")
-    quoted = set(evidence.sites.values())
+    return blocks
+
+
+def _finding_blocks(audit: Audit) -> list[Any]:
+    blocks: list[Any] = []
+    quoted = set(audit.evidence.sites.values())
     for finding in audit.findings:
         blocks.append(finding)
-        where = finding.location
-        if where not in quoted and (source := evidence.quotes.get(where) or _read(where)):
+        if finding.location not in quoted and (source := _source_at(audit, finding.location)):
             blocks.append(Code(source))
-        quoted.add(where)
-    return [*blocks, *evidence.notes]
+        quoted.add(finding.location)
+    return [*blocks, *audit.evidence.notes]
 
 
-def _read(location: str) -> str:
+def _source_at(audit: Audit, location: str) -> str:
+    """The line as it was when the code ran, or else as it is now."""
+    if quote := audit.evidence.quotes.get(location):
+        return quote
     file, _, line = location.rpartition(":")
     return linecache.getline(file, int(line)).strip() if line.isdecimal() else ""
 
 
 def _scope(audit: Audit) -> list[str]:
-    if audit.verdict not in _SCOPE or (
-        audit.leaked and audit.verdict in ("partial", "independent")
-    ):
+    """What the validation shows and what it does not. After a leak it shows nothing."""
+    is_spoilt = audit.leaked and audit.verdict in ("partial", "independent")
+    if audit.verdict not in _SCOPE or is_spoilt:
         return []
     shown, not_shown = _SCOPE[audit.verdict]
     return [f"It shows {shown}\nIt does not show {not_shown}"]
 
 
 def _remedy(audit: Audit) -> list[Any]:
+    """What to change. For an `unknown` verdict the notes say what would settle it."""
     steps = [_REMEDIES[audit.verdict]] if audit.verdict in _REMEDIES else []
     if audit.leaked:
         steps.insert(0, "Take every start, bound, prior and weight from the data alone.")
-    return [Heading("The smallest change that helps"), *steps] if steps else []
+    return [Heading("The smallest change that helps", is_open=True), *steps]

@@ -1,17 +1,32 @@
 """Fields as pictures: the truth, a reconstruction and its error, beside the twin's."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
+from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.field_geometry import FieldGrid, Geometry, read_geometries
+from crimecheck.core.layout import row_of
 from crimecheck.core.types import Array
+from crimecheck.reporting.field_views import View, centres, views_of
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, TWIN, panels, styled
 from crimecheck.runner.result import Run
-from crimecheck.scoring.fields import Pointwise
 
 _HONEST, _CRIME = "this run", "twin"
-_COLOURS = {_HONEST: BELIEF, _CRIME: TWIN}
+_MOST_MARKED = 32  # points of a curve that get a dot each
+_UNSCORED = "#e3e7eb"  # the background, which shows where a field has no value
+
+
+class Reconstruction(NamedTuple):
+    """One fit of a field, with its interval, and the rms error of all fits where that is shown."""
+
+    truth: Array
+    estimate: Array
+    lower: Array
+    upper: Array
+    rmse: Array | None = None
 
 
 @styled
@@ -22,84 +37,163 @@ def field_pictures(run: Run) -> list[Picture]:
         runs = {_HONEST: field}
         if run.twin and name in run.twin.fields:
             runs[_CRIME] = run.twin.fields[name]
-        weights = run.scenario.weights.get(name)
-        scored = np.ones(field.truth.shape, bool) if weights is None else np.asarray(weights) > 0
-        draw = _curves if np.squeeze(field.truth).ndim <= 1 else _images
-        pictures.append(draw(name, runs, scored))
+        fits = {label: Reconstruction(**one.example, rmse=one.rmse) for label, one in runs.items()}
+        figure, how = _draw(run, name, fits)
+        twin = " The twin's data come from the solver's own model." if _CRIME in runs else ""
+        caption = f"One reconstruction of {name}, and the error at each point over all replicates."
+        pictures.append(Picture(figure, caption + how + twin))
     return pictures
 
 
-def _curves(name: str, runs: dict[str, Pointwise], scored: Array) -> Picture:
-    def line(values: Array) -> Array:
-        return np.where(scored, values, np.nan).ravel()
-
-    figure, (*fits, errors) = panels(len(runs) + 1)
-    index, marker = np.arange(scored.size), "." if scored.size <= 32 else ""
-    for axes, (label, field) in zip(fits, runs.items(), strict=True):
-        one, colour = (
-            {part: line(values) for part, values in field.example.items()},
-            _COLOURS[label],
-        )
-        axes.fill_between(index, one["lower"], one["upper"], color=colour, alpha=0.25, linewidth=0)
-        axes.plot(one["truth"], color=NATURE, marker=marker, label="truth")
-        axes.plot(one["estimate"], color=colour, marker=marker, linewidth=1, label="reconstruction")
-        axes.set(title=f"{name}: {label}", xlabel="index")
-        axes.legend()
-        errors.plot(line(field.rmse), color=colour, marker=marker, label=label)
-    limits = _extremes([axes.get_ylim() for axes in fits])
-    for axes in fits:
-        axes.set_ylim(limits)
-    errors.set(title="root-mean-square error", xlabel="index", ylim=(0, None))
-    errors.legend()
-    band = ", with its interval" if np.isfinite(runs[_HONEST].example["lower"]).any() else ""
-    caption = (
-        f"One reconstruction of {name}{band}, and the error at each point over all replicates."
-    )
-    return Picture(figure, caption + _about_twin(runs))
+@styled
+def worst_member_pictures(run: Run) -> list[Picture]:
+    """For a family of truths, the member of each field that came back worst."""
+    if not run.scenario.is_family:
+        return []
+    pictures, members = [], run.scenario.members
+    for name in [name for name in run.fields if name in run.worst.index]:
+        member, replicates = int(run.worst.at[name, "member"]), run.outcomes.replicate
+        own = np.flatnonzero((replicates % members if members else replicates) == member)
+        row = own[np.nanargmax(run.outcomes.of(name)["estimate"][own])]
+        if fit := _reconstruction(run, name, int(row)):
+            label = f"{'member' if members else 'replicate'} {member}"
+            figure, how = _draw(run, name, {label: fit})
+            pictures.append(Picture(figure, f"The worst {name} of the family: {label}.{how}"))
+    return pictures
 
 
-def _images(name: str, runs: dict[str, Pointwise], scored: Array) -> Picture:
-    def plane(values: Array) -> Array:
-        image = np.squeeze(np.where(scored, values, np.nan))
-        return np.asarray(image[tuple(length // 2 for length in image.shape[:-2])])
+def _reconstruction(run: Run, name: str, row: int) -> Reconstruction | None:
+    """As the run kept it, or else from one more fit. None if that cannot be made."""
+    replicate = int(run.outcomes.replicate[row])
+    try:
+        truth = run.study.replicates.targets(replicate, replicate + 1).get(name)
+        if truth is None:  # a derived field
+            return None
+        if name in run.outcomes.kept:
+            estimate = run.outcomes.kept[name][row]
+        else:
+            data = row_of(run.study.replicates.take(replicate, replicate + 1).data, 0)
+            estimate = np.asarray(run.study.fitter.estimate(data, replicate).value[name])
+    except CrimecheckError:
+        return None
+    missing = np.full(truth[0].shape, np.nan)
+    return Reconstruction(truth[0], estimate.reshape(missing.shape), missing, missing)
 
-    truths = [plane(field.example["truth"]) for field in runs.values()]
-    estimates = [plane(field.example["estimate"]) for field in runs.values()]
-    errors = np.subtract(estimates, truths)
-    spreads = [plane(field.rmse) for field in runs.values()]
-    low, high = _extremes([truths, estimates])
-    largest = _extremes([np.abs(errors), spreads])[1] or 1.0
-    columns: dict[str, tuple[Any, dict[str, Any]]] = {
-        "truth": (truths, {"cmap": "viridis", "vmin": low, "vmax": high}),
-        "reconstruction": (estimates, {"cmap": "viridis", "vmin": low, "vmax": high}),
-        "its error": (errors, {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}),
-        "root-mean-square error": (spreads, {"cmap": "Reds", "vmin": 0, "vmax": largest}),
+
+def geometry_of(scenario: Any, name: str, shape: tuple[int, ...]) -> Geometry | None:
+    """Where the values of one field lie, if the scenario says."""
+    if name not in scenario.geometry:
+        return None
+    return read_geometries({name: scenario.geometry[name]}, {name: shape})[name]
+
+
+def curve_axis(geometry: Geometry | None, values: Array) -> tuple[Array, str] | None:
+    """The places along a field of one dimension, and their label. None for any other field."""
+    if geometry is None and np.squeeze(values).ndim <= 1:
+        return np.arange(values.size), "index"
+    if isinstance(geometry, FieldGrid) and len(geometry.shape) == 1:
+        return centres(geometry, 0), geometry.labels[0]
+    return None
+
+
+def _draw(run: Run, name: str, fits: dict[str, Reconstruction]) -> tuple[Figure, str]:
+    """The figure, and what its caption must add."""
+    truth = next(iter(fits.values())).truth
+    scored = np.asarray(run.scenario.weights.get(name, 1)) > 0
+    fits = {
+        label: fit._make(None if part is None else np.where(scored, part, np.nan) for part in fit)
+        for label, fit in fits.items()
     }
-    figure, flat = panels(4 * len(runs), columns=4, height=2.4)
-    grid, (tall, wide) = np.reshape(flat, (-1, 4)), truths[0].shape
-    aspect = "equal" if 1 / 3 <= tall / wide <= 3 else "auto"
-    for column, (title, (images, colours)) in zip(grid.T, columns.items(), strict=True):
-        for axes, image in zip(column, images, strict=True):
-            shown = axes.imshow(image, aspect=aspect, interpolation="nearest", **colours)
-            axes.set(xticks=[], yticks=[], facecolor=MUTED)
-            axes.spines[:].set(visible=True, color=MUTED)
+    geometry = geometry_of(run.scenario, name, truth.shape)
+    if axis := curve_axis(geometry, truth):
+        has_band = any(np.isfinite(fit.lower).any() for fit in fits.values())
+        return _curves(name, fits, *axis), " The band is its interval." if has_band else ""
+    views = views_of(geometry, truth)
+    if len(views) > 1:
+        how = " The slices are those in which the truth varies most."
+    else:
+        how = " Row 0 is at the top." if geometry is None else ""
+    return _images(name, fits, views), how
+
+
+def _curves(name: str, fits: dict[str, Reconstruction], places: Array, axis: str) -> Figure:
+    order = np.argsort(places, kind="stable")
+    has_rmse = all(fit.rmse is not None for fit in fits.values())
+    figure, axes = panels(len(fits) + has_rmse)
+    across, marker = places[order], "." if places.size <= _MOST_MARKED else ""
+    for panel, (label, fit) in zip(axes, fits.items(), strict=False):
+        truth, estimate, lower, upper = (np.ravel(part)[order] for part in fit[:4])
+        colour = TWIN if label == _CRIME else BELIEF
+        panel.fill_between(across, lower, upper, color=colour, alpha=0.25, linewidth=0)
+        panel.plot(across, truth, color=NATURE, marker=marker, label="truth")
+        panel.plot(across, estimate, color=colour, marker=marker, lw=1, label="reconstruction")
+        panel.set_title(f"{name}: {label}")
+        if has_rmse:
+            axes[-1].plot(across, np.ravel(fit.rmse)[order], c=colour, marker=marker, label=label)
+    _share_heights(axes[: len(fits)])
+    if has_rmse:
+        axes[-1].set(title="rms error", ylim=(0, None))
+    for panel in axes:
+        panel.set_xlabel(axis)
+        panel.legend()
+    return figure
+
+
+def _images(name: str, fits: dict[str, Reconstruction], views: list[View]) -> Figure:
+    """A row for each view of each fit. A column has one scale, so that rows can be compared."""
+    truths, estimates = [fit.truth for fit in fits.values()], [f.estimate for f in fits.values()]
+    errors = list(np.subtract(estimates, truths))
+    spreads = [fit.rmse for fit in fits.values() if fit.rmse is not None]
+    values = _extremes(truths + estimates)
+    largest = _extremes([*np.abs(errors), *spreads])[1] or 1.0
+    columns = {
+        "truth": (truths, "viridis", values),
+        "reconstruction": (estimates, "viridis", values),
+        "its error": (errors, "RdBu_r", (-largest, largest)),
+    }
+    if spreads:
+        columns["rms error"] = (spreads, "Reds", (0.0, largest))
+    rows = [(index, label, view) for view in views for index, label in enumerate(fits)]
+    figure, flat = panels(len(columns) * len(rows), columns=len(columns))
+    figure.set_figheight(0.8 + 1.9 * len(rows))
+    grid = np.reshape(flat, (len(rows), len(columns)))
+    for column, (title, (fields, colours, limits)) in zip(grid.T, columns.items(), strict=True):
+        painted = [
+            paint_field(panel, view, fields[index], colours, limits)
+            for panel, (index, _, view) in zip(column, rows, strict=True)
+        ]
         column[0].set_title(title)
-        figure.colorbar(shown, ax=list(column), location="bottom", shrink=0.85, pad=0.03)
-    for axes, label in zip(grid[:, 0], runs, strict=True):
-        axes.set_ylabel(f"{name}: {label}")
-    part = "the middle slice of " if np.squeeze(scored).ndim > 2 else ""
-    caption = (
-        f"One reconstruction of {part}{name}, its error, and the error at each point over all "
-        "replicates. Row 0 is at the top."
-    )
-    return Picture(figure, caption + _about_twin(runs))
+        if painted[0] is not None:
+            bar = figure.colorbar(painted[0], ax=list(column), location="bottom", shrink=0.85)
+            bar.ax.locator_params(nbins=4)
+    for row, (_, label, view) in zip(grid, rows, strict=True):
+        lines = [f"{name}: {label}", view.label, row[0].get_ylabel()]
+        row[0].set_ylabel("\n".join(filter(None, lines)))
+        for panel in row[1:]:
+            panel.set_ylabel("")
+    return figure
 
 
-def _extremes(images: Any) -> tuple[float, float]:
-    finite = np.ravel(images)[np.isfinite(np.ravel(images))]
+def paint_field(
+    panel: Any, view: View, values: Array, colours: str, limits: tuple[float, float]
+) -> Any:
+    """Paint one view on a given scale. Returns what a colour bar can be made from, or None."""
+    view.paint(panel, values)
+    painted = [part for part in (*panel.images, *panel.collections) if part.get_array() is not None]
+    for part in painted:
+        part.set(cmap=colours, clim=limits)
+    if painted:
+        panel.set_facecolor(_UNSCORED)
+        panel.spines[:].set(visible=True, color=MUTED)
+    return painted[0] if painted else None
+
+
+def _share_heights(axes: list[Any]) -> None:
+    limits = _extremes([panel.get_ylim() for panel in axes])
+    for panel in axes:
+        panel.set_ylim(limits)
+
+
+def _extremes(arrays: Any) -> tuple[float, float]:
+    finite = np.ravel(arrays)[np.isfinite(np.ravel(arrays))]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-
-
-def _about_twin(runs: dict[str, Pointwise]) -> str:
-    twin = " The twin's data come from the solver's own model; its scales are the same."
-    return twin if _CRIME in runs else ""

@@ -1,6 +1,7 @@
 """A store's scores over time."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +11,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from crimecheck.reporting.formats import without_folders
-from crimecheck.reporting.page import Picture, Section, write_page
+from crimecheck.core.display import heading_of
+from crimecheck.core.readable import share
+from crimecheck.detection.judge import MEANINGS
+from crimecheck.reporting.page import Heading, Picture, Section
+from crimecheck.reporting.privacy import shareable
+from crimecheck.reporting.sketches import Sketch, Sketches, strokes
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, panels, styled
+from crimecheck.reporting.writing import write_report
+from crimecheck.runner.marks import solver_mark, verdict_mark
+from crimecheck.runner.sentence import solver_reading
 from crimecheck.scoring.summary import brief
 from crimecheck.storage.database import Store, StorePath
 from crimecheck.storage.history import BASELINE, holdout_looks, pins, vanished, visits
@@ -21,7 +29,24 @@ from crimecheck.studies.stored.compare import compare
 from crimecheck.studies.stored.compare_result import STATUS_OF_CALL, Comparison
 
 _MOST_PARAMETERS, _MOST_LISTED = 8, 15
-_SCORES = {"coverage": "Coverage", "bias": "Bias", "rmse": "RMSE"}
+_SCORES = ("coverage", "bias", "rmse")
+# Studies that get a figure, those that moved first. The rest get thumbnails, which cost no time.
+_MOST_FIGURES = 2
+_URGENCY = ("failed", "undecided", "passed", "")
+# The columns of `scores_over_time` that a section reads once for each time.
+_FACTS = [
+    "time",
+    "session",
+    "git_commit",
+    "run",
+    "verdict",
+    "leaked",
+    "waiver",
+    "level",
+    "baseline",
+    "n",
+    "failed",
+]
 _LONGEST_TITLE = 45  # characters that fit above a panel
 
 
@@ -54,7 +79,9 @@ def scores_over_time(path: StorePath) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["scenario"])
 
 
-def write_history_report(path: Path, store: StorePath, scores: pd.DataFrame) -> None:
+def write_history_report(
+    paths: Path | Sequence[Path], store: StorePath, scores: pd.DataFrame
+) -> None:
     """The latest comparison, and then a section for each study. `scores` is `scores_over_time`."""
     comparison = compare(store)
     with Store(store) as opened:
@@ -64,33 +91,31 @@ def write_history_report(path: Path, store: StorePath, scores: pd.DataFrame) -> 
         Section(
             "The latest runs",
             f"Against {against}. {comparison.sentence}",
-            [_shareable(block) for block in comparison.describe()[1:]],
+            [Heading("What moved", is_open=not comparison.ok), *comparison.describe()[1:]],
         )
     ]
-    for label, rows in scores.groupby("scenario"):
-        name = rows["name"].iloc[0]
-        mark = _Mark("vanished", "failed") if name in gone else _mark(comparison, label, rows)
-        sections.append(_section(label, rows, mark, looks.get(name, 0)))
-    write_page(path, f"crimecheck: {Path(store).name} over time", sections)
+    studies = dict(list(scores.groupby("scenario")))
+    changes = {label: _change(comparison, label, rows, gone) for label, rows in studies.items()}
+    repeated = [label for label, rows in studies.items() if rows["session"].nunique() > 1]
+    drawn = sorted(repeated, key=lambda label: _URGENCY.index(changes[label].tone))[:_MOST_FIGURES]
+    for label, rows in studies.items():
+        seen = looks.get(rows["name"].iloc[0], 0)
+        sections.append(_section(label, rows, changes[label], seen, has_figure=label in drawn))
+    write_report(paths, f"crimecheck: {Path(store).name} over time", sections)
 
 
-def _shareable(block: Any) -> Any:
-    """A sentence or a table, with no absolute path. Errors, knobs and waivers may hold them."""
-    if isinstance(block, pd.DataFrame):
-        return block.map(_shareable)
-    return without_folders(block) if isinstance(block, str) else block
-
-
-class _Mark(NamedTuple):
-    """A study's badge, its colour, and what is poor about the study."""
+class _Change(NamedTuple):
+    """A study's badge for how it moved, the badge's colour, and what is poor about the study."""
 
     badge: str = ""
     tone: str = ""
     shortfalls: tuple[str, ...] = ()
 
 
-def _mark(comparison: Comparison, label: str, rows: pd.DataFrame) -> _Mark:
+def _change(comparison: Comparison, label: str, rows: pd.DataFrame, gone: Any) -> _Change:
     """Green is kept for a study that is both no worse and sound."""
+    if rows["name"].iloc[0] in gone:
+        return _Change("vanished", "failed")
     table = comparison.table
     own = table[(table["scenario"] == label) | table["new_run"].isin(rows["run"])]
     call = next((call for call in STATUS_OF_CALL if call in set(own["call"])), "")
@@ -98,20 +123,15 @@ def _mark(comparison: Comparison, label: str, rows: pd.DataFrame) -> _Mark:
         text for name in set(own["scenario"]) for text in comparison.shortfalls.get(name, [])
     )
     if poor and call in ("same", "better"):
-        return _Mark(f"{call}, but poor", "undecided", poor)
-    return _Mark(call, STATUS_OF_CALL.get(call, ""), poor)
+        return _Change(f"{call}, but poor", "undecided", poor)
+    return _Change(call, STATUS_OF_CALL.get(call, ""), poor)
 
 
-def _sentence(each_time: pd.DataFrame, mark: _Mark, looks: int) -> str:
-    last = each_time.iloc[-1]
-    sentences = [f"Still poor: {'; '.join(mark.shortfalls)}."] if mark.shortfalls else []
-    sentences.append(f"Runs: {len(each_time):,}. The latest verdict is {last['verdict']}.")
-    if last["leaked"]:
-        sentences.append("The solver was given the truth.")
+def _sentence(count: int, change: _Change, looks: int) -> str:
+    sentences = [f"Still poor: {'; '.join(change.shortfalls)}."] if change.shortfalls else []
+    sentences.append(f"Runs: {count:,}.")
     if looks:
         sentences.append(f"Looks at its holdout: {looks}.")
-    if last["waiver"]:
-        sentences.append(f"Waived: {last['waiver']}")
     return " ".join(sentences)
 
 
@@ -124,54 +144,87 @@ def _caption(rows: pd.DataFrame) -> str:
     return caption
 
 
-def _latest_runs(each_time: pd.DataFrame) -> pd.DataFrame:
-    listed = each_time.tail(_MOST_LISTED).iloc[::-1]
-    table = pd.DataFrame(
+def _latest_runs(each_time: list[dict[str, Any]]) -> pd.DataFrame:
+    """The newest first, with no column that is empty."""
+    listed = [
         {
-            "time (UTC)": listed["time"].dt.strftime("%Y-%m-%d %H:%M"),
-            "run": [
-                f"{row.run} (baseline)" if row.baseline else str(row.run)
-                for row in listed.itertuples()
-            ],
-            "commit": listed["git_commit"].str[:8],
-            "verdict": listed["verdict"],
-            "fits": listed["n"].map("{:,}".format),
-            "failed": listed["failed"].map("{:.1%}".format),
-            "waiver": listed["waiver"],
+            "time (UTC)": f"{visit['time']:%Y-%m-%d %H:%M}",
+            "run": f"{visit['run']} (baseline)" if visit["baseline"] else str(visit["run"]),
+            "commit": visit["git_commit"][:8],
+            "verdict": visit["verdict"],
+            "fits": f"{visit['n']:,}",
+            "failed": share(visit["failed"]),
+            "waiver": visit["waiver"],
         }
-    )
-    return table.loc[:, (table != "").any()]
+        for visit in reversed(each_time[-_MOST_LISTED:])
+    ]
+    used = [heading for heading in listed[0] if any(row[heading] for row in listed)]
+    return pd.DataFrame(listed, columns=used)
 
 
-def _section(label: str, rows: pd.DataFrame, mark: _Mark, looks: int) -> Section:
-    each_time = rows.drop_duplicates("session")
-    sentence = _shareable(_sentence(each_time, mark, looks))
-    newest = rows[rows["session"] == each_time["session"].iloc[-1]].set_index("parameter")
+def _section(
+    label: str, rows: pd.DataFrame, change: _Change, looks: int, *, has_figure: bool
+) -> Section:
+    each_time = rows.drop_duplicates("session")[_FACTS].to_dict("records")
+    last = each_time[-1]
+    newest = rows[rows["session"] == last["session"]].set_index("parameter")
+    honesty = verdict_mark(last["verdict"], last["leaked"], bool(last["waiver"]))
+    reasons = ["The solver was given the truth."] if last["leaked"] else []
+    reasons += [f"Waived: {last['waiver']}"] if last["waiver"] else []
+    marks = [
+        honesty._replace(reason=" ".join([MEANINGS.get(last["verdict"], ""), *reasons])),
+        solver_mark(*solver_reading(newest, pd.DataFrame(), last["level"])),
+    ]
+    blocks: list[Any] = []
+    if has_figure:
+        blocks.append(Picture(_draw(rows, newest), _caption(rows)))
+    elif len(each_time) > 1:
+        blocks.append(_sketches(rows, newest))
+    blocks += [brief(newest), _sentence(len(each_time), change, looks)]
+    blocks += [Heading("Its latest runs"), _latest_runs(each_time)]
+    return Section(label, "", blocks, change.badge, change.tone, marks)
 
-    def blocks() -> Iterator[Any]:  # drawn as the page is written, so one figure is held at a time
-        if len(each_time) > 1:
-            yield Picture(_draw(rows, newest), _caption(rows))
-        yield brief(newest)
-        yield _shareable(_latest_runs(each_time))
 
-    return Section(_shareable(label), sentence, blocks(), mark.badge, mark.tone)
+def _charted(rows: pd.DataFrame, newest: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """The parameters and the scores that get a chart."""
+    worst = newest["coverage"].sort_values().index[:_MOST_PARAMETERS]
+    names = [name for name in newest.index if name in worst]
+    return names, [score for score in _SCORES if rows[score].notna().any()]
+
+
+def _ideal(score: str, level: float) -> float | None:
+    return {"coverage": level, "bias": 0.0}.get(score)
+
+
+def _sketches(rows: pd.DataFrame, newest: pd.DataFrame) -> Sketches:
+    names, scores = _charted(rows, newest)
+    parameters, level, sketches = rows["parameter"].to_numpy(), rows["level"].iloc[-1], []
+    columns = {score: rows[score].to_numpy(float) for score in scores}
+    for name, score in itertools.product(names, scores):
+        values = columns[score][parameters == name]
+        # From zero, or else a wobble within Monte Carlo error would fill the chart.
+        frame = np.zeros(2), np.array([0.0, 1.0 if score == "coverage" else 0.0]), "none"
+        lines = [frame, (np.arange(values.size), values, NATURE)]
+        text = share if score == "coverage" else "{:.2g}".format
+        ends = ("–" if np.isnan(value) else text(value) for value in values[[0, -1]])
+        title = f"{heading_of(score)} of {name}"
+        sketches.append(Sketch(title, strokes(lines, level=_ideal(score, level)), *ends))
+    return Sketches(sketches, "From the first run to the latest. A grey line is the ideal.")
 
 
 @styled
 def _draw(rows: pd.DataFrame, newest: pd.DataFrame) -> Figure:
     """A row of panels for each parameter, and a column for each score."""
-    worst = newest["coverage"].sort_values().index[:_MOST_PARAMETERS]
-    names = [name for name in newest.index if name in worst]
-    scores = [score for score in _SCORES if rows[score].notna().any()]
+    names, scores = _charted(rows, newest)
     figure, axes = panels(len(names) * len(scores), columns=len(scores), height=2.0)
-    # Fixed margins: an automatic layout would double the time, and a store may hold hundreds.
+    # Fixed margins: an automatic layout would double the time, and gains nothing here.
     figure.set_layout_engine(None)
     inch = 1 / figure.get_figheight()
     figure.subplots_adjust(0.08, 0.5 * inch, 0.99, 1 - 0.25 * inch, wspace=0.35, hspace=0.65)
     for at, panel in enumerate(axes):
         name, score = names[at // len(scores)], scores[at % len(scores)]
         _draw_score(panel, rows[rows["parameter"] == name], score)
-        panel.set_title(f"{_SCORES[score]} of {name}"[:_LONGEST_TITLE])
+        panel.set_title(shareable(f"{heading_of(score)} of {name}")[:_LONGEST_TITLE])
     return figure
 
 
@@ -179,10 +232,8 @@ def _draw_score(panel: Any, rows: pd.DataFrame, score: str) -> None:
     times = rows["time"].dt.tz_localize(None)
     errors = 2 * np.nan_to_num(rows[f"{score}_mcse"])
     panel.errorbar(times, rows[score], errors, color=NATURE, marker="o", markersize=3, linewidth=1)
-    if score != "rmse":
-        panel.axhline(
-            rows["level"].iloc[-1] if score == "coverage" else 0, color=MUTED, linewidth=0.8
-        )
+    if (ideal := _ideal(score, rows["level"].iloc[-1])) is not None:
+        panel.axhline(ideal, color=MUTED, linewidth=0.8)
     for value in rows.loc[rows["baseline"], score].head(1):
         panel.axhline(value, color=BELIEF, linestyle="--", linewidth=1)
     if score == "coverage":

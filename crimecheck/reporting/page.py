@@ -1,21 +1,19 @@
-"""One self-contained HTML page. Every piece of text is escaped on its way in."""
+"""What a report is made of, whichever format it is written in. All text here is plain text."""
 
-import base64
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import jinja2
+import pandas as pd
 from matplotlib.figure import Figure
 
-from crimecheck.core.display import as_html
-from crimecheck.core.outputs import FilePath, write_text
-from crimecheck.reporting.style import styled
+from crimecheck.runner.marks import Mark
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A figure, and what to see in it."""
+
     figure: Figure
     caption: str
 
@@ -30,16 +28,29 @@ class Code:
 
 @dataclass(frozen=True)
 class Heading:
+    """What follows, up to the next heading, is folded away under this one unless `is_open`."""
+
     text: str
+    is_open: bool = False
 
 
 @dataclass(frozen=True)
 class Section:
-    """One subject: a sentence that says what came out, then its blocks.
+    """One subject: the answer, then its blocks.
 
-    A block is a sentence, a DataFrame, a `Heading`, a `Picture`, `Code`, or anything with a
-    `rule`, a `message` and a `location` (a finding). `tone` colours the badge: "passed",
-    "failed" or "undecided".
+    Attributes
+    ----------
+    title, sentence
+        What it is about, and what came out.
+    blocks
+        Each is a sentence, a DataFrame, a `Heading`, a `Picture`, `Sketches`, `Code`, or a finding:
+        anything with a `rule`, a `message` and a `location`. The main picture comes first.
+    badge, tone
+        A word beside the title, and its colour: "passed", "failed" or "undecided".
+    marks
+        The answers to the two questions, where they apply.
+    scores
+        Heading -> text, for its row in the table that opens a page of many sections.
     """
 
     title: str
@@ -47,26 +58,44 @@ class Section:
     blocks: Iterable[Any] = field(default_factory=list)
     badge: str = ""
     tone: str = ""
+    marks: Sequence[Mark] = ()
+    scores: Mapping[str, str] = field(default_factory=dict)
+
+    def pictures(self) -> Iterator[Picture]:
+        return (block for block in self.blocks if isinstance(block, Picture))
+
+    def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        """Each table that has rows, with the heading that it stands under, if any."""
+        heading = ""
+        for block in self.blocks:
+            if isinstance(block, Heading):
+                heading = block.text
+            elif isinstance(block, pd.DataFrame) and len(block):
+                yield heading, block
+
+    def answers(self) -> str:
+        """The marks and the sentence, as one paragraph."""
+        return " ".join(filter(None, [*map(str, self.marks), self.sentence]))
 
 
-def render_page(title: str, sections: Sequence[Section]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("crimecheck.reporting"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"png": _png, "table": as_html}
-    environment.tests["a"] = lambda block, kind: type(block).__name__ == kind
-    return environment.get_template("page.html").render(title=title, sections=sections)
+def overview(sections: Sequence[Section]) -> pd.DataFrame:
+    """A row for each section that has an answer, by its place; none unless there are several.
+
+    A cell is text, or a `Mark`.
+    """
+    rows = {}
+    for place, section in enumerate(sections):
+        if section.marks or section.badge:
+            rows[place] = {"": section.title} | {mark.question: mark for mark in section.marks}
+            if section.badge:
+                rows[place][" "] = Mark("", section.badge, section.tone)
+            rows[place] |= section.scores
+    if len(rows) < 2:
+        return pd.DataFrame()
+    return pd.DataFrame(list(rows.values()), index=list(rows)).fillna("")
 
 
-def write_page(path: FilePath, title: str, sections: Sequence[Section]) -> None:
-    write_text(path, render_page(title, sections))
+def write_page(*arguments: Any) -> None:
+    from crimecheck.reporting.writing import write_report
 
-
-@styled
-def _png(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120, metadata={"Software": None})
-    return base64.b64encode(buffer.getvalue()).decode("ascii")
+    write_report(*arguments)

@@ -1,16 +1,19 @@
-"""`cc.report` and `cc.plot`: a page or a figure for any result."""
+"""`cc.report` and `cc.plot`: a page, a figure or a table for any result."""
 
 import pkgutil
-import textwrap
+from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 
-from crimecheck.core.display import as_text
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.outputs import FilePath, require_replaceable
-from crimecheck.core.result import Judgement, Result
-from crimecheck.reporting.page import Picture, Section, write_page
-from crimecheck.reporting.style import styled
+from crimecheck.core.outputs import FilePath
+from crimecheck.core.report_files import report_paths
+from crimecheck.core.result import Judgement, Result, require_result
+from crimecheck.reporting.page import Section
+from crimecheck.reporting.privacy import make_shareable
+from crimecheck.reporting.writing import figures_of, write_report
+from crimecheck.runner.marks import HONESTY, Mark, solver_mark
 
 # A result's class -> the function under `reporting` that gives its section, or a list of them.
 # They are named and not imported, so that a run's page does not wait for every study to load.
@@ -18,35 +21,47 @@ SECTION_MAKERS = {
     "Run": "run:run_section",
     "Audit": "audit:audit_section",
     "ScriptAudit": "audit:script_sections",
+    "Recovery": "suite:recovery_section",
     "Benchmark": "ranking:benchmark_sections",
     "Stress": "stress:stress_section",
     "ScriptStress": "stress:script_stress_sections",
     "Anchor": "anchor:anchor_section",
     "SBCResult": "sbc:sbc_section",
     "Calibration": "calibration:calibration_sections",
-    "Anatomy": "discrepancy.page:section_of",
-    "Detectability": "discrepancy.page:section_of",
-    "Refinement": "discrepancy.page:section_of",
-    "ErrorBudget": "discrepancy.page:section_of",
-    "Sweep": "discrepancy.page:section_of",
-    "Breakdown": "discrepancy.page:section_of",
-    "Falsification": "discrepancy.page:section_of",
-    "Transport": "discrepancy.page:section_of",
-    "Design": "discrepancy.page:section_of",
+    **dict.fromkeys(
+        [
+            "Anatomy",
+            "Detectability",
+            "Refinement",
+            "ErrorBudget",
+            "Sweep",
+            "Breakdown",
+            "Falsification",
+            "Transport",
+            "Design",
+        ],
+        "discrepancy.page:section_of",
+    ),
+}
+# For a result that has no name, and whose class's name is not plain words.
+_TITLES = {
+    "StoredRuns": "Stored runs",
+    "TableScores": "Scores",
+    "LookupTable": "Lookup table",
+    "FunctionalPosterior": "Posterior",
 }
 
-# For a result that is drawn as text.
-_MOST_ROWS, _MOST_COLUMNS, _WIDTH = 20, 8, 110
-_INCHES_PER_LINE, _INCHES_PER_LETTER = 0.17, 0.078
 
-
-def report(path: FilePath, *results: Result) -> None:
-    """Write one self-contained HTML page, with a section for each result.
+def report(path: FilePath | Sequence[FilePath], *results: Result) -> None:
+    """Write results as a page to send, or as figures and tables for a paper.
 
     Parameters
     ----------
-    path : str or path
-        The page to write. It is written whole or not at all, and never over source code or a store.
+    path : str or path, or a list of them
+        The ending chooses what is written. ``.html``: one self-contained page. ``.pdf``: every
+        figure, a page each. ``.svg`` or ``.png``: the main figure. ``.tex`` or ``.md``: a methods
+        paragraph and the tables. A file is written whole or not at all, and never over source
+        code, a store or a manuscript.
     *results : results
         What any of crimecheck's calls returned, in any mix.
 
@@ -57,12 +72,18 @@ def report(path: FilePath, *results: Result) -> None:
     Examples
     --------
     >>> import crimecheck as cc
-    >>> cc.report("ring.html", cc.audit("ring/exact"))
+    >>> cc.report(["ring.html", "ring.tex"], cc.audit("ring/exact"))
     """
-    if isinstance(path, Result) or not results:
-        raise CrimecheckError('Give the page and then the results: cc.report("out.html", result).')
-    require_replaceable(path)
-    write_page(path, "crimecheck", [part for result in results for part in sections_of(result)])
+    paths = report_paths(path)
+    if not results:
+        raise CrimecheckError('Give the file and then the results: cc.report("out.html", result).')
+    if all(type(result).__name__ == "Run" for result in results):
+        from crimecheck.reporting.run import write_run_report
+
+        write_run_report(paths, results)  # type: ignore[arg-type]
+    else:
+        sections = [section for result in results for section in sections_of(result)]
+        write_report(paths, "crimecheck", sections, results)
 
 
 def plot(result: Result) -> Figure:
@@ -76,44 +97,46 @@ def plot(result: Result) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        It opens no window. Save it with ``savefig``, or let a notebook show it.
+        It opens no window. Change it, save it with ``savefig``, or let a notebook show it.
 
     Examples
     --------
     >>> import crimecheck as cc
     >>> cc.plot(cc.anatomy("ring/exact")).savefig("anatomy.pdf")
     """
-    for section in sections_of(result):
-        for block in section.blocks:
-            if isinstance(block, Picture):
-                return block.figure
-    return _text_figure(result)
+    return make_shareable(figures_of(sections_of(result))[0])
 
 
 def sections_of(result: Result) -> list[Section]:
     """A result's part of a page. One with no pictures of its own is shown as it prints."""
-    if not isinstance(result, Result):
-        raise CrimecheckError(
-            "This takes a result of crimecheck's, such as cc.run's or cc.audit's; "
-            f"got {type(result).__name__}."
-        )
+    require_result(result)
     kind = type(result).__name__
     if kind in SECTION_MAKERS:
         made = pkgutil.resolve_name(f"crimecheck.reporting.{SECTION_MAKERS[kind]}")(result)
         return made if isinstance(made, list) else [made]
-    sentence = result.sentence
-    blocks = [part for part in result.describe() if not isinstance(part, str) or part != sentence]
+    if not isinstance(result, Result):  # the table of `cc.score`
+        return [Section("Scores", result.sentence, [result.to_frame()])]
+    title, blocks = str(getattr(result, "name", _TITLES.get(kind, kind))), _after_sentence(result)
+    if kind == "Scored":
+        return [Section(title, blocks=blocks, marks=_marks_of_outsider(result))]
     status = result.status if isinstance(result, Judgement) else ""
-    return [Section(str(getattr(result, "name", kind)), sentence, blocks, status, status)]
+    return [Section(title, result.sentence, blocks, status, status)]
 
 
-@styled
-def _text_figure(result: Result) -> Figure:
-    lines = textwrap.wrap(result.sentence, _WIDTH)
-    if len(table := result.to_frame()):
-        shown = as_text(table.iloc[:_MOST_ROWS, :_MOST_COLUMNS]).splitlines()
-        lines += ["", *(line[:_WIDTH] for line in shown)]
-    size = _INCHES_PER_LETTER * (_WIDTH + 4), _INCHES_PER_LINE * (len(lines) + 2)
-    figure = Figure(figsize=size)
-    figure.text(0.02, 0.5, "\n".join(lines), family="monospace", va="center")
-    return figure
+def _after_sentence(result: Result) -> list[Any]:
+    """What a result prints, less its sentence, which is not to be said twice."""
+    blocks = []
+    for block in result.describe():
+        if not isinstance(block, str):
+            blocks.append(block)
+        elif rest := block.rpartition(result.sentence)[2].strip():
+            blocks.append(rest)
+    return blocks
+
+
+def _marks_of_outsider(scored: Any) -> list[Mark]:
+    from crimecheck.runner.sentence import solver_reading
+
+    status = solver_reading(scored.summary, scored.summary.iloc[:0], scored.level).status
+    unseen = Mark(HONESTY, "Cannot tell", "undecided", "The audit cannot see an outside solver.")
+    return [unseen, solver_mark(status, scored.sentence)]

@@ -1,172 +1,156 @@
-"""Pictures of a run: the data and both models, δ, the estimates, and their intervals."""
+"""Pictures of a run's estimates and intervals, and of many runs side by side."""
 
-import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.layout import DataLayout, outputs, row_of
-from crimecheck.core.types import Array, Data
-from crimecheck.execution.replicates import model_arguments
-from crimecheck.noise.combined import covariance_of
+from crimecheck.core.readable import share
+from crimecheck.core.types import Array
+from crimecheck.reporting.discrepancy.axes import logarithmic, percent
 from crimecheck.reporting.page import Picture
+from crimecheck.reporting.privacy import shareable
+from crimecheck.reporting.sketches import Sketch, Sketches, strokes
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, TWIN, panels, styled
+from crimecheck.runner.overview import relative_error, worst_parameter
 from crimecheck.runner.result import Run
 
-_MOST_OUTPUTS, _MOST_PARAMETERS, _MOST_POINTS, _MOST_INTERVALS = 4, 9, 5000, 400
+_MOST_PARAMETERS, _MOST_POINTS, _MOST_INTERVALS = 9, 5000, 400
+_MOST_BINS, _BINS_OF_SKETCH = 60, 25
+_BULK = (0.002, 0.998)  # the quantiles beyond which an estimate is drawn at the edge
+_FEW_POINTS = 200  # fewer are drawn larger
+_INCHES_PER_RUN = 0.22
+_LONGEST_LABEL = 40
+_COLOURS = {"twin": TWIN, "this run": NATURE}
 
 
-def _modelled(run: Run) -> Data | None:
-    nuisance = run.twin.study.twin if run.twin else None
-    with contextlib.suppress(CrimecheckError):  # no model, or none that works without a fit
-        return run.scenario.predict(
-            model_arguments(run.scenario, run.study.first.target, nuisance or {})
-        )
-    return None
+def _shown(run: Run) -> list[str]:
+    """The parameters that are drawn, in their own order. Of too many, those that cover worst."""
+    numbers = run.summary.drop(index=list(run.fields))
+    worst = numbers["coverage"].sort_values(kind="stable").index[:_MOST_PARAMETERS]
+    return [name for name in numbers.index if name in worst]
 
 
-@styled
-def data_pictures(run: Run) -> list[Picture]:
-    if run.study.is_irregular or run.study.is_random:
-        return []  # no one curve stands for a random simulator's data
-    clean, modelled = run.study.first.clean, _modelled(run)
-    layout = DataLayout.of(clean)
-    noisy = row_of(run.study.replicates.take(0, 1).data, 0)
-    sigma = layout.unflatten(np.sqrt(covariance_of(run.scenario.noise, clean).variance))
-    series: list[tuple[str, list[Any]]] = []
-    for name in layout.shapes:
-        parts = {"real part": np.real, "imaginary part": np.imag}
-        for label, part in parts.items() if name in layout.complex_outputs else [("", np.real)]:
-            arrays: list[Any] = [
-                None if each is None else part(outputs(each)[name])
-                for each in (noisy, clean, modelled, sigma)
-            ]
-            series.append((", ".join(str(word) for word in (name, label) if word), arrays))
-    series, columns = series[:_MOST_OUTPUTS], 1 if modelled is None else 2
-    figure, axes = panels(columns * len(series), columns=columns)
-    for row, (label, arrays) in enumerate(series):
-        mine = axes[columns * row : columns * (row + 1)]
-        is_image = np.ndim(arrays[0]) == 2 and min(np.shape(arrays[0])) > 7
-        (_draw_images if is_image else _draw_curves)(mine, run.scenario.x, *arrays)
-        for panel, title in zip(mine, ["data", "δ = generator − model"], strict=False):
-            panel.set_title(f"{title} ({label})" if label else title)
-    caption = "The first replicate's data, and the generator at the truth."
-    if modelled is not None:
-        caption = (
-            "The first replicate's data with both models at the truth, and their difference δ. "
-            "A δ that hides in the noise at every point can still add up to a large bias."
-        )
-    return [Picture(figure, caption)]
-
-
-def _draw_curves(
-    axes: list[Any], x: Any, noisy: Array, clean: Array, modelled: Any, sigma: Array
-) -> None:
-    usable = isinstance(x, np.ndarray) and x.shape == (clean.size,) and x.dtype.kind in "iuf"
-    across = x if usable else np.arange(clean.size)
-    shown = np.argsort(across, kind="stable")[:: -(-clean.size // _MOST_POINTS)]
-    across, noisy, clean, sigma = (np.ravel(each)[shown] for each in (across, noisy, clean, sigma))
-    marker = "_" if clean.size < 4 else None
-    axes[0].plot(
-        across, noisy, ".", color=MUTED, markersize=3 if clean.size > 100 else 6, label="data"
-    )
-    axes[0].plot(across, clean, color=NATURE, marker=marker, label="generator")
-    if modelled is not None:
-        modelled = np.ravel(modelled)[shown]
-        axes[0].plot(across, modelled, "--", color=BELIEF, marker=marker, label="solver's model")
-        axes[1].fill_between(
-            across, -sigma, sigma, color=MUTED, alpha=0.25, linewidth=0, label="noise, ±1 sd"
-        )
-        axes[1].plot(across, clean - modelled, color=NATURE, marker=marker, label="δ")
-    for panel in axes:
-        panel.set_xlabel("x" if usable else "index")
-        panel.legend()
-
-
-def _draw_images(
-    axes: list[Any], x: Any, noisy: Array, clean: Array, modelled: Any, sigma: Array
-) -> None:
-    axes[0].figure.colorbar(axes[0].imshow(noisy, aspect="auto"), ax=axes[0])
-    if modelled is not None:
-        reach = np.abs(clean - modelled).max() or sigma.max() or 1.0
-        image = axes[1].imshow(
-            clean - modelled, aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach
-        )
-        axes[1].figure.colorbar(image, ax=axes[1])
+def _fits(run: Run, name: str) -> dict[str, dict[str, Array]]:
+    """One parameter's columns. The twin's come first, so that they lie underneath."""
+    runs = {"twin": run.twin, "this run": run}
+    return {
+        label: one.outcomes.of(name)
+        for label, one in runs.items()
+        if one and name in one.outcomes.parameters
+    }
 
 
 @styled
 def estimate_pictures(run: Run) -> list[Picture]:
-    names = [name for name in run.outcomes.parameters if name not in run.fields][:_MOST_PARAMETERS]
-    if not names:
+    """Each parameter's errors; or, where the truth varies, its estimates against the truth."""
+    if not (names := _shown(run)):
         return []
     figure, axes = panels(len(names), height=2.5)
     for name, panel in zip(names, axes, strict=True):
-        twin = run.twin.outcomes if run.twin and name in run.twin.outcomes.parameters else None
-        _draw_estimates(panel, run.outcomes.of(name), twin.of(name) if twin else None)
+        fits = _fits(run, name)
+        if np.ptp(fits["this run"]["truth"]):
+            _draw_against_truth(panel, fits)
+            if run.scenario.is_family and name in run.worst.index:
+                worst = run.worst.loc[name, ["truth", "estimate"]]
+                panel.plot(*worst, "o", color=BELIEF, mfc="none", ms=10, label="worst member")
+        else:
+            _draw_errors(panel, fits)
         panel.set_title(name)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    pictures = [Picture(figure, "The estimates against the truth. Wild ones pile up at the edges.")]
-    if covered := [name for name in names if np.isfinite(run.summary.at[name, "coverage"])]:
-        figure, axes = panels(len(covered))
-        for name, panel in zip(covered, axes, strict=True):
-            _draw_zip(panel, run.outcomes.of(name), run.study.level)
-            panel.set_title(f"{name}: {run.summary.at[name, 'coverage']:.1%} cover")
-        axes[0].set_ylabel("replicates, from best to worst (%)")
-        caption = (
-            "Zip plot: each line is an interval, less the truth. Orange ones miss. With honest "
-            "intervals, only those above the dashed line would."
-        )
-        pictures.append(Picture(figure, caption))
-    return pictures
+    key = {label: line for a in axes for line, label in zip(*a.get_legend_handles_labels())}  # noqa: B905
+    figure.legend(key.values(), key.keys(), loc="outside upper center", ncols=len(key))
+    caption = "The estimates against the truth."
+    if run.twin:
+        caption += " The twin's data come from the solver's own model."
+    return [Picture(figure, caption)]
 
 
 def _reach(values: Array) -> tuple[float, float]:
     """The bulk of the values, and zero."""
     finite = values[np.isfinite(values)]
-    low, high = np.quantile(finite, [0.002, 0.998]) if finite.size else (0.0, 0.0)
+    low, high = np.quantile(finite, _BULK) if finite.size else (0.0, 0.0)
     low, high = min(low, 0.0), max(high, 0.0)
     margin = 0.05 * (high - low) or 1.0
     return low - margin, high + margin
 
 
-def _draw_estimates(panel: Any, columns: dict[str, Array], twin: dict[str, Array] | None) -> None:
-    runs = [("twin", TWIN, twin)] if twin else []
-    runs.append(("scenario", NATURE, columns))
-    truth = columns["truth"]
-    if np.ptp(truth):
-        for label, colour, each in runs:
-            points = each["truth"][:_MOST_POINTS], each["estimate"][:_MOST_POINTS]
-            panel.plot(*points, ".", color=colour, markersize=2, alpha=0.6, label=label)
-        panel.plot(*[[truth.min(), truth.max()]] * 2, color="k", linewidth=1, label="truth")
-        panel.set(xlabel="truth", ylabel="estimate")
-        return
-    errors = [each["estimate"] - each["truth"] for _, _, each in runs]
-    low, high = _reach(np.concatenate(errors))
-    for (label, colour, _), error in zip(runs, errors, strict=True):
-        clipped = error[np.isfinite(error)].clip(low, high)
-        panel.hist(clipped, np.linspace(low, high, 61), color=colour, alpha=0.65, label=label)
+def _histograms(fits: dict[str, dict[str, Array]], bins: int) -> tuple[Array, dict[str, Array]]:
+    """The edges, and by label the counts of the errors. Wild ones pile up at the ends."""
+    errors = {label: fit["estimate"] - fit["truth"] for label, fit in fits.items()}
+    low, high = _reach(np.concatenate(list(errors.values())))
+    edges = np.linspace(low, high, bins + 1)
+    return edges, {
+        label: np.histogram(error[np.isfinite(error)].clip(low, high), edges)[0]
+        for label, error in errors.items()
+    }
+
+
+def _draw_errors(panel: Any, fits: dict[str, dict[str, Array]]) -> None:
+    bins = min(int(3 * np.sqrt(fits["this run"]["truth"].size)), _MOST_BINS)
+    edges, counts = _histograms(fits, bins)
+    for label, count in counts.items():
+        panel.stairs(count, edges, fill=True, color=_COLOURS[label], alpha=0.65, label=label)
     panel.axvline(0, color="k", linewidth=1, label="truth")
     panel.set(xlabel="estimate − truth", yticks=[])
     _few_ticks(panel)
 
 
+def _draw_against_truth(panel: Any, fits: dict[str, dict[str, Array]]) -> None:
+    truth = fits["this run"]["truth"]
+    dots = 5 if truth.size < _FEW_POINTS else 2
+    for label, fit in fits.items():
+        points = fit["truth"][:_MOST_POINTS], fit["estimate"][:_MOST_POINTS]
+        panel.plot(*points, ".", color=_COLOURS[label], markersize=dots, alpha=0.6, label=label)
+    ends = [truth.min(), truth.max()]
+    panel.plot(ends, ends, color="k", linewidth=1, label="truth")
+    panel.set(xlabel="truth", ylabel="estimate")
+
+
+def error_sketches(run: Run) -> list[Sketches]:
+    """The errors as thumbnails, for a run that gets no figure."""
+    sketches = []
+    for name in [*run.fields, *_shown(run)]:
+        edges, counts = _histograms(_fits(run, name), _BINS_OF_SKETCH)
+        steps = np.repeat(edges, 2)
+        lines = [(steps, np.r_[0, np.repeat(c, 2), 0], _COLOURS[key]) for key, c in counts.items()]
+        sketches.append(Sketch(name, strokes(lines, at=0), f"{edges[0]:.2g}", f"{edges[-1]:.2g}"))
+    twin = "; pink is the twin" if run.twin else ""
+    return [Sketches(sketches, f"The errors of the fits. The grey line is no error{twin}.")]
+
+
+@styled
+def interval_pictures(run: Run) -> list[Picture]:
+    """A zip plot for each parameter that has intervals."""
+    coverage = run.summary["coverage"]
+    if not (names := [name for name in _shown(run) if np.isfinite(coverage[name])]):
+        return []
+    figure, axes = panels(len(names))
+    for name, panel in zip(names, axes, strict=True):
+        _draw_zip(panel, run.outcomes.of(name), run.study.level)
+        panel.set_title(f"{name}: {share(coverage[name])} cover")
+    axes[0].set_ylabel("replicates, from best to worst (%)")
+    caption = (
+        "Zip plot: each line is an interval, less the truth. Orange ones miss. With honest "
+        "intervals, only those above the dashed line would."
+    )
+    return [Picture(figure, caption)]
+
+
 def _draw_zip(panel: Any, columns: dict[str, Array], level: float) -> None:
     known = ~np.isnan(columns["covered"])
     estimate, lower, upper = (
-        columns[c][known] - columns["truth"][known] for c in ("estimate", "lower", "upper")
+        (columns[part] - columns["truth"])[known] for part in ("estimate", "lower", "upper")
     )
+    covered = columns["covered"][known] == 1
     with np.errstate(all="ignore"):  # how far the truth lies towards the interval's end
-        strain = np.nan_to_num(
-            estimate / np.where(estimate > 0, estimate - lower, estimate - upper)
-        )
-    order = np.lexsort((strain, columns["covered"][known] == 0))
+        strain = np.nan_to_num(estimate / (estimate - np.where(estimate > 0, lower, upper)))
+    order = np.lexsort((strain, ~covered))
     shown = order[np.linspace(0, order.size - 1, min(order.size, _MOST_INTERVALS)).astype(int)]
     low, high = _reach(np.r_[lower, upper])
-    colours = np.where(columns["covered"][known][shown] == 1, NATURE, BELIEF)
     heights = (np.arange(shown.size) + 0.5) * 100 / shown.size
     ends = lower[shown].clip(low, high), upper[shown].clip(low, high)
+    colours = np.where(covered[shown], NATURE, BELIEF)
     panel.hlines(heights, *ends, colors=colours, linewidth=min(150 / shown.size, 2))
     panel.axvline(0, color="k", linewidth=1)
     panel.axhline(100 * level, color="k", linewidth=0.8, linestyle="--")
@@ -177,3 +161,39 @@ def _draw_zip(panel: Any, columns: dict[str, Array], level: float) -> None:
 def _few_ticks(panel: Any) -> None:
     panel.locator_params(axis="x", nbins=5)
     panel.ticklabel_format(axis="x", scilimits=(-2, 4))
+
+
+@styled
+def overview_picture(runs: Sequence[Run]) -> Picture:
+    """A row for each run: its worst parameter's coverage and error, beside the twin's."""
+    names = [worst_parameter(run.summary) for run in runs]
+    rows = np.arange(len(runs))
+    figure = Figure(figsize=(9, 1.1 + _INCHES_PER_RUN * len(runs)), layout="constrained")
+    coverage, error = figure.subplots(1, 2)
+    for label, side in (("twin", [run.twin for run in runs]), ("this run", runs)):
+        scores = np.array([_worst_scores(one, name) for one, name in zip(side, names, strict=True)])
+        if np.isfinite(scores).any():
+            style = {"color": _COLOURS[label], "ms": 8 if label == "twin" else 5}
+            coverage.plot(scores[:, 0], rows, "o", label=label, clip_on=False, **style)
+            error.plot(np.where(scores[:, 1] > 0, 100 * scores[:, 1], np.nan), rows, "o", **style)
+    coverage.axvline(runs[0].study.level, color="k", linewidth=0.8, linestyle="--")
+    coverage.set(xlim=(-0.03, 1.03), xlabel="coverage")
+    percent(coverage.xaxis)
+    labels = [f"{run.scenario.name}: {name}" for run, name in zip(runs, names, strict=True)]
+    coverage.set_yticks(rows, [shareable(label)[-_LONGEST_LABEL:] for label in labels])
+    error.set(xlabel="rms error (%)", yticks=[])
+    if any(np.isfinite(line.get_xdata()).any() for line in error.lines):
+        logarithmic(error, "x")
+    for panel in (coverage, error):
+        panel.set_ylim(len(runs) - 0.5, -0.5)
+        across = panel.get_yaxis_transform()
+        panel.hlines(rows, 0, 1, transform=across, color=MUTED, linewidth=0.3, zorder=0)
+    figure.legend(loc="outside upper center", ncols=2)
+    caption = "Each scenario's worst parameter. Intervals should cover as the dashed line does."
+    return Picture(figure, caption)
+
+
+def _worst_scores(run: Run | None, name: str) -> tuple[float, float]:
+    if run is None or name not in run.summary.index:
+        return np.nan, np.nan
+    return run.summary.at[name, "coverage"], relative_error(run.summary)[name]

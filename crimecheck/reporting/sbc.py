@@ -2,8 +2,10 @@
 
 from matplotlib.figure import Figure
 
+from crimecheck.reporting.audit import NOT_AUDITED
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, panels, styled
+from crimecheck.runner.marks import SOLVER, Mark
 from crimecheck.studies.sbc.api import SBCResult
 from crimecheck.studies.sbc.uniformity import POINTS, counts_below
 
@@ -16,7 +18,7 @@ def ecdf_figure(result: SBCResult) -> Figure:
     shown = result.summary.nsmallest(_MOST_PANELS, "p").index
     summary, band = result.summary[result.summary.index.isin(shown)], result.band
     figure, axes = panels(len(summary), columns=2 if len(summary) == 4 else 3)
-    limits = [each / band.count - POINTS for each in (band.lower, band.upper)]
+    limits = [counts / band.count - POINTS for counts in (band.lower, band.upper)]
     for ax, (name, row) in zip(axes, summary.iterrows(), strict=True):
         positions = result.ranks.loc[result.ranks["quantity"] == name, "position"].to_numpy()
         ax.fill_between(POINTS, *limits, color=MUTED, alpha=0.3, linewidth=0)
@@ -30,9 +32,11 @@ def ecdf_figure(result: SBCResult) -> Figure:
 
 
 def sbc_section(result: SBCResult) -> Section:
+    """The verdict, the picture, and the table of quantities."""
     caption = (
         f"A right solver keeps every curve inside its band with probability {result.level:.0%}. "
         "Above and then below means too narrow; below and then above, too wide; one hump, a bias."
     )
     blocks = [Picture(ecdf_figure(result), caption), *result.describe()[1:]]
-    return Section(result.name, result.sentence, blocks, result.verdict, result.status)
+    marks = [NOT_AUDITED, Mark(SOLVER, result.verdict.capitalize(), result.status, result.sentence)]
+    return Section(result.name, blocks=blocks, marks=marks)

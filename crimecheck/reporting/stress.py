@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from crimecheck.effects.catalogue import EFFECTS, Effect
-from crimecheck.reporting.audit import audit_section
+from crimecheck.reporting.audit import NOT_AUDITED, audit_section
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, styled
+from crimecheck.runner.marks import SOLVER, Mark, honesty_mark
 from crimecheck.studies.stress.finding import SILENT, EffectFinding
 from crimecheck.studies.stress.result import ANY_SHAPE, Stress
 from crimecheck.studies.stress.script import ScriptStress
@@ -26,9 +27,10 @@ _KEY = {
 
 def stress_section(result: Stress) -> Section:
     """The chart, and then the table and the notes."""
-    return Section(
-        f"{result.name}: stress", result.sentence, [*_chart(result), *result.describe()[1:]]
-    )
+    # Any solver breaks at some dose, so this mark has no colour.
+    marks = [NOT_AUDITED, Mark(SOLVER, "Effect by effect", reason=result.sentence)]
+    blocks = [*_chart(result), *result.describe()[1:]]
+    return Section(f"{result.name}: stress", blocks=blocks, marks=marks)
 
 
 def script_stress_sections(result: ScriptStress) -> list[Section]:
@@ -38,10 +40,11 @@ def script_stress_sections(result: ScriptStress) -> list[Section]:
         lead += [*_chart(result.assertions), result.assertions.brief()]
     lead += [result.about_roles(), result.caveat]
     recovery = [*_chart(result.recovery), *result.recovery.describe()[1:-1]]
+    marks = [honesty_mark(result.audit), Mark(SOLVER, "Effect by effect", reason=result.sentence)]
     return [
-        Section(result.name, result.sentence, lead),
+        Section(result.name, blocks=lead, marks=marks),
         Section("Its estimate, over fresh noise", result.recovery.sentence, recovery),
-        replace(audit_section(result.audit), title="The audit"),
+        replace(audit_section(result.audit), title="The audit", marks=()),
     ]
 
 

@@ -1,35 +1,47 @@
 """The verdicts of a test suite as a page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from crimecheck.detection.judge import Audit
-from crimecheck.reporting.audit import audit_section
-from crimecheck.reporting.page import Code, Heading, Section, write_page
+from crimecheck.reporting.audit import NOT_AUDITED, audit_section
+from crimecheck.reporting.page import Code, Heading, Section
+from crimecheck.reporting.writing import write_report
+from crimecheck.runner.marks import honesty_mark, solver_mark
 from crimecheck.studies.assertions.result import Recovery
 
-_ORDER = ["failed", "undecided", "passed"]
+_ORDER = ("failed", "undecided", "passed")
+
+
+def recovery_section(recovery: Recovery) -> Section:
+    """The outcome of `assert_recovers`, which does not carry its audit."""
+    marks = [NOT_AUDITED, solver_mark(recovery.status, recovery.sentence)]
+    return Section(recovery.name, "", recovery.describe()[1:], tone=recovery.status, marks=marks)
 
 
 def verdict_section(test: str, audit: Audit, recovery: Recovery | None) -> Section:
+    """One test, by its pytest id. The section's tone is the test's outcome."""
     audited = audit_section(audit)
-    badge = audit.verdict + ", waived" * bool(audit.waiver)
-    title, where = test.partition("::")[2] or test, Code(test, "The test")
+    title, where = test.partition("::")[2] or test, Code(test)
     if recovery is None:
-        return Section(title, audited.sentence, [where, *audited.blocks], badge, audit.status)
-    blocks: list[Any] = [where, *recovery.describe()[1:], Heading(f"The audit: {audit.verdict}")]
-    blocks += [audited.sentence, *audited.blocks]
-    return Section(title, recovery.sentence, blocks, f"{recovery.status}: {badge}", recovery.status)
+        return replace(audited, title=title, blocks=[where, *audited.blocks], tone=audit.status)
+    recovered = recovery_section(recovery)
+    return replace(
+        recovered,
+        title=title,
+        blocks=[where, *recovered.blocks, Heading("What the audit shows"), *audited.blocks],
+        marks=[honesty_mark(audit), recovered.marks[1]],
+    )
 
 
 def write_suite_page(
     path: Path, tally: str, waivers: Sequence[tuple[str, str]], sections: Sequence[Section]
 ) -> None:
     """`waivers` are pairs of a test and its reason. What needs attention comes first."""
-    blocks = [Heading("Waivers"), pd.DataFrame(waivers, columns=["test", "reason"])]
-    overview = Section("This test run", tally, blocks if waivers else [])
+    blocks = [Heading("Waivers", is_open=True), pd.DataFrame(waivers, columns=["test", "reason"])]
+    summary = Section("This test run", tally, blocks if waivers else [])
     ordered = sorted(sections, key=lambda section: _ORDER.index(section.tone))
-    write_page(path, "crimecheck: a test suite's verdicts", [overview, *ordered])
+    write_report(path, "crimecheck: a test suite's verdicts", [summary, *ordered])

@@ -14,18 +14,22 @@ from crimecheck.scoring.summary import sizes_of_truths
 _MOST_NAMED = 3  # scenarios that are listed before a note that they share
 
 
+def relative_error(summary: pd.DataFrame) -> pd.Series:
+    """Each rms error as a share of its truth; NaN where the truth has no size."""
+    return summary["rmse"] / sizes_of_truths(summary)
+
+
 def worst_parameter(summary: pd.DataFrame) -> str:
     """The one that covers least; among equals, or with no intervals, the largest relative error."""
-    relative = summary["rmse"] / sizes_of_truths(summary)
-    order = pd.DataFrame({"coverage": summary["coverage"], "accuracy": -relative})
-    return str(order.sort_values(["coverage", "accuracy"]).index[0])
+    order = np.lexsort((-relative_error(summary), summary["coverage"]))  # NaN sorts last
+    return str(summary.index[order[0]])
 
 
 def headline_scores(run: Run) -> dict[str, str]:
     """A run's row of the table. The scores are those of its worst parameter."""
     name = worst_parameter(run.summary)
     scores = run.summary.loc[name]
-    relative = scores["rmse"] / sizes_of_truths(run.summary)[name]
+    relative = relative_error(run.summary)[name]
     row = {
         "worst": name,
         "error": percentage(relative) if np.isfinite(relative) else f"{scores['rmse']:.3g}",

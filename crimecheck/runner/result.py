@@ -21,7 +21,7 @@ from crimecheck.execution.study import Study
 from crimecheck.runner.expectations import Check, check
 from crimecheck.runner.marks import Mark, honesty_mark, solver_mark
 from crimecheck.runner.replicates import replay_command
-from crimecheck.runner.sentence import kind_of_interval, plain_reading, solver_status
+from crimecheck.runner.sentence import Remark, kind_of_interval, solver_reading
 from crimecheck.scoring.fields import Pointwise, pointwise
 from crimecheck.scoring.members import member_table, worst_members
 from crimecheck.scoring.scores import mean_of
@@ -131,18 +131,22 @@ class Run(Result):
         return worst_members(self.members)
 
     @cached_property
+    def _reading(self) -> Remark:
+        twin = self.twin.summary if self.twin else pd.DataFrame()
+        return solver_reading(self.summary, twin, self.study.level)
+
+    @property
     def solver_status(self) -> Status:
         """Whether its fits succeeded and its error bars were right; `audit.status` is the test's.
 
         A solver that gives no uncertainty is "undecided": hold it to a limit with `check`.
         """
-        return solver_status(self.summary, self.study.level)
+        return self._reading.status
 
-    @cached_property
+    @property
     def sentence(self) -> str:
         """How the solver did."""
-        twin = self.twin.summary if self.twin else pd.DataFrame()
-        return plain_reading(self.summary, twin, self.study.level)
+        return self._reading.text
 
     def failures_by_kind(self) -> list[str]:
         """A paragraph for each kind of failure, which ends with the command to replay one."""

@@ -35,17 +35,20 @@ class Remark(NamedTuple):
     text: str
 
 
-def plain_reading(summary: pd.DataFrame, twin: pd.DataFrame, level: float) -> str:
-    """The scores in a sentence or two, with the worst news first."""
-    return " ".join(remark.text for remark in _remarks(summary, twin, level))
+def solver_reading(summary: pd.DataFrame, twin: pd.DataFrame, level: float) -> Remark:
+    """The solver's status, and the scores in a sentence or two, with the worst news first.
 
-
-def solver_status(summary: pd.DataFrame, level: float) -> Status:
-    """Whether the solver keeps its own promise: an answer, with error bars of the right size.
-
-    One that gives no uncertainty promises nothing, and is undecided.
+    It passes if it keeps its own promise: an answer, with error bars of the right size. One that
+    gives no uncertainty promises nothing, and is undecided.
     """
-    return worst_status(remark.status for remark in _remarks(summary, pd.DataFrame(), level))
+    remarks = _remarks(summary, twin, level)
+    status = worst_status(remark.status for remark in remarks)
+    return Remark(status, " ".join(remark.text for remark in remarks))
+
+
+def plain_reading(summary: pd.DataFrame, twin: pd.DataFrame, level: float) -> str:
+    """The sentence alone."""
+    return solver_reading(summary, twin, level).text
 
 
 def kind_of_interval(outcomes: Outcomes, level: float) -> str:

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
+from crimecheck.core.display import heading_of, number
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.readable import plus_minus
 from crimecheck.scoring.fields import field_scores
 from crimecheck.scoring.scores import mean_of, score_parameter
 
-_HEADINGS = {"bias": "bias", "emp_se": "spread", "model_se": "reported error", "rmse": "rms error"}
 # An error outside these shares of the truth is given in the truth's own units.
 _LEAST_IN_PERCENT, _MOST_IN_PERCENT = 1e-4, 10.0
 
@@ -73,10 +72,10 @@ def _brief_row(row: Any, size: float) -> dict[str, str]:
     percent = is_field or _LEAST_IN_PERCENT < row["rmse"] / size < _MOST_IN_PERCENT
     unit = size if percent and not is_field else 1.0
     texts = {"truth": "field" if is_field else number(row["truth"])}
-    for score, heading in _HEADINGS.items():
+    for score in ("bias", "emp_se", "model_se", "rmse"):
         value, error = row[score] / unit, row[f"{score}_mcse"] / unit
         signed = score == "bias" and not is_field
-        texts[heading] = plus_minus(value, error, percent=percent, signed=signed)
+        texts[heading_of(score)] = plus_minus(value, error, percent=percent, signed=signed)
     return texts | {"coverage": plus_minus(row["coverage"], row["coverage_mcse"], percent=True)}
 
 

@@ -62,9 +62,8 @@ def test_the_printed_command_replays_the_failure(study):
 def test_the_report_opens_with_the_verdict_and_keeps_text_as_text(study):
     assert invoke("run", "study.py", "-n", "30", "--report", "out.html").exit_code == 0
     page = (study / "out.html").read_text(encoding="utf-8")
-    assert (
-        page.index("equivalent") < page.index("Evidence") < page.index("twin") < page.index("<img")
-    )
+    assert page.index("equivalent") < page.index("<img") < page.index("Evidence")
+    assert "<td>twin</td>" in page
     assert page.count('src="data:image/png') == page.count("src=") == 3
     assert "<script>" not in page
     assert "$a_&lt;b&gt;" in page

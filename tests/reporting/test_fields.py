@@ -3,7 +3,8 @@ import pytest
 
 import crimecheck as cc
 from crimecheck.reporting.fields import field_pictures
-from crimecheck.reporting.page import Section, render_page
+from crimecheck.reporting.html_page import render_page
+from crimecheck.reporting.page import Section
 
 
 def run_of(truth, twin=True, name="u", **more):
@@ -41,7 +42,8 @@ def test_a_volume_is_sliced_and_cells_that_are_not_scored_are_left_out():
     shown = picture.figure.axes[0].images[0].get_array()
     assert np.array_equal(shown.filled(27), truth[1])
     assert shown.mask.sum() == 1
-    assert "middle slice" in picture.caption
+    labels = [axes.get_ylabel().split("\n")[1] for axes in picture.figure.axes[:12:4]]
+    assert labels == ["axis 0 = 1", "axis 1 = 2", "axis 2 = 2"]
     assert "twin" not in picture.caption
 
 

@@ -1,3 +1,5 @@
+"""`crimecheck report`: a store's scores over time."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +17,7 @@ Output = Annotated[
         "-o",
         dir_okay=False,
         callback=page,
-        help="The HTML page. By default beside the store, with its name.",
+        help="The page, or a .pdf, .svg, .png, .tex or .md. By default beside the store.",
     ),
 ]
 

@@ -136,7 +136,7 @@ def command(
     runs, errors = run_several(
         recipes,
         selection=json.dumps([sorted(targets), sorted(tags or [])]),
-        twin=None if twin is None and report is not None else bool(twin),
+        twin=None if twin is None and report else bool(twin),
         variance_reduction=variance_reduction,
         will_check=check,
         **shared,
@@ -157,7 +157,11 @@ def _refuse_clashes(given: dict[str, Any], *, ranks: bool) -> None:
 
 
 def _reply(
-    runs: list["Run"], errors: dict[str, str], check: bool, junit: Path | None, report: Path | None
+    runs: list["Run"],
+    errors: dict[str, str],
+    check: bool,
+    junit: Path | None,
+    report: list[Path] | None,
 ) -> Reply:
     from crimecheck.runner.overview import describe_runs
 
@@ -165,7 +169,7 @@ def _reply(
     verdicts = [block for result in checks for block in result.describe()]
     told = describe_runs(runs, errors)
     blocks = verdicts + told if len(runs) > 1 else told + verdicts  # several end in their table
-    if report is not None:
+    if report:
         from crimecheck.reporting.run import write_run_report
 
         write_run_report(report, runs, errors)

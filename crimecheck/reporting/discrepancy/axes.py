@@ -15,12 +15,14 @@ def logarithmic(panel: Any, which: str) -> None:
     panel.set(**{f"{which}scale": "log"})
     axis = getattr(panel, f"{which}axis")
     low, high = sorted(axis.get_view_interval())
+    # Over more than two decades and a half, the powers of ten are ticks enough.
     axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def percent(axis: Any) -> None:
+    """Label shares of one as percentages."""
     axis.set_major_formatter(ticker.PercentFormatter(1.0))
 
 

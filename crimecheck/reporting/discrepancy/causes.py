@@ -6,15 +6,20 @@ import numpy as np
 
 from crimecheck.discrepancy.anatomy import Anatomy
 from crimecheck.reporting.discrepancy.axes import MOST_PANELS, along, logarithmic, percent
+from crimecheck.reporting.field_views import views_of
+from crimecheck.reporting.fields import curve_axis, geometry_of, paint_field
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
 from crimecheck.studies.causes.detectability import Detectability
 from crimecheck.studies.causes.error_budget import CAUSES, ErrorBudget
 from crimecheck.studies.causes.refine import Refinement
 
+_MOST_CURVES, _MOST_ROWS = 6, 4  # in a panel, and of panels
+
 
 @styled
 def anatomy_pictures(result: Anatomy) -> list[Picture]:
+    """The discrepancy against the noise, and the bias that it causes."""
     local = result.local
     figure, (left, right) = panels(2)
     places, order, label = along(local.study.scenario.x, local.data.size)
@@ -48,20 +53,25 @@ def anatomy_pictures(result: Anatomy) -> list[Picture]:
 
 
 def _draw_field(panel: Any, result: Anatomy, name: str) -> None:
-    if np.ndim(bias := result.bias[name]) == 2:
-        reach = np.abs(bias).max()
-        image = panel.imshow(bias, cmap="RdBu_r", vmin=-reach, vmax=reach)
-        panel.figure.colorbar(image)
-        panel.set(title=f"Bias of {name}")
+    truth, bias = (np.asarray(part[name]) for part in (result.local.fit.truth, result.bias))
+    geometry = geometry_of(result.local.study.scenario, name, bias.shape)
+    if axis := curve_axis(geometry, bias):
+        order = np.argsort(axis[0], kind="stable")
+        places, answer = axis[0][order], np.ravel(result.pseudo_true[name])[order]
+        panel.plot(places, truth.ravel()[order], color=NATURE, label="truth")
+        panel.plot(places, answer, color=BELIEF, label="from noise-free data")
+        panel.set(title=name, xlabel=axis[1])
+        panel.legend()
         return
-    panel.plot(np.ravel(result.local.fit.truth[name]), color=NATURE, label="truth")
-    panel.plot(np.ravel(result.pseudo_true[name]), color=BELIEF, label="from noise-free data")
-    panel.set(title=name)
-    panel.legend()
+    view, reach = views_of(geometry, truth)[0], np.abs(bias).max() or 1.0
+    if painted := paint_field(panel, view, bias, "RdBu_r", (-reach, reach)):
+        panel.figure.colorbar(painted)
+    panel.set_title(f"Bias of {name}" + (f", at {view.label}" if view.label else ""))
 
 
 @styled
 def detectability_pictures(result: Detectability) -> list[Picture]:
+    """How often intervals miss, beside how often each check objects."""
     figure, axes = panels(1 if result.inflation.empty else 2, height=3.2)
     checks, missed = result.checks, 1 - result.parameters["coverage"].dropna().head(MOST_PANELS)
     labels = [*(f"{name} is missed" for name in missed.index), *checks.index]
@@ -75,7 +85,7 @@ def detectability_pictures(result: Detectability) -> list[Picture]:
     bars.legend(loc="lower right")
     percent(bars.xaxis)
     for panel in axes[1:]:
-        for name, own in list(result.inflation.groupby("parameter", sort=False))[:6]:
+        for name, own in list(result.inflation.groupby("parameter", sort=False))[:_MOST_CURVES]:
             panel.plot(own["factor"], own["coverage"], ".-", label=f"coverage of {name}")
         panel.plot(own["factor"], own["chi_square_detected"], "k--", label="χ² alarms")
         panel.axhline(result.level, color=MUTED, lw=0.8)
@@ -92,7 +102,8 @@ def detectability_pictures(result: Detectability) -> list[Picture]:
 
 @styled
 def refinement_pictures(result: Refinement) -> list[Picture]:
-    names = list(result.summary.index[:4])
+    """A row for each parameter: its estimate, and its numerical bias, against resolution."""
+    names = list(result.summary.index[:_MOST_ROWS])
     figure, axes = panels(2 * len(names), columns=2, height=2.4)
     for name, left, right in zip(names, axes[::2], axes[1::2], strict=True):
         own, row = result.table[result.table["parameter"] == name], result.summary.loc[name]
@@ -119,6 +130,7 @@ def refinement_pictures(result: Refinement) -> list[Picture]:
 
 @styled
 def budget_pictures(result: ErrorBudget) -> list[Picture]:
+    """A panel for each parameter, with a bar for each cause of its error."""
     table = result.table.head(MOST_PANELS)
     figure, axes = panels(len(table), height=2.2)
     for panel, (name, row) in zip(axes, table.iterrows(), strict=True):

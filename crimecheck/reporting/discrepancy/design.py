@@ -8,12 +8,13 @@ from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styl
 from crimecheck.studies.design.choose import D_OPTIMAL, ROBUST, Design
 from crimecheck.studies.design.transport import Transport
 
-_MOST_SHOWN = 5
+_MOST_SHOWN, _MOST_CURVES = 5, 7  # regimes or bars, and lines in a panel
 _COLOURS = {ROBUST: GOOD, D_OPTIMAL: BELIEF}
 
 
 @styled
 def transport_pictures(result: Transport) -> list[Picture]:
+    """The error of the prediction in each regime, and how the fitted parameters drift."""
     shown = list(result.curves)[:_MOST_SHOWN]
     figure, (*axes, drift) = panels(len(shown) + 1, columns=2 if len(shown) == 3 else 3)
     for panel in axes[1:]:
@@ -28,7 +29,7 @@ def transport_pictures(result: Transport) -> list[Picture]:
         panel.set(title=f"Prediction − nature: {label}", xlabel=name)
     table = result.drift[result.drift["regime"].isin(shown)]
     column = "drift_in_se" if table["drift_in_se"].notna().any() else "drift"
-    for name, own in list(table.groupby("parameter", sort=False))[:7]:
+    for name, own in list(table.groupby("parameter", sort=False))[:_MOST_CURVES]:
         drift.plot(own["regime"], own[column], "o-", label=name)
     drift.set(title="Drift, in standard errors" if column == "drift_in_se" else "Drift")
     drift.tick_params(axis="x", rotation=20)
@@ -39,6 +40,7 @@ def transport_pictures(result: Transport) -> list[Picture]:
 
 @styled
 def design_pictures(result: Design) -> list[Picture]:
+    """Where each design measures, and the error that it predicts."""
     figure, (pool, errors) = panels(2, height=3.2)
     exposure, values = result.exposure, result.pool.values
     flat = np.array(values) if all(map(np.isscalar, values)) else None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from crimecheck.core.display import heading_of
 from crimecheck.reporting.discrepancy.axes import logarithmic, percent
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, panels, styled
@@ -19,6 +20,7 @@ _MOST_PARAMETERS, _MOST_CURVES, _MOST_MAPS = 4, 7, 4
 
 @styled
 def sweep_pictures(result: Sweep) -> list[Picture]:
+    """Curves of the scores over one knob, or maps of them over two."""
     names = result.table["parameter"].unique()[:_MOST_PARAMETERS]
     table = result.table[result.table["parameter"].isin(names)]
     scores = [score for score in ("bias", "rmse", "coverage") if table[score].notna().any()]
@@ -35,6 +37,7 @@ def sweep_pictures(result: Sweep) -> list[Picture]:
 
 
 def _joined(texts: pd.DataFrame) -> pd.Series:
+    """Each row as one label: "knob = value, ..."."""
     labels = [", ".join(f"{k} = {v}" for k, v in row.items()) for _, row in texts.iterrows()]
     return pd.Series(labels, texts.index)
 
@@ -45,7 +48,7 @@ def _grid(table: pd.DataFrame, scores: list[str]) -> tuple[Any, list[tuple[Any, 
     figure, axes = panels(len(groups) * len(scores), columns=len(scores), height=2.4)
     cells = [(name, own, score) for name, own in groups for score in scores]
     for panel, (name, _, score) in zip(axes, cells, strict=True):
-        panel.set(title=f"{score} of {name}")
+        panel.set(title=f"{heading_of(score)} of {name}")
     return figure, [(panel, own, score) for panel, (_, own, score) in zip(axes, cells, strict=True)]
 
 
@@ -97,6 +100,7 @@ def _maps(table: pd.DataFrame, texts: pd.DataFrame, scores: list[str], label: st
 
 @styled
 def breakdown_pictures(result: Breakdown) -> list[Picture]:
+    """A panel for each score that has a limit, over the doses that were tried."""
     if result.table.empty:
         return []
     groups = list(result.table.groupby("score", sort=False))
@@ -113,7 +117,7 @@ def breakdown_pictures(result: Breakdown) -> list[Picture]:
             panel.axvline(result.dose, color="k", lw=0.8)
         if score in ("coverage", "failed", "rel_bias"):
             percent(panel.yaxis)
-        panel.set(xlabel=result.knob, ylabel=score)
+        panel.set(xlabel=result.knob, ylabel=heading_of(score))
         panel.legend()
     band = ", and the band is the dose's 95% interval" if result.interval else ""
     return [Picture(figure, f"The doses that were tried. The dashed line is the limit{band}.")]
@@ -121,6 +125,7 @@ def breakdown_pictures(result: Breakdown) -> list[Picture]:
 
 @styled
 def falsification_pictures(result: Falsification) -> list[Picture]:
+    """Each mix that was tried, as a line through its doses."""
     if result.table.empty:
         return []
     doses = result.table.drop(columns="verdict")
