@@ -61,6 +61,7 @@ def convict(bench: Workbench, name: str) -> Evidence | None:
 
 
 def _proposals(bench: Workbench) -> Iterator[Proposal]:
+    """The hits of one run with swaps, those on noisy data first; then the meetings."""
     clean = bench.clean
     swapped = bench.run(swap=bench.budget.left * _SWAPS_SHARE).log["watched"]
     bench.is_cut_short |= swapped["cut_short"]
@@ -84,6 +85,7 @@ def _has_a_perturbed_model(bench: Workbench, proposal: Proposal) -> bool:
 
 
 def _is_marked(bench: Workbench, data: Sighting) -> bool:
+    """Whether the script was seen to add noise to this array."""
     return any(equal(marked.sketch, data.sketch) for marked in bench.marked)
 
 
@@ -161,6 +163,7 @@ def _is_what_the_solver_holds(proposal: Proposal, clean: Sightings, control: Sig
 
 
 def _is_multiple(change: Array, dose: Array) -> bool:
+    """Whether an array changed point by point with the data, as a later version of them does."""
     if not change.any() or not dose.any() or not np.isfinite(change).all():
         return False
     left = change - dose * np.vdot(dose, change) / np.vdot(dose, dose)
@@ -188,6 +191,8 @@ def _estimate_of(truth: Sighting, proposal: Proposal, steered: list[Sighting]) -
 def _follows_a_nudge(
     bench: Workbench, proposal: Proposal, truth: Sighting, estimate: Sighting
 ) -> bool:
+    """The role gate for noise-free data: when the truth is changed, they and the estimate
+    follow."""
     nudged = bench.alter(truth, proposal.data.clock)
     if nudged is None:
         return False
@@ -216,6 +221,7 @@ def _where_made(bench: Workbench, data: Sighting) -> Sighting:
 
 
 def _evidence(bench: Workbench, proposal: Proposal, seen: str, name: str) -> Evidence:
+    """The record of a confirmed proposal, for the judge."""
     data, where = _where_made(bench, proposal.data), location_of_site(proposal.site)
     how = {
         "swap": f"Given the truth, the repeated code at {where} computes",

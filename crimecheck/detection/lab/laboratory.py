@@ -42,6 +42,7 @@ class Laboratory:
         self._disown()
 
     def _disown(self) -> None:
+        """Forget the server without ending it."""
         self._child: ProtectedChild | None = None
         self._stop: Any = None
         self._sent = 0
@@ -103,6 +104,7 @@ class Laboratory:
             self._head_starts.append(start)
 
     def _ask(self, plan: Plan, timeout: float) -> dict[str, Any]:
+        """Send one request and wait for its answer. A server that takes too long is killed."""
         child = self._child or self._start()
         requests, answers = child.process.stdin, child.process.stdout
         assert requests and answers
@@ -134,6 +136,7 @@ class Laboratory:
         return {"ending": f"Its process died. {child.output()[-400:]}".strip(), "last": True}
 
     def _start(self) -> ProtectedChild:
+        """Start a server, which ends with this object or this process at the latest."""
         order = {"fork": self.fork, "avoid": self._avoid}
         environment = _ENVIRONMENT | {"PYTHONHASHSEED": "0"}  # sets keep their order
         stack = contextlib.ExitStack()

@@ -65,6 +65,7 @@ class Replay:
 
     @property
     def failed_checks(self) -> list[ScriptCheck]:
+        """Those of the checks that failed at least once."""
         return [check for check in self.checks if check.failed]
 
     @property
@@ -110,10 +111,13 @@ class LiftedScript:
         return kept
 
     def as_data(self, parts: Parts) -> Data:
+        """The script's numbers as a scenario's data: an array, or a dict of them for several
+        outputs."""
         arrays = {path: np.atleast_1d(parts[path] * 1.0) for path in self._data_parts}
         return arrays if len(arrays) > 1 else next(iter(arrays.values()))
 
     def _as_parts(self, data: Data) -> Parts:
+        """The inverse of `as_data`."""
         outputs = data if isinstance(data, Mapping) else dict.fromkeys(self._data_parts, data)
         parts = {}
         for path in self.noise.paths:
@@ -151,6 +155,7 @@ class LiftedScript:
         )
 
     def _replay_of(self, log: Log) -> Replay:
+        """What a run came to."""
         checks = tuple(
             ScriptCheck(**check)._replace(location=shortened(check["location"]))
             for check in log["assertions"]
@@ -184,6 +189,7 @@ class LiftedScript:
         return Estimate(value=value, cov=self._covariance(log), df=self._df)
 
     def _covariance(self, log: Log) -> Array | None:
+        """The named covariance in one run, in the order of the scenario's parameters."""
         parts = self.subject.read(log, "cov")
         if not parts:
             return None
@@ -225,6 +231,7 @@ class LiftedScript:
 
     @property
     def notes(self) -> list[str]:
+        """What a reader should know of how it was lifted."""
         places, notes = self.subject.places, []
         if list(self.pairing.paths) != list(self.subject.read(self.subject.own, "estimate")):
             notes.append(f"The estimate is read as `{', '.join(self.pairing.paths)}`.")

@@ -51,6 +51,7 @@ def scripts_audit(script: LiftedScript) -> Audit:
 
 
 def _of_generator(script: LiftedScript, scenario: Scenario) -> Evidence:
+    """The solver is the script's. The evidence depends on what has become of its generator."""
     own, calls = scripts_audit(script), ScriptGenerator.calls
     case = first_case(scenario)
     builds_on_script = ScriptGenerator.calls > calls

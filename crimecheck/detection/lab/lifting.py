@@ -1,5 +1,6 @@
 """`cc.from_script`: an unmodified script, notebook or test, as a scenario."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from numbers import Real
@@ -8,6 +9,7 @@ from typing import Any
 
 from crimecheck.core.errors import CrimecheckError, require_between
 from crimecheck.core.scenario import Scenario
+from crimecheck.detection.judge import Audit
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.lifted import LiftedScript, ScriptGenerator, ScriptModel, ScriptSolver
 from crimecheck.detection.lab.likeness import joined, resembles
@@ -18,6 +20,7 @@ from crimecheck.detection.scripts.audit import PathLike, as_words, audit_scripts
 from crimecheck.detection.scripts.launch import DEFAULT_TIMEOUT, ScriptJob
 from crimecheck.detection.scripts.targets import kind_of_target
 from crimecheck.noise import Gaussian
+from crimecheck.tracing.lab.syntax import names_of
 
 
 def from_script(
@@ -102,9 +105,7 @@ def from_script(
 
     lab = Laboratory(job)
     try:
-        if not roles.keys() >= set(NEEDED):
-            roles = _found(roles, lab)
-        subject = Subject(lab, {role: text for role, text in roles.items() if role != "model"})
+        subject = _subject(lab, {role: text for role, text in roles.items() if role != "model"})
         placed = {role: written(place, job) for role, place in subject.places.items()}
         script = LiftedScript(subject, roles | placed)
         if truth is None or estimate is None:
@@ -123,19 +124,32 @@ def from_script(
         raise
 
 
-def _found(given: dict[str, str], lab: Laboratory) -> dict[str, str]:
-    """The roles that were not given, from an audit. It cannot name a truth of loose numbers."""
+def _subject(lab: Laboratory, given: dict[str, str]) -> Subject:
+    """With the roles that were given, and an audit's for the rest."""
+    if given.keys() >= set(NEEDED):
+        return Subject(lab, given)
     audits = audit_scripts(lab.job, experiments=False)
-    try:
-        return completed(given, audits)
-    except CrimecheckError:
-        if "truth" in given:
-            raise
-        rest = completed(given | {"truth": ""}, audits)
-        truth = loose_truth(Subject(lab, {role: rest[role] for role in ("data", "estimate")}))
-        if truth is None:
-            raise
-        return rest | {"truth": truth}
+    roles = completed({"truth": ""} | given, audits)
+    if "truth" not in given:
+        roles["truth"] = _truth(lab, given, roles, audits)
+    subject = Subject(lab, roles)
+    if "estimate" not in given and subject.own["visits"]["estimate"] > 1 and not subject.stacked:
+        # The audit points at the inversion in a loop. The script may go on to choose among them.
+        with contextlib.suppress(CrimecheckError):
+            return Subject(lab, roles | {"estimate": subject.places["estimate"]["expression"]})
+    return subject
+
+
+def _truth(
+    lab: Laboratory, given: dict[str, str], roles: dict[str, str], audits: list[Audit]
+) -> str:
+    """A variable is better than bare numbers, since it can be set."""
+    with contextlib.suppress(CrimecheckError):
+        proposed = completed(given, audits)["truth"]
+        if names_of(parse_role("truth", proposed, lab.job)["expression"]):
+            return proposed
+    subject = Subject(lab, {role: roles[role] for role in ("data", "estimate")}, faithful=False)
+    return loose_truth(subject) or completed(given, audits)["truth"]
 
 
 def _require_likeness(script: LiftedScript) -> None:

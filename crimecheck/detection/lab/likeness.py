@@ -13,10 +13,12 @@ _FEWEST_TO_CORRELATE = 8  # any few numbers correlate by chance
 
 
 def joined(parts: Mapping[str, Array]) -> Array:
+    """All the numbers, as one vector of reals or complex numbers."""
     return np.concatenate([np.ravel(array) * 1.0 for array in parts.values()])
 
 
 def identical(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:
+    """Bit for bit."""
     return first.keys() == second.keys() and all(
         np.array_equal(first[path], second[path], equal_nan=True) for path in first
     )
@@ -40,6 +42,7 @@ def relative_error(estimate: Array, truth: Array) -> float:
 
 
 def resembles(estimate: Array, truth: Array) -> bool:
+    """Whether this could be an estimate of that truth, however rough."""
     if truth.size >= _FEWEST_TO_CORRELATE and correlation(estimate, truth) > RESEMBLANCE:
         return True
     return relative_error(estimate, truth) < RESEMBLANCE

@@ -70,6 +70,7 @@ class Sightings:
         return list(filter(other.differs_at, self.all))
 
     def equal_to(self, size: int, sketch: Array) -> list[Sighting]:
+        """Every sighting of this array, the first first."""
         return [seen for seen in self.all if seen.size == size and equal(seen.sketch, sketch)]
 
     def series(self) -> list[list[Sighting]]:

@@ -1,4 +1,4 @@
-"""Finding a truth that is in no one array, as in `y = decay(t, a, k)` or `decay(t, 2.0, 1.3)`."""
+"""Finding a few true parameters from their estimates, as in `y = decay(t, a, k) + noise`."""
 
 import ast
 import contextlib
@@ -28,6 +28,13 @@ def loose_truth(subject: Subject) -> str | None:
     roles = {f"_{name}": place | {"expression": name} for name in names}
     readings = subject.run(whole=False, roles=roles | subject.places)["readings"]
     values = {name: joined(readings[f"_{name}"][-1]) for name in names if f"_{name}" in readings}
+    vectors = [
+        name
+        for name, value in values.items()
+        if value.size == estimate.size and np.all(abs(estimate - value) < _NEAR * abs(value))
+    ]
+    if len(vectors) == 1:
+        return vectors[0]
     variables = {name: value.item().real for name, value in values.items() if value.size == 1}
     if matched := _matched(estimate, variables):
         return f"({', '.join(matched)})"
@@ -52,6 +59,7 @@ def _ingredients(lines: list[str], data: str) -> tuple[set[str], dict[str, float
 
 
 def _matched(estimate: Array, numbers: Mapping[str, float]) -> list[str]:
+    """The name of the one number near each estimate; empty unless each has its own."""
     near = [
         [name for name, number in numbers.items() if abs(value - number) < _NEAR * abs(number)]
         for value in estimate

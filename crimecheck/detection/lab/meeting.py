@@ -32,6 +32,7 @@ _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 def meetings(clean: Sightings, data: Sighting) -> Iterator[Proposal]:
+    """The sites that start away from these noise-free data, and reach them."""
     for series in clean.series():
         later = [seen for seen in series if seen.clock > data.clock]
         if len(later) < _FEWEST_STEPS or later[0].size != data.size:

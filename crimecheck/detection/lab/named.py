@@ -61,6 +61,7 @@ class NamedValidation:
         self.delta = joined(self.clean) - self.model.at_truth
 
     def evidence(self, name: str) -> Evidence:
+        """δ and what is shared, with whatever is still in doubt."""
         sites = {"made": self.places["data"], "inverted": self.places["estimate"]}
         evidence = Evidence(name, self._sharing(), separate=True, rule=NAMED_ROLES)
         evidence.sites = {role: location_of_place(place) for role, place in sites.items()}
@@ -82,6 +83,7 @@ class NamedValidation:
         return evidence
 
     def _mismatch(self) -> Mismatch:
+        """The size of δ, relative to the data and in the script's own noise."""
         clean, distance = joined(self.clean), None
         if self.noise.groups:
             widths = joined(self.noise.widths)
@@ -93,6 +95,7 @@ class NamedValidation:
         return Mismatch(relative, distance, None, location_of_place(place), rounding)
 
     def _whose_word(self) -> str:
+        """Which parts were measured, and which were only named."""
         form, model = self.model.form, self.model.place["expression"]
         how = form if form in (AS_CALLED, AS_WRITTEN) else f"as {form}, with M = `{model}`"
         seen = (
@@ -136,6 +139,7 @@ class NamedValidation:
         return self.is_inferred
 
     def _estimate_from(self, data: Parts | None = None, **more: object) -> Array | None:
+        """The script's estimate from these data; None if it gave none."""
         log = self.subject.run(data=data, **more)  # type: ignore[arg-type]
         parts = self.subject.read(log, "estimate")
         try:
@@ -145,6 +149,7 @@ class NamedValidation:
         return point if point.size == self.truth.size else None
 
     def _leak(self) -> list[Finding]:
+        """Change the truth and hold the data: an honest estimate does not move."""
         own = self.pairing.point(self.subject.read(self.subject.own, "estimate"))
         nudged = altered(self.truth, NUDGE)
         moved = self._estimate_from(self.own, truth=self.pairing.as_truth(nudged))
@@ -162,6 +167,7 @@ class NamedValidation:
         return [Finding("truth-leak", criteria.leak_text(seen), where)]
 
     def _doubts_about_a_pass(self) -> list[str]:
+        """Why a δ that looks real may only show that the roles are wrong."""
         if ending := self.subject.own["ending"]:
             return [f"Part of the script did not run. {shortened(ending)}"]
         model = spelled(self.model.place)
@@ -210,6 +216,7 @@ class NamedValidation:
         ]
 
     def _sharing(self) -> list[Finding]:
+        """The code or the operator that both made the data and serves the model."""
         seen, findings = self.model.seen, []
         called = seen["calls"][self.model.form]
         shared = {where: name for where, name in called.items() if where in seen.get("makers", {})}
@@ -231,6 +238,7 @@ class NamedValidation:
 
 
 def _is_smooth_to_rounding(data: Array) -> bool:
+    """Whether high differences along the longest axis all but vanish."""
     if data.ndim == 0 or max(data.shape) < 2 * _DIFFERENCES:
         return False
     differences = np.abs(np.diff(data * 1.0, _DIFFERENCES, axis=int(np.argmax(data.shape))))

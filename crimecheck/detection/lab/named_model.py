@@ -36,6 +36,7 @@ class NamedModel:
         self.at_estimate, self.at_truth = map(np.ravel, self.seen["forms"][self.form])
 
     def _best_form(self, data: Array) -> str:
+        """The form of call that fits the data at the script's estimate. The truth has no say."""
         forms = {f: both for f, both in self.seen["forms"].items() if np.isfinite(both).all()}
         if not forms:
             raise RolesDoNotHold(
@@ -56,6 +57,7 @@ class NamedModel:
         return str(good[0])
 
     def predict(self, vector: Array) -> Array:
+        """The model at these parameters, in the order of the truth, as one vector."""
         forms = self._checked(self._run([vector]))["forms"]
         if self.form not in forms:
             raise RolesDoNotHold(f"The model {spelled(self.place)} failed at these values.")
@@ -69,6 +71,7 @@ class NamedModel:
         return self.subject.read(log, "data"), np.ravel(predictions[0])
 
     def _run(self, vectors: list[Array], **more: Any) -> Log:
+        """One run, in which the model is evaluated at each of these vectors."""
         subject, pairing = self.subject, self.pairing
         own = subject.read(subject.own, "estimate")
         settings = [

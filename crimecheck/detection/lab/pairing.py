@@ -38,6 +38,7 @@ class Pairing:
         return draws.reshape(len(draws), -1)
 
     def point(self, estimate: Parts) -> Array:
+        """The estimate as one vector, in the order of the truth. Of draws, their mean."""
         return np.asarray(self.samples(estimate).mean(axis=0))
 
     def in_order(self, cov: Array, estimate: Parts) -> Array:
@@ -49,6 +50,7 @@ class Pairing:
         return cov[np.ix_(order, order)]
 
     def as_truth(self, vector: Array) -> Parts:
+        """The truth's parts, holding this vector."""
         return split(vector, self.truth)
 
     def as_estimate(self, vector: Array, own: Parts) -> Parts:
@@ -74,6 +76,8 @@ class Pairing:
         return vector
 
     def _slots(self) -> list[tuple[str, slice, tuple[int, ...], str]]:
+        """Each parameter's name, its place in the vector, its shape, and whether it is the real
+        part."""
         slots, start = [], 0
         for path, array in self.truth.items():
             name = _last_word(path) if _are_distinct(self.truth) else path
@@ -156,6 +160,7 @@ def _is_plain(subject: Subject, role: str) -> bool:
 
 
 def _choices(truth: Parts, estimate: Parts) -> list[Pairing]:
+    """Each part of the estimate that has the size of this truth, or holds draws of it."""
     size, choices = _size(truth), []
     for path, array in estimate.items():
         if array.size == size:

@@ -48,6 +48,7 @@ class ScriptNoise:
             self.clean = self.without_noise() if kept else self.own
 
     def _try(self, name: str) -> None:
+        """Centre one more group of draws, and keep it as noise if the data survive that."""
         subject = self.subject
         self.groups.append(name)
         log = self._run("centre")
@@ -63,6 +64,7 @@ class ScriptNoise:
             self.clean = data
 
     def _is_signal(self, data: Parts, name: str) -> bool:
+        """Whether these data are the same signal as before, with less noise."""
         if [array.shape for array in data.values()] != [array.shape for array in self.own.values()]:
             return False
         moved = [path for path in data if not np.array_equal(data[path], self.own[path])]
@@ -78,6 +80,8 @@ class ScriptNoise:
         )
 
     def _run(self, mode: str, truth: Parts | None = None, turned: bool = False) -> Log:
+        """A run up to the data with the noise in this mode. Normalised noise is left, or
+        `turned`."""
         modes = {name: mode for name in self.groups if name not in self._mirrored}
         modes |= {name: "mirror" for name in self._mirrored if turned and name in self.groups}
         return self.subject.run(truth=truth, whole=False, draws=modes)
@@ -92,6 +96,7 @@ class ScriptNoise:
         return {path: (data[path] + other[path]) / 2 for path in data if path in other}
 
     def _reaches_only_data(self, groups: list[str]) -> bool:
+        """Change the draws and hold the data: the estimate must stay, or nearly."""
         subject, laws = self.subject, self.subject.own["draws"]
         # Mirrored noise has the same norm, which a solver may rightly be told.
         modes = {g: "mirror" if laws[g]["law"].endswith(_SYMMETRIC) else "fresh" for g in groups}

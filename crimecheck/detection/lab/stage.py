@@ -24,7 +24,7 @@ from crimecheck.detection.scripts.launch import ScriptJob
 
 # Processor time for the experiments, as a multiple of the traced run's. A plain run takes about
 # half as long as that, so the whole audit stays within ten plain runs.
-_BUDGET = 2.5
+_BUDGET = 2.0
 _LEAST_BUDGET = 1.0  # seconds
 
 CONVICTIONS = ("crime", "equivalent")
@@ -69,6 +69,7 @@ def _target_of(test: str, job: ScriptJob) -> str:
 
 
 def _is_worth_trying(audits: list[Audit], report: Mapping[str, Any], tests: int) -> bool:
+    """Whether experiments could change the verdict on one of so many `tests`."""
     # A report with no time is of code that hung, died or never ran.
     if "seconds" not in report or report.get("delegated") or report.get("out_of_time"):
         return False
@@ -154,6 +155,7 @@ def _joined(audits: list[Audit], new: Audit) -> list[Audit]:
 
 
 def _disagree(rules: Audit, new: Audit) -> bool:
+    """Whether one convicts and the other does not find fault."""
     if rules.verdict == "no-validation":  # a reviewer's roles that pass the gate outrank that
         return new.verdict in CONVICTIONS and not new.evidence.roles
     verdicts = {rules.verdict, new.verdict}
@@ -180,6 +182,7 @@ def _figure(audit: Audit) -> str:
 
 
 def _confirmed(rules: Audit, new: Audit) -> Audit:
+    """The rules' audit, with what a second method that agrees has added."""
     known = {finding.rule for finding in rules.evidence.findings}
     more = [finding for finding in new.evidence.findings if finding.rule not in known]
     evidence = replace(

@@ -44,6 +44,7 @@ class Subject:
         self.responding = self._find_response()
 
     def _first_run(self) -> Log:
+        """The script's own run. Roles with no line are found by one run before it."""
         log = self.lab.run({"roles": self.places, "plots": self.plots})
         if log["ending"] and not self.plots and not log["out_of_time"]:
             self.plots = True  # it may be their stand-in that stopped it
@@ -134,6 +135,7 @@ class Subject:
         self.own, self.stacked = every, even if moves and "estimate" in even else ["data"]
 
     def last(self, log: Log, role: str) -> Parts:
+        """The numbers that a role had at its last visit: empty if it was not reached."""
         return (log["readings"].get(role) or [{}])[-1]
 
     def read(self, log: Log, role: str) -> Parts:
@@ -165,6 +167,7 @@ class Subject:
         return self.lab.run(plan | more)  # type: ignore[arg-type]
 
     def _by_visit(self, role: str, parts: Parts) -> dict[str, Parts]:
+        """What to put into a role at each of its visits."""
         count = self.own["visits"][role]
         if role in self.stacked:
             return {str(step): {p: a[step, ...] for p, a in parts.items()} for step in range(count)}
@@ -173,6 +176,7 @@ class Subject:
         return {str(visit): parts for visit in range(0 if everywhere else count - 1, count)}
 
     def _end(self, whole: bool) -> dict[str, int]:
+        """After how many visits and checks a run may stop."""
         visits = self.own["visits"]
         if not whole:
             return {role: visits[role] for role in ("truth", "data") if role in visits}
@@ -190,6 +194,7 @@ class Subject:
 
     @cached_property
     def truth_reaches_data(self) -> bool:
+        """Whether the data are computed from the truth, and not merely compared with it."""
         data = self.read(self.nudged_truth, "data")
         return bool(data) and not identical(data, self.read(self.own, "data"))
 
@@ -206,6 +211,7 @@ def _measurable(parts: Parts) -> Parts:
 
 
 def _nudged(parts: Parts) -> Parts:
+    """Off by about 1%."""
     return {
         path: altered(array, NUDGE) if array.any() else array + NUDGE
         for path, array in _measurable(parts).items()
@@ -213,6 +219,7 @@ def _nudged(parts: Parts) -> Parts:
 
 
 def _rolled(parts: Parts) -> Parts:
+    """Far off, but of the same kind."""
     return {
         path: np.roll(array, array.size // 3 + 1) if array.size > 1 else array * 2
         for path, array in _measurable(parts).items()

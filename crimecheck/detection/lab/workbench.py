@@ -49,6 +49,7 @@ class Workbench:
         self.marked = [found for seen in marks if (found := self.clean.counterpart(seen))]
 
     def _base_run(self) -> Sightings:
+        """The script as it is. If it is too slow, every later run ends where this one did."""
         base = self.run(seconds=self.budget.left * _FIRST_RUNS_SHARE)
         if base.log["out_of_time"]:
             self.until = {"until": max((seen.clock for seen in base.all), default=0)}
@@ -74,6 +75,7 @@ class Workbench:
         return Sightings(log)
 
     def _find_noise(self, base: Sightings) -> list[Sighting]:
+        """Centre each group of draws in turn. Returns the arrays that only lost their noise."""
         draws = base.log["draws"]
         # A solver's own draws are many and small. Noise is drawn at once, or at one line in turn.
         sizes = {name: group["size"] * group["calls"] for name, group in draws.items()}

@@ -18,6 +18,7 @@ class Assertions:
         self.count = 0
 
     def note(self, location: str, error: BaseException | None = None) -> None:
+        """Count one check, which failed if there is an `error`."""
         self.count += 1
         check = self.checks.setdefault(
             location, {"location": location, "made": 0, "failed": 0, "message": ""}
@@ -61,5 +62,7 @@ class AssertionPlanter(Planter):
 
 
 def _called_name(node: ast.AST | None) -> str:
+    """The last word of what a call calls: `assert_allclose`, of
+    `np.testing.assert_allclose(...)`."""
     callee = node.func if isinstance(node, ast.Call) else None
     return str(getattr(callee, "attr", None) or getattr(callee, "id", ""))

@@ -41,6 +41,8 @@ class PlantingCompiler:
         self._cache: dict[tuple[str, str, str], types.CodeType] = {}
 
     def __call__(self, source: str | bytes, file: str, prepare: Any = None) -> types.CodeType:
+        """The code of one of the user's files, for the present plan. `prepare` edits its tree
+        first."""
         text = source if isinstance(source, str) else importlib.util.decode_source(source)
         self.sources[file] = text
         key = text, file, self._edits()
@@ -51,6 +53,7 @@ class PlantingCompiler:
         return self._cache[key]
 
     def remember(self, miss: str) -> None:
+        """Compile what a fork had to, so that the next fork inherits it."""
         source, file, edits = json.loads(base64.b64decode(miss))
         self._cache[source, file, edits] = _compiled(source, file, edits)
 
@@ -60,10 +63,12 @@ class PlantingCompiler:
         return json.dumps([plan.get("roles", {}), plan.get("plots", False), "watch" in plan])
 
     def bound_names(self) -> set[str]:
+        """Every variable that the user's files bind, for a message about one that they do not."""
         trees = [ast.parse(source) for source in self.sources.values()]
         return {name for tree in trees for name in names_in(tree, ast.Store)}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """Let the other finders find a module, and have it planted if it is the user's."""
         if name.partition(".")[0] == "crimecheck":
             return None
         others = [finder for finder in sys.meta_path if finder is not self]
@@ -90,6 +95,7 @@ class PlantingCompiler:
 
 
 def _compiled(source: str, file: str, edits: str, prepare: Any = None) -> types.CodeType:
+    """Plant the instruments that `edits` asks for, and compile."""
     roles, plots, watch = json.loads(edits)
     tree = ast.parse(source, file)
     if prepare is not None:
@@ -110,6 +116,8 @@ def _compiled(source: str, file: str, edits: str, prepare: Any = None) -> types.
 
 
 class _PlantingLoader(importlib.machinery.SourceFileLoader):
+    """Reads the source each time: bytecode on disk has no instruments in it."""
+
     compile: Any
 
     def exec_module(self, module: types.ModuleType) -> None:

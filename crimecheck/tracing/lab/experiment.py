@@ -49,6 +49,7 @@ class Experiment:
         return file in self.compiler.sources
 
     def run(self, session: Any) -> None:
+        """Run the scripts or the test from the top. This does not return."""
         vars(builtins)["_lab_"] = self
         self.compiler.plan = self.plan
         DRAWS.begin(self.plan, self._is_users, self._clock)
@@ -72,6 +73,7 @@ class Experiment:
         return self.watcher.clock if "watch" in self.plan else self.roles.visits.get("data", 0)
 
     def visit(self, role: str, file: str, line: int, updates: bool, local: list[str]) -> bool:
+        """Called after each statement that bears a role. Returns whether the role was set."""
         frame = sys._getframe(1)
         if self.watcher.collected is not None:
             return False
@@ -82,16 +84,19 @@ class Experiment:
         return was_set
 
     def checked(self, location: str, error: BaseException | None = None) -> None:
+        """Called after each of the script's own checks."""
         self.assertions.note(location, error)
         self._stop_if_done()
 
     def _stop_if_done(self) -> None:
+        """Plots and reports at the end of a script are most of its time, and nobody reads them."""
         wanted = self.plan.get("stop_after")
         counts = self.roles.visits | {"assertions": self.assertions.count}
         if wanted and all(counts[name] >= count for name, count in wanted.items()):
             self.finish()
 
     def finish(self, ending: str | None = None, out_of_time: bool = False) -> None:
+        """Deliver the log of the run so far, and end."""
         sys.settrace(None)
         DRAWS.listening = False
         log: Any = self.roles.log() | {

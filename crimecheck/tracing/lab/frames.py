@@ -21,6 +21,7 @@ def scope_of(frame: Any) -> dict[str, Any]:
 
 
 def arguments_of(frame: Any) -> dict[str, Any]:
+    """The present values of the arguments of a call, by name."""
     names = inspect.getargs(frame.f_code)
     wanted = [*names.args, *filter(None, (names.varargs, names.varkw))]
     known = frame.f_locals if wanted else {}

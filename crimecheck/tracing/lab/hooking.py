@@ -38,6 +38,7 @@ class HookPlanter(Planter):
         return node
 
     def site(self, node: Any) -> str:
+        """A name for an expression that is the same in every run: `file:line#columns`."""
         return (
             f"{self.file}:{node.lineno}#{node.col_offset}-{node.end_lineno}-{node.end_col_offset}"
         )
@@ -46,6 +47,8 @@ class HookPlanter(Planter):
         return _hook("saw", node, self.site(node), node)
 
     def _operand(self, node: Any) -> Any:
+        """Visit an operand or an argument. A plain name is hooked too: that is where data are
+        read."""
         if isinstance(node, (ast.Starred, ast.keyword)):
             node.value = self._operand(node.value)
             return node
@@ -65,6 +68,8 @@ class HookPlanter(Planter):
         return self._seen(node)
 
     def visit_Assign(self, node: Any) -> Any:
+        """Hook the value, and announce its expression first if it can be evaluated a second
+        time."""
         value = node.value
         if value is None or "_lab_" in names_in(value):
             return node
@@ -94,6 +99,7 @@ class HookPlanter(Planter):
 
 
 def _hook(name: str, at: Any, *arguments: Any) -> ast.Call:
+    """The call `_lab_.name(*arguments)`, at the line of the node `at`."""
     values = [item if isinstance(item, ast.AST) else ast.Constant(item) for item in arguments]
     function = ast.Attribute(ast.Name("_lab_", ast.Load()), name, ast.Load())
     return ast.copy_location(ast.Call(function, values, []), at)  # type: ignore[arg-type]

@@ -60,6 +60,7 @@ def encode(message: Any) -> bytes:
 
 
 def decode(line: bytes) -> Any:
+    """The inverse of `encode`. Arrays come back writable."""
     return json.loads(line, object_hook=_unpack_array)
 
 

@@ -92,10 +92,12 @@ def split(numbers: Any, template: Parts) -> Parts:
 
 
 def _leads_to(path: str, wanted: str) -> bool:
+    """Whether `wanted` lies at or below `path`: `.x` leads to `.x[0]`, and not to `.xy`."""
     return wanted.startswith(path) and wanted[len(path) :][:1] in ("", ".", "[")
 
 
 def _with_numbers(value: Any, numbers: Any, in_place: bool) -> Any:
+    """One array or number, of the same type as before, that holds other numbers."""
     if _is_named_number(value):
         value.value = as_array(numbers).item()
         return value

@@ -45,6 +45,7 @@ class RolePlanter(Planter):
         return node
 
     def _block(self, block: list[Any], outermost: bool) -> list[Any]:
+        """The statements, each with the visits to the roles that it bears."""
         new = []
         for statement in block:
             roles = self._placed_at(statement.lineno, statement.end_lineno)
@@ -54,12 +55,14 @@ class RolePlanter(Planter):
         return new
 
     def _placed_at(self, first: int, last: int) -> list[str]:
+        """The roles whose line lies in this range. Each is given out once."""
         lines = {role: place["line"] for role, place in self.roles.items()}
         roles = [role for role in lines if first <= lines[role] <= last and role not in self.placed]
         self.placed.update(roles)
         return roles
 
     def _searched_at(self, statement: Any, outermost: bool) -> list[str]:
+        """The roles with no line that this statement may change."""
         if isinstance(statement, (ast.ImportFrom, ast.Import, ast.ClassDef, *FUNCTIONS)):
             return []
         # A method or an optimiser may change a value without naming it, so each of a scope's own
@@ -74,6 +77,7 @@ class RolePlanter(Planter):
         ]
 
     def _visit(self, role: str, statement: Any) -> list[Any]:
+        """The planted code for one role after one statement."""
         names = names_of(self.roles[role]["expression"])
         # Only compiled code can bind a function's variable, so the planted code does that.
         local = sorted(names & _bound_in(self.scope)) if isinstance(self.scope, FUNCTIONS) else []

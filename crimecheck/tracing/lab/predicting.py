@@ -75,6 +75,7 @@ class NameLog:
         self._lines: dict[int, tuple[Any, set[int]]] = {}  # by the code's id
 
     def begin(self, frame: Any) -> None:
+        """Start listening, also in the frames that are running already."""
         sys.settrace(self._called)
         for caller in stack(frame):
             caller.f_trace = self._called(caller, "line")
@@ -150,6 +151,8 @@ class Predictor:
         return marks
 
     def _predict(self, scope: dict[str, Any]) -> None:
+        """For each setting, put its values into the script's variables and try each form of
+        call."""
         predictions: dict[str, list[Any]] = {}
         calls = self.log["calls"] = {}
         for setting in self.orders["settings"]:
@@ -197,6 +200,7 @@ class Predictor:
 
 
 def _code_of(function: Any) -> Any:
+    """The code of a plain function or method; None for anything compiled or wrapped."""
     function = getattr(function, "__func__", function)
     return function.__code__ if type(function) is type(_code_of) else None
 

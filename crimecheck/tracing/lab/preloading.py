@@ -73,6 +73,7 @@ def preload(start: dict[str, Any], avoid: Sequence[str], compiler: PlantingCompi
 
 @contextlib.contextmanager
 def _for_libraries(compiler: PlantingCompiler, path: list[str]) -> Iterator[None]:
+    """Imports see the script's own path, and stop at any module of the user's."""
     saved, sys.path[:] = list(sys.path), path
     compiler.libraries_only = True
     try:

@@ -40,6 +40,7 @@ class Draws:
         self._clock: Callable[[], int] = int
 
     def begin(self, plan: Plan, is_users: Callable[[str], bool], clock: Callable[[], int]) -> None:
+        """Seed what is imported, and start listening. `clock()` stamps each group of draws."""
         self._modes, self._seed = plan.get("draws", {}), plan.get("seed", 0)
         self._is_users, self._clock = is_users, clock
         for name in _WRAPPERS.keys() & sys.modules.keys():
@@ -47,6 +48,7 @@ class Draws:
         self.listening = True
 
     def drawn(self, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
+        """Make one draw, note it, and return it or what the plan puts in its place."""
         if not self.listening:
             return function(*args, **keywords)
         self.listening = False  # one law may be drawn by way of another
@@ -61,6 +63,8 @@ class Draws:
             self.listening = True
 
     def _note(self, function: Any, array: Any) -> str:
+        """Count a draw, and return its group's name: empty if no line of the user's asked for
+        it."""
         lines: list[str] = []
         frame: Any = sys._getframe(3)
         drawer = frame.f_code.co_name
@@ -84,6 +88,7 @@ class Draws:
         return name
 
     def _changed(self, name: str, function: Any, args: Any, keywords: Any, array: Any) -> Any:
+        """The numbers that replace a draw, in the mode that the plan gives its group."""
         mode, numpy = self._modes[name], sys.modules["numpy"]
         seed = zlib.crc32(f"{self._seed} {self.groups[name]['calls']} {name}".encode())
         if mode == "fresh":
@@ -109,6 +114,7 @@ def _normal_width(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
 
 
 def _home(function: Any) -> str:
+    """The library that a drawing function belongs to."""
     owner = getattr(function, "__self__", None)
     if isinstance(owner, random.Random):
         return "random"
@@ -156,6 +162,7 @@ def _wrapped(function: Any) -> Any:
 
 
 def _wrap_functions(module: Any) -> None:
+    """Replace a module's drawing functions by ones that report."""
     for name, function in list(vars(module).items()):
         if _is_law(name, function):
             draw = _wrapped(function)
@@ -183,6 +190,7 @@ def _watched_class(base: Any, example: Any) -> Any:
 
 
 def _wrap_numpy(module: Any) -> None:
+    """Watch the global functions, and every generator that is made from now on."""
     vars(sys.modules["numpy"])["random"] = module  # which its import has not yet done
     plain_rng, shared = module.default_rng, module.mtrand._rand
     generator = _watched_class(module.Generator, plain_rng(_SEED))
@@ -237,6 +245,7 @@ def take_over_generators() -> None:
 
 
 def _seed_library(name: str) -> None:
+    """Seed its global generator, as if the script had done so on its first line."""
     module = sys.modules[name]
     if name == "numpy.random":
         # Where a generator that is given no seed gets its entropy.

@@ -74,6 +74,7 @@ class Roles:
                 self._latest[role, stop["depth"]], stop["changed"] = marks, self._clock
 
     def _read(self, role: str, scope: dict[str, Any]) -> Parts:
+        """The numbers in a role. Empty, with the reason noted, if it has none here."""
         if "numpy" not in sys.modules:  # the script may do without it, but numbers travel as arrays
             importlib.import_module("numpy")
         parts: Parts = {}
@@ -90,6 +91,7 @@ class Roles:
         return parts
 
     def _miss(self, role: str, error: Exception, item: str, scope: dict[str, Any]) -> None:
+        """Keep the first reason. In a search, a name that is not yet bound is no surprise."""
         is_search = not self.places[role]["line"]
         if role not in self._misses and not (is_search and isinstance(error, NameError)):
             self._misses[role] = why_missing(error, item, scope)
@@ -97,6 +99,7 @@ class Roles:
     def _set(
         self, role: str, new: Parts, frame: Any, scope: dict[str, Any], local: list[str]
     ) -> bool:
+        """Put numbers into a role, and return whether that worked."""
         try:
             for item in items_of(self.places[role]["expression"]):
                 is_name = item.isidentifier()
@@ -112,6 +115,7 @@ class Roles:
         return True
 
     def log(self) -> dict[str, Any]:
+        """This run's part of the log."""
         found = {stop["role"] for stop in self._stops.values() if stop["changed"]}
         misses = {}
         for role, place in self.places.items():

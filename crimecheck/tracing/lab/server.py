@@ -73,6 +73,7 @@ def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
 
 
 def _as_seen_from_inside(plan: Plan, session: Session) -> Plan:
+    """The plan with its paths translated, for where the code runs in a copy of its project."""
     for place in plan.get("roles", {}).values():
         place["file"] = session.inside(place["file"])
     if alteration := plan.get("watch", {}).get("alter"):
@@ -83,6 +84,7 @@ def _as_seen_from_inside(plan: Plan, session: Session) -> Plan:
 
 
 def _in_fork(run: Callable[[Answer], None], requests: Any) -> bytes:
+    """The line that a fork answers with, or one that says how it died."""
     reading, writing = os.pipe()
     gc.freeze()  # or the fork's first collection would copy every page of the libraries
     fork = os.fork()
@@ -110,6 +112,7 @@ def _in_fork(run: Callable[[Answer], None], requests: Any) -> bytes:
 
 
 def _run_and_tidy(run: Callable[[Answer], None], pipe: Any) -> None:
+    """All forks share one view of the files, so each undoes its writes before it answers."""
     tidier = Tidier()
 
     def answer(line: bytes) -> None:

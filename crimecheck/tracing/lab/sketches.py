@@ -14,6 +14,7 @@ _ROUGHNESS = 0.3
 
 
 def sketch(array: Any) -> Any:
+    """A copy of evenly spaced entries. The stride is odd, so that it does not follow the rows."""
     return array.flat[:: array.size // ENTRIES | 1 if array.size > 2 * ENTRIES else 1]
 
 
@@ -28,6 +29,7 @@ def gap(found: Any, wanted: Any) -> float:
 
 
 def tolerance(*arrays: Any) -> float:
+    """The `gap` below which these arrays are equal, at the coarser of their precisions."""
     is_single = any(array.dtype.char in "efF" for array in arrays)
     return EQUAL_IN_SINGLE if is_single else EQUAL
 

@@ -73,6 +73,7 @@ class Swapper:
         self._repetitions: dict[tuple[Any, ...], Repetition] = {}
 
     def offer(self, entry: list[Any], array: Any) -> None:
+        """Keep a copy of an array that was just logged, if it may be a truth or a data set."""
         _, count, _, clock, size, small = entry
         if self.seconds > 0 and count <= _POOL_VISITS and self._pool_bytes < _POOL_BYTES:
             same_size, mark = self._pool.setdefault(size, {}), fingerprint(array)[1]
@@ -81,6 +82,7 @@ class Swapper:
                 self._pool_bytes += array.nbytes
 
     def collect(self, value: Any) -> None:
+        """Note the arrays in a value that an expression computes while it is evaluated again."""
         collected = self.watcher.collected
         if collected is not None and len(collected) < _MOST_COLLECTED:
             for array in parts_of(value, depth=1, limit=20).values():
@@ -90,6 +92,7 @@ class Swapper:
     def at_expression(
         self, frame: Any, site: str, count: int, expression: str, loop_names: tuple[str, ...]
     ) -> None:
+        """An assignment is about to evaluate this expression."""
         code, sources = with_named_inputs(expression)
         scope = scope_of(frame)
         inputs = {name: eval(source, scope) for name, source in sources.items()}
@@ -99,12 +102,14 @@ class Swapper:
         self._look(frame, site, count, inputs, lambda new: eval(code, scope | new), in_loop)
 
     def at_call(self, frame: Any, site: str, count: int) -> None:
+        """A function has just been called."""
         evaluate = functools.partial(call_again, frame)
         self._look(frame, site, count, arguments_of(frame), evaluate, [])
 
     def _look(
         self, frame: Any, site: str, count: int, inputs: Any, evaluate: Any, nearby: list[Any]
     ) -> None:
+        """Log the inputs that vary. When they are first seen to, try the swaps."""
         callers = tuple(
             caller.f_lineno
             for caller in stack(frame.f_back)
@@ -133,6 +138,7 @@ class Swapper:
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
+        """Charge the work to the allowance, and end the run once that is spent."""
         started = time.process_time()
         try:
             yield
@@ -148,6 +154,7 @@ class Swapper:
     def _try_swaps(
         self, site: str, repetition: Repetition, trial: SwapTrial, held: list[Any]
     ) -> None:
+        """Try the likeliest truths in each varying input, until one gives data that are in hand."""
         for paths in repetition.varying:
             now = sketch(_joined(trial.parts, paths))
             truths = self._before(sum(trial.parts[path].size for path in paths), repetition.began)
@@ -188,6 +195,7 @@ class Swapper:
         return bool(truth.array.any()) and any(data.clock > truth.clock for data in later)
 
     def _data_equal_to(self, size: int, found: Any, truth: Earlier, began: int) -> Earlier | None:
+        """The array, made after the truth and before the repetition, that `found` equals."""
         for data in self._before(size, began):
             is_new = data.clock > truth.clock and not equal(truth.sketch, data.sketch)
             if is_new and equal(found, data.sketch) and varies(data.sketch):
@@ -195,6 +203,7 @@ class Swapper:
         return None
 
     def _try_matrices(self, site: str, inputs: list[Any]) -> None:
+        """Try each matrix among the inputs of an expression against the arrays beside it."""
         arrays = [array for array in map(as_array, inputs) if array is not None]
         matrices = list(filter(_is_matrix, inputs))
         for matrix in matrices:
@@ -222,6 +231,7 @@ class Swapper:
         return None
 
     def _hit(self, kind: str, site: str, truth: Earlier, data: Earlier, found: Any) -> Any:
+        """Record a hit. The run need not go on for long after one."""
         self.watcher.until = min(self.watcher.until, self.watcher.clock + _AFTER_A_HIT)
         hit = {"kind": kind, "site": site, "truth": truth.label(), "data": data.label()}
         self.hits.append(hit | {"found": found})
@@ -257,6 +267,7 @@ def _unlikeness(now: Any, earlier: Any) -> float:
 
 
 def _of_size(size: int, holders: list[Any]) -> list[Any]:
+    """Sketches of the distinct arrays of this size within these objects."""
     found = (array for holder in holders for array in parts_of(holder, limit=150).values())
     return list({fingerprint(a): sketch(a) for a in found if a.size == size}.values())
 

@@ -47,6 +47,7 @@ class Tidier:
                 self.before[path] = None
 
     def restore(self) -> None:
+        """Put back what was changed or removed, and remove what is new."""
         self.listening = False
         for path, content in reversed(self.before.items()):
             with contextlib.suppress(OSError):

@@ -107,6 +107,8 @@ class Watcher:
         return count
 
     def saw(self, site: str, value: Any) -> Any:
+        """The hook: every value passes through here, and comes back unchanged unless the plan
+        says."""
         if self.collected is not None:
             self.swapper.collect(value)
             return value
@@ -125,6 +127,7 @@ class Watcher:
         sys.settrace(self.trace)
 
     def _keep(self, site: str, count: int, value: Any) -> Any:
+        """Shake, alter and log a value, as the plan says."""
         if self.clock > self.until:
             self.finish()
         kind = kind_of(value)
@@ -143,6 +146,7 @@ class Watcher:
         return value
 
     def note(self, site: str, count: int, path: str, array: Any) -> None:
+        """Log a sketch of one array."""
         is_worth_keeping = array.size > 1 or site.endswith(" input")
         if is_worth_keeping and len(self.entries) < _MOST_ENTRIES:
             entry = [site, count, path, self.clock, array.size, sketch(array)]
@@ -208,6 +212,8 @@ class Watcher:
         return quiet_import
 
     def _site_of(self, code: Any) -> str:
+        """The name of a function as a site; empty for plumbing and for what cannot be called
+        again."""
         name, file = code.co_name, code.co_filename
         is_ordinary = name == "<lambda>" or name in _OPERATOR_METHODS or name[:2] != "__"
         is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _PAUSING
