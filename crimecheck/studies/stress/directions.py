@@ -25,6 +25,7 @@ _ROUGHEST = 1.0
 # Errors that are correlated by more than this, and beyond chance, are no longer independent.
 _CORRELATED = 0.1
 _NOISE_VALUES_INSPECTED = 10_000
+_TRIAL_DOSE = 1e-9  # shows whether a generator takes any other truth at all
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +114,11 @@ def why_not(effect: str, study: Study, signal: Signal) -> str:
         return "neighbouring points are unrelated, so there is nothing between them"
     if effect == "wander" and not directions_of(effect, 1.0, signal.truth):
         return "no parameter is a single number other than zero"
+    if effect == "wander":
+        try:
+            signal.distorted({effect: _TRIAL_DOSE})
+        except CrimecheckError as error:
+            return str(error).rstrip(".")
     return ""
 
 

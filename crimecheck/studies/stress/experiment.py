@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crimecheck.core.derivatives import jacobian
+from crimecheck.core.batching import batched_model
 from crimecheck.core.layout import Layout, stack
 from crimecheck.core.outcomes import Failure, Outcomes, join
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
@@ -21,7 +21,7 @@ from crimecheck.studies.allowance import Allowance
 from crimecheck.studies.causes.residual_checks import FittedCurves, Inspection, raises_alarm
 from crimecheck.studies.stress.directions import NO_DOSE, Direction
 from crimecheck.studies.stress.finding import SILENT
-from crimecheck.studies.stress.mimic import Mimic
+from crimecheck.studies.stress.mimic import Mimic, learned, made_linear
 from crimecheck.studies.stress.sample import DosedFits
 
 ALPHA = 0.05  # the level at which the residual checks object, as in `detectability`
@@ -31,7 +31,7 @@ _BLOCK = 8  # replicates whose noise is drawn together
 _FITTED, _POPULATION, _SMOOTH = 1, 2, 3
 # The mimic's data sets: 4,000 give a coverage to 0.006. Large data get fewer, to bound the memory.
 _POPULATION_SIZES, _POPULATION_VALUES = (2000, 4000), 2_000_000
-_MOST_MIMICKED_DATA, _MOST_MIMICKED_PARAMETERS = 4000, 30
+_MOST_MIMICKED_DATA = 4000
 # The residuals of this many undosed fits are kept, and the checks are tried on this many rows.
 _RESIDUALS_KEPT, _ROWS_CHECKED = 64, 1000
 
@@ -81,7 +81,7 @@ class PairedExperiment:
         data = np.concatenate(drawn)[start - blocks[0] * _BLOCK :][: count - start]
         fitted = self._fit(data, start)
         if not start and sample is self.baseline:
-            self._start_mimic(fitted)
+            self._start_mimic(fitted, data)
         sample.outcomes = join([sample.outcomes, fitted.outcomes])
         controls = self.mimic.controls(data) if self.mimic else np.zeros((len(data), 0))
         sample.controls = np.concatenate([sample.controls, controls]) if start else controls
@@ -109,20 +109,26 @@ class PairedExperiment:
         )
         return FittedCurves(outcomes, filled[0].parameters, estimates, curves)
 
-    def _start_mimic(self, fitted: FittedCurves) -> None:
-        """Make the model linear about the solver's own typical answer, where that is cheap."""
-        self._fitted_count = count = fitted.parameters.size
-        few = 0 < count <= min(_MOST_MIMICKED_PARAMETERS, self.layout.size - 2)
-        if self.inspection is None or not few or self.layout.size > _MOST_MIMICKED_DATA:
+    def _start_mimic(self, fitted: FittedCurves, data: Array) -> None:
+        """From the model if there is one, or else from the generator or the fits themselves."""
+        self._fitted_count, study = fitted.parameters.size, self.study
+        if self.layout.size > _MOST_MIMICKED_DATA or not fitted.outcomes.replicate.size:
             return
-        model, at = (
-            self.inspection.model(fitted.parameters).one,
-            np.median(fitted.estimates, axis=0),
-        )
-        curve, slopes = model(at), jacobian(model, at)
-        if np.isfinite(curve).all() and np.isfinite(slopes).all() and slopes.any():
-            true_noise = covariance_of(self.study.scenario.noise, self.study.first.clean)
-            self.mimic = Mimic(curve, slopes, [self.inspection.covariance, true_noise])
+        if self.inspection is not None:
+            model = self.inspection.model(fitted.parameters).one
+            linear = made_linear(model, np.median(fitted.estimates, axis=0), self.layout.size)
+        else:
+            truth = Layout.of(study.first.truth)
+            generator = batched_model(
+                study.scenario.generator, study.scenario.x, truth, self.layout
+            )
+            linear = learned(data, fitted.outcomes) or made_linear(
+                generator.one, truth.flatten(study.first.truth), self.layout.size
+            )
+        if linear is not None:
+            noises = [covariance_of(study.scenario.noise, study.first.clean)]
+            assumed = [self.inspection.covariance] if self.inspection else []
+            self.mimic = Mimic(*linear, assumed + noises)
 
     @functools.cached_property
     def population_size(self) -> int:

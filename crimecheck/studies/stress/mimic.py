@@ -10,8 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from crimecheck.core.covariance import Covariance
+from crimecheck.core.derivatives import jacobian
 from crimecheck.core.linear import ColumnSpace, span_of
+from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.types import Array
+
+_MOST_PARAMETERS = 30  # more would need more undosed fits than a stress test makes
+# A solver's gradient is learnt from its fits if there are this many more of them than data, and
+# if a line through them leaves no more than this share of the estimates' variance.
+_SPARE_FITS, _MOST_UNEXPLAINED = 12, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +86,31 @@ class Mimic:
             for fit, row in zip(self.fits, rows, strict=True)
         )
         return np.asarray(sum(parts))
+
+
+def made_linear(
+    function: Callable[[Array], Array], at: Array, data_size: int
+) -> tuple[Array, Array] | None:
+    """A forward model's curve and slopes; None if it has too many parameters, or no slope."""
+    if not 0 < at.size <= min(_MOST_PARAMETERS, data_size - 2):
+        return None
+    curve, slopes = function(at), jacobian(function, at)
+    usable = np.isfinite(curve).all() and np.isfinite(slopes).all() and slopes.any()
+    return (curve, slopes) if usable else None
+
+
+def learned(data: Array, outcomes: Outcomes) -> tuple[Array, Array] | None:
+    """A curve and slopes whose least squares answers as the solver did, where the data are few."""
+    data, estimates = data[outcomes.replicate], outcomes.columns["estimate"]
+    spare = len(data) - data.shape[1] - 1
+    if outcomes.fields or spare < _SPARE_FITS or not np.isfinite(estimates).all():
+        return None
+    curve, centred = data.mean(axis=0), (estimates - estimates.mean(axis=0)).T
+    span = span_of(data - curve)
+    left = np.sum(span.residual(centred) ** 2, axis=1) / spare
+    if np.any(left >= _MOST_UNEXPLAINED * centred.var(axis=1)):
+        return None
+    return curve, span_of(span.solve(centred).T).inverse.T
 
 
 def _proportional(first: Array, second: Array) -> bool:

@@ -192,3 +192,11 @@ def test_a_robust_solver_is_not_taken_for_least_squares_under_outliers():
     wild = cc.distort_noise(cc.noise.Gaussian(SIGMA), outliers=0.1)
     assert cc.run(scenario(trimmed, noise=wild), 500).summary.loc["slope", "coverage"] > 0.89
     assert cc.stress(scenario(trimmed), ["outliers"]).table.loc["outliers", "status"] == "survives"
+
+
+@pytest.mark.parametrize("max_calls", [500, 100], ids=["learnt from the fits", "the generator's"])
+def test_a_scenario_without_a_model_is_still_cheap(max_calls):
+    result = cc.stress(scenario(model=None, generator=line), ["gain", "tails"], max_calls=max_calls)
+    assert abs(result.table.loc["gain", "dose"]) == pytest.approx(SHIFT * SE / SLOPE, rel=0.08)
+    assert result.table.loc["tails", "status"] == "survives"
+    assert result.table["noticed"].isna().all()
