@@ -25,7 +25,7 @@ from crimecheck.solvers.least_squares.trust_region import Solution, Status, desc
 _EASY_ITERATIONS = 40
 # In standard errors: a longer step is rounded to the lattice. A finer lattice has more points to
 # keep track of, which pays only where the model is costly.
-_FAR, _FAR_IF_COSTLY = 5.0, 1.5
+_FAR, _FAR_IF_COSTLY = 5.0, 2.5
 _PATIENCE = 12  # iterations, after which a step that goes uphill no longer means a poor start
 _MAX_INFLATION = 1e5  # of a variance by collinearity, past which forward differences are too crude
 _MIN_CHANGE = 1e-11  # of the data's norm; a difference step that moves less keeps under five digits
@@ -125,18 +125,20 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
         system = gram.copy()
         scale = np.maximum(scale, gram[diagonal, diagonal])
         system[diagonal, diagonal] += damping * scale
+        stiffness = system[diagonal, diagonal]
         blocked = problem.blocked(values.T, gram[size, :size].T).T
         system[diagonal, diagonal] += _HELD * blocked * scale
         step = swept(system, size)[:size, size]
         gain, variance = np.sum(step * gram[:size, size], axis=0), system[size, size] / problem.df
-        # The step's squared length, in standard errors. A damped step does not show it.
-        length = np.where((damping == 0) & (gain >= 0), gain / np.abs(variance), np.nan)
+        # The step's squared length, in standard errors. Only an undamped step shows what is left.
+        stride = gain / np.abs(variance)
+        length = np.where((damping == 0) & (gain >= 0), stride, np.nan)
 
-        trial, far = values + step, length > reach**2
+        trial, far = values + step, stride > reach**2
         if far.any():
             # Rounding may add to the cost what `reach` does, or a hundredth of what the step gains.
             slack = np.maximum(reach**2 * variance, gain / 100) / size
-            spacing = steps * _power_of_two(np.sqrt(slack / gram[diagonal, diagonal]) / steps)
+            spacing = steps * _power_of_two(np.sqrt(slack / stiffness) / steps)
             origin = start.T if len(start) == 1 else start[live].T
             trial = np.where(far, origin + spacing * np.rint((trial - origin) / spacing), trial)
         trial = trial.clip(problem.lower[:, None], problem.upper[:, None])

@@ -200,7 +200,7 @@ class Emulator:
     def _unit(self, parameters: Mapping[str, Any]) -> Array:
         """Rows of parameters, scaled so that the table runs from 0 to 1."""
         columns = [(parameters[name] - a) / (b - a) for name, (a, b) in self.ranges.items()]
-        return np.stack([np.ravel(each) for each in np.broadcast_arrays(*columns)], axis=1)
+        return np.stack([np.ravel(column) for column in np.broadcast_arrays(*columns)], axis=1)
 
     def _points(self, x: Any) -> Array:
         return self.inputs.unit(self.inputs.read(as_design(x)))

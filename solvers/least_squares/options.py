@@ -113,7 +113,7 @@ class Weighting:
     """The errors that a fit assumes, given as `sigma`, `weights` or `noise`."""
 
     def __init__(self, sigma: Any, weights: Any, noise: Any) -> None:
-        if sum(each is not None for each in (sigma, weights, noise)) > 1:
+        if sum(option is not None for option in (sigma, weights, noise)) > 1:
             raise CrimecheckError("Give one of sigma, weights and noise, not several.")
         if not is_built_in(noise):
             raise CrimecheckError(
@@ -122,7 +122,7 @@ class Weighting:
             )
         self.noise = noise
         if isinstance(weights, Mapping):
-            sigma = {name: _positive("weights", each) ** -0.5 for name, each in weights.items()}
+            sigma = {name: _positive("weights", part) ** -0.5 for name, part in weights.items()}
         elif weights is not None:
             sigma = _positive("weights", weights) ** -0.5
         self._sigma, self._pointwise = sigma, weights is not None

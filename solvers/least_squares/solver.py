@@ -114,7 +114,7 @@ class LeastSquares:
         return f"LeastSquares({name_of(self.model)})"
 
     def __call__(self, x: Any, y: Data) -> Estimate:
-        ys = from_outputs({name: np.asarray(each)[None] for name, each in outputs(y).items()})
+        ys = from_outputs({name: np.asarray(part)[None] for name, part in outputs(y).items()})
         return self._fit(x, ys, polish=True)[0]
 
     def fit_many(self, x: Any, ys: Data) -> Estimates:
@@ -166,13 +166,13 @@ class LeastSquares:
             raise CrimecheckError(
                 f"At the start, {name_of(self.model)}() raised {describe_exception(error)}"
             ) from error
-        arrays = {name: np.asarray(each) for name, each in outputs(made).items()}
+        arrays = {name: np.asarray(part) for name, part in outputs(made).items()}
         spread = {
-            name: each if each.ndim else np.broadcast_to(each, shape.shapes.get(name, ()))
-            for name, each in arrays.items()
+            name: part if part.ndim else np.broadcast_to(part, shape.shapes.get(name, ()))
+            for name, part in arrays.items()
         }
         shape.require(from_outputs(spread), "The model", "the measurement")
-        single = any(each.dtype in (np.float32, np.complex64) for each in arrays.values())
+        single = any(part.dtype in (np.float32, np.complex64) for part in arrays.values())
         return SINGLE_EPSILON if single else EPSILON
 
     def _solve(self, plain: Problem, start: Array, shape: DataLayout, polish: bool) -> Solution:
@@ -187,7 +187,7 @@ class LeastSquares:
             covariances = [self.weighting.covariance(shape, curve) for curve in curves]
             if rows.size and isinstance(covariances[0], Diagonal):
                 ones = np.ones(shape.size)
-                weights = np.array([each.whiten(ones) for each in covariances if each])
+                weights = np.array([errors.whiten(ones) for errors in covariances if errors])
                 problem = replace(plain, data=plain.data[rows] * weights, weights=weights)
                 solution.take(rows, self._minimum(problem, solution.values[rows], polish))
                 continue

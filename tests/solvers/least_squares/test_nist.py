@@ -75,6 +75,15 @@ def test_the_certified_values_are_reached(shared, name, start):
     )
 
 
+@pytest.mark.parametrize("name", sorted(PROBLEMS.keys() - {"Lanczos1"}))
+def test_a_batch_ends_within_a_hundredth_of_a_certified_standard_error(shared, name):
+    x, y, columns = read(shared, name)
+    for start in columns[:2]:
+        fits = LeastSquares(PROBLEMS[name], {"b": start}).fit_many(x, y[None])
+        assert np.abs((fits.value["b"][0] - columns[2]) / columns[3]).max() < 0.01
+        assert fits.se["b"][0] == pytest.approx(columns[3], rel=0.02)
+
+
 @pytest.mark.parametrize("name", ["MGH10", "MGH17", "Bennett5"])
 def test_a_fit_that_is_cut_short_is_a_failure_and_not_a_wrong_answer(shared, name):
     x, y, columns = read(shared, name)

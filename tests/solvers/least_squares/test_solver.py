@@ -250,6 +250,19 @@ def test_a_ring_at_critical_coupling_is_fitted_in_few_calls_and_to_its_minimum()
     assert np.array_equal(table(solver.fit_many(omega, ys[:5]).value), table(fits.value)[:5])
 
 
+def test_replicates_share_their_approach_from_a_start_so_poor_that_it_needs_damping():
+    def logistic(t, top, rate, middle):
+        rows.append(np.size(top))
+        return top / (1 + np.exp(-rate * (t - middle)))
+
+    rows = []
+    ys = noisy(logistic(T, 2, 1.5, 2), 0.02, 500)
+    fits = LeastSquares(logistic, {"top": 1, "rate": 1.5, "middle": 0.6}).fit_many(T, ys)
+    assert sum(rows) < 16 * len(ys)  # four Jacobians each
+    peers = [curve_fit(logistic, T, y, p0=[2, 1.5, 2])[0] for y in ys[:20]]
+    assert np.abs((table(fits.value)[:20] - peers) / table(fits.se)[:20]).max() < 0.01
+
+
 def test_a_squared_parameter_may_rest_at_zero_alone_and_in_a_batch():
     solver = LeastSquares(lambda t, slope, root: slope * t + root**2, {"slope": 1.0, "root": 0.3})
     ys = noisy(line(T, -0.02, 2), count=12)
