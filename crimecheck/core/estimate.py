@@ -8,9 +8,9 @@ import numpy as np
 import scipy
 
 from crimecheck.core.answers.numbers import own, unit_of
-from crimecheck.core.display import with_error
 from crimecheck.core.errors import CrimecheckError, FitError, require_between
 from crimecheck.core.layout import Layout
+from crimecheck.core.readable import plus_minus
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Parameters
 
@@ -141,7 +141,7 @@ class Estimate(Result):
         parts = [
             f"{name} is a field of shape {np.shape(value)}"
             if np.ndim(value)
-            else f"{name} = {with_error(value, self.se.get(name, np.nan))}"
+            else f"{name} = {plus_minus(value, self.se.get(name, np.nan))}"
             for name, value in self.value.items()
         ]
         return ", ".join(parts) + "."

@@ -40,6 +40,9 @@ SHARES = ("coverage", "failed")
 # With one fit in twenty missing, the survivors' scores can be off by as much as a 95% interval
 # is allowed to miss.
 DEFAULT_MAX_FAILURES = 0.05
+SOUND_FAILURES = 0.1  # of `max_failures`: the share that must pass
+# Intervals this many times wider than their errors need say next to nothing, though they cover.
+DEFAULT_MAX_WIDTH = 5.0
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,27 @@ def answered(outcomes: Outcomes, parameters: Iterable[str], metrics: Iterable[st
     for name in metrics:
         whole &= ~np.isnan(outcomes.metrics.get(name, np.nan))
     return np.asarray(outcomes.replicate[whole])
+
+
+def never_recovered(
+    outcomes: Outcomes, members: int, max_failures: float
+) -> tuple[int, int] | None:
+    """A listed truth at which every fit has failed, and how many those were; the most, if several.
+
+    It has no score, so without this a solver could pass by failing wherever it would be wrong.
+    In a list so long that one truth is no more than a sound solver's share, it is let go.
+    """
+    if members * SOUND_FAILURES * max_failures >= 1:
+        return None
+    failed = np.array([failure.replicate for failure in outcomes.failures], dtype=int)
+    counts = np.bincount(failed % members, minlength=members)
+    counts[outcomes.replicate % members] = 0
+    return (int(counts.argmax()), int(counts.max())) if counts.any() else None
+
+
+def smallest_size(sizes: Array) -> float:
+    """No truth counts as smaller than this, or one near 0 would break any relative limit."""
+    return float(np.quantile(sizes, 0.25) or sizes.mean())
 
 
 def _as_number(value: object) -> float:

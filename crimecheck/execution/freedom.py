@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crimecheck.core.answers.fits import LEASTSQ_REFUSAL
-from crimecheck.core.answers.forms import Freedom, Unsettled
+from crimecheck.core.answers.forms import Freedom, Unsettled, Vector
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.estimate import Estimate
 from crimecheck.core.layout import DataLayout, Layout, copy_of, is_numeric, numbers_in, outputs
@@ -57,6 +57,8 @@ _RETRY_SHIFT = 1e-6
 _WHOLE_WITHIN = 0.005
 # Data may hold this many numbers for each residual: a time, a value and an error, say.
 _MOST_NUMBERS_EACH = 3
+# A curve's move is a projection of the nudge, if it is this near to one.
+_PROJECTED_WITHIN = 0.01
 
 
 class Answer(NamedTuple):
@@ -167,9 +169,12 @@ class FreedomFinder:
             if _passed_on(fit, first.variances):
                 if fit.routine == "leastsq" and first.unsettled.may_be_leastsq:
                     return Freedom(refusal=LEASTSQ_REFUSAL)
+                if refusal := _misplaced(fit, first, self.scenario):
+                    return Freedom(refusal=refusal)
                 return _counted(fit.residuals, fit.fitted, size, estimated=fit.estimated)
+        whole_fits = [fit for fit in seen if first.parameters <= fit.fitted < fit.residuals]
         if jitter is not None:
-            estimated, df = self._experiment(first, data, jitter)
+            estimated, df = self._experiment(first, data, jitter, may_guess=not whole_fits)
         else:
             tables = _roughened(data, stream(self.seed, Stream.SOLVER, 0, MOST_EXTRA_CALLS))
             estimated, df = any(_follows_noise(first, self._ask(y)) for y in tables), None
@@ -178,12 +183,17 @@ class FreedomFinder:
             return Freedom(estimated=estimated)
         if df is not None:
             return _counted(df + first.parameters, first.parameters, size)
-        if whole_fits := [fit for fit in seen if first.parameters <= fit.fitted < fit.residuals]:
+        if whole_fits:
             return _counted(whole_fits[-1].residuals, whole_fits[-1].fitted, size)
         return Freedom(lost=first.parameters)
 
-    def _experiment(self, first: Answer, data: Data, jitter: Array) -> tuple[bool, int | None]:
-        """Whether the variance is estimated, and its degrees of freedom if they can be counted."""
+    def _experiment(
+        self, first: Answer, data: Data, jitter: Array, *, may_guess: bool
+    ) -> tuple[bool, int | None]:
+        """Whether the variance is estimated, and its degrees of freedom if they can be counted.
+
+        may_guess: whether to take a count that nothing confirms.
+        """
         layout = DataLayout.of(data)
         observed, start = layout.flatten(data), first.values
         while self.calls < MOST_EXTRA_CALLS:
@@ -199,8 +209,9 @@ class FreedomFinder:
                 if (after := self._predicted(first, answer.values, layout)) is None:
                     return True, None
                 followed = ((after - exact) / step)[present := ~np.isnan(exact)]
-                distance = answer.distance_from(start)
-                return True, _whole_df(distance, followed, moved[present], first.parameters)
+                nudge = _Nudge(moved[present], followed, answer.distance_from(start))
+                df = nudge.confirmed_df(first.parameters, np.unique(exact[present]).size)
+                return True, df or (nudge.guessed_df(first.parameters) if may_guess else None)
             start = start * (1 + _RETRY_SHIFT)
         return False, None
 
@@ -248,30 +259,66 @@ def _points_to_nudge(exact: Array, parameters: int) -> Array:
     return np.arange(exact.size) == point if is_flat_stretch else repeats
 
 
-def _whole_df(distance: float, followed: Array, moved: Array, parameters: int) -> int | None:
-    """The degrees of freedom, under the first way of binning that gives the right number.
+class _Nudge(NamedTuple):
+    """How a fit to exact data answered when some points were `moved`.
 
     For least squares with any weights, let Δ be the move of the estimate, C its covariance and H
-    the leverage of the points that were moved. Then `distance` = ΔᵀC⁻¹Δ = df · H / (1 − H). H is
-    the share of the move that the curve `followed`; where points are averaged, it is the whole
-    bin's.
+    the leverage of those points. Then `distance` = ΔᵀC⁻¹Δ = df · H / (1 − H). H is the share of
+    the move that the curve `followed`; where points are averaged, it is the whole bin's.
+
+    A covariance that is four times too large looks like a quarter of the degrees of freedom, and
+    its intervals would be widened twice. So a count needs something to confirm it.
     """
 
-    def df_at(leverage: float) -> float:
-        return distance * (1 - leverage) / leverage
+    moved: Array
+    followed: Array
+    distance: float
 
-    def is_near(df: float, whole: int) -> bool:
-        return whole > 0 and abs(df - whole) <= _WHOLE_WITHIN * np.sqrt(whole)
+    def confirmed_df(self, parameters: int, distinct: int) -> int | None:
+        """The count, if it is just that of equal bins, or of averages at `distinct` points."""
+        count, point = self.moved.size, int(np.argmax(self.moved))
+        for width in range(1, count // (parameters + 1) + 1):
+            start, df = point // width * width, count // width - parameters
+            within = slice(start, start + width)
+            leverage = self.followed[within].sum() / self.moved[within].sum()
+            if count % width == 0 and _is_near(self._df_at(leverage), df):
+                return df
+        df = distinct - parameters
+        return df if _is_near(self._df_at(self.followed[self.moved].mean()), df) else None
 
-    count, point = followed.size, int(np.argmax(moved))
-    for width in range(1, count // (parameters + 1) + 1):
-        start, bins = point // width * width, count // width
-        leverage = followed[start : start + width].sum() / moved[start : start + width].sum()
-        if count % width == 0 and is_near(df_at(leverage), bins - parameters):
-            return bins - parameters
-    # Repeats were averaged, or some points left out.
-    df = df_at(followed[moved].mean())
-    return round(df) if 0 < df < count - parameters and is_near(df, round(df)) else None
+    def guessed_df(self, parameters: int) -> int | None:
+        """The count, if it is a whole number and points may have been left out."""
+        # The fitted curve projects the data if every point was used, with equal weight.
+        projected = self.followed @ self.followed / self.followed[self.moved].sum()
+        if abs(projected - 1) < _PROJECTED_WITHIN:
+            return None
+        df = self._df_at(self.followed[self.moved].mean())
+        is_possible = 0 < df < self.moved.size - parameters
+        return round(df) if is_possible and _is_near(df, round(df)) else None
+
+    def _df_at(self, leverage: float) -> float:
+        return self.distance * (1 - leverage) / leverage
+
+
+def _is_near(df: float, whole: int) -> bool:
+    return whole > 0 and abs(df - whole) <= _WHOLE_WITHIN * np.sqrt(whole)
+
+
+def _misplaced(fit: LibraryFit, answer: Answer, scenario: Scenario) -> str:
+    """A refusal, if values that are read by position were fitted under each other's names."""
+    if not isinstance(answer.unsettled.answer, Vector) or fit.variances is None:
+        return ""
+    read_as = list(answer.estimate.value)
+    fitted_as = list(fit.names[: len(read_as)])
+    as_returned = np.array_equal(answer.variances, fit.variances[: len(read_as)])
+    if not as_returned or fitted_as == read_as or sorted(fitted_as) != sorted(read_as):
+        return ""
+    source = "model's signature" if scenario.model else "order of the truth"
+    return (
+        f"The solver's {fit.routine} fits ({', '.join(fitted_as)}), but its values have no labels, "
+        f"and the {source} is ({', '.join(read_as)}). Give both one order, or return "
+        f"(dict(zip({fitted_as}, popt)), pcov)."
+    )
 
 
 def _passed_on(fit: LibraryFit, variances: Array) -> bool:

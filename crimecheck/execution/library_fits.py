@@ -12,22 +12,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from crimecheck.core.signatures import named_parameters
 from crimecheck.core.types import Array
 
 
 class LibraryFit(NamedTuple):
-    """`variances` are those that the routine returned, and `estimated` says if from residuals."""
+    """`variances` are those that the routine returned, and `estimated` says if from residuals.
+
+    `names` are those of the fitted function's parameters, where it has any.
+    """
 
     routine: str
     residuals: int
     fitted: int
     estimated: bool = False
     variances: Array | None = None
+    names: tuple[str, ...] = ()
 
 
 def _curve_fit(names: dict[str, Any], result: Any) -> tuple[Any, ...]:
     residuals = len(names["infodict"]["fvec"])
-    return residuals, len(result[0]), not names["absolute_sigma"], np.diag(result[1]).copy()
+    variances, parameters = np.diag(result[1]).copy(), tuple(named_parameters(names["f"], 1))
+    return residuals, len(result[0]), not names["absolute_sigma"], variances, parameters
 
 
 def _polyfit(names: dict[str, Any], result: Any) -> tuple[Any, ...]:

@@ -6,13 +6,72 @@ every truth, then so is every such mean, and each can be tested just as the bias
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import scipy
 
+from crimecheck.core.limits import Limit, smallest_size
+from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.types import Array
+from crimecheck.execution.study import Study
+from crimecheck.scoring.scores import mean_of
 
 _MOST_PAIRED = 5  # truths whose products are tried: each further pattern costs a few more fits
+
+
+class BiasPart(NamedTuple):
+    """The size of the part of a bias that `clause` describes.
+
+    doubt: how far its true size may lie below that.
+    """
+
+    clause: str
+    size: float
+    mcse: float
+    doubt: float
+
+
+def surest_part(
+    study: Study, outcomes: Outcomes, limit: Limit, errors: Array, risk: float
+) -> BiasPart | None:
+    """Of the parts of a bias that its mean may hide, the one that is most surely large.
+
+    limit: on a parameter's bias or relative bias, in whose measure the part is given.
+    errors: one for each fit that succeeded.
+    risk: the chance that any part lies below its size by more than its `doubt`.
+    """
+    samples = dict(_parts(study, outcomes, limit, errors))
+    is_whole_list = outcomes.attempted == study.most_replicates
+    found = []
+    for clause, sample in samples.items():
+        values = sample[np.isfinite(sample)]
+        value, mcse = mean_of(values)
+        if values.size and is_whole_list and not study.scenario.is_stored:  # no chance is in it
+            found.append(BiasPart(clause, abs(value), 0.0, 0.0))
+        elif values.size > 1:
+            factor = -scipy.special.stdtrit(values.size - 1, risk / len(samples))
+            found.append(BiasPart(clause, abs(value), mcse, factor * mcse))
+    return max(found, key=lambda part: part.size - part.doubt, default=None)
+
+
+def _parts(
+    study: Study, outcomes: Outcomes, limit: Limit, errors: Array
+) -> Iterator[tuple[str, Array]]:
+    """Each part's clause, and the numbers whose mean it is."""
+    sizes = np.abs(outcomes.of(limit.parameter)["truth"])
+    units = sizes if limit.score == "rel_bias" else np.ones(sizes.size)
+    if not units.any():
+        return
+    truths = dict(zip(outcomes.parameters, outcomes.columns["truth"].T, strict=True))
+    for clause, signs in patterns(truths, errors).items():
+        yield clause, errors * signs / units.mean()
+    if (members := study.scenario.members) and not study.scenario.is_stored:
+        scaled = errors / np.fmax(units, smallest_size(units))
+        for member, values in pd.Series(scaled).groupby(outcomes.replicate % members):
+            yield f"belongs to truth {member} of the list", values.to_numpy()
 
 
 def patterns(truths: Mapping[str, Array], errors: Array) -> dict[str, Array]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.core.estimate import Estimates, critical_value, equal_tailed
+from crimecheck.core.field_geometry import read_geometries
 from crimecheck.core.outcomes import COLUMNS, Failure, Outcomes
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Parameters
@@ -45,6 +46,7 @@ class Tabulator:
             name: checked_weights(name, scenario.weights.get(name), shape)
             for name, shape in fields.items()
         }
+        read_geometries(scenario.geometry, self.shapes)  # a wrong one is refused before any fit
         self.metrics = checked_metrics(scenario.metrics, self._with_derived(target))
 
     def _with_derived(self, target: Parameters) -> Parameters:

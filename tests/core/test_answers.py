@@ -172,3 +172,71 @@ def test_a_loss_of_the_users_own_gets_no_interval():
 def test_what_could_be_read_in_two_ways_or_in_none_is_refused(result, target, cause):
     with pytest.raises(cc.CrimecheckError, match=cause):
         read(result, target=target)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scipys_orthogonal_regression_is_read_as_odrpacks_is():
+    odr = pytest.importorskip("scipy.odr")
+    problem = odr.ODR(odr.Data(X, Y), odr.Model(lambda p, x: line(x, *p)), [1.0, 1.0])
+    problem.set_job(fit_type=2)  # x is exact
+    assert read(problem.run()).limits()["slope"] == pytest.approx(STUDENT, rel=1e-4)
+    cut_short = odr.ODR(odr.Data(X, Y), odr.exponential, [9.0, 9.0], maxit=1).run()
+    with pytest.raises(cc.FitError, match="limit"):
+        read(cut_short)
+
+
+def test_minuits_values_keep_their_names():
+    from iminuit import Minuit
+
+    def squares(intercept, slope):
+        return np.sum((Y - line(X, slope, intercept)) ** 2) / 0.1**2
+
+    fit = Minuit(squares, 0, 0).migrad()
+    assert read(fit.values).value["slope"] == pytest.approx(EXACT.slope, rel=1e-4)
+    se = read((fit.values, fit.covariance)).se["slope"]
+    assert se == pytest.approx(0.1 / np.sqrt(X.size * X.var()), rel=1e-3)
+    unnamed = Minuit(lambda p: squares(*p[::-1]), [0, 0]).migrad()
+    assert read(unnamed.values).value["slope"] == pytest.approx(EXACT.slope, rel=1e-4)
+
+
+# With a flat prior and this noise, the posterior's interval is the normal one of least squares.
+SIGMA = EXACT.stderr * np.sqrt(X.size * X.var())
+
+
+def test_lmfits_sampler_gives_its_draws():
+    import lmfit
+
+    pytest.importorskip("emcee")
+    np.random.seed(0)
+    fit = lmfit.minimize(
+        lambda p: (line(X, p["slope"].value, p["intercept"].value) - Y) / SIGMA,
+        lmfit.create_params(intercept=1, slope=2),
+        method="emcee",
+        steps=400,
+        burn=100,
+        nwalkers=12,
+        seed=0,
+        progress=False,
+    )
+    assert read(fit).limits()["slope"] == pytest.approx(NORMAL, abs=EXACT.stderr / 2)
+
+
+def test_numpyros_sampler_gives_the_draws_of_all_its_chains():
+    numpyro = pytest.importorskip("numpyro")
+    import jax
+
+    def energy(p):
+        return ((line(X, p["slope"], p["intercept"]) - Y) ** 2).sum() / (2 * SIGMA**2)
+
+    sampler = numpyro.infer.MCMC(
+        numpyro.infer.HMC(potential_fn=energy, trajectory_length=0.15, step_size=0.01),
+        num_warmup=0,
+        num_samples=1500,
+        num_chains=2,
+        chain_method="vectorized",
+        progress_bar=False,
+    )
+    start = {"intercept": jax.numpy.ones(2), "slope": jax.numpy.full(2, 2.0)}
+    sampler.run(jax.random.PRNGKey(0), init_params=start)
+    assert read(sampler).draws["slope"].shape == (3000,)
+    assert read(sampler).limits()["slope"] == pytest.approx(NORMAL, abs=EXACT.stderr / 2)

@@ -33,6 +33,19 @@ def by_hand(x, y, sigma=1.0, *, known=False):
     return value, inverse * (1 if known else squares / (len(x) - 2))
 
 
+def inflated(fit, factor):
+    return fit[0], factor * fit[1]
+
+
+def by_sums(x, y):
+    """The textbook's line, with no matrix inverted."""
+    spread = np.sum((x - x.mean()) ** 2)
+    slope = (x - x.mean()) @ y / spread
+    value = np.array([y.mean() - slope * x.mean(), slope])
+    unscaled = np.array([[np.mean(x**2), -x.mean()], [-x.mean(), 1]]) / spread
+    return value, unscaled * np.sum((y - line(x, *value)) ** 2) / (len(x) - 2)
+
+
 def binned(values, bins=4):
     return values.reshape(bins, -1).mean(axis=1)
 
@@ -81,6 +94,11 @@ CASES = {
     "polyfit": (lambda x, y: np.polyfit(x, y, 1, cov=True), lambda x, b, a: a + b * x, X, 10),
     "lmfit": (with_lmfit, decay, X, 10),
     "lmfit, unscaled": (lambda x, y: with_lmfit(x, y, scale_covar=False), decay, X, np.inf),
+    "inflated": (lambda x, y: inflated(curve_fit(decay, x, y), 5), decay, X, 10),
+    "inflated, weighted": (lambda x, y: inflated(by_hand(x, y, SIGMA), 2), line, X, 10),
+    "by sums, never divided": (lambda x, y: inflated(by_sums(x, y), 10), line, X, 10),
+    "by sums, cut": (lambda x, y: by_sums(x[:5], y[:5]), line, X, 3),
+    "by sums, repeats": (lambda x, y: by_sums(binned(x), binned(y)), line, REPEATS, 2),
     "by hand": (by_hand, line, X, 10),
     "by hand, known": (lambda x, y: by_hand(x, y, 0.05, known=True), line, X, np.inf),
     "by hand, weighted": (lambda x, y: by_hand(x, y, SIGMA), line, X, 10),
@@ -164,3 +182,23 @@ def test_a_robust_fit_has_error_bars_the_size_of_its_spread(loss):
     assert abs(row["se_ratio"] - 1) < 3 * row["se_ratio_mcse"] < 0.4
     if loss in ("soft_l1", "huber"):  # the control: the cost, taken for a variance
         assert np.sqrt(np.mean(naive)) > 2 * row["emp_se"]
+
+
+def test_values_that_were_fitted_in_another_order_are_refused():
+    def fit(x, y):
+        return curve_fit(lambda x, b, a: a + b * x, x, y)
+
+    for scenario in (study(fit), study(fit).replace(model=None)):
+        with pytest.raises(cc.CrimecheckError, match=r"fits \(b, a\)"):
+            cc.run(scenario, 5)
+
+    def labelled(x, y):
+        value, cov = fit(x, y)
+        return dict(zip("ba", value, strict=True)), cov
+
+    def turned(x, y):
+        value, cov = fit(x, y)
+        return value[::-1], cov[::-1, ::-1]
+
+    for solver in (labelled, turned):
+        assert cc.run(study(solver), 5).summary["bias"].abs().max() < 0.1

@@ -37,8 +37,15 @@ def from_labelled(result: Any) -> Unnamed | Estimate | Unsettled | None:
         return _from_dataset(dict(result.data_vars))
     if type(result).__name__ == "DataArray" and _draw_axes(result):
         return _from_dataset({result.name: result})
+    if labels := _minuit_labels(result):
+        return Unnamed(own(result), labels=labels)
     entries = entries_of(result)
     return None if entries is None else from_entries(entries)
+
+
+def _minuit_labels(values: Any) -> tuple[str, ...]:
+    """Those of a `Minuit`'s `.values`. It makes up x0, x1, … for a function of an array."""
+    return tuple(values.to_dict()) if type(values).__name__ == "ValueView" else ()
 
 
 def entries_of(result: Any) -> Mapping[Any, Any] | None:
@@ -165,7 +172,7 @@ def with_covariance(values: Any, cov: Any, df: float | None = None) -> Unnamed |
     """Values and their covariance matrix, of which either or both may have labels."""
     entries, rows = entries_of(values), _labels(cov, 0)
     if entries is None and rows is None:
-        return Unnamed(own(values), _symmetric(own(cov)), df)
+        return Unnamed(own(values), _symmetric(own(cov)), df, _minuit_labels(values))
     if entries is None:
         entries = dict(zip(rows or [], own(values), strict=True))
     return Estimate(value=dict(entries), cov=cov, df=df)

@@ -18,15 +18,18 @@ from crimecheck.execution.workers import WorkerLost, Workers
 from crimecheck.noise.combined import is_symmetric
 from crimecheck.runner.replicates import outcomes_of
 from crimecheck.runner.variance.antithetic import cancels, design_effect, paired_errors
+from crimecheck.runner.variance.controls import expectation
 from crimecheck.runner.variance.linearised import LinearisedSolver, is_centred
 from crimecheck.runner.variance.means import (
     LONG_RUN,
     about_wild_fits,
     attempted,
     errors_of,
+    guarded_share_error,
     with_failures,
 )
 from crimecheck.runner.variance.notes import ABOUT_PAIRS, about_controls
+from crimecheck.runner.variance.regression import regress
 from crimecheck.runner.variance.sharpening import controlled_scores, guarded_scores
 from crimecheck.runner.variance.tails import IGNORED_TAILS, MOST_PROBED, Tails
 from crimecheck.scoring.summary import summarise
@@ -70,10 +73,21 @@ class Reduction:
                     row |= sharper
                 else:
                     row |= guarded_scores(columns, row)
+            if row["coverage_mcse"] == 0:  # no fit missed, or all did, which is no certainty
+                row["coverage_mcse"] = guarded_share_error(row["coverage"], row["n"])
         summary = pd.DataFrame(list(rows.values()), index=plain.index)
         if self.study.antithetic:
             _pair_metrics(summary, outcomes, replicates.size)
         return summary, self._notes(outcomes, savings)
+
+    def quiet_errors(self, outcomes: Outcomes, name: str) -> Array:
+        """The error of each fit that succeeded, less the part that its noise explains."""
+        errors = errors_of(outcomes, name, outcomes.replicate)
+        if self.stand_in is None:
+            return errors
+        if (fit := regress(errors, self.stand_in.controls(outcomes.replicate))) is None:
+            return errors
+        return np.asarray(errors - fit.held_out + expectation(fit, self.stand_in).value)
 
     def _controlled(
         self, name: str, columns: dict[str, Array], row: dict[str, float], controls: Array | None

@@ -3,7 +3,7 @@
 import warnings
 
 from crimecheck.core.errors import CrimecheckError, Undecided, require_between
-from crimecheck.core.limits import DEFAULT_MAX_FAILURES, LimitSpec
+from crimecheck.core.limits import DEFAULT_MAX_FAILURES, DEFAULT_MAX_WIDTH, LimitSpec
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.status import Status
 from crimecheck.detection.judge import Audit, require_reason
@@ -78,7 +78,7 @@ def assert_recovers(
     allow_crime: str | None = None,
     min_coverage: LimitSpec = None,
     max_failures: float | None = DEFAULT_MAX_FAILURES,
-    max_width: float | None = 5.0,
+    max_width: float | None = DEFAULT_MAX_WIDTH,
     max_calls: int | None = None,
     max_time: float | None = None,
     n_jobs: int = 1,

@@ -27,7 +27,11 @@ _USUAL_CAUSES: dict[Score, str] = {
         "one parameter taking up another's effect."
     ),
     "worst": "the solver does worse on this truth than on the others in the list.",
-    "error": "too little information in the data, the wrong smoothing, or a wrong model.",
+    "error": (
+        "too little information in the data, the wrong smoothing, or a wrong model. A field's "
+        "error is relative to its variation about its mean: if its entries are separate "
+        "parameters, give each a name."
+    ),
     "width": (
         "the error bars are far too wide, as when curve_fit has absolute_sigma=True and no sigma, "
         "or a variance is taken for a standard error. If they are meant to be, give max_width=None."
@@ -44,7 +48,8 @@ def likely_cause(check: ScoreTest, trial: SequentialTest, audit: Audit) -> str:
     """Of a check that failed."""
     outcomes = trial.outcomes
     failed_share = len(outcomes.failures) / trial.count
-    if check.score == "failed" and failed_share < check.value / 2:
+    of_one_truth = check.value == 1 and failed_share > 0
+    if check.score == "failed" and failed_share < check.value / 2 and not of_one_truth:
         return "a derived quantity or a metric is undefined at some of the solver's estimates."
     if check.score == "failed" or not outcomes.parameters:
         return _about_failures(trial)

@@ -9,11 +9,13 @@ import numpy as np
 
 from crimecheck.core.errors import CrimecheckError, require_between, suggest
 from crimecheck.core.limits import (
+    SOUND_FAILURES,
     Limit,
     LimitSpec,
     by_parameter,
     default_min_coverage,
     parse_limits,
+    smallest_size,
 )
 from crimecheck.core.outcomes import COLUMNS
 from crimecheck.core.types import Array
@@ -21,9 +23,7 @@ from crimecheck.execution.study import Study
 from crimecheck.scoring.fields import reduce_field
 from crimecheck.studies.assertions.truths import sample_of_targets
 
-SOUND_FAILURES = 0.1  # of `max_failures`: the share that must pass
-_SMALL_TRUTHS = 0.25  # no truth counts as smaller than this quantile, or one near 0 would fail all
-_WIDE_RANGE = 3.0  # the mean size over that quantile; normal and uniform truths stay below it
+_WIDE_RANGE = 3.0  # the mean size over the smallest; normal and uniform truths stay below it
 _LONGEST_LIST = 6  # a longer vector may be a coarse image, so its whole error is bounded too
 _TEST_ERROR = 1e-3  # of a field's size: added to it to learn the scale of its relative error
 
@@ -103,8 +103,7 @@ def bias_limits(study: Study, rtol: LimitSpec, atol: LimitSpec) -> dict[str, Bia
         if shapes[name]:
             limit = BiasLimit(rel + abs_ * _per_unit(study, name, truths[name]), is_field=True)
         else:
-            smallest = float(np.quantile(sizes, _SMALL_TRUTHS) or sizes.mean())
-            limit = BiasLimit(abs_, rel, float(sizes.mean()), smallest)
+            limit = BiasLimit(abs_, rel, float(sizes.mean()), smallest_size(sizes))
         if not limit.bias > 0:
             why = "its truth is zero, so rtol allows nothing" if rel else "it is zero"
             raise CrimecheckError(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from crimecheck.core.limits import answered
+from crimecheck.core.limits import answered, never_recovered
 from crimecheck.core.outcomes import Outcomes, join
 from crimecheck.core.status import Status, worst_status
 from crimecheck.noise.combined import is_symmetric
@@ -134,7 +134,7 @@ class SequentialTest:
         checks = self._mean_checks()
         while shares == "passed" and self._mirror_more(checks):
             checks = self._mean_checks()
-        checks += self._width_checks()
+        checks += self._width_checks() + self._lost_member()
         status = worst_status([shares, *(check.status for check in checks)])
         judges_a_mean = bool(self.demands.tolerances or self.demands.metrics)
         if status != "passed" or not judges_a_mean or self.count >= LONG_RUN:
@@ -186,6 +186,20 @@ class SequentialTest:
             checks += understated(self.outcomes, name, level, FALSE_ALARM / len(self.coverage))
         return checks
 
+    def _lost_member(self) -> list[ScoreTest]:
+        """A listed truth at which no fit has succeeded holds up a pass, and in the end fails."""
+        members = self._members
+        if not (members and self.successes) or self.study.scenario.is_stored:
+            return []
+        most, sound = 1 - self.successes.bad, 1 - self.successes.good
+        if (lost := never_recovered(self.outcomes, members, most)) is None:
+            return []
+        member, fits = lost
+        by_chance = members * sound**fits
+        status: Status = "failed" if self.exact or by_chance < FALSE_ALARM else "undecided"
+        subject = f"the share of failed fits at truth {member} of the list"
+        return [ScoreTest("failed", "", status, subject, 1.0, (1.0, 1.0), most, sound, True)]
+
     def _mirror_more(self, checks: list[ScoreTest]) -> bool:
         """Without a model, add antithetic fits for as long as they help to settle a bias."""
         scenario, done = self.study.scenario, self.fits.mirrored
@@ -209,7 +223,7 @@ class SequentialTest:
         if not self.count:
             return []
         checks = self._mean_checks() + [test.check(exact=self.exact) for test in self.coverage]
-        checks += self._width_checks()
+        checks += self._width_checks() + self._lost_member()
         if self.successes:
             checks.append(_failure_check(self.successes, exact=self.exact))
         return checks

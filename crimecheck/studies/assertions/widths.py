@@ -7,9 +7,9 @@ import numpy as np
 from crimecheck.core.estimate import critical_value
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.status import Status
-from crimecheck.core.types import Array
 from crimecheck.runner.variance.means import Mean, wild
 from crimecheck.scoring.scores import mean_of
+from crimecheck.scoring.widths import excess_width
 from crimecheck.studies.assertions.bounds import FEWEST_TO_PASS, SHOWN, margin
 from crimecheck.studies.assertions.result import ScoreTest
 
@@ -22,30 +22,11 @@ _MOST_UNDERSTATED, _SURELY_UNDERSTATED = 1.25, 1.2
 
 def too_wide(outcomes: Outcomes, name: str, level: float, most: float) -> Iterator[ScoreTest]:
     """A failure, if the intervals would still cover at `level` when shrunk by more than `most`."""
-    columns = outcomes.of(name)
-    usable = np.isfinite(columns["width"]) & (columns["width"] > 0)
-    if usable.sum() < FEWEST_TO_PASS:
-        return
-    columns = {label: column[usable] for label, column in columns.items()}
-    with np.errstate(all="ignore"):
-        if name in outcomes.fields:  # only the norms of its error and its width are kept
-            reach = critical_value(level) * columns["estimate"] / (columns["width"] / 2)
-        else:
-            reach = _share_of_reach(columns)
-        excess = 1 / np.quantile(reach, level, method="higher")
-    if excess > most:
+    if (excess := excess_width(outcomes, name, level)) > most:
         subject = f"the width of {name}'s intervals, over what their errors need,"
         yield ScoreTest(
             "width", name, "failed", subject, excess, (excess, excess), most, side="at most"
         )
-
-
-def _share_of_reach(columns: dict[str, Array]) -> Array:
-    """How far each truth lies from its estimate, as a share of the way to the interval's end."""
-    estimate, truth = columns["estimate"], columns["truth"]
-    end = np.where(truth > estimate, columns["upper"], columns["lower"])
-    share = np.where(truth == estimate, 0.0, (truth - estimate) / (end - estimate))
-    return np.where(share >= 0, share, np.inf)
 
 
 def understated(outcomes: Outcomes, name: str, level: float, risk: float) -> Iterator[ScoreTest]:

@@ -15,13 +15,12 @@ _WIDEST = 72  # characters of a call that stays on one line
 
 def pasteable_test(point: DosePoint) -> str:
     """It repeats the confirming run, so it fails for as long as the solver stays as it is."""
-    recipe, limit = point.setup.recipe, point.worst
+    recipe = point.setup.recipe
     knobs = recipe.knobs | point.knobs
     built = _call(recipe, [f"{knob}={_literal(knob, value)}" for knob, value in knobs.items()])
     if recipe.solver is not None:
         built += f".replace(solver={_reference(recipe.solver_target, name_of(recipe.solver))})"
     level = "" if point.study.level == 0.95 else f", level={point.study.level!r}"
-    row = f"loc[{limit.parameter!r}]" if limit.score not in ("failed", "metric") else "iloc[0]"
     lines = [
         *(["import runpy", ""] if "runpy." in built else []),
         "import crimecheck as cc",
@@ -30,10 +29,25 @@ def pasteable_test(point: DosePoint) -> str:
         f"def test_{re.sub('[^0-9a-zA-Z]+', '_', recipe.name)}_survives():",
         f"    scenario = {built}",
         f"    run = cc.run(scenario, replicates={point.fits}, seed={point.study.seed}{level})",
-        f"    scores = run.summary.{row}",
-        f"    assert {_score(point)} {'>=' if limit.is_floor else '<='} {limit.value!r}",
+        *(f"    {line}" for line in _assertion(point)),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _assertion(point: DosePoint) -> list[str]:
+    """The lines that hold a `run` to the broken limit."""
+    limit = point.worst
+    if "bias" in limit.score and point.study.scenario.truth_varies:  # the mean may hide it
+        expect = {limit.key: {limit.parameter: limit.value}}
+        return [
+            f'limits = run.check({expect!r}).to_frame().set_index("limit")',
+            f'assert limits.status[{limit.key!r}] != "failed", limits.message[{limit.key!r}]',
+        ]
+    row = f"loc[{limit.parameter!r}]" if limit.score not in ("failed", "metric") else "iloc[0]"
+    return [
+        f"scores = run.summary.{row}",
+        f"assert {_score(point)} {'>=' if limit.is_floor else '<='} {limit.value!r}",
+    ]
 
 
 def _score(point: DosePoint) -> str:

@@ -13,6 +13,7 @@ from crimecheck.core.seeds import Stream, stream
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.replicates import nothing_succeeded, outcomes_of
+from crimecheck.runner.trends import surest_part
 from crimecheck.runner.variance.reduction import Reduction, plan_controls
 from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.margins import Margin, Tolerances
@@ -25,6 +26,8 @@ FIRST_FITS = 48
 BROKEN_Z, SOUND_Z = -3.3, 2.3
 # For a point on which an answer rests alone: wrong once in 10,000.
 _CERTAIN_Z = 3.7
+# The chance, at each look, of taking noise for a bias that follows the truth.
+_FALSE_PATTERN = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +108,20 @@ class DosePoint:
             raise BudgetSpent  # the quick fits came back first, so this part is no fair sample
         self.outcomes = outcomes
         summary = self.reduction.summarise(outcomes)[0] if outcomes.replicate.size > 1 else None
+        if summary is not None and self.study.scenario.truth_varies:
+            self._show_hidden_biases(summary)
         self.margins = self.setup.tolerances.margins(summary, self.fits)
+
+    def _show_hidden_biases(self, summary: pd.DataFrame) -> None:
+        """A part of a bias that follows the truth takes the mean's place, if surely larger."""
+        for limit in self.setup.tolerances.limits:
+            name, score = limit.parameter, limit.score
+            if score not in ("bias", "rel_bias") or name in self.outcomes.fields:
+                continue
+            errors = self.reduction.quiet_errors(self.outcomes, name)
+            part = surest_part(self.study, self.outcomes, limit, errors, _FALSE_PATTERN)
+            if part and part.size - part.doubt > abs(summary.at[name, score]):
+                summary.loc[name, [score, f"{score}_mcse"]] = part.size, part.mcse
 
     def settle(self, most: int) -> None:
         """Fit until it is plainly broken or plainly sound, or `most` fits are made."""

@@ -174,3 +174,10 @@ def test_a_short_run_says_what_rate_of_wild_fits_it_cannot_rule_out(replicates, 
     independent = (replicates + 1) // 2 if model else replicates
     assert f"{stats.beta.ppf(0.95, 1, independent):.1%}" in notes
     assert row.n == replicates
+
+
+def test_a_short_run_that_always_covered_does_not_claim_to_be_certain():
+    run = cc.run(scenario(solver=Squared(unit=2)), 8, variance_reduction=True)
+    row = run.summary.loc["a"]
+    assert row["coverage"] == 1
+    assert row["coverage"] - 1.96 * row["coverage_mcse"] < 0.95  # 8 hits cannot rule that out

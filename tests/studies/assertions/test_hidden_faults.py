@@ -268,3 +268,43 @@ def test_a_small_budget_says_what_it_can_show_before_any_fit_and_its_advice_work
         assert (
             outcome(scenario(), rtol=0.01, max_calls=60, level=None, max_failures=0.12) == "passed"
         )
+
+
+@pytest.mark.parametrize("noise", [cc.noise.Gaussian(0.1), None])
+def test_a_solver_does_not_pass_by_failing_at_the_truth_that_it_would_get_wrong(noise):
+    listed = [{"a": 1.0, "b": float(b)} for b in range(1, 121)]
+    lost = scenario(lambda a, b: np.nan if round(b) == 7 else b, truth=listed, noise=noise)
+    fails("at truth 6 of the list", lost, atol=0.2, level=None)
+
+
+def test_a_listed_truth_whose_fit_failed_by_chance_is_tried_again():
+    first = []
+
+    def once(a, b):
+        first.extend([b] if round(b) == 77 else [])
+        return np.nan if first and b == first[0] else b
+
+    listed = [{"a": 1.0, "b": float(b)} for b in range(1, 121)]
+    assert outcome(scenario(once, truth=listed), atol=0.2, level=None) == "passed"
+    assert len(set(first)) > 1
+
+
+def test_huge_intervals_whenever_the_solver_is_wrong_do_not_pass():
+    def hedging(x, y):
+        b = x @ y / (x @ x)
+        in_doubt = abs(b - 2) > SE["b"]  # a third of the fits, which small error bars would miss
+        se = SE | {"b": 100.0 if in_doubt else SE["b"] / 1.9}
+        return cc.Estimate(value={"a": y.mean(), "b": b}, se=se)
+
+    fails("the width of b's intervals", scenario(solver=hedging))
+
+
+def test_intervals_that_follow_truths_of_many_sizes_are_not_too_wide():
+    def relative(x, y):
+        return cc.Estimate(value={"a": y.mean()}, se={"a": 2 * 0.02 * y.mean() / 5})
+
+    def level(x, a):
+        return np.full(x.size, a)
+
+    fields = {"truth": {"a": stats.loguniform(1, 1e6)}, "noise": cc.noise.LevelDependent(0.02)}
+    assert outcome(scenario(solver=relative, generator=level, model=level, **fields)) == "passed"

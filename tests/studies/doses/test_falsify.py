@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from scipy import stats
 
 import crimecheck as cc
 
@@ -42,3 +44,27 @@ def test_too_few_calls_leave_it_undecided():
 def test_a_function_with_no_ranges_is_told_what_to_add():
     with pytest.raises(cc.CrimecheckError, match="Add ranges="):
         cc.falsify(lambda dose=0.0: cc.load("linear/projection"))
+
+
+def shrinking(pull=0.0):
+    """The mean of four points, pulled to 0. Over its truths, the bias has mean size 0.8 · pull."""
+    return cc.Scenario(
+        truth={"mean": stats.norm()},
+        x=np.zeros(4),
+        generator=lambda x, mean: x + mean,
+        model=lambda x, mean: x + mean,
+        noise=cc.noise.Gaussian(0.1),
+        solver=lambda x, y: {"mean": (1 - pull) * y.mean()},
+    )
+
+
+def test_a_bias_that_cancels_over_drawn_truths_breaks_the_solver():
+    options = {"ranges": {"pull": (0.0, 0.4)}, "max_bias": 0.08}
+    assert cc.breakdown(shrinking, "pull", rtol=0.2, **options).dose == pytest.approx(0.1, rel=0.2)
+    found = cc.falsify(shrinking, max_examples=2, **options)
+    assert 0.1 < found.knobs["pull"] < 0.2
+    namespace = {"shrinking": shrinking}
+    exec(found.test, namespace)
+    with pytest.raises(AssertionError, match="low and high truths"):
+        namespace["test_shrinking_survives"]()
+    assert cc.breakdown(shrinking, "pull", ranges={"pull": (0.0, 0.04)}, max_bias=0.08).survives
