@@ -1,5 +1,6 @@
 from . import generators as generators
 from . import noise as noise
+from . import results as results
 from . import solvers as solvers
 from . import strategies as strategies
 from .core.errors import CrimecheckError as CrimecheckError
@@ -22,6 +23,7 @@ from .discrepancy.anatomy import anatomy as anatomy
 from .effects.generator import distort as distort
 from .effects.noise import distort_noise as distort_noise
 from .execution.needs import NotApplicable as NotApplicable
+from .reporting.methods_text import methods as methods
 from .reporting.results import plot as plot
 from .reporting.results import report as report
 from .runner.run import replay as replay

@@ -1,3 +1,6 @@
+"""`python -m crimecheck`."""
+
 from crimecheck.cli.app import main
 
-main()
+if __name__ == "__main__":
+    main()

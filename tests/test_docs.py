@@ -1,10 +1,15 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere."""
 
 import re
-import runpy
+import shlex
+import shutil
+import sys
+import types
 from pathlib import Path
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
 import crimecheck as cc
 from crimecheck.cli.app import app
@@ -12,21 +17,69 @@ from crimecheck.core import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+def blocks(page, language):
+    """Each block's line, its code, and the output that is shown straight after it."""
+    text = page.read_text(encoding="utf-8")
+    found = (match for match in FENCE.finditer(text) if match[1] == language)
+    return [(text.count("\n", 0, match.start(2)), match[2], match[3]) for match in found]
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run_in_order_in_an_empty_folder(page, tmp_path, monkeypatch):
+def command_lines(code):
+    lines = code.replace("\\\n", " ").splitlines()
+    return [
+        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("crimecheck ")
+    ]
+
+
+def assert_shows(printed, shown):
+    """Line breaks do not count, and … stands for anything."""
+    pieces = [re.escape(" ".join(piece.split())) for piece in (shown or "").split("…")]
+    assert re.search(".*".join(pieces), " ".join(printed.split())), printed
+
+
+@pytest.fixture
+def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_recipes", registry.registered())  # what they register goes
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(examples(page)), encoding="utf-8")
-    for name, value in runpy.run_path(str(script)).items():
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_examples_run_in_order_and_print_what_is_shown(page, empty_folder, capsys, monkeypatch):
+    examples = blocks(page, "python")
+    script = empty_folder / "page.py"  # an audit quotes its lines, and a store names its file
+    script.write_text("".join(code for _, code, _ in examples), encoding="utf-8")
+    module, line = types.ModuleType("page"), 0
+    module.__file__ = str(script)
+    monkeypatch.setitem(sys.modules, "page", module)
+    for _, code, shown in examples:
+        exec(compile("\n" * line + code, str(script), "exec"), vars(module))
+        assert_shows(capsys.readouterr().out, shown)
+        line += code.count("\n")
+    for name, value in list(vars(module).items()):
         if name.startswith("test_") and not value.__code__.co_argcount:
             value()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
+def test_shell_lines_parse_and_those_with_an_output_print_it(page, empty_folder):
+    shutil.copytree(ROOT / "examples", "examples")
+    commands = typer.main.get_command(app).commands
+    for _, code, shown in blocks(page, "sh"):
+        for name, *words in command_lines(code):
+            commands[name].make_context(name, words)  # it raises on an unknown option
+        if shown:
+            printed = [CliRunner().invoke(app, words).output for words in command_lines(code)]
+            assert_shows("".join(printed), shown)
+
+
+def test_an_output_that_is_not_printed_is_noticed():
+    assert_shows("covers 95%\nof the time", "covers … of the time")
+    with pytest.raises(AssertionError):
+        assert_shows("covers 95% of the time", "covers 10% of the time")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
