@@ -22,6 +22,7 @@ REPLICATES = 1000
 
 
 def timed(function):
+    """The processor's seconds, and what the function gave."""
     started = time.process_time()
     result = function()
     return time.process_time() - started, result

@@ -44,7 +44,12 @@ def _design(kernel: str, cells: int, n: int, **more: float) -> dict[str, Any]:
 def boxes(
     cells: int = 64, kernel_error: float = 0.0, sigma: float = 3e-4, n: int = 128, rule: str = "gcv"
 ) -> Scenario:
-    """Tikhonov on a grid, against three boxes that are blurred in closed form."""
+    """Tikhonov on a grid, against three boxes that are blurred in closed form.
+
+    cells, n: the numbers of unknowns and of data.
+    kernel_error: the share by which nature's blur is wider than the solver believes.
+    rule: how the weight is chosen, as for `Tikhonov`.
+    """
     from crimecheck.solvers.fields.spectral import Tikhonov
 
     require_between("kernel_error", kernel_error, -1)
@@ -172,5 +177,8 @@ def rough(cells: int = 16, kernel_error: float = 0.0, sigma: float = 0.001) -> S
 def corrected(
     cells: int = 16, kernel_error: float = 0.0, sigma: float = 0.001, form: str = "enhanced"
 ) -> Scenario:
-    """The same posterior, with the approximation-error correction."""
+    """The same posterior, with the approximation-error correction.
+
+    form: "enhanced" or "full", as for `ApproximationError`.
+    """
     return _rough(cells, kernel_error, sigma, form)

@@ -62,7 +62,10 @@ def _study(runs: int, sigma: float, carry_error: bool) -> Scenario:
     expect={"verdict": "independent", "max_rmse": 0.007, "max_coverage": 0.4, "max_failures": 0},
 )
 def ignored(runs: int = 12, sigma: float = 0.005) -> Scenario:
-    """A surrogate that is taken to be the simulator itself."""
+    """A surrogate that is taken to be the simulator itself.
+
+    runs: of the simulator, on which the surrogate is trained.
+    """
     return _study(runs, sigma, carry_error=False)
 
 

@@ -80,7 +80,10 @@ def _study(
     },
 )
 def constant(n: int = 100, ripple: float = 1.0, sigma: float = 0.05) -> Scenario:
-    """IBFU's first study: constant parameters, which take up the part of δ that looks like them."""
+    """IBFU's first study: constant parameters, which take up the part of δ that looks like them.
+
+    ripple: the amplitude of cos x, which the model lacks.
+    """
     return _study(lambda x: {"theta1": 1.5, "theta2": 1.75}, 0.1, 10, n, ripple, sigma)
 
 
@@ -101,7 +104,11 @@ def varying(
     variation: float = 0.2,
     length: float = 0.5,
 ) -> Scenario:
-    """IBFU's second study: two varying parameters and δ, which one curve cannot tell apart."""
+    """IBFU's second study: two varying parameters and δ, which one curve cannot tell apart.
+
+    variation: the median of the prior on the processes' amplitude, in prior sds.
+    length: that of the prior on their length, as a share of the range.
+    """
     return _study(
         lambda x: {"theta1": np.sin(x), "theta2": np.cos(x)}, variation, length, n, ripple, sigma
     )
@@ -122,7 +129,12 @@ def varying(
 def identifiable(
     activation: float = 2500.0, residue: float = 0.02, sigma: float = 0.02, orthogonal: bool = False
 ) -> Scenario:
-    """Decay curves at seven temperatures: the rate varies with one input, and δ with the other."""
+    """Decay curves at seven temperatures: the rate varies with one input, and δ with the other.
+
+    activation: the rate's activation energy over the gas constant, in K.
+    residue: the share of a slow decay that the model lacks.
+    orthogonal: as for `Functional`. Here it harms, by moving part of δ into the rate.
+    """
     from scipy.stats import lognorm, norm
 
     from crimecheck.solvers.bayes.functional import Functional

@@ -33,7 +33,10 @@ _ROD_RANGES = {
     },
 )
 def series(cells: int = 16, sigma: float = 0.002) -> Scenario:
-    """Backward Euler on a coarse grid, against the exact series."""
+    """Backward Euler on a coarse grid, against the exact series.
+
+    cells: the solver's, and also its number of time steps. The bias goes as one over it.
+    """
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_count("cells", cells, 4, 100_000)
@@ -76,7 +79,13 @@ def rod(
     sigma: float = 0.005,
     elements: int = 31,
 ) -> Scenario:
-    """Finite differences against cubic finite elements, with the extra physics off."""
+    """Finite differences against cubic finite elements, with the extra physics off.
+
+    cells, elements: the solver's grid, and nature's mesh.
+    source: the strength of a heater that the solver does not know of.
+    leak: the heat transfer at the end that it takes as insulated.
+    nonlinearity: the relative rise of the conductivity with the temperature.
+    """
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_count("cells", cells, 2, 512)

@@ -30,7 +30,13 @@ _RANGES = {"saturable": (0.0, 0.8), "exchange": (0.0, 0.1), "dose": (10.0, 1000.
 def tissue(
     saturable: float = 0.0, exchange: float = 0.02, dose: float = 100.0, sigma: float = 0.05
 ) -> Scenario:
-    """One compartment, fitted to a drug that also seeps into tissue."""
+    """One compartment, fitted to a drug that also seeps into tissue.
+
+    saturable: the share of the clearance that saturates at high levels.
+    exchange: the rate between plasma and tissue.
+    dose: the amount injected; saturation matters more at a higher one.
+    sigma: the noise, as a share of each level.
+    """
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     require_between("saturable", saturable, 0, 1 + 1e-12, or_low=True)

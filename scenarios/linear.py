@@ -32,7 +32,11 @@ _FLAT = {"intercept": 0.0, "slope": 0.0}
 def projection(
     absorbed: float = 2.0, visible: float = 1.0, sigma: float = 0.1, n: int = 40
 ) -> Scenario:
-    """A line, with a discrepancy whose absorbed and visible parts are set in noise units."""
+    """A line, with a discrepancy whose absorbed and visible parts are set in noise units.
+
+    absorbed: the part that the slope takes up, which is its bias in standard errors.
+    visible: the norm of the part that stays in the residuals.
+    """
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     x = np.linspace(-1, 1, require_count("n", n, 4))
@@ -69,7 +73,10 @@ def curvature(
     sigma: float = 0.045,
     n: int = 40,
 ) -> Scenario:
-    """A material that stiffens, fitted with a linear modulus at strains up to `load`."""
+    """A material that stiffens, fitted with a linear modulus at strains up to `load`.
+
+    stiffening, power: the stress gains stiffening · strain^power.
+    """
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     strain = np.linspace(0, require_between("load", load, 0), require_count("n", n, 2) + 1)[1:]
@@ -104,7 +111,11 @@ def curvature(
 def correlated(
     rho: float = 0.6, sigma: float = 0.1, n: int = 100, whiten: bool = False
 ) -> Scenario:
-    """The right line, with noise that is correlated where the fit takes it to be white."""
+    """The right line, with noise that is correlated where the fit takes it to be white.
+
+    rho: the correlation between neighbouring points.
+    whiten: tell the fit of it, which restores the coverage.
+    """
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
     noise = AR1(require_between("sigma", sigma, 0), rho)

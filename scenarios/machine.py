@@ -81,7 +81,10 @@ def _machine(method: str, n: int, friction: float, sigma: float, **options: Any)
     },
 )
 def none(n: int = 31, friction: float = 0.05, sigma: float = 0.01) -> Scenario:
-    """No discrepancy: a narrow interval about the wrong efficiency."""
+    """No discrepancy: a narrow interval about the wrong efficiency.
+
+    friction: the work is theta · effort / (1 + friction · effort).
+    """
     return _machine("Bayesian", n, friction, sigma)
 
 

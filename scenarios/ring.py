@@ -51,7 +51,10 @@ def trivial(sigma: float = 0.005, n: int = 1000) -> Scenario:
     expect={"verdict": "equivalent", **_FLAWLESS},
 )
 def rlc(carrier: float = 1e6, sigma: float = 0.005, n: int = 1000) -> Scenario:
-    """A Lorentzian fitted to an RLC circuit, which is the same model in disguise."""
+    """A Lorentzian fitted to an RLC circuit, which is the same model in disguise.
+
+    carrier: the circuit's resonant frequency. The higher it is, the closer the two shapes are.
+    """
     circuit = partial(rlc_reflection, carrier=require_between("carrier", carrier, 0.5))
     return _notch(circuit, lorentzian, sigma, n)
 
@@ -92,7 +95,11 @@ def exact(
     dark_counts: float = 0.0,
     coupler_loss: float = 0.0,
 ) -> Scenario:
-    """A Lorentzian fitted to the sum of a ring's round trips, with extra physics on knobs."""
+    """A Lorentzian fitted to the sum of a ring's round trips, with extra physics on knobs.
+
+    The doses are those of `generators.ring.ring`. `sigma` is the noise's sd, and `n` the number of
+    points in the sweep.
+    """
     nature = partial(
         ring,
         finesse=finesse if finesse == np.inf else require_between("finesse", finesse, 0),
@@ -119,7 +126,10 @@ def exact(
 def typo(
     own_data: bool = False, finesse: float = 15.0, sigma: float = 0.005, n: int = 1000
 ) -> Scenario:
-    """A formula with a slip: it passes on its own data (the twin), and fails on the true ring's."""
+    """A formula with a slip: it passes on its own data (the twin), and fails on the true ring's.
+
+    own_data: make the data with the slipped formula too, which hides the slip.
+    """
     # The free spectral range counts as measured beforehand, so the slip is the only error.
     fsr = require_between("finesse", finesse, 0) * (_TRUTH["kappa_i"] + _TRUTH["kappa_e"])
     slipped = partial(slipped_round_trips, fsr=fsr)

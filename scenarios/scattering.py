@@ -75,7 +75,12 @@ def _study(
 def kite_shaped(
     wavenumber: float = 1.5, modes: int = 10, impedance: float = 0.0, sigma: float = 0.02
 ) -> Scenario:
-    """A few Fourier modes and point sources, against a kite solved by boundary integrals."""
+    """A few Fourier modes and point sources, against a kite solved by boundary integrals.
+
+    wavenumber: of the incident waves. A higher one sees finer detail, and has more false minima.
+    modes: the highest Fourier order of the fitted boundary.
+    impedance: how much the boundary absorbs; the solver takes it to be 0.
+    """
     require_between("impedance", impedance, 0, or_low=True)
 
     def outline(size: float) -> Curve:

@@ -36,7 +36,14 @@ def shepp_logan(
     detectors: int = 61,
     rule: str = "gcv",
 ) -> Scenario:
-    """Tikhonov on square pixels, against the exact sinogram of ten ellipses."""
+    """Tikhonov on square pixels, against the exact sinogram of ten ellipses.
+
+    pixels: to a side of the solver's image.
+    angles, detectors: the numbers of views, and of rays in each.
+    hardening: how differently the beam's two energies are absorbed.
+    offset: how far the detectors lie from where the solver believes, on an image 2 wide.
+    rule: how the weight is chosen, as for `Tikhonov`.
+    """
     from crimecheck.solvers.fields.spectral import Tikhonov
 
     require_count("angles", angles, 1, 720)

@@ -82,6 +82,7 @@ def predictive_checks(
     pairs = _neighbours(design)
     seen = _statistics(scores, signal, pairs)
     replicated = _statistics(rng.standard_normal(scores.shape), signal, pairs)
+    # A tie counts as half, so that a statistic that cannot vary has p = 0.5.
     columns = {
         "data": seen.mean(axis=1),
         "replicated": replicated.mean(axis=1),
@@ -99,6 +100,7 @@ def _neighbours(design: ModelOnDesign) -> tuple[Array, Array]:
         points = order[:0, None]
     if len(points) == design.size > 1:
         if points.shape[1] > 1:
+            # The nearest of all is the point itself, unless another lies on top of it.
             nearest = scipy.spatial.KDTree(points).query(points, 2)[1]
             return order, np.where(nearest[:, 1] == order, nearest[:, 0], nearest[:, 1])
         order = np.argsort(points[:, 0], kind="stable")

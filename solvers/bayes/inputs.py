@@ -67,6 +67,7 @@ class Inputs:
         return positions
 
     def _read(self, x: Any) -> Array:
+        """A column for each input, taken from where the first x had it."""
         try:
             if self.keys:
                 columns = np.broadcast_arrays(*[np.asarray(x[key], float) for key in self.keys])

@@ -23,7 +23,10 @@ Tangent: TypeAlias = Callable[[Array], tuple[Array, list[Array]]]
 
 
 def gram_at_start(problem: Problem, start: Array) -> tuple[Array, Array]:
-    """By central differences, which also find each parameter's step; those come second."""
+    """The Gram matrices at the start, shape (p + 1, p + 1, rows), and the difference steps.
+
+    Central differences find each parameter's step here, once. `gram_at` then uses it throughout.
+    """
     rows = np.arange(len(problem.data))
     start = np.broadcast_to(start, (rows.size, start.shape[1]))
     steps = np.empty(start.shape)
@@ -61,7 +64,10 @@ def gram_at(problem: Problem, rows: Array, values: Array, steps: Array) -> Array
 
 
 def _gram(problem: Problem, rows: Array, keys: Array, tangent: Tangent) -> tuple[Array, Array]:
-    """Also returns, for each position in `rows`, the one with the same `keys` that it followed."""
+    """The Gram matrices, from one Jacobian for each distinct column of `keys` where that pays.
+
+    Also gives, for each position in `rows`, the position whose Jacobian it used.
+    """
     size, points = problem.lower.size, problem.data.shape[1]
     leaders, group = _groups(keys)
     # The most distinct points at which sharing still saves time, and fits in the memory.
@@ -86,6 +92,7 @@ def _shared_gram(
     gram, squares = np.empty((size + 1, size + 1, rows.size)), np.empty((size, size, len(centres)))
     _products(slopes, squares)
     gram[:size, :size] = squares.take(group, axis=-1)
+    # Sorted by point, the rows that share a Jacobian are one run.
     order = np.argsort(group)
     edges = np.searchsorted(group[order], np.arange(len(centres) + 1)).tolist()
     rows, jacobians, last = rows[order], np.stack(slopes, axis=1), np.empty((rows.size, size + 1))

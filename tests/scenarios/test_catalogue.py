@@ -1,5 +1,8 @@
+import functools
+
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
 
 import crimecheck as cc
 from crimecheck.core.registry import registered
@@ -28,6 +31,13 @@ QUIET = {
 KNOBS = [(name, knob) for name in QUIET for knob in RECIPES[name].ranges]
 
 
+@functools.cache
+def conductivity_run(case):
+    """Nature's mesh takes most of the time. A coarser one is still far finer than the cells."""
+    scenario = cc.load(f"conductivity/{case}", **QUIET["conductivity/inclusion"])
+    return cc.run(scenario, 10, twin=case == FLATTERED["conductivity"])
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_only_the_controls_are_crimes(name):
     audit = cc.audit(cc.load(name))
@@ -39,7 +49,10 @@ def test_only_the_controls_are_crimes(name):
 
 @pytest.mark.parametrize("family", FLATTERED)
 def test_the_twin_is_at_least_twice_as_flattering(family):
-    run = cc.run(f"{family}/{FLATTERED[family]}", 40, twin=True)
+    if family == "conductivity":
+        run = conductivity_run(FLATTERED[family])
+    else:
+        run = cc.run(f"{family}/{FLATTERED[family]}", 40, twin=True)
     assert (run.summary["rmse"] / run.twin.summary["rmse"]).max() > 2
     assert run.failures.empty
 
@@ -59,21 +72,46 @@ def test_a_knob_matters_more_at_its_worst_than_when_it_is_off(name, knob):
     assert error(worst) > 1.05 * error(off)
 
 
+def stepped_rod(diffusivity, cells):
+    """Backward Euler step by step, from sin πs + ½ sin 3πs to t = 0.1, read at 1/8 to 7/8."""
+    s = np.arange(1, cells) / cells
+    bend = cells**2 * (np.eye(s.size, k=1) + np.eye(s.size, k=-1) - 2 * np.eye(s.size))
+    step = np.linalg.inv(np.eye(s.size) - 0.1 / cells * diffusivity * bend)
+    u = np.linalg.matrix_power(step, cells) @ (np.sin(np.pi * s) + np.sin(3 * np.pi * s) / 2)
+    return u[cells // 8 - 1 :: cells // 8]
+
+
+def stepped_bias(data, cells):
+    def cost(diffusivity):
+        return np.sum((stepped_rod(diffusivity, cells) - data) ** 2)
+
+    return minimize_scalar(cost, (0.49, 0.53)).x - 0.5
+
+
+# These biases were worked out apart from this project's code, and `stepped_bias` repeats that.
 @pytest.mark.parametrize(
     ("cells", "bias"), {8: 0.02587, 16: 0.01031, 32: 0.00460, 64: 0.00217, 128: 0.00105}.items()
 )
 def test_the_heat_grid_has_its_known_bias(cells, bias):
+    waves = np.pi * np.array([1, 3])
+    exact = np.sin(np.outer(np.arange(1, 8) / 8, waves)) @ ([1, 0.5] * np.exp(-0.05 * waves**2))
+    assert stepped_bias(exact, cells) == pytest.approx(bias, abs=6e-6)
     scenario = cc.load("heat/series", cells=cells)
     estimate = scenario.solver(scenario.x, scenario.generate(scenario.truth))
     assert estimate.value["diffusivity"] - 0.5 == pytest.approx(bias, abs=6e-6)
 
 
 def test_data_from_a_doubled_grid_show_only_half_of_that_bias():
+    assert stepped_bias(stepped_rod(0.5, 32), 16) == pytest.approx(0.00560, abs=6e-6)
     scenario, doubled = (cc.load("heat/series", cells=cells) for cells in (16, 32))
     estimate = scenario.solver(scenario.x, doubled.predict(doubled.truth))
     assert estimate.value["diffusivity"] - 0.5 == pytest.approx(0.00560, abs=6e-6)
 
 
+# From a separate calculation of Kaipio and Somersalo's method for this problem: a Gaussian blur of
+# sd 0.05, 40 data, 16 cells and a prior of exp(−|Δt|/0.2), with 512 cells for nature. The columns
+# are the crime, the grid's error ignored, and its enhanced and full corrections. The tolerances
+# allow for 1,000 replicates, and for other fine grids.
 @pytest.mark.parametrize(
     ("sigma", "errors", "coverages"),
     [
@@ -101,8 +139,7 @@ def test_carrying_the_surrogates_error_restores_coverage():
 
 def test_the_correction_brings_a_conductivity_map_closer():
     plain, corrected = (
-        cc.run(f"conductivity/{case}", 10).summary["rmse"].item()
-        for case in ("inclusion", "corrected")
+        conductivity_run(case).summary["rmse"].item() for case in ("inclusion", "corrected")
     )
     assert corrected < 0.8 * plain
 
