@@ -84,6 +84,7 @@ class Inversion:
         self.estimate: Node | None = None
         self.unknowns: Any = None  # of a fit: their values for the noise-free data
         self.operator: Node | None = None
+        self.model: Function | None = None  # that gives the solver's prediction
         self.shared: list[Function] = []
         self.comparisons: list[TruthComparison] = []
         self.solver_steps: list[Node] = []  # what the solver was seen to compute

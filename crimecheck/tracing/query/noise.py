@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import History, combines_points, only_moves
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import (
@@ -23,11 +24,12 @@ from crimecheck.tracing.query.similarity import (
     np,
     varies,
 )
-from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest
 from crimecheck.tracing.routines import APPLYING, LOADING
 
 # A draw that is smaller than this share of the data is a random truth or a nuisance, and no noise.
 _LEAST_SHARE_OF_THE_DATA = 0.25
+_MOST_SUMS = 6  # the last ones before the data, among which noise is added
 # A stored table is noise only if its mean is within this many standard errors of zero.
 _STANDARD_ERRORS_FROM_ZERO = 4.0
 
@@ -76,12 +78,15 @@ def data_at(
 ) -> Data:
     """A node as data. `design` is what reaches the solver by other paths, and so is no noise.
 
-    Noise is a draw that reaches the data point by point. With `every`, also one that is filtered
-    on its way, which could as well be a random truth.
+    Noise is a draw that reaches the data point by point, or a small random term that is added to
+    them. With `every`, it is any that reaches them, though that could as well be a random truth.
     """
     line = ancestors([node], through=lambda step: every or not combines_points(step))
-    line -= design | ancestors(truth)
-    noise = _large_enough([source for source in noise_sources(history) if source in line], node)
+    spared = design | ancestors(truth)
+    sources = [source for source in noise_sources(history) if source not in spared]
+    noise = _large_enough([source for source in sources if source in line], node)
+    if rest := set(sources).difference(noise):
+        noise += _added_terms(history, node, line - spared, rest)
     data = without(history, node, noise)
     if data.has_signal:
         return data
@@ -103,6 +108,23 @@ def _large_enough(draws: list[Node], data: Node) -> list[Node]:
         return draw.size > 1 and (is_large or turns[draw.site] > 1)
 
     return list(filter(is_noise, draws))
+
+
+def _added_terms(history: History, data: Node, line: set[Node], sources: set[Node]) -> list[Node]:
+    """The draws behind terms that are nothing but noise: correlated noise, or a few outliers."""
+    found: list[Node] = []
+    sums = [node for node in line if node.name == "add" and node.size > 1 and len(node.inputs) == 2]
+    for total in latest(sums, _MOST_SUMS):
+        for term, rest in (total.inputs, total.inputs[::-1]):
+            draws = sources & ancestors([term]) if term.size > 1 and rest.size > 1 else set()
+            if not draws or numbers(term) is None or not varies(numbers(rest)):
+                continue
+            # A random term that is as large as the rest is the signal of a random truth.
+            is_small = spread(numbers(term)) < spread(numbers(rest)) / 2
+            if is_small or total.size < _LEAST_SHARE_OF_THE_DATA * data.size:
+                quiet = without(history, term, list(draws)).clean
+                found += draws if quiet is not None and not varies(quiet) else ()
+    return found
 
 
 def without_last_noise(history: History, node: Node, noise: list[Node]) -> Data:

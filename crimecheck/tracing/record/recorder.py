@@ -204,10 +204,8 @@ class Recorder:
         if not nodes and not (all_numbers and len(items) > 3):  # fewer integers are a shape
             return type(thing)(thing)
         node = self.add("pack", site, None, pack, type(thing), keys, *items)
-        shapes = {item.shape if type(item) is Node else () for item in items}
-        if all_numbers and len(shapes) == 1:
-            node.numeric, node.shape = True, (len(items), *shapes.pop())
-            node.size = integers + sum(item.size for item in nodes)
+        if all_numbers:
+            _take_as_array(node, items)
         if len(items) > 8 and node.size == len(items):  # a series, which may be used again
             self.remember_pack(thing, node)
         return node
@@ -258,6 +256,14 @@ class Recorder:
     def release(self, array: Any) -> None:
         """NumPy refuses to resize an array that is weakly referenced."""
         self.known.pop(id(array), None)
+
+
+def _take_as_array(node: Node, items: list[Any]) -> None:
+    """A list of numbers, or of arrays of one shape, counts as an array."""
+    shapes = {item.shape if type(item) is Node else () for item in items}
+    if len(shapes) == 1:
+        node.numeric, node.shape = True, (len(items), *shapes.pop())
+        node.size = sum(item.size if type(item) is Node else 1 for item in items)
 
 
 def _pack_mark(thing: Any) -> tuple[int, int]:

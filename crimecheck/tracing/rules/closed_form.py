@@ -61,9 +61,7 @@ _FEW_VALUES = 3  # so few may all lie on the solver's grid
 
 def recognise_claim(book: Casebook, claim: TruthComparison) -> Inversion | None:
     history, (_, estimate, truth) = book.history, claim
-    line, source = ancestors([estimate]), ancestors([truth])
-    roots = {truth} if truth in line else {node for node in source & line if node.kind != "pack"}
-    path = in_order(descendants(roots, in_order(line)) - source)
+    path, source = _path_of(claim), ancestors([truth])
     stages = _stages(path)
     data = _data_on(history, claim, path, stages) if path else None
     if data is None or data.observed is None or data.node in source:
@@ -83,6 +81,14 @@ def recognise_claim(book: Casebook, claim: TruthComparison) -> Inversion | None:
         case.comparisons = [claim]
     case.truth, case.resembles_truth = truth, True
     return _measure_closed_form(book, _Route(case, claim, step, inverse))
+
+
+def _path_of(claim: TruthComparison) -> list[Node]:
+    """The steps to the estimate from the truth, or from what both were computed from."""
+    line, source = ancestors([claim.estimate]), ancestors([claim.truth])
+    common = {node for node in source & line if node.kind != "pack"}
+    roots = {claim.truth} if claim.truth in line else common
+    return in_order(descendants(roots, in_order(line)) - source)
 
 
 def _stages(path: list[Node]) -> list[Node]:
@@ -189,9 +195,11 @@ def _weigh(history: History, route: _Route, error: float) -> bool:
     if same_machinery(case, step, forward, route.solvers_side):
         return True
     is_users_pair = step.kind == "user" and any(node.kind == "user" for node in forward)
-    if not (route.data.noise or is_library_work(step) or (is_users_pair and route.claim.asserted)):
+    if not (route.data.noise or is_library_work(step) or is_users_pair):
         return False
-    if error < _WORST_RECOVERY and _cannot_be_a_crime(history, route):
+    # Without noise, two functions of the user's may be two halves of one forward model.
+    is_a_test = bool(route.data.noise) or not is_users_pair or route.claim.asserted
+    if error < _WORST_RECOVERY and is_a_test and _cannot_be_a_crime(history, route):
         case.agreement, case.measured_on_result = Measured(error), True
         case.notes.append(
             "The solver has no forward model to be seen, so the discrepancy is inferred from its "
@@ -253,7 +261,11 @@ def _sharpens(data: Any, truth: Any) -> bool:
     def roughness(vector: Any) -> float:
         return norm(np.diff(vector)) / spread(vector)
 
-    return data.size == truth.size and roughness(truth) > _ROUGHER * roughness(data)
+    return (
+        truth is not None
+        and data.size == truth.size
+        and roughness(truth) > _ROUGHER * roughness(data)
+    )
 
 
 def _cannot_be_a_crime(history: History, route: _Route) -> bool:
@@ -263,7 +275,9 @@ def _cannot_be_a_crime(history: History, route: _Route) -> bool:
     """
     data, truth, forward = route.data, route.truth, route.forward
     is_in_the_data = bool(data.noise) or truth in data.signal
-    if not is_in_the_data and not _sharpens(data.clean, numbers(truth)):
+    if not is_in_the_data and not any(
+        _sharpens(data.clean, numbers(n)) for n in (truth, route.step)
+    ):
         return False  # it may be a forward run, checked against a closed form
     if truth.size >= SMALLEST_FIELD:  # the data must come from no discretised operator
         is_hidden = any(

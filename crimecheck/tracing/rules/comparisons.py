@@ -14,6 +14,7 @@ from crimecheck.tracing.query.history import (
     is_plot,
     only_moves,
     place,
+    sources_of,
 )
 from crimecheck.tracing.query.meetings import (
     TruthComparison,
@@ -23,7 +24,7 @@ from crimecheck.tracing.query.meetings import (
     operands,
 )
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import relative, resemblance
+from crimecheck.tracing.query.similarity import relative, resemblance, scaled_error
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.tape import Node, ancestors, latest
 from crimecheck.tracing.routines import SCORING
@@ -83,6 +84,20 @@ def likenesses(book: Casebook) -> Iterator[TruthComparison]:
             if truths and result not in book.explained():
                 truth = max(truths, key=functools.partial(_likeness, numbers(result)))
                 yield TruthComparison(result, result, truth)
+
+
+def undoings(book: Casebook) -> Iterator[TruthComparison]:
+    """A function of the user's that takes another's result back to that one's argument."""
+    calls = first_per_site((node for node in _unexplained(book) if node.is_traced_call), 1)
+    for call in calls[:_MOST_CALLS]:
+        makers = [n for given in call.inputs for n in sources_of(given) if n.is_traced_call]
+        for maker in filter(_is_field, makers):
+            known = ancestors([call], [maker])
+            for truth in (n for n in maker.inputs if n.size == call.size and n not in known):
+                was = scaled_error(numbers(maker), numbers(truth))
+                is_nearer = scaled_error(numbers(call), numbers(truth)) < _RESTORING * was
+                if is_nearer and call not in book.explained():
+                    yield from as_comparison(call, call, truth)
 
 
 def _likeness(result: Any, truth: Node) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from crimecheck.tracing.query.history import History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.noise import without
 from crimecheck.tracing.query.origins import is_poorly_measured, stored_source
 from crimecheck.tracing.query.replay import call_again, in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import (
@@ -25,7 +26,7 @@ from crimecheck.tracing.query.similarity import (
     varies,
 )
 from crimecheck.tracing.record.library_calls import time_limit
-from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
+from crimecheck.tracing.record.tape import MISSING, Node, ancestors, descendants, in_order
 
 # A control run that takes longer is given up. The path on the tape must then do as evidence.
 _SECONDS = 2.0
@@ -139,6 +140,11 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         case.withhold("A library may have added noise to the data that could not be taken off.")
     elif case.partly_measured or is_poorly_measured(history, case):
         case.withhold("Only a part of the solver's model could be set against the data.")
+    elif _may_be_a_draw(history, case):
+        case.withhold(
+            "Random numbers that could not be taken off went into the data, and may be all that "
+            "they differ from the solver's model by."
+        )
     elif case.delta is not None and _is_like_noise(case.delta, data.clean):
         case.withhold(
             "The data differ from the solver's model only by values with no pattern. That is "
@@ -146,6 +152,24 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         )
     else:
         _allow_for_integrators(history, case)
+
+
+def _may_be_a_draw(history: History, case: Inversion) -> bool:
+    """Integers that were drawn one by one, which the tape cannot follow; or a random offset."""
+    data, signal = case.data, case.data.signal
+    loops = {node.span for node in signal if node.span is not None and node.span.kind == "loop"}
+    unseen = [draw for draw in history.draws if draw.span in loops and draw.value is MISSING]
+    if len([draw for draw in unseen if draw.kind == "draw"]) * 2 >= data.node.size:
+        return True
+    truths = ancestors(met.truth for met in case.comparisons)
+    singles = [draw for draw in history.draws if draw.size == 1 and draw in signal - truths]
+    offsets = [
+        d for d in singles if any(n.name == "add" and n.size > 1 for n in history.children(d))
+    ]
+    quiet = without(history, data.node, data.noise + offsets).clean if offsets else None
+    if quiet is None or case.delta is None or quiet.size != case.delta.size:
+        return False
+    return norm(data.clean - quiet) > norm(case.delta)
 
 
 def _is_like_noise(delta: Any, signal: Any) -> bool:

@@ -78,6 +78,7 @@ RULES = (
     Rule("learned", learned.uses_of_objects, learned.recognise_learned),
     Rule("closed-form", comparisons.claims, closed_form.recognise_claim),
     Rule("closed-form", comparisons.likenesses, closed_form.recognise_claim),
+    Rule("closed-form", comparisons.undoings, closed_form.recognise_claim),
     Rule("function-reuse", function_reuse.makers, function_reuse.recognise_reuse, "maker"),
     Rule("operator-reuse", operator_reuse.products, operator_reuse.recognise_product, "maker"),
     Rule("residual", residuals.differences, residuals.recognise_residual),

@@ -65,14 +65,9 @@ def innovations(book: Casebook) -> list[Node]:
 
 def recognise_filter(book: Casebook, first: Node) -> Inversion | None:
     history = book.history
-    turns = history.twins(first)[:_LAST_TURN]
-    if len(turns) < _FEWEST_TURNS or first in book.explained():
+    read = _last_turns(history, first) if first not in book.explained() else []
+    if not read:
         return None
-    steered = history.after([first])
-    read = [_Turn(history, *pair, steered) for pair in zip(turns, turns[1:])]
-    read = [turn for turn in read[-_TURNS_MEASURED:] if turn.is_an_innovation]
-    if len(read) < _FEWEST_TURNS or len({turn.reading for turn in read}) < len(read):
-        return None  # a solver that reads the same data in every turn is no filter
     swap = read[0].one_step_back() if read[0].noise else None
     runs = [turn.run_from(swap) for turn in read] if swap else []
     if swap is None or any(vector is None for run in runs for vector in run):
@@ -93,6 +88,18 @@ def recognise_filter(book: Casebook, first: Node) -> Inversion | None:
     if case.same_numbers and norm(predicted - clean) > UNCHANGED * norm(clean):
         case.withhold("The two models differ by little in a few steps, which may add up over many.")
     return case
+
+
+def _last_turns(history: History, first: Node) -> list[_Turn]:
+    """The turns to measure on; none, unless this difference is a filter's innovation."""
+    turns = history.twins(first)[:_LAST_TURN]
+    if len(turns) < _FEWEST_TURNS:
+        return []
+    steered = history.after([first])
+    read = [_Turn(history, *pair, steered) for pair in zip(turns, turns[1:])]
+    read = [turn for turn in read[-_TURNS_MEASURED:] if turn.is_an_innovation]
+    # A solver that reads the same data in every turn is no filter.
+    return read if _FEWEST_TURNS <= len(read) == len({turn.reading for turn in read}) else []
 
 
 class _Turn:

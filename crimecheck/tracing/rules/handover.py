@@ -65,9 +65,10 @@ def roles_of(history: History, case: Inversion) -> dict[str, Name]:
             roles[role] = names[0]
     if case.truth is None and (parameters := _true_parameters(case)):
         roles["truth"] = parameters
-    for file, line, function in case.shared or _functions_on_both_sides(history, case):
-        if "model" not in roles and _is_a_global_function(history, Function(file, line, function)):
-            roles["model"] = Name(function, f"{file}:{line}")
+    guesses = _functions_on_both_sides(history, case) if case.agreement is None else []
+    for function in [*filter(None, [case.model]), *case.shared, *guesses]:
+        if "model" not in roles and _has_a_plain_name(history, function):
+            roles["model"] = Name(function.name, f"{function.file}:{function.line}")
     return roles
 
 
@@ -149,16 +150,14 @@ def _functions_on_both_sides(history: History, case: Inversion) -> list[Function
     return sorted(both, key=lambda function: (function not in own, -counts[function], function))
 
 
-def _is_a_global_function(history: History, function: Function) -> bool:
-    """Whether its name, in the file where it is defined, is an expression for it."""
-    for node in history.user_calls:
-        code = getattr(node.function, "__code__", None)
-        if code is not None and node.inputs and identity(code) == function:
-            return (
-                "." not in node.function.__qualname__.rpartition("<locals>.")[2]
-                and function.name != "lambda"
-            )
-    return False
+def _has_a_plain_name(history: History, function: Function) -> bool:
+    """Whether it is a function of the user's with arguments, and no method or lambda."""
+    codes = [code for span in history.spans for code in span.samples]
+    codes += [code for span in history.user_calls.values() for code in span.samples]
+    code = next((code for code in codes if identity(code) == function), None)
+    if code is None or not code.co_argcount or function.name == "lambda":
+        return False
+    return code.co_varnames[0] not in ("self", "cls")
 
 
 def on_both_sides(history: History, case: Inversion) -> list[str]:

@@ -9,10 +9,18 @@ it is fitted to the noise-free data, and what is left is the least that δ can b
 
 from __future__ import annotations
 
-import math
+from types import CodeType
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.best_fit import (
+    NEAR,
+    generators_unknowns,
+    look_for_bias,
+    matches,
+    model_at_truth,
+    refitted,
+)
 from crimecheck.tracing.query.fits import (
     MOST_UNKNOWNS,
     NEARLY_AS_GOOD,
@@ -21,14 +29,14 @@ from crimecheck.tracing.query.fits import (
     function_fits,
 )
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
-from crimecheck.tracing.query.inversion import Inversion, size_of
-from crimecheck.tracing.query.models import FunctionModel, slots
-from crimecheck.tracing.query.noise import Data, data_at, is_noisy, without_last_noise
+from crimecheck.tracing.query.inversion import Inversion, identity
+from crimecheck.tracing.query.models import FunctionModel
+from crimecheck.tracing.query.noise import data_at, is_noisy
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
-from crimecheck.tracing.query.refitting import Refit, refit
+from crimecheck.tracing.query.refitting import Refit
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
+from crimecheck.tracing.query.similarity import np, relative
 from crimecheck.tracing.query.steering import given_to, steers
 from crimecheck.tracing.query.steps import solves
 from crimecheck.tracing.query.typed_fits import grid_fit, typed_fit
@@ -48,16 +56,11 @@ from crimecheck.tracing.rules.leaks import find_field_leak, find_leaks
 from crimecheck.tracing.rules.linear import recognise_as_linear
 from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
 
-_SECONDS = 6.0  # for one fit to the noise-free data
 # Misfits are relative to the data's spread, so that a constant scores 1.
 MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
 _NO_BETTER_THAN_A_CONSTANT = 0.9
 _FITTED = 0.4  # a flexible model comes at least this near, noise and all
-_NEAR = 0.05  # a model that comes this near has been found whole
-_MOST_TRUTHS = 12
-# An estimate is matched to the unknown that is within this share of it, and far the nearest.
-_SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
-_TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
+_MOST_INPUTS = 12
 
 
 def recognise_search(book: Casebook, span: Span) -> Inversion | None:
@@ -109,11 +112,11 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
             return None
         case.withhold("The noise could not be taken off the data, so δ was not measured.")
         return case
-    by_model = bool(_generators_unknowns(history, fit, case.data))
-    found = _at_truth(history, fit, case)
-    if not _matches(found, case.data):
+    by_model = bool(generators_unknowns(history, fit, case.data))
+    found = model_at_truth(history, fit, case)
+    if not matches(found, case.data):
         if not fit.can_match_any_data:
-            found = _refitted(history, fit, case, design, found)
+            found = refitted(history, fit, case, design, found)
         elif not by_model:
             return None
     if found is None:
@@ -158,107 +161,6 @@ def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
     return case
 
 
-def _matches(found: Refit | None, data: Data) -> bool:
-    return found is not None and size_of(found.residual, data).same_numbers
-
-
-def _generators_unknowns(history: History, fit: Fit, data: Data) -> list[Any]:
-    """The unknowns as they were when the solver's function was called to make the data."""
-    model = fit.model
-    if not isinstance(model, FunctionModel):
-        return []
-    found = []
-    for node in latest(ancestors([data.node]), 5000):
-        holder = history.user_calls.get(node) or node.watch
-        calls = holder.samples.get(model.sample.code, []) if holder else []
-        found += [model.unknowns_in(slots(call)) for call in calls]
-    return [unknowns for unknowns in found if unknowns is not None][:4]
-
-
-def _at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
-    """The model at each value that could be the truth, and the nearest of these to the data."""
-    data, model = case.data, fit.model
-    nodes = [met.truth for met in case.comparisons] + latest(ancestors(data.node.parents), 3000)
-    nodes = [node for node in nodes if node.numeric and node.size == fit.best.size][:_MOST_TRUTHS]
-    truths = [*_generators_unknowns(history, fit, data), *map(numbers, nodes)]
-    found = _nearest_truth(fit, data, truths)
-    # On the trials that were sampled, a value inside the model may have beaten its result.
-    if not _matches(found, data) and isinstance(model, FunctionModel):
-        before, model.source = model.source, model.own_result
-        other = _nearest_truth(fit, data, truths) if model.source in model.rivals else None
-        if _matches(other, data):
-            found = other
-        else:
-            model.source = before
-    for node in nodes if _matches(found, data) else ():
-        if found and scaled_error(numbers(node), found.unknowns) < EXACT and case.truth is None:
-            case.truth = node
-    return found
-
-
-def _nearest_truth(fit: Fit, data: Data, truths: list[Any]) -> Refit | None:
-    best = None
-    for truth in truths:
-        predicted = None if truth is None else fit.model.predict(truth)
-        if relative(predicted, data.clean) < math.inf:
-            best = _better(best, Refit(truth, predicted - data.clean, True))
-        if _matches(best, data):
-            break
-    return best
-
-
-def _better(best: Refit | None, other: Refit | None, margin: float = 1.0) -> Refit | None:
-    if best is None or other is None:
-        return best or other
-    return other if norm(other.residual) < margin * norm(best.residual) else best
-
-
-def _refitted(
-    history: History, fit: Fit, case: Inversion, design: set[Node], truth: Refit | None
-) -> Refit | None:
-    """The best fit to the noise-free data, under each reading of the model and of the noise."""
-    model, starts = fit.model, [fit.best, *([truth.unknowns.real] if truth else [])]
-
-    def attempt(data: Data) -> Refit | None:
-        best = None
-        for start in starts:
-            if not _matches(best, data):
-                best = _better(best, refit(model, data.clean, start, _SECONDS))
-        return best
-
-    def misfit(found: Refit | None, data: Data) -> float:
-        return size_of(found.residual, data).relative if found else math.inf
-
-    found = attempt(case.data)
-    # If the solver never came near, the nearest value may be only a part of its prediction.
-    if isinstance(model, FunctionModel):
-        for rival in model.rivals:
-            if misfit(found, case.data) > _NEAR:
-                before, model.source = model.source, rival
-                best = _better(found, attempt(case.data), margin=0.9)
-                model.source, found = before if best is found else rival, best
-    for data in _other_readings_of_the_noise(history, case.data, design):
-        if _matches(found, case.data):
-            break
-        other = attempt(data)
-        # A reading that finds noise where none was seen is preferred, even if a little worse.
-        if misfit(other, data) < misfit(found, case.data) * (1 if case.data.noise else 1.5):
-            case.data, found = data, other
-    return found
-
-
-def _other_readings_of_the_noise(history: History, first: Data, design: set[Node]) -> list[Data]:
-    """It may be correlated, be in the solver's weights too, or follow a random design."""
-    undesigned = data_at(history, first.node, set())
-    readings = (
-        data_at(history, first.node, design, every=True),
-        undesigned,
-        without_last_noise(history, first.node, undesigned.noise),
-    )
-    distinct = {frozenset(data.noise): data for data in readings if data.has_signal}
-    return [data for noise, data in distinct.items() if noise != set(first.noise)]
-
-
 def _is_no_fit(history: History, fit: Fit, case: Inversion, by_model: bool) -> bool:
     if case.same_numbers:
         return not (case.data.noise or by_model) and _is_a_coincidence(fit, case)
@@ -269,7 +171,7 @@ def _is_no_fit(history: History, fit: Fit, case: Inversion, by_model: bool) -> b
     is_far = case.size_of(case.delta).relative > _NO_BETTER_THAN_A_CONSTANT
     # Beside a noisy signal, these are its points of observation or its operator, and no data.
     noisy = [node for node in fit.given if node.size > 2 and is_noisy(history, node)]
-    if any(data_at(history, node, set()).has_signal for node in latest(noisy, _MOST_TRUTHS)):
+    if any(data_at(history, node, set()).has_signal for node in latest(noisy, _MOST_INPUTS)):
         return True
     return is_far and (not case.comparisons or fit.span.kind == "loop")
 
@@ -284,7 +186,7 @@ def _is_a_coincidence(fit: Fit, case: Inversion) -> bool:
     if any(map(solves, latest(ancestors([fit.data]), 4))):
         return True  # a choice among solutions
     last = [relative(fit.model.predict(trial), case.data.clean) for trial in fit.model.trials[-3:]]
-    return min(last) > _NEAR or bool(np.isin(np.round(fit.best, 5), (0, 1)).all())
+    return min(last) > NEAR or bool(np.isin(np.round(fit.best, 5), (0, 1)).all())
 
 
 def _is_part_of_a_search(history: History, fit: Fit) -> bool:
@@ -297,7 +199,7 @@ def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_mode
     size = case.size_of(found.residual)
     if not (size.same_numbers or by_model):
         case.agreement = size._replace(distance=None)  # a fit gives only the least that δ can be
-    _look_for_bias(fit, case, found)
+    look_for_bias(fit, case, found)
     if not (case.same_numbers or case.data.noise) and is_only_rounding(case.data, found.residual):
         case.agreement = size._replace(artefact="the rounding of the data's last digit")
     if isinstance(fit.model, FunctionModel):
@@ -334,43 +236,6 @@ def _bypasses(fit: Fit, model: FunctionModel) -> bool:
     return reached.isdisjoint(theirs) and all(theirs.isdisjoint(user.parents) for user in users)
 
 
-def _look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
-    """A discrepancy that the parameters absorb shows only against the truth that is claimed."""
-    pinned = _claimed_values(fit, case)
-    start = found.unknowns.real.astype(float)
-    for position, value in pinned.items():
-        start[position] = value
-    moved = scaled_error(start, found.unknowns)
-    if (
-        moved < EXACT / 10
-        or start.size > MOST_UNKNOWNS
-        or (case.same_numbers and moved < _TYPED_TRUTH)
-    ):
-        return
-    at_truth = refit(fit.model, case.data.clean, start, _SECONDS, pinned) if pinned else None
-    if at_truth is None or not at_truth.converged:
-        return
-    visible, whole, sigma = norm(found.residual), norm(at_truth.residual), case.data.sigma
-    if whole > visible:
-        case.measure(at_truth.residual)
-        case.absorbed = math.sqrt(whole**2 - visible**2) / sigma if sigma else None
-
-
-def _claimed_values(fit: Fit, case: Inversion) -> dict[int, float]:
-    """The true value that each unknown's estimate is compared with, by its position."""
-    pinned = {}
-    for _, estimate, truth in case.comparisons:
-        may_be_rounded = case.same_numbers and case.data.signal.isdisjoint(ancestors([truth]))
-        if may_be_rounded or not estimate.size == truth.size <= fit.best.size:
-            continue
-        for ours, theirs in zip(numbers(estimate).real, numbers(truth).real):
-            errors = np.abs(fit.best - ours)
-            is_alone = (errors <= _FAR_THE_NEAREST * errors.min()).sum() == 1
-            if is_alone and errors.min() <= _SAME_PARAMETER * abs(ours):
-                pinned[int(errors.argmin())] = theirs
-    return pinned
-
-
 def _estimates(fit: Fit, found: Refit) -> list[Any]:
     """The noise-free estimate, in the terms of each function that the solver called."""
     values = [found.unknowns]
@@ -385,6 +250,8 @@ def _describe(
 ) -> None:
     """What the two sides share, and whether the truth leaked."""
     signal, count = case.data.signal, found.unknowns.size
+    if isinstance(fit.model, FunctionModel) and isinstance(fit.model.source.origin, CodeType):
+        case.model = identity(fit.model.source.origin)
     case.unknowns = found.unknowns if fit.has_few_unknowns else None
     is_far = case.size_of(found.residual).relative > _NO_BETTER_THAN_A_CONSTANT
     if not case.same_numbers and (is_far or not found.converged):

@@ -155,9 +155,8 @@ def _data_and_sides(
         others = [node for node in inputs if node is not given]
         if is_the_matrix(given, solver) or _is_a_gram_matrix(given, others):
             continue
-        if solver.kind == "summary":  # a loop may read the data again, beside Aᵀy
-            others = [node for node in others if given not in ancestors([node])]
-            others = [node for node in others if node not in given.parents or is_operator(node)]
+        if solver.kind == "summary":
+            others = _without_stages_of(given, others)
         if not inverts(history, solver, given, others, results):
             continue
         stages = stages_of(given, ancestors(others, [given]))
@@ -168,6 +167,12 @@ def _data_and_sides(
         arrays = [node for node in others if node.size != 1]
         design = side & ancestors(arrays, stages, lambda node: node.size != 1)
         yield from ((data, side) for data in _versions(history, stages, design) if data.has_signal)
+
+
+def _without_stages_of(data: Node, inputs: list[Node]) -> list[Node]:
+    """A loop may be given both y and Aᵀy."""
+    earlier = [node for node in inputs if data not in ancestors([node])]
+    return [node for node in earlier if node not in data.parents or is_operator(node)]
 
 
 def _versions(history: History, stages: list[Node], design: set[Node]) -> list[Data]:

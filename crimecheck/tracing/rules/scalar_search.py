@@ -9,6 +9,7 @@ function must give that number at a value that went into it. It never clears.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from crimecheck.tracing.query.history import History
@@ -30,11 +31,7 @@ def recognise_scalar_search(book: Casebook, span: Span) -> Inversion | None:
     if not is_loop and not module_of(span.function).startswith("scipy.optimize"):
         return None
     inside, given = given_to(history, span)
-    for meeting in filter(compares, inside[:_FIRST_NODES]):
-        target = next((node for node in meeting.inputs if node in given), None)
-        trial = next((node for node in meeting.inputs if node not in given), None)
-        if target is None or trial is None or target.size != 1 or trial.kind != "user":
-            continue
+    for meeting, target, trial in _meetings(inside, given):
         shared = functions_called(ancestors([trial], given)) & functions_called(ancestors([target]))
         if not shared or (is_loop and not steers(history, target, span)):
             continue
@@ -48,6 +45,15 @@ def recognise_scalar_search(book: Casebook, span: Span) -> Inversion | None:
             # In a loop the "target" may be the best cost so far.
             return None if is_loop and (span.drew or not is_claimed) else case
     return None
+
+
+def _meetings(inside: list[Node], given: set[Node]) -> Iterator[tuple[Node, Node, Node]]:
+    """Each comparison of one given number with the result of a function, and those two."""
+    for meeting in filter(compares, inside[:_FIRST_NODES]):
+        target = next((node for node in meeting.inputs if node in given), None)
+        trial = next((node for node in meeting.inputs if node not in given), None)
+        if target and trial and target.size == 1 and trial.kind == "user":
+            yield meeting, target, trial
 
 
 def _as_the_solver_would(
@@ -68,6 +74,14 @@ def _as_the_solver_would(
         data, predicted = data_at(history, target, set(), makers[-1:]), flat(replay(trial, changes))
         if scaled_error(predicted, data.clean) < UNCHANGED:
             return data, predicted
+    return _at_a_typed_truth(history, span, target, trial)
+
+
+def _at_a_typed_truth(
+    history: History, span: Span, target: Node, trial: Node
+) -> tuple[Data, Any] | None:
+    """Where the target was made inside another function, each number behind it is tried."""
+    line = in_order(ancestors([target]))
     data = without(history, target, [draw for draw in history.draws if draw in line])
     calls = outermost(span.samples)
     model = FunctionModel(calls, 1) if len(calls) > 1 else None

@@ -112,22 +112,33 @@ def share_in_linear(case: Inversion, solver: Node, match: Match) -> None:
             _share_in_library(case, solver, signal)
         return
 
-    def recasts(node: Node) -> bool:
-        scales = node.name == "mul" and case.same_numbers
-        return not node.numeric or node.kind == "user" or node.name in _RECASTING or scales
-
-    # The operator itself, or the one that it is a dense copy, a transform or a multiple of.
-    forms = latest(ancestors([operator], through=recasts))
-    for form in forms:
-        is_kernel = form.size > 1 and len(operator.shape) == 1
-        operates = is_kernel or len(form.shape) > 1 or acts_like_matrix(form.value)
-        if operates and (twins := [node for node in signal if same_content(form, node)]):
-            case.share_operator(in_order(twins)[0])
-            return
+    forms = _forms_of(operator, case.same_numbers)
+    if twin := _twin_in(signal, forms, operator):
+        case.share_operator(twin)
+        return
     alike = [node for node in signal if len(node.shape) == len(operator.shape)]
     builders = [n for n in forms if n.kind == "user" or (n is operator and is_library_work(n))]
     shared = functions_called(builders) & functions_called(alike)
     case.share(sorted(shared or _built_alike(forms, alike) or _column_by_column(forms, case)))
+
+
+def _forms_of(operator: Node, may_be_scaled: bool) -> list[Node]:
+    """The operator, and those that it is a dense copy, a transform or a multiple of."""
+
+    def recasts(node: Node) -> bool:
+        scales = node.name == "mul" and may_be_scaled
+        return not node.numeric or node.kind == "user" or node.name in _RECASTING or scales
+
+    return latest(ancestors([operator], through=recasts))
+
+
+def _twin_in(signal: set[Node], forms: list[Node], operator: Node) -> Node | None:
+    for form in forms:
+        is_kernel = form.size > 1 and len(operator.shape) == 1
+        operates = is_kernel or len(form.shape) > 1 or acts_like_matrix(form.value)
+        if operates and (twins := [node for node in signal if same_content(form, node)]):
+            return in_order(twins)[0]
+    return None
 
 
 def _share_in_library(case: Inversion, solver: Node, signal: set[Node]) -> None:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import (
-    SMALLEST_FIELD,
     combines_points,
     first_per_site,
     is_plot,
@@ -31,15 +30,26 @@ from crimecheck.tracing.query.meetings import (
     operands,
 )
 from crimecheck.tracing.query.noise import Data, data_at, noise_sources
-from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.opaque_calls import (
+    before_its_adjoint,
+    given_to_call,
+    is_a_misfit_to_readings,
+    is_given_a_formula,
+    is_its_operator,
+    is_opaque,
+    is_the_table,
+    is_typed,
+    iterates,
+    loads,
+    simulates,
+)
 from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import is_rescaled
-from crimecheck.tracing.query.steering import ONLY_APPLYING, given_to, searches, steers
+from crimecheck.tracing.query.similarity import varies
+from crimecheck.tracing.query.steering import given_to, searches, steers
 from crimecheck.tracing.query.steps import (
     FEWEST_DATA,
     is_library_work,
-    solves,
     solves_a_forward_problem,
 )
 from crimecheck.tracing.record.tape import (
@@ -50,16 +60,14 @@ from crimecheck.tracing.record.tape import (
     in_order,
     latest,
     loop_of,
-    module_of,
 )
-from crimecheck.tracing.routines import APPLYING, LOADING, SOLVING
+from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.rules.casebook import Casebook
 
 _MOST_SUSPECTS = 200
 _MOST_INPUTS = 12  # of one step, that are tried as its data
 _SOON_AFTER = 40  # the nodes after a draw, among which it is added to a signal
 _FAINTEST = 0.02  # of the data's spread: less is a step for a derivative, and no signal
-_OPTIMISING = ("scipy.optimize", "torch.optim", "optax", "jax.scipy")
 
 
 class Suspect(NamedTuple):
@@ -82,7 +90,7 @@ class Unread:
         self.set_up = ancestors(node for case in book.cases for node in in_order(case.results)[:8])
         self.draws = [draw for draw in noise_sources(history) if place(draw) not in self.places]
         self.noisy = history.after(self.draws)
-        self.stored = history.after(filter(_loads, history.nodes))
+        self.stored = history.after(filter(loads, history.nodes))
         self.modelled = history.after(node for node in history.nodes if self._is_a_model(node))
         self.open = [node for node in book.loose() if place(node) not in self.places]
 
@@ -90,7 +98,7 @@ class Unread:
         """A step that makes a curve or an object out of other numbers."""
         if node.kind == "user":
             return node.size >= FEWEST_DATA
-        is_work = is_library_work(node) and not _loads(node) and bool(node.parents)
+        is_work = is_library_work(node) and not loads(node) and bool(node.parents)
         return is_work or (combines_points(node) and node.size >= FEWEST_DATA)
 
     def suspects(self) -> Iterator[Suspect]:
@@ -108,11 +116,11 @@ class Unread:
 
     def _calls(self, data_of: Callable[[Node, list[Node]], Node | None]) -> Iterator[Suspect]:
         """Library calls that solve, iterate or run a model of their own."""
-        calls = first_per_site((n for n in self.open if _is_opaque(n) and not n.depth), 1)
-        calls.sort(key=lambda call: (is_shown(call), not _iterates(call)))
+        calls = first_per_site((n for n in self.open if is_opaque(n) and not n.depth), 1)
+        calls.sort(key=lambda call: (is_shown(call), not iterates(call)))
         for call in self.history.at_most(_MOST_SUSPECTS, calls, "library calls"):
-            data = data_of(call, _given_to_call(call))
-            if data is not None and (_iterates(call) or not is_shown(call)):
+            data = data_of(call, given_to_call(call))
+            if data is not None and (iterates(call) or not is_shown(call)):
                 yield Suspect(
                     f"Simulated data reach the call at {call.location}, but its forward model "
                     "could not be found.",
@@ -126,11 +134,11 @@ class Unread:
         arrays = [n for n in given if n in self.noisy and n.size >= FEWEST_DATA and n not in starts]
         for node in arrays[:_MOST_INPUTS]:
             data = data_at(self.history, node, set())
-            is_sample = bool(data.noise) and (_iterates(call) or "fit" in call.name.lower())
+            is_sample = bool(data.noise) and (iterates(call) or "fit" in call.name.lower())
             if data.may_hold_noise or is_sample or self._is_simulated(data):
                 return node
-        objects = (n for n in given if n in self.noisy and not n.numeric and _simulates(n))
-        return next(objects, None) if _iterates(call) else None
+        objects = (n for n in given if n in self.noisy and not n.numeric and simulates(n))
+        return next(objects, None) if iterates(call) else None
 
     def _is_simulated(self, data: Data) -> bool:
         if not data.noise or data.clean is None:
@@ -141,31 +149,31 @@ class Unread:
     def _is_measured(self, data: Data) -> bool:
         """Noise may be put on measurements too, to see what error they give."""
         source = stored_source(data)
-        return source is not None and data.node not in self.modelled and _is_the_table(data, source)
+        return source is not None and data.node not in self.modelled and is_the_table(data, source)
 
     def _modelled_data(self, call: Node, given: list[Node]) -> Node | None:
         """Without noise: the output of a model goes in, or what comes out is set beside a truth."""
-        if call in self.forward or call in self.set_up:
-            return None
-        operators = [node for node in given if _is_its_operator(node, call)]
-        given = [node for node in given if node not in operators]
-        if any(map(_is_a_misfit_to_readings, given)):
+        given = [before_its_adjoint(node) for node in given if not is_its_operator(node, call)]
+        if self._is_accounted_for(call, given):
             return None
         made = [node for node in given if node in self.modelled and node.size != 1]
-        data = next((node for node in made if node.numeric), next(iter(made), None))
-        if call in self.stored and not self._meets_its_origin(call):
+        arrays = [node for node in made if node.numeric]
+        if arrays and iterates(call):
+            return arrays[0]
+        # The other signs are weak, and the scoring of a result that was cleared gives them too.
+        if any(case.clears for case in self.book.cases) or not (
+            made or is_given_a_formula(call, given)
+        ):
             return None
-        if data is not None and data.numeric and _iterates(call):
-            return data
-        if any(case.clears for case in self.book.cases):
-            return None  # what follows are weak signs, which the scoring of a result gives too
-        is_computed = data is not None or any(
-            n.size >= SMALLEST_FIELD for n in given if not _is_typed(n)
-        )
-        has_input = is_computed or any(callable(node.value) for node in call.inputs)
-        if has_input and (self._meets_its_origin(call) or self._meets_a_curve(call)):
-            return data or next((node for node in given if node.size >= FEWEST_DATA), call)
+        if self._meets_its_origin(call) or self._meets_a_curve(call):
+            return next(iter(arrays + made + [n for n in given if n.size >= FEWEST_DATA]), call)
         return None
+
+    def _is_accounted_for(self, call: Node, given: list[Node]) -> bool:
+        """It solves a forward problem, sets up a solver that was read, or works on readings."""
+        if call in self.forward or call in self.set_up or any(map(is_a_misfit_to_readings, given)):
+            return True
+        return call in self.stored and not self._meets_its_origin(call)
 
     def _meetings(self, call: Node) -> Iterator[tuple[Node, Node, Node]]:
         """Comparisons of its results with other values that they are like."""
@@ -180,19 +188,19 @@ class Unread:
 
     def _meets_its_origin(self, call: Node) -> bool:
         """A result is like something from which the call's input was made, and is no input."""
-        given = _given_to_call(call)
+        given = given_to_call(call)
         origins = ancestors(given) - ancestors((n for n in given if n.numeric), through=only_moves)
         return any(not origins.isdisjoint(sources_of(t)) for _, _, t in self._meetings(call))
 
     def _meets_a_curve(self, call: Node) -> bool:
         """A result is compared with, or shown beside, a like value that was computed apart."""
-        if any(t.size > 1 and not _is_typed(t) for _, _, t in self._meetings(call)):
+        if any(t.size > 1 and not is_typed(t) for _, _, t in self._meetings(call)):
             return True
         results = self.history.after([call])
         shown = list(bystanders(self.history, set()))[:_MOST_SUSPECTS]
         ours = [node for node in shown if node in results][:_MOST_INPUTS]
         inputs = ancestors(call.parents, through=only_moves)
-        theirs = [n for n in shown if n not in results and n not in inputs and not _is_typed(n)]
+        theirs = [n for n in shown if n not in results and n not in inputs and not is_typed(n)]
         return any(as_comparison(a, a, b) for a in ours for b in theirs if a.size == b.size)
 
     def _loops(self, are_data: Callable[[Node, Span], bool]) -> Iterator[Suspect]:
@@ -225,7 +233,12 @@ class Unread:
         iterated = {identity(code) for code in loop.samples}
         is_its_own = bool(iterated & functions_called(ancestors([node])))
         is_product = any(map(combines_points, sources_of(node))) and len(node.shape) == 1
-        return is_its_own or (is_product and node not in self.stored)
+        users = [
+            user for user in self.history.children(node) if loop.start <= user.index < loop.end
+        ]
+        is_a_target = sum(user.name == "sub" for user in users) > 2 and varies(numbers(node))
+        is_computed = node not in self.stored and not is_typed(node)
+        return is_its_own or ((is_product or is_a_target) and is_computed)
 
     def _simulations(self) -> Iterator[Suspect]:
         """A signal gets noise, and is then worked on: more than saved, shown or summed."""
@@ -258,7 +271,7 @@ class Unread:
             return False
         is_misfit = node.name == "sub" and len(node.inputs) == 2 and loop_of(node) is not None
         picks = node.name.startswith("arg") or node.name == "backward"
-        return is_misfit or picks or combines_points(node) or _is_opaque(node)
+        return is_misfit or picks or combines_points(node) or is_opaque(node)
 
     def _claims(self) -> Iterator[Suspect]:
         """A random result is, in the end, compared with a number that it was computed from."""
@@ -285,7 +298,7 @@ class Unread:
             for result, truth in itertools.permutations(objects[:3], 2):
                 origins = {node for node in sources_of(truth) if node.kind in ("library", "user")}
                 path = self.history.after(origins) & ancestors([result]) - origins
-                models = {node.site for node in path if is_library_work(node)}
+                models = {node.site for node in path if node.watch and node.watch.model_code}
                 if len(models) > 1 and check not in self.stored:
                     yield Suspect(
                         f"At {check.location} an object is compared with what was computed from "
@@ -300,80 +313,3 @@ class Unread:
         parts = ancestors([truth], through=lambda node: only_moves(node) or node.kind == "pack")
         fresh = line.intersection(self.history.draws) - ancestors([truth])
         return bool(fresh) and any(part in line and part.numeric for part in parts)
-
-
-def _loads(node: Node) -> bool:
-    """A call that is given no numbers, and reads them from a file."""
-    if node.kind != "library" or any(given.size > 1 for given in node.inputs):
-        return False
-    return node.name in LOADING or (node.watch is not None and node.watch.reads and not node.inputs)
-
-
-def _is_typed(node: Node) -> bool:
-    return all(only_moves(n) or n.kind in ("leaf", "pack") or _loads(n) for n in ancestors([node]))
-
-
-def _is_the_table(data: Data, source: Node) -> bool:
-    return not source.numeric or is_rescaled(numbers(source), data.clean)
-
-
-def _calls_back(node: Node) -> bool:
-    """It ran the user's code."""
-    return any(extra.span is not None and extra.depth > node.depth for extra in node.extras[:3])
-
-
-def _applies_an_inverse(node: Node) -> bool:
-    """As in `pinv(A) @ y`."""
-    if node.name not in APPLYING or len(node.shape) > 1:
-        return False
-    matrices = [given for given in node.inputs if is_operator(given)]
-    return any(map(solves, ancestors(matrices, through=lambda n: is_operator(n) and not solves(n))))
-
-
-def _is_its_operator(given: Node, call: Node) -> bool:
-    """The matrix of a routine, or a product of the matrices that this is built from."""
-    is_routine = not is_library_work(call) and (call.name in SOLVING or call.name in APPLYING)
-    if not (is_routine and is_operator(given)):
-        return False
-    return given in call.inputs[:1] or ancestors(call.inputs[:1]).issuperset(given.parents)
-
-
-def _is_a_misfit_to_readings(node: Node) -> bool:
-    """Such as `y - A @ prior`, with y a table: what the model made is then no data."""
-    tables = (term for term in node.inputs if term.size == node.size > 2 and _is_typed(term))
-    return node.name == "sub" and any(tables)
-
-
-def _iterates(node: Node) -> bool:
-    if _applies_an_inverse(node):
-        return True
-    optimises = module_of(node.function).startswith(_OPTIMISING) and not isinstance(
-        node.function, type
-    )
-    return solves(node) or optimises or node.name == "backward" or _calls_back(node)
-
-
-def _is_opaque(node: Node) -> bool:
-    """A library call inside which an inversion could hide."""
-    if module_of(node.function).startswith(ONLY_APPLYING):
-        return False
-    is_a_call = node.kind == "library" and not is_plot(node)
-    return _applies_an_inverse(node) or (is_a_call and (is_library_work(node) or _iterates(node)))
-
-
-def _simulates(node: Node) -> bool:
-    """A library call that draws, and hands back an object."""
-    is_a_call = node.kind == "library" and not isinstance(node.function, type)
-    return is_a_call and node.random and not solves(node)
-
-
-def _given_to_call(call: Node) -> list[Node]:
-    """Its inputs, what they wrap, and what its callbacks read; the latest first."""
-
-    def passes_on(node: Node) -> bool:
-        # A gradient is taken of a loss, and so of all that the loop has put into that.
-        in_the_loss = call.name == "backward" and loop_of(node) is loop_of(call) is not None
-        return not node.numeric or node.depth > call.depth or node.name == "item" or in_the_loss
-
-    found = ancestors(call.parents, through=passes_on)
-    return latest(node for node in found if node.depth <= call.depth)

@@ -1,0 +1,169 @@
+"""How near a solver's model comes to the noise-free data: at the truth, or fitted to them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.fits import (
+    MOST_UNKNOWNS,
+    Fit,
+)
+from crimecheck.tracing.query.history import History
+from crimecheck.tracing.query.inversion import Inversion, size_of
+from crimecheck.tracing.query.models import FunctionModel, slots
+from crimecheck.tracing.query.noise import Data, data_at, without_last_noise
+from crimecheck.tracing.query.refitting import Refit, refit
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
+from crimecheck.tracing.record.tape import (
+    Node,
+    ancestors,
+    latest,
+)
+
+_SECONDS = 6.0  # for one fit to the noise-free data
+NEAR = 0.05  # of the data's spread: a model that comes this near has been found whole
+_MOST_TRUTHS = 12
+# An estimate is matched to the unknown that is within this share of it, and far the nearest.
+_SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
+_TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
+
+
+def matches(found: Refit | None, data: Data) -> bool:
+    return found is not None and size_of(found.residual, data).same_numbers
+
+
+def generators_unknowns(history: History, fit: Fit, data: Data) -> list[Any]:
+    """The unknowns as they were when the solver's function was called to make the data."""
+    model = fit.model
+    if not isinstance(model, FunctionModel):
+        return []
+    found = []
+    for node in latest(ancestors([data.node]), 5000):
+        holder = history.user_calls.get(node) or node.watch
+        calls = holder.samples.get(model.sample.code, []) if holder else []
+        found += [model.unknowns_in(slots(call)) for call in calls]
+    return [unknowns for unknowns in found if unknowns is not None][:4]
+
+
+def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
+    """The model at each value that could be the truth, and the nearest of these to the data."""
+    data, model = case.data, fit.model
+    nodes = [met.truth for met in case.comparisons] + latest(ancestors(data.node.parents), 3000)
+    nodes = [node for node in nodes if node.numeric and node.size == fit.best.size][:_MOST_TRUTHS]
+    truths = [*generators_unknowns(history, fit, data), *map(numbers, nodes)]
+    found = _nearest_truth(fit, data, truths)
+    # On the trials that were sampled, a value inside the model may have beaten its result.
+    if not matches(found, data) and isinstance(model, FunctionModel):
+        before, model.source = model.source, model.own_result
+        other = _nearest_truth(fit, data, truths) if model.source in model.rivals else None
+        if matches(other, data):
+            found = other
+        else:
+            model.source = before
+    for node in nodes if matches(found, data) else ():
+        if found and scaled_error(numbers(node), found.unknowns) < EXACT and case.truth is None:
+            case.truth = node
+    return found
+
+
+def _nearest_truth(fit: Fit, data: Data, truths: list[Any]) -> Refit | None:
+    best = None
+    for truth in truths:
+        predicted = None if truth is None else fit.model.predict(truth)
+        if relative(predicted, data.clean) < math.inf:
+            best = _better(best, Refit(truth, predicted - data.clean, True))
+        if matches(best, data):
+            break
+    return best
+
+
+def _better(best: Refit | None, other: Refit | None, margin: float = 1.0) -> Refit | None:
+    if best is None or other is None:
+        return best or other
+    return other if norm(other.residual) < margin * norm(best.residual) else best
+
+
+def refitted(
+    history: History, fit: Fit, case: Inversion, design: set[Node], truth: Refit | None
+) -> Refit | None:
+    """The best fit to the noise-free data, under each reading of the model and of the noise."""
+    model, starts = fit.model, [fit.best, *([truth.unknowns.real] if truth else [])]
+
+    def attempt(data: Data) -> Refit | None:
+        best = None
+        for start in starts:
+            if not matches(best, data):
+                best = _better(best, refit(model, data.clean, start, _SECONDS))
+        return best
+
+    def misfit(found: Refit | None, data: Data) -> float:
+        return size_of(found.residual, data).relative if found else math.inf
+
+    found = attempt(case.data)
+    # If the solver never came near, the nearest value may be only a part of its prediction.
+    if isinstance(model, FunctionModel):
+        for rival in model.rivals:
+            if misfit(found, case.data) > NEAR:
+                before, model.source = model.source, rival
+                best = _better(found, attempt(case.data), margin=0.9)
+                model.source, found = before if best is found else rival, best
+    for data in _other_readings_of_the_noise(history, case.data, design):
+        if matches(found, case.data):
+            break
+        other = attempt(data)
+        # A reading that finds noise where none was seen is preferred, even if a little worse.
+        if misfit(other, data) < misfit(found, case.data) * (1 if case.data.noise else 1.5):
+            case.data, found = data, other
+    return found
+
+
+def _other_readings_of_the_noise(history: History, first: Data, design: set[Node]) -> list[Data]:
+    """It may be correlated, be in the solver's weights too, or follow a random design."""
+    undesigned = data_at(history, first.node, set())
+    readings = (
+        data_at(history, first.node, design, every=True),
+        undesigned,
+        without_last_noise(history, first.node, undesigned.noise),
+    )
+    distinct = {frozenset(data.noise): data for data in readings if data.has_signal}
+    return [data for noise, data in distinct.items() if noise != set(first.noise)]
+
+
+def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
+    """A discrepancy that the parameters absorb shows only against the truth that is claimed."""
+    pinned = _claimed_values(fit, case)
+    start = found.unknowns.real.astype(float)
+    for position, value in pinned.items():
+        start[position] = value
+    moved = scaled_error(start, found.unknowns)
+    if (
+        moved < EXACT / 10
+        or start.size > MOST_UNKNOWNS
+        or (case.same_numbers and moved < _TYPED_TRUTH)
+    ):
+        return
+    at_truth = refit(fit.model, case.data.clean, start, _SECONDS, pinned) if pinned else None
+    if at_truth is None or not at_truth.converged:
+        return
+    visible, whole, sigma = norm(found.residual), norm(at_truth.residual), case.data.sigma
+    if whole > visible:
+        case.measure(at_truth.residual)
+        case.absorbed = math.sqrt(whole**2 - visible**2) / sigma if sigma else None
+
+
+def _claimed_values(fit: Fit, case: Inversion) -> dict[int, float]:
+    """The true value that each unknown's estimate is compared with, by its position."""
+    pinned = {}
+    for _, estimate, truth in case.comparisons:
+        may_be_rounded = case.same_numbers and case.data.signal.isdisjoint(ancestors([truth]))
+        if may_be_rounded or not estimate.size == truth.size <= fit.best.size:
+            continue
+        for ours, theirs in zip(numbers(estimate).real, numbers(truth).real):
+            errors = np.abs(fit.best - ours)
+            is_alone = (errors <= _FAR_THE_NEAREST * errors.min()).sum() == 1
+            if is_alone and errors.min() <= _SAME_PARAMETER * abs(ours):
+                pinned[int(errors.argmin())] = theirs
+    return pinned
