@@ -2,6 +2,7 @@
 
 import html
 import inspect
+import re
 from collections.abc import Iterator
 
 import griffe
@@ -61,4 +62,10 @@ def on_page_markdown(markdown: str, **_: object) -> str:
     for marker, fill in {"<!-- api -->": api, "<!-- commands -->": commands}.items():
         if marker in markdown:
             markdown = markdown.replace(marker, fill())
-    return markdown
+    # The project's other files are not on the site, so a link to one becomes its path.
+    return re.sub(r"\[([^]]*)\]\(\.\./([^)]*)\)", _as_path, markdown)
+
+
+def _as_path(link: re.Match[str]) -> str:
+    text, path = link.groups()
+    return f"`{path}`" if text.strip("`") in path else f"{text} (`{path}`)"
