@@ -19,6 +19,7 @@ import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
+from crimecheck.detection.lab.last_step import is_only_a_last_step
 from crimecheck.detection.lab.likeness import relative_error, resembles
 from crimecheck.detection.lab.logs import (
     Proposal,
@@ -99,6 +100,8 @@ def _confirm_hit(bench: Workbench, proposal: Proposal, control: Sightings) -> st
     truth = truths[0]
     estimate = _estimate_of(truth, proposal, steered)
     if estimate is None or is_a_bootstrap(clean, data, truth.clock):
+        return None
+    if is_only_a_last_step(clean, steered, truth, data, estimate):
         return None
     is_solver = _iterates_on_the_data if proposal.kind == "swap" else _maps_the_data_back
     if not is_solver(bench, proposal, steered, estimate):

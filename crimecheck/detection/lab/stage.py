@@ -40,7 +40,10 @@ def second_stage(
 ) -> dict[str, list[Audit]]:
     """`found` has the rules' audits of each test by its name, or under "" of the scripts."""
     traced = max(report.get("seconds", 0.0) for report in reports.values())
-    budget = ProcessorBudget(min(max(_BUDGET * traced, _LEAST_BUDGET), job.timeout - traced))
+    # Where the rules have evidence that nothing is validated, a short look will do.
+    verdict = worst(audit.verdict for audits in found.values() for audit in audits)
+    share = _BUDGET / 2 if verdict == "no-validation" else _BUDGET
+    budget = ProcessorBudget(min(max(share * traced, _LEAST_BUDGET), job.timeout - traced))
     libraries = [report["libraries"] for report in reports.values() if "libraries" in report]
     # Of a suite, the tests that are still open come first, while there is time.
     for name in sorted(found, key=lambda name: worst(a.verdict for a in found[name]) != "unknown"):

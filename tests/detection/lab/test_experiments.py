@@ -28,6 +28,12 @@ NEAR_MISSES = {
     + LOOP.format("A", "A"),
     "a gain that the amplitude absorbs": f"y = 1.05 * decay(t, 2.0, 1.3) + {NOISE}\n"
     "p = fit(decay, t, y)",
+    "two models that end in one instrument": "def instrument(curve): return A @ curve\n"
+    f"y = instrument(decay(t, 2.0, 1.3) + 0.1 * np.exp(-0.2 * t)) + {NOISE}\n"
+    "p = fit(lambda t, a, k: instrument(decay(t, a, k)), t, y)",
+    "two operators that end in one": f"y = A @ (blur(0.04) @ image) + {NOISE}\n"
+    "B, x = blur(0.03), np.zeros(n)\nfor _ in range(60):\n    u = B @ x\n    r = y - A @ u\n"
+    "    x = x + B.T @ (A.T @ r)",
     "a bootstrap": "y = 2 * np.exp(-t) + 0.03 * np.cos(np.arange(n) ** 2)\n"
     f"best = fit(decay, t, y)\nagain = fit(decay, t, decay(t, *best) + {NOISE})",
     "a smoother that fits anything": f"y = image + {NOISE}\nx = np.zeros(n)\n"
