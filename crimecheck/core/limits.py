@@ -18,6 +18,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 
 from crimecheck.core.errors import CrimecheckError, suggest
 from crimecheck.core.outcomes import Outcomes
@@ -205,6 +206,22 @@ def never_recovered(
     counts = np.bincount(failed % members, minlength=members)
     counts[outcomes.replicate % members] = 0
     return (int(counts.argmax()), int(counts.max())) if counts.any() else None
+
+
+def least_covered(
+    outcomes: Outcomes, parameter: str, members: int, min_coverage: float
+) -> tuple[int, float, float]:
+    """The listed truth whose intervals most surely cover too seldom, its coverage, and a chance.
+
+    That is the chance, at most, of any member looking so bad if all meet `min_coverage`. The run
+    must have begun at replicate 0.
+    """
+    covered = covered_by_attempt(outcomes, parameter)
+    turn = np.arange(covered.size) % members
+    fits, hits = np.bincount(turn), np.bincount(turn, covered)
+    chances = scipy.special.bdtr(hits, fits, min_coverage)
+    member = int(chances.argmin())
+    return member, float(hits[member] / fits[member]), float(members * chances[member])
 
 
 def smallest_size(sizes: Array) -> float:

@@ -7,6 +7,7 @@ does not discard its estimate, and a missing or infinite interval does not hold 
 from typing import TypeAlias
 
 import numpy as np
+import scipy
 
 from crimecheck.core.estimate import critical_value
 from crimecheck.core.outcomes import missing_as_misses
@@ -31,6 +32,14 @@ def wilson(successes: float, count: float, level: float = 0.95) -> tuple[float, 
     centre = (successes + z**2 / 2) / (count + z**2)
     half = z / (count + z**2) * np.sqrt(successes * (count - successes) / count + z**2 / 4)
     return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def clopper_pearson(successes: float, count: float, level: float) -> tuple[float, float]:
+    """The exact interval for a share. Far out in the tails, Wilson's is too narrow."""
+    misses, tail = count - successes, (1 - level) / 2
+    lower = scipy.special.betaincinv(successes, misses + 1, tail) if successes > 0 else 0.0
+    upper = scipy.special.betaincinv(successes + 1, misses, 1 - tail) if misses > 0 else 1.0
+    return float(lower), float(upper)
 
 
 def score_parameter(columns: dict[str, Array], attempted: int) -> dict[str, float]:

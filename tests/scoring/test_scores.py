@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from crimecheck.scoring.scores import covers, score_parameter, wilson
+from crimecheck.scoring.scores import clopper_pearson, covers, score_parameter, wilson
 
 
 def scores(estimate, truth=0.0, se=np.nan):
@@ -42,3 +42,9 @@ def test_skew_and_wilson_agree_with_scipy():
     values = np.random.default_rng(0).exponential(size=100)
     assert scores(values)["skew"] == pytest.approx(stats.skew(values))
     assert wilson(20, 20) == pytest.approx(stats.binomtest(20, 20).proportion_ci(method="wilson"))
+
+
+@pytest.mark.parametrize("hits", [0, 25, 30])
+def test_the_exact_interval_of_a_share_is_scipys(hits):
+    exact = stats.binomtest(hits, 30).proportion_ci(0.995)
+    assert clopper_pearson(hits, 30, 0.995) == pytest.approx(tuple(exact))

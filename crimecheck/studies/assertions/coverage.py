@@ -1,10 +1,11 @@
 """One parameter's coverage, tested fit by fit."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from crimecheck.core.limits import covered_by_attempt
+from crimecheck.core.limits import covered_by_attempt, least_covered
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.status import Status
 from crimecheck.core.types import Array
@@ -14,6 +15,7 @@ from crimecheck.runner.variance.means import attempted, with_failures
 from crimecheck.studies.assertions.bounds import ShareTest
 from crimecheck.studies.assertions.result import ScoreTest
 
+_DOUBTFUL = 0.05  # the chance that a member which just meets the limit holds up a pass
 _MOST_DISAGREEMENT = 0.06  # a stand-in that misjudges more often loses the bet more than it wins
 
 
@@ -69,6 +71,24 @@ class CoverageTest:
     @property
     def status(self) -> Status:
         return "undecided" if self.missing else self.share.status
+
+    def worst_member(self, outcomes: Outcomes, members: int, risk: float) -> list[ScoreTest]:
+        """A listed truth that looks to be seldom covered holds up a pass, until that is known."""
+        if self.name in outcomes.fields:
+            return []
+        member, coverage, chance = least_covered(outcomes, self.name, members, self.share.bad)
+        if chance > _DOUBTFUL:
+            return []
+        return [
+            replace(
+                self.check(),
+                score="worst",
+                status="failed" if chance < risk else "undecided",
+                subject=f"the coverage of {self.name} at truth {member} of the list",
+                value=coverage,
+                interval=(coverage, coverage),
+            )
+        ]
 
     def check(self, *, exact: bool = False) -> ScoreTest:
         """With `exact`, the fits so far are all that there are."""

@@ -134,7 +134,7 @@ class SequentialTest:
         checks = self._mean_checks()
         while shares == "passed" and self._mirror_more(checks):
             checks = self._mean_checks()
-        checks += self._width_checks() + self._lost_member()
+        checks += self._interval_checks() + self._lost_member()
         status = worst_status([shares, *(check.status for check in checks)])
         judges_a_mean = bool(self.demands.tolerances or self.demands.metrics)
         if status != "passed" or not judges_a_mean or self.count >= LONG_RUN:
@@ -176,14 +176,17 @@ class SequentialTest:
             for check in checks
         ]
 
-    def _width_checks(self) -> list[ScoreTest]:
-        """For intervals that are known to cover."""
+    def _interval_checks(self) -> list[ScoreTest]:
+        """The faults that intervals may have though they are known to cover on the whole."""
         checks: list[ScoreTest] = []
         level, most = self.study.level, self.demands.max_width
-        for name in (test.name for test in self.coverage if test.status == "passed"):
+        for test in (test for test in self.coverage if test.status == "passed"):
+            risk = FALSE_ALARM / len(self.coverage)
             if most is not None:
-                checks += too_wide(self.outcomes, name, level, most)
-            checks += understated(self.outcomes, name, level, FALSE_ALARM / len(self.coverage))
+                checks += too_wide(self.outcomes, test.name, level, most)
+            checks += understated(self.outcomes, test.name, level, risk)
+            if self._members and not self.study.scenario.is_stored:
+                checks += test.worst_member(self.outcomes, self._members, risk)
         return checks
 
     def _lost_member(self) -> list[ScoreTest]:
@@ -198,7 +201,11 @@ class SequentialTest:
         by_chance = members * sound**fits
         status: Status = "failed" if self.exact or by_chance < FALSE_ALARM else "undecided"
         subject = f"the share of failed fits at truth {member} of the list"
-        return [ScoreTest("failed", "", status, subject, 1.0, (1.0, 1.0), most, sound, True)]
+        return [
+            ScoreTest(
+                "failed", f"truth {member}", status, subject, 1.0, (1.0, 1.0), most, sound, True
+            )
+        ]
 
     def _mirror_more(self, checks: list[ScoreTest]) -> bool:
         """Without a model, add antithetic fits for as long as they help to settle a bias."""
@@ -223,7 +230,7 @@ class SequentialTest:
         if not self.count:
             return []
         checks = self._mean_checks() + [test.check(exact=self.exact) for test in self.coverage]
-        checks += self._width_checks() + self._lost_member()
+        checks += self._interval_checks() + self._lost_member()
         if self.successes:
             checks.append(_failure_check(self.successes, exact=self.exact))
         return checks

@@ -308,3 +308,10 @@ def test_intervals_that_follow_truths_of_many_sizes_are_not_too_wide():
 
     fields = {"truth": {"a": stats.loguniform(1, 1e6)}, "noise": cc.noise.LevelDependent(0.02)}
     assert outcome(scenario(solver=relative, generator=level, model=level, **fields)) == "passed"
+
+
+def test_a_listed_truth_that_is_never_covered_is_not_hidden_by_the_rest():
+    listed = [{"a": 1.0, "b": float(b)} for b in range(1, 31)]
+    assert outcome(scenario(truth=listed)) == "passed"
+    spoiled = scenario(lambda a, b: b + 0.3 * (round(b) == 7), truth=listed)
+    fails("coverage of b at truth 6 of the list is 0%", spoiled)
