@@ -14,27 +14,34 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from crimecheck.core.display import with_error
-from crimecheck.core.errors import CrimecheckError, suggest
+from crimecheck.core.errors import CrimecheckError, require_between, suggest
 from crimecheck.core.limits import (
     DEFAULT_MAX_FAILURES,
+    DEFAULT_MAX_WIDTH,
     Limit,
     answered,
     coverage_of_attempts,
+    least_covered,
     metric_values,
+    never_recovered,
     parse_limits,
 )
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.readable import plus_minus
 from crimecheck.core.result import Judgement
 from crimecheck.core.status import Status, worst_status
 from crimecheck.detection.judge import MEANINGS, Audit
-from crimecheck.runner.trends import patterns
-from crimecheck.scoring.scores import mean_of, wilson
+from crimecheck.execution.study import Study
+from crimecheck.runner.trends import surest_part
+from crimecheck.scoring.scores import clopper_pearson, mean_of, wilson
+from crimecheck.scoring.widths import excess_width
 
 _FALSE_FAILURE = 0.01  # for a scenario whose every score sits exactly on its limit
 _MISSED_BREACH = 0.05  # the chance that a gross breach passes
 # A gross breach is this far beyond a limit: in points of coverage, or as a share of the limit.
 _GROSS_COVERAGE, _GROSS_EXCESS = 0.05, 0.5
+# And this far in the share of failed fits, which lets ten fits of a slow solver pass.
+_GROSS_FAILURES = 0.25
 
 
 @dataclass(frozen=True)
@@ -93,17 +100,20 @@ def require_expectations(
         raise CrimecheckError(
             f"{name}: expect['verdict'] is no verdict. {suggest(verdict, MEANINGS)}"
         )
-    limits = {key: value for key, value in expect.items() if key != "verdict"}
+    limits = {key: value for key, value in expect.items() if key not in ("verdict", "max_width")}
     try:
+        if expect.get("max_width") is not None:
+            require_between("max_width", expect["max_width"], 1)
         return parse_limits(limits, parameters, metrics=metrics)
     except CrimecheckError as error:
         raise CrimecheckError(f"{name}: in expect, {error}") from None
 
 
 def check(
-    name: str, expect: Mapping[str, Any], audit: Audit, outcomes: Outcomes, summary: pd.DataFrame
+    expect: Mapping[str, Any], study: Study, audit: Audit, outcomes: Outcomes, summary: pd.DataFrame
 ) -> Check:
     """Hold a run's audit and scores to `expect`."""
+    name = study.scenario.name
     limits = require_expectations(name, expect, summary.index, outcomes.metrics)
     risk = _FALSE_FAILURE / max(len(limits), 1)
     items = [_verdict(expect.get("verdict"), audit), *_carried_state(audit)]
@@ -113,10 +123,15 @@ def check(
         elif limit.score != "failed":
             item = _score(limit, summary.loc[limit.parameter], outcomes, risk)
             if item.status != "failed":
-                item = _trend(limit, outcomes, risk) or item
+                hidden = _uncovered_member if limit.key == "min_coverage" else _trend
+                item = hidden(limit, study, outcomes, risk) or item
             items.append(item)
-    items += _failures(expect, limits, outcomes, risk)
-    if not expect:
+    items += _widths(expect, limits, outcomes, study.level)
+    is_whole_list = outcomes.attempted == study.most_replicates
+    items += _failures(expect, limits, outcomes, risk, is_sample=not is_whole_list)
+    if limits and "max_failures" not in expect:
+        items += _lost_member(study, outcomes, risk)
+    if all(value is None for value in expect.values()):
         message = "It expects nothing. Give it limits: @cc.register(name, expect={...})."
         items.append(Item("expect", "", "undecided", message))
     return Check(name, items)
@@ -162,12 +177,8 @@ class _Measured:
             return float(value + side * mcse * scipy.special.stdtrit(self.count - 1, 1 - chance))
         # Variance reduction and antithetic pairs make the replicates count for more, or less.
         worth = value * (1 - value) / mcse**2 if mcse > 0 and 0 < value < 1 else self.count
-        hits, misses = min(value, 1) * worth, max(1 - value, 0) * worth
-        if chance > _FALSE_FAILURE:
-            return wilson(hits, worth, 1 - 2 * chance)[side > 0]
-        if side > 0:  # exact limits, since Wilson's are too narrow far out in the tails
-            return float(scipy.special.betaincinv(hits + 1, misses, 1 - chance)) if misses else 1.0
-        return float(scipy.special.betaincinv(hits, misses + 1, chance)) if hits else 0.0
+        interval = wilson if chance > _FALSE_FAILURE else clopper_pearson
+        return interval(min(value, 1) * worth, worth, 1 - 2 * chance)[side > 0]
 
 
 def _held(limit: Limit, score: _Measured, gross: float, risk: float, message: str) -> Item:
@@ -197,7 +208,7 @@ def _score(limit: Limit, row: Any, outcomes: Outcomes, risk: float) -> Item:
         )
         return Item(key, name, "undecided", message)
     score = _Measured(abs(row[limit.score]), row[f"{limit.score}_mcse"], int(row["n"]))
-    shown = with_error(score.value, score.mcse)
+    shown = plus_minus(score.value, score.mcse)
     message = f"The {limit.score} of {name} is {shown}, and {key} is {limit.value:g}."
     return _held(limit, score, _GROSS_EXCESS * limit.value, risk, message)
 
@@ -212,7 +223,7 @@ def _coverage(limit: Limit, row: Any, outcomes: Outcomes, risk: float) -> Item:
     else:  # here it is the misses that must not help
         scale, count = row["n"] / intervals, intervals
         value, mcse = min(row["coverage"] * scale, 1.0), row["coverage_mcse"] * scale
-    shown = with_error(value, mcse, percent=True)
+    shown = plus_minus(value, mcse, percent=True)
     message = f"The coverage of {name} is {shown}, and {key} is {limit.value:g}."
     if without := outcomes.attempted - intervals:
         treated = "count as misses" if limit.is_floor else "are left out"
@@ -230,47 +241,106 @@ def _metric(limit: Limit, outcomes: Outcomes, risk: float) -> Item:
     with np.errstate(invalid="ignore"):
         value, mcse = mean_of(values)
     score = _Measured(value, 0.0 if math.isinf(value) else mcse, values.size)
-    shown = with_error(value, mcse)
+    shown = plus_minus(value, mcse)
     message = f"The mean {limit.parameter} is {shown}, and {limit.key} is {limit.value:g}."
     # A metric has no natural zero, so no breach can be called small: all must be excluded.
     return _held(limit, score, 0.0, risk, message)
 
 
-def _trend(limit: Limit, outcomes: Outcomes, risk: float) -> Item | None:
-    """A failure, if the bias is surely beyond its limit at some truths and cancels over all."""
+def _trend(limit: Limit, study: Study, outcomes: Outcomes, risk: float) -> Item | None:
+    """A failure, if the bias is surely beyond its limit at some truths and not in the mean."""
     if limit.score not in ("bias", "rel_bias") or limit.parameter in outcomes.fields:
         return None
     columns = outcomes.of(limit.parameter)
-    errors = columns["estimate"] - columns["truth"]
-    if limit.score == "rel_bias":
-        errors = errors / (np.abs(columns["truth"]).mean() or np.nan)
-    truths = dict(zip(outcomes.parameters, outcomes.columns["truth"].T, strict=True))
-    found = patterns(truths, errors)
-    for clause, signs in found.items():
-        value, mcse = mean_of(errors * signs)
-        score = _Measured(abs(value), mcse, int(np.isfinite(errors).sum()))
-        if score.bound(-1, risk / len(found)) > limit.value:
-            message = (
-                f"The part of the {limit.score} of {limit.parameter} that {clause} is "
-                f"{with_error(score.value, mcse)}, and {limit.key} is {limit.value:g}."
-            )
-            return Item(limit.key, limit.parameter, "failed", message)
-    return None
+    part = surest_part(study, outcomes, limit, columns["estimate"] - columns["truth"], risk)
+    if part is None or part.size - part.doubt <= limit.value:
+        return None
+    message = (
+        f"The part of the {limit.score} of {limit.parameter} that {part.clause} is "
+        f"{plus_minus(part.size, part.mcse)}, and {limit.key} is {limit.value:g}."
+    )
+    return Item(limit.key, limit.parameter, "failed", message)
+
+
+def _uncovered_member(limit: Limit, study: Study, outcomes: Outcomes, risk: float) -> Item | None:
+    """A failure, if the coverage at one listed truth is surely below the limit."""
+    name, members = limit.parameter, study.scenario.members
+    if not members or study.scenario.is_stored or name in outcomes.fields:
+        return None
+    member, coverage, chance = least_covered(outcomes, name, members, limit.value)
+    if chance >= risk:
+        return None
+    message = (
+        f"The coverage of {name} at truth {member} of the list is {coverage:.0%}, and "
+        f"{limit.key} is {limit.value:g}."
+    )
+    return Item(limit.key, name, "failed", message)
+
+
+def _widths(
+    expect: Mapping[str, Any], limits: list[Limit], outcomes: Outcomes, level: float
+) -> list[Item]:
+    """Huge intervals do not meet `min_coverage`. The default limit is listed only where broken."""
+    if (most := expect.get("max_width", DEFAULT_MAX_WIDTH)) is None:
+        return []
+    is_given = "max_width" in expect
+    covering = [limit.parameter for limit in limits if limit.key == "min_coverage"]
+    items = []
+    for name in covering or (outcomes.parameters if is_given else ()):
+        excess = excess_width(outcomes, name, level)
+        message = (
+            f"The intervals of {name} are {excess:.3g} times as wide as its errors need, and "
+            f"max_width is {most:g}{'' if is_given else ' by default'}."
+        )
+        if excess > most:
+            items.append(Item("max_width", name, "failed", message))
+        elif is_given and math.isnan(excess):
+            items.append(Item("max_width", name, "undecided", f"{name} has too few intervals."))
+        elif is_given:
+            items.append(Item("max_width", name, "passed", message))
+    return items
+
+
+def _lost_member(study: Study, outcomes: Outcomes, risk: float) -> list[Item]:
+    """A listed truth at which no fit succeeded has met no limit."""
+    members, most = study.scenario.members, DEFAULT_MAX_FAILURES
+    if not members or study.scenario.is_stored:
+        return []
+    if (lost := never_recovered(outcomes, members, most)) is None:
+        return []
+    member, fits = lost
+    message = f"No fit of truth {member} of the list succeeded, in {fits:,}."
+    if outcomes.attempted == study.most_replicates or members * most**fits < risk:
+        return [Item("max_failures", "", "failed", f"{message} Give max_failures to allow that.")]
+    return [Item("max_failures", "", "undecided", f"{message} More replicates would settle it.")]
 
 
 def _failures(
-    expect: Mapping[str, Any], limits: list[Limit], outcomes: Outcomes, risk: float
+    expect: Mapping[str, Any],
+    limits: list[Limit],
+    outcomes: Outcomes,
+    risk: float,
+    *,
+    is_sample: bool,
 ) -> list[Item]:
-    """Of this run's fits. The default limit is listed only where some failed."""
+    """Of this run's fits. The default limit is listed only where some failed, or all are few.
+
+    is_sample: whether there are other data sets than these.
+    """
     metrics = {limit.parameter for limit in limits if limit.score == "metric"}
     names = {limit.parameter for limit in limits if limit.score not in ("metric", "failed")}
     count = outcomes.attempted
     failed = count - answered(outcomes, names, metrics).size
-    most = expect.get("max_failures", DEFAULT_MAX_FAILURES if failed else None)
-    if most is None:
+    if (most := expect.get("max_failures", DEFAULT_MAX_FAILURES)) is None:
+        return []
+    gross = min(most + _GROSS_FAILURES, 1)
+    too_few = limits and is_sample and scipy.special.bdtr(0, count, gross) > _MISSED_BREACH
+    if not (failed or too_few or "max_failures" in expect):
         return []
     by_default = "" if "max_failures" in expect else " by default"
     message = f"{failed:,} of {count:,} fits failed, and max_failures is {most:g}{by_default}."
+    if failed <= most * count and too_few:
+        return [Item("max_failures", "", "undecided", f"{message} So few fits cannot show that.")]
     if failed <= most * count:
         return [Item("max_failures", "", "passed", message)]
     surprising = scipy.special.bdtrc(failed - 1, count, most) < risk

@@ -227,7 +227,7 @@ class Run(Result):
             source, name = self.study.source, self.scenario.name
             recipe = source if isinstance(source, Recipe) else registered(discover=False).get(name)
             expect = recipe.expect if recipe else {}
-        return check(self.scenario.name, expect, self.audit, self.outcomes, self.summary)
+        return check(expect, self.study, self.audit, self.outcomes, self.summary)
 
     def to_dict(self) -> dict[str, Any]:
         origin, twin = self.scenario.origin, self.twin

@@ -185,3 +185,53 @@ def test_the_command_checks_only_when_asked_and_takes_its_settings(tmp_path, mon
     assert "<failure" in Path("c.xml").read_text()
     stored = cc.read_runs("night.db").runs
     assert (stored["replicates"].tolist(), stored["seed"].tolist()) == ([300, 300], [5, 0])
+
+
+LISTED = [{"mean": float(mean)} for mean in range(1, 31)]
+
+
+def spoiled_at_seven(spoil):
+    return lambda x, y: {"mean": spoil(y.mean()) if round(y.mean()) == 7 else y.mean()}
+
+
+@pytest.mark.parametrize("noise", [cc.noise.Gaussian(0.1), None])
+@pytest.mark.parametrize("expect", [{"max_bias": 0.1}, {"max_rel_bias": 0.02}])
+def test_good_members_of_a_list_do_not_hide_a_bad_one(noise, expect):
+    def status(spoil, **more):
+        count = 600 if noise else None
+        return checked(spoiled_at_seven(spoil), expect | more, count, truth=LISTED, noise=noise)
+
+    assert status(lambda mean: mean) == "passed"
+    assert status(lambda mean: mean + 0.3) == "failed"
+    assert status(lambda mean: np.nan) == "failed"
+    assert status(lambda mean: np.nan, max_failures=0.05) == "passed"
+
+
+def test_a_members_relative_bias_is_relative_to_its_own_truth():
+    decades = [{"mean": 10.0**power} for power in range(6)]
+    expect, fields = {"max_rel_bias": 0.02}, {"truth": decades, "noise": None}
+    found = checked(lambda x, y: {"mean": 1.01 * y.mean()}, expect, None, **fields)
+    assert found != "failed"
+
+
+def test_huge_intervals_do_not_meet_a_limit_on_coverage():
+    expect = {"min_coverage": 0.9}
+    assert checked(failing(0, se=0.15), expect) == "passed"
+    assert checked(failing(0, se=0.5), expect) == "failed"
+    assert checked(failing(0, se=0.5), expect | {"max_width": None}) == "passed"
+    assert checked(failing(0, se=0.15), expect | {"max_width": 2}) == "failed"
+
+
+def test_a_few_fits_do_not_show_that_fits_seldom_fail():
+    assert checked(failing(0), {"max_rmse": 1}, 3) == "undecided"
+    assert checked(failing(0), {"max_rmse": 1}, 10) == "passed"
+    assert checked(failing(0), {"max_rmse": None}) == "undecided"
+
+
+@pytest.mark.parametrize(("shift", "status"), [(0.0, "passed"), (0.3, "failed")])
+def test_each_member_of_a_list_must_be_covered(shift, status):
+    def solver(x, y):
+        value = spoiled_at_seven(lambda mean: mean + shift)(x, y)
+        return cc.Estimate(value=value, se={"mean": 0.05})
+
+    assert checked(solver, {"min_coverage": 0.85}, 300, truth=LISTED) == status
