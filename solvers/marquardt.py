@@ -20,12 +20,14 @@ from crimecheck.solvers.least_squares.normal_equations import (
     gram_at_start,
     swept,
 )
+from crimecheck.solvers.least_squares.secant import gram_by_secant, remembering
 from crimecheck.solvers.least_squares.trust_region import Solution, Status, descend
 
 _EASY_ITERATIONS = 40
 # In standard errors: a longer step is rounded to the lattice. A finer lattice has more points to
 # keep track of, which pays only where the model is costly.
 _FAR, _FAR_IF_COSTLY = 5.0, 2.5
+_SHORTEST_SECANT = 0.03  # standard errors; over less, a rough model's errors would spoil the slope
 _PATIENCE = 12  # iterations, after which a step that goes uphill no longer means a poor start
 _MAX_INFLATION = 1e5  # of a variance by collinearity, past which forward differences are too crude
 _MIN_CHANGE = 1e-11  # of the data's norm; a difference step that moves less keeps under five digits
@@ -103,6 +105,8 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
     cost a few long array operations.
     """
     count, size = len(problem.data), start.shape[1]
+    if problem.costly:
+        problem = remembering(problem)
     gram, steps = gram_at_start(problem, start)
     values = np.broadcast_to(start, (count, size)).T.copy()
     found = Solution(
@@ -153,13 +157,14 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
             keep = np.flatnonzero(~ended)
             if not keep.size:
                 break
-            live, values, trial, gram, steps, damping, length, scale = (
+            live, values, trial, gram, steps, damping, length, previous, scale = (
                 array.take(keep, axis=-1)
-                for array in (live, values, trial, gram, steps, damping, length, scale)
+                for array in (live, values, trial, gram, steps, damping, length, previous, scale)
             )
 
         # Take the steps that go downhill, and damp the others.
-        tried = gram_at(problem, live, trial, steps)
+        leaving = (previous > reach**2) & (length <= reach**2) & (length > _SHORTEST_SECANT**2)
+        tried = _gram_after(problem, live, values, trial, steps, leaving)
         good = (tried[size, size] < gram[size, size]) & np.isfinite(tried.sum(axis=(0, 1)))
         if hand_over:  # so near the minimum, only a fold makes the tangent wrong about the sign
             folded[live] = ~good & ((length <= _FAR**2) | (iteration >= _PATIENCE))
@@ -168,6 +173,24 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
         damping = np.where(good, eased, np.maximum(10 * damping, _FIRST_DAMPING))
         previous = np.where(good, length, 0.0)
     return found, folded
+
+
+def _gram_after(
+    problem: Problem, rows: Array, before: Array, values: Array, steps: Array, leaving: Array
+) -> Array:
+    """The Gram matrices after a step. Rows that are `leaving` the lattice may save a call."""
+    if not problem.costly or not leaving.any():
+        return gram_at(problem, rows, values, steps)
+    gram = np.empty((len(values) + 1, len(values) + 1, rows.size))
+    gram[..., leaving] = gram_by_secant(
+        problem, rows[leaving], before[:, leaving], values[:, leaving], steps[:, leaving]
+    )
+    if not leaving.all():
+        others = np.flatnonzero(~leaving)
+        gram[..., others] = gram_at(
+            problem, rows[others], values.take(others, axis=1), steps.take(others, axis=1)
+        )
+    return gram
 
 
 def _finish(found: Solution, rows: Array, gram: Array, steps: Array, problem: Problem) -> None:

@@ -41,10 +41,14 @@ def gram_at_start(problem: Problem, start: Array) -> tuple[Array, Array]:
     return gram, steps[source].T.copy()
 
 
+def forward_steps(problem: Problem, values: Array, steps: Array) -> Array:
+    """Where each parameter moves for its difference: up, or at an upper bound down."""
+    return np.asarray(values + np.where(values + steps <= problem.upper[:, None], steps, -steps))
+
+
 def gram_at(problem: Problem, rows: Array, values: Array, steps: Array) -> Array:
     """By forward differences, for these rows of the data."""
-    # At an upper bound, the difference is taken backwards.
-    moved = values + np.where(values + steps <= problem.upper[:, None], steps, -steps)
+    moved = forward_steps(problem, values, steps)
 
     def tangent(which: Array) -> tuple[Array, list[Array]]:
         here, there, these = values[:, which], moved[:, which], rows[which]
@@ -80,7 +84,7 @@ def _gram(problem: Problem, rows: Array, keys: Array, tangent: Tangent) -> tuple
         centre, slopes = tangent(everyone[part])
         residuals = problem.data.take(rows[part], axis=0)
         residuals -= centre
-        _products([*slopes, residuals], gram[:, :, part])
+        products([*slopes, residuals], gram[:, :, part])
     return gram, everyone
 
 
@@ -90,7 +94,7 @@ def _shared_gram(
     """Each row is at the point numbered `group`: JᵀJ is shared; Jᵀr and rᵀr are its own."""
     size = len(slopes)
     gram, squares = np.empty((size + 1, size + 1, rows.size)), np.empty((size, size, len(centres)))
-    _products(slopes, squares)
+    products(slopes, squares)
     gram[:size, :size] = squares.take(group, axis=-1)
     # Sorted by point, the rows that share a Jacobian are one run.
     order = np.argsort(group)
@@ -130,7 +134,7 @@ def _groups(keys: Array) -> tuple[Array, Array]:
     return leaders, group
 
 
-def _products(columns: list[Array], out: Array) -> None:
+def products(columns: list[Array], out: Array) -> None:
     """Every column's dot product with every other, into `out` of shape (columns, columns, rows)."""
     for index, column in enumerate(columns):
         for other in range(index + 1):

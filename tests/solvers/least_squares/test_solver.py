@@ -280,8 +280,20 @@ def test_a_model_that_cannot_broadcast_shares_its_calls_and_its_rows_stay_indepe
     calls, ys = [], noisy(decay(T, 2, 1.3), count=400)
     solver = LeastSquares(scalar, START)
     whole = solver.fit_many(T, ys)
-    assert len(calls) < 5 * len(ys)  # a Jacobian of its own takes three
+    assert len(calls) < 3.5 * len(ys)  # a whole Jacobian of its own would take three
     assert np.array_equal(table(solver.fit_many(T, ys[:2]).value), table(whole.value)[:2])
+
+
+@pytest.mark.parametrize("sigma", [0.003, 0.03, 0.1])
+def test_the_calls_that_such_a_model_is_spared_cost_no_accuracy(sigma):
+    def scalar(t, rate):
+        return np.exp(-float(rate) * t)
+
+    t = np.linspace(0.1, 6, 30)
+    ys = noisy(scalar(t, 2), sigma, 60)
+    fits = LeastSquares(scalar, {"rate": 1}).fit_many(t, ys)
+    peers = [curve_fit(scalar, t, y, p0=[2], xtol=1e-14, ftol=1e-14)[0] for y in ys]
+    assert np.abs((table(fits.value) - peers) / table(fits.se)).max() < 0.01
 
 
 def test_parameters_that_the_data_do_not_determine_get_no_standard_error():
