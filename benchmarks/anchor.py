@@ -154,7 +154,7 @@ def figures(table):
     return {name: f"{hits.sum()} of {len(hits)}" for name, hits in counted.items()}
 
 
-def main(cases=600, seed=0):
+def main(cases=900, seed=0):
     used = figures(verdicts(SHAPES, NOISES, cases, seed))
     aside = figures(verdicts(SHAPES_KEPT_ASIDE, NOISES | NOISES_KEPT_ASIDE, cases, seed))
     print("| figure | families used in design | families kept aside |\n|---|---|---|")

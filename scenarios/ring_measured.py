@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _LIGHT = 0.299792458  # metres × gigahertz
 _METRES = {"pm": 1e-12, "nm": 1e-9, "um": 1e-6, "mm": 1e-3, "m": 1.0}
 _GIGAHERTZ = {"Hz": 1e-9, "kHz": 1e-6, "MHz": 1e-3, "GHz": 1.0, "THz": 1e3}
+_FEWEST_POINTS = 10  # twice the parameters of a dip
+# Data that rise this many times as far above their ends as they fall below them are a peak.
+_PEAK_RATIO = 5
+# Fringes that are deeper, or outside these periods in linewidths, could imitate any dip.
+_DEEPEST_FRINGES, _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.2, 2, 50
 _LOSSES = ("kappa_i", "kappa_e")
 UNITS = [*_METRES, *_GIGAHERTZ]
 
@@ -33,26 +38,50 @@ def anchor_ring(
 ) -> "Anchor":
     """`cc.anchor` for one dip of a spectrum, fitted as a Lorentzian on a sloping baseline.
 
-    x, unit: wavelengths or frequencies, and their unit: pm, nm, um, mm, m, Hz, kHz, MHz, GHz, THz.
-    y: power; in decibels with `db`; or the complex field, whose power is taken.
-    extras: more kinds of extra physics, beside the built-in ones. `options` go to `cc.anchor`.
-
     The design becomes frequency in GHz, so `omega_0` and the loss rates are ω/2π and κ/2π in GHz.
     The loaded Q is what is judged; on an axis of detuning, which has no Q, the linewidth is.
+
+    Parameters
+    ----------
+    x : array
+        Wavelengths or frequencies.
+    y : array
+        Power, or the complex field, whose power is taken.
+    unit : str
+        Of `x`: pm, nm, um, mm, m, Hz, kHz, MHz, GHz or THz.
+    window : (float, float), optional
+        The part of `x` that holds the dip. Four to ten linewidths work best.
+    db : bool
+        Whether the power is in decibels.
+    extras : dict, optional
+        More kinds of extra physics, beside those of the ring.
+    **options
+        Of `cc.anchor`.
+
+    Returns
+    -------
+    Anchor
+
+    Examples
+    --------
+    >>> ghz = np.linspace(190, 210, 100)
+    >>> power = 1 - 0.8 / (1 + (ghz - 200) ** 2) + np.random.default_rng(0).normal(0, 0.002, 100)
+    >>> round(anchor_ring(ghz, power, "GHz", replicates=20).summary.at["Q", "value"])
+    100
     """
     from crimecheck.solvers.least_squares.solver import LeastSquares
     from crimecheck.studies.anchor.api import anchor, within
 
     x, y = within(x, y, window or (-np.inf, np.inf))
     frequency, power = to_gigahertz(x, unit), _power(checked_data(y, "The spectrum"), db)
-    if np.unique(frequency).size < 10:
+    if np.unique(frequency).size < _FEWEST_POINTS:
         raise CrimecheckError(
-            f"The window holds {np.unique(frequency).size} points, and a dip takes at least 10. "
-            "Widen it."
+            f"The window holds {np.unique(frequency).size} points, and a dip takes at least "
+            f"{_FEWEST_POINTS}. Widen it."
         )
     order = np.argsort(frequency, kind="stable")
     level = np.mean(power[order[[0, 1, -2, -1]]])
-    if power.max() - level > 5 * (level - power.min()):
+    if power.max() - level > _PEAK_RATIO * (level - power.min()):
         raise CrimecheckError(
             "The window holds a peak, and this fits a dip. Use the through port, or a window round "
             "one dip, or a model of your own."
@@ -103,10 +132,12 @@ def unit_named(text: str) -> str | None:
 
 
 def names_decibels(text: str) -> bool:
+    """Whether a column's name, such as "S21 (dB)", says that it is in decibels."""
     return bool(re.search(r"dB|(?i:(?<![a-z])db[mc]?(?![a-z])|decibel)", text))
 
 
 def to_gigahertz(x: Array, unit: str) -> Array:
+    """Frequencies, from wavelengths in vacuum or from frequencies in any unit."""
     known = unit_named(unit)
     if known is None:
         raise CrimecheckError(
@@ -120,6 +151,7 @@ def to_gigahertz(x: Array, unit: str) -> Array:
 
 
 def from_gigahertz(frequency: Array, unit: str) -> Array:
+    """The inverse. From frequency to wavelength is the same sum as the other way."""
     known = unit_named(unit)
     return frequency / _GIGAHERTZ[known] if known in _GIGAHERTZ else to_gigahertz(frequency, unit)
 
@@ -148,6 +180,7 @@ def _linewidth(kappa_i: float, kappa_e: float) -> float:
 
 
 def _spectrum(omega: Array, baseline: float, slope: float, **physics: float) -> Array:
+    """The ring of `generators`, on the solver's sloping baseline."""
     across = np.interp(omega, [omega.min(), omega.max()], [-0.5, 0.5])
     return np.asarray(
         baseline * (1 + slope * across) * ring(omega, **{"finesse": np.inf} | physics)
@@ -172,7 +205,7 @@ def _ripple(
     omega: Array, ripple: float = 0.03, period: float = 10.0, phase: float = np.pi, **fit: float
 ) -> Array:
     """The baseline has fringes, as from reflecting facets."""
-    if abs(ripple) > 0.2 or not 2 < abs(period) < 50:  # such fringes could imitate any dip
+    if abs(ripple) > _DEEPEST_FRINGES or not _SHORTEST_PERIOD < abs(period) < _LONGEST_PERIOD:
         return np.full(omega.shape, np.nan)
     return _spectrum(omega, ripple=ripple, ripple_period=period, ripple_phase=phase, **fit)
 
@@ -187,6 +220,7 @@ def _neighbours(omega: Array, inverse_finesse: float = 1 / 15, **fit: float) -> 
     return _spectrum(omega, finesse=1 / np.abs(inverse_finesse), **fit)
 
 
+# These three leave the dip exactly Lorentzian, so no verdict ever quotes them.
 def _laser(omega: Array, laser_linewidth: float = 0.1, **fit: float) -> Array:
     return _spectrum(omega, laser_linewidth=laser_linewidth, **fit)
 

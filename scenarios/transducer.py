@@ -16,7 +16,8 @@ from crimecheck.generators.transducer import QUARTIC, Transducer
 from crimecheck.noise import Gaussian, LevelDependent
 
 _SLIGHT = 0.6  # a saturation that takes a tenth off the top of the range
-_LINEAR = (2.0, 6.0)
+_LINEAR = (2.0, 6.0)  # the constant and the slope of a linear transducer
+# What `run --check` expects where the intervals are right. 92% is well clear of Monte Carlo error.
 _SOUND = {"verdict": "independent", "min_coverage": 0.92, "max_failures": 0.01}
 
 case = partial(register, tags=("transducer", "calibration"), replicates=2000)
@@ -39,6 +40,7 @@ def _sound_but_for(failures: float) -> dict[str, Any]:
 
 
 def _misled(max_coverage: float) -> dict[str, Any]:
+    """What is expected of a solver that the scenario is built to mislead."""
     return {"verdict": "independent", "max_coverage": max_coverage, "max_failures": 0.02}
 
 
@@ -180,6 +182,7 @@ def errors_in_x(
     sigma_x: float = 0.8, deming: bool = False, x0: float = 8.5, sigma: float = 1.0, n: int = 60
 ) -> Scenario:
     """A linear transducer's standards are measured with error, which flattens an ordinary fit."""
+    # A line with equal errors has Deming's closed form, so this needs no odrpack.
     errors = {"sigma": sigma, "sigma_x": sigma_x} if deming else {}
     exact = {"calibration": Gaussian(sigma), "reading": Gaussian(sigma), "standards": Gaussian(0.0)}
     noise = exact | {"standards": Gaussian(sigma_x)}

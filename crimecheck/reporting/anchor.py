@@ -84,13 +84,13 @@ def _fit(anchor: Anchor, axes: Axes) -> Picture:
     x, data = x[order], layout.flatten(anchor.y)[order]
     fits = [("the solver's fit", BELIEF, layout.flatten(anchor.fitted)[order])]
     if closest := anchor.closest:
-        fits.append((f"with {closest[0].name}", GOOD, closest[1].curve[order]))
+        fits.append((f"with {closest.effect.name}", GOOD, closest.fit.curve[order]))
     style = "." if x.size <= _MOST_MARKERS else "-"
     curves.plot(x, data, style, color=NATURE, markersize=4, linewidth=0.5, label="measured")
     below.axhline(0, color=MUTED, linewidth=0.6)
     for label, colour, curve in fits:
         curves.plot(x, curve, color=colour, linewidth=1.3, label=label)
-        below.plot(x, data - curve, color=colour, linewidth=1)
+        below.plot(x, data - curve, color=colour, linewidth=1, alpha=0.75)
     curves.set_ylabel(axes.y_label)
     below.set_ylabel("residual")
     figure.legend(loc="outside upper center", ncols=3)

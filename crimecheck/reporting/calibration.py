@@ -4,10 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from crimecheck.core.types import Array
+from crimecheck.effects.axes import axes_of
+from crimecheck.reporting.discrepancy.axes import logarithmic
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
 
 _MARKED_READINGS = 12  # more would hide the curve
+_POINTS_ON_A_CURVE = 400
+_MOST_TICKS = 5  # long numbers would run into each other
 
 
 def calibration_sections(
@@ -50,26 +55,64 @@ def _badge(coverage: Any) -> str:
     return "does not hold" if coverage.scatter else "depends on the form"
 
 
+def _along(calibration: Any, *panels_of_x: Any) -> Array:
+    """Where to draw the curve. A dilution series gets a logarithmic axis."""
+    is_log = axes_of(calibration.x, calibration.x.shape)[0].is_log
+    for axes in panels_of_x:
+        if is_log:
+            logarithmic(axes, "x")
+        else:
+            axes.locator_params(axis="x", nbins=_MOST_TICKS)
+    low, high = calibration.range
+    return np.asarray((np.geomspace if is_log else np.linspace)(low, high, _POINTS_ON_A_CURVE))
+
+
+def _is_weighted(calibration: Any) -> bool:
+    return bool(np.ptp(calibration.curve.sigma) and calibration.curve.scale[0])
+
+
+def _unit(calibration: Any, x: Array) -> Any:
+    """Of residuals. Where the scatter varies, most would vanish on one common scale."""
+    return np.sqrt(calibration.curve.noise_variance(x)) if _is_weighted(calibration) else 1.0
+
+
+def _in_units(label: str, calibration: Any) -> str:
+    return f"{label}, in standard deviations" if _is_weighted(calibration) else label
+
+
+def _residuals(calibration: Any) -> Array:
+    x = calibration.x
+    return np.asarray((calibration.y - calibration(x)) / _unit(calibration, x))
+
+
 @styled
 def _curve(calibration: Any, predictions: Any, labels: tuple[str, str], level: float) -> Picture:
     figure, (whole, close) = panels(2, height=3.4)
-    low, high = calibration.range
-    x = np.linspace(low, high, 400)
+    x = _along(calibration, whole, close)
     fitted, (below, above) = calibration(x), calibration.band(x, level=level)
-    for axes, base, at_points in ((whole, 0, 0), (close, fitted, calibration(calibration.x))):
-        axes.fill_between(x, below - base, above - base, color=BELIEF, alpha=0.15, linewidth=0)
-        axes.plot(x, fitted - base, color=BELIEF, label="fitted curve")
-        axes.plot(calibration.x, calibration.y - at_points, ".", color=NATURE, label="standards")
-        for _, turn in calibration.stretches()[:-1]:
+    whole.fill_between(x, below, above, color=BELIEF, alpha=0.15, linewidth=0)
+    whole.plot(x, fitted, color=BELIEF, label="fitted curve")
+    whole.plot(calibration.x, calibration.y, ".", color=NATURE, label="standards")
+    half = (above - fitted) / _unit(calibration, x)
+    close.fill_between(x, -half, half, color=BELIEF, alpha=0.15, linewidth=0)
+    close.axhline(0, color=BELIEF)
+    close.plot(calibration.x, _residuals(calibration), ".", color=NATURE)
+    for _, turn in calibration.stretches()[:-1]:
+        for axes in (whole, close):
             axes.axvline(turn, color=MUTED, linestyle=":")
-    span = high - low
-    whole.set(xlabel=labels[0], ylabel=labels[1], xlim=(low - 0.08 * span, high + 0.08 * span))
-    whole.set_ylim(whole.get_ylim())  # a far reading must not flatten the curve
-    close.set(xlabel=labels[0], ylabel="residual")
+    if whole.get_xscale() == "log" and min(fitted.min(), calibration.y.min()) > 0:
+        logarithmic(whole, "y")
+        whole.set_ylim(min(fitted.min(), calibration.y.min()) / 2, 2 * above.max())
+    whole.margins(x=0.08)
+    # Fixed now, since a far reading must not flatten the curve.
+    whole.set(ylabel=labels[1], xlim=whole.get_xlim(), ylim=whole.get_ylim())
+    close.set_ylabel(_in_units("residual", calibration))
+    for axes in (whole, close):
+        axes.set_xlabel(labels[0])
     for index in range(0 if predictions is None else min(len(predictions), _MARKED_READINGS)):
         reading, roots = predictions.reading[index], predictions.roots(index)
         for piece in predictions.pieces(index):
-            whole.plot(np.clip(piece, low - span, high + span), [reading] * 2, "|-", color=GOOD)
+            whole.plot(np.clip(piece, *whole.get_xlim()), [reading] * 2, "|-", color=GOOD)
         label = None if index else "readings"
         whole.plot(roots, [reading] * len(roots), "D", color=GOOD, markersize=4, label=label)
     whole.legend()
@@ -83,12 +126,11 @@ def _curve(calibration: Any, predictions: Any, labels: tuple[str, str], level: f
 @styled
 def _rivals(calibration: Any, rivals: list[Any], labels: tuple[str, str]) -> Picture:
     figure, (axes,) = panels(1, height=3.4)
-    x = np.linspace(calibration.range[0], calibration.range[1], 400)
-    residuals = calibration.y - calibration(calibration.x)
-    axes.plot(calibration.x, residuals, ".", color=MUTED, label="standards")
+    x = _along(calibration, axes)
+    axes.plot(calibration.x, _residuals(calibration), ".", color=MUTED, label="standards")
     axes.axhline(0, color=MUTED, linewidth=0.8)
     for rival in rivals:
-        axes.plot(x, rival.shape(x) - calibration(x), label=rival.name)
-    axes.set(xlabel=labels[0], ylabel=f"{labels[1]}, less the fitted curve")
+        axes.plot(x, (rival.shape(x) - calibration(x)) / _unit(calibration, x), label=rival.name)
+    axes.set(xlabel=labels[0], ylabel=_in_units(f"{labels[1]}, less the fit", calibration))
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return Picture(figure, "Each fits the table about as well as the fitted curve, or better.")

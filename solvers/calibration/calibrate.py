@@ -135,6 +135,7 @@ class Calibration(Result):
 
     @property
     def cov(self) -> Array:
+        """Of the coefficients."""
         return np.asarray(self.curve.reported()[1][0])
 
     @property
@@ -151,10 +152,12 @@ class Calibration(Result):
 
     @property
     def df(self) -> float:
+        """Of the noise's size: infinite with `absolute_sigma`, and fewer with learnt weights."""
         return self.curve.df
 
     @property
     def range(self) -> tuple[float, float]:
+        """The lowest and the highest standard."""
         return self.curve.range
 
     @property

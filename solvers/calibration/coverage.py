@@ -51,6 +51,7 @@ class Coverage(Judgement):
 
     @property
     def mcse(self) -> Array:
+        """The Monte Carlo error of each share."""
         return np.asarray(np.sqrt(self.shares * (1 - self.shares) / self.replicates))
 
     @property
@@ -94,6 +95,7 @@ class Coverage(Judgement):
         return best.name if clearly else None
 
     def _label(self, column: Any) -> str:
+        """An input, with enough digits to tell it from the others."""
         return resolved(self.inputs[column], float(np.ptp(self.inputs)))
 
     def to_dict(self) -> dict[str, Any]:

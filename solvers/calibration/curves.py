@@ -40,6 +40,7 @@ class Polynomial:
         return self(x, direction)
 
     def basis(self, x: Array) -> Array:
+        """The powers of the scaled x, along a new last axis."""
         return np.polynomial.polynomial.polyvander((x - self.centre) / self.half, self.degree)
 
     @property
@@ -80,6 +81,7 @@ class UserCurve:
         return np.full(x.shape, value, dtype=float)
 
     def _evaluate(self, x: Array, parameters: Array) -> Array:
+        """If the model raises, the points are halved until those at fault stand alone."""
         try:
             return self._call(x, parameters)
         except Exception:  # some point lies outside the model's domain
@@ -133,6 +135,7 @@ class Curves:
         return self.misfit if np.isfinite(self.df) else np.ones(len(self))
 
     def take(self, rows: Any) -> "Curves":
+        """Some of the curves."""
         return replace(
             self,
             parameters=self.parameters[:, rows],
@@ -147,6 +150,7 @@ class Curves:
         return array[..., rows].reshape(*array.shape[:-1], len(x), *[1] * (x.ndim - 1))
 
     def value(self, x: Array, rows: Any = None) -> Array:
+        """The fitted response."""
         return self.form(x, self._pick(self.parameters, x, rows))
 
     def variance(self, x: Array, rows: Any = None) -> Array:

@@ -19,7 +19,7 @@ from crimecheck.solvers.calibration.curves import (
 )
 from crimecheck.solvers.least_squares.solver import LeastSquares
 
-MAX_DEGREE = 12
+MAX_DEGREE = 12  # a higher one swings wildly between any usual standards
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,7 @@ class Regression:
 
     @property
     def name(self) -> str:
+        """The curve, as a sentence names it."""
         if self.model is not None:
             return f"the model {name_of(self.model)}"
         return "a straight line" if self.degree == 1 else f"a polynomial of degree {self.degree}"
@@ -139,6 +140,7 @@ class Regression:
         return Curves(form, parameters, directions, scale, df, standards, sigma), failures
 
     def _degrees_of_freedom(self, standards: Array, parameters: int) -> int:
+        """Refuses a table that leaves none, or has too few levels to fix the curve."""
         levels = len(np.unique(standards))
         if len(standards) <= parameters or levels < max(parameters, 2):
             raise CrimecheckError(

@@ -71,6 +71,7 @@ class Question:
 
 
 def checked_limits(within: Any) -> tuple[float, float]:
+    """(low, high) as floats. Either may be infinite."""
     try:
         low, high = map(float, within)
     except (TypeError, ValueError):
@@ -180,4 +181,5 @@ def lies_within(x: Array, limits: tuple[float, float]) -> Array:
 
 
 def _slack(limits: tuple[float, float]) -> float:
+    """How far a root on a limit may fall outside it: the search's tolerance, and rounding."""
     return 1e-10 * (limits[1] - limits[0]) + 1e-15 * max(map(abs, limits))

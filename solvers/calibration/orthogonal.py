@@ -24,6 +24,7 @@ def deming(curves: Curves, x: Array, ys: Array, sigma_x: Array) -> Curves:
     u, sigma_u, sigma_y = (x - form.centre) / form.half, sigma_x[0] / form.half, curves.sigma[0]
     du, dy = u - u.mean(axis=1, keepdims=True), ys - ys.mean(axis=1, keepdims=True)
     suu, syy, suy = (np.sum(products, axis=1) for products in (du * du, dy * dy, du * dy))
+    # With sums of squares about the means, the slope is a root of a quadratic.
     gap = sigma_y**2 * suu - sigma_u**2 * syy
     root = np.hypot(gap, 2 * sigma_u * sigma_y * suy)
     # Two forms of one root of a quadratic; each avoids the other's cancellation.
@@ -31,6 +32,7 @@ def deming(curves: Curves, x: Array, ys: Array, sigma_x: Array) -> Curves:
         gap > 0, 2 * sigma_y**2 * suy / (root + gap), (root - gap) / (2 * sigma_u**2 * suy)
     )
     residuals, spread = dy - slope[:, None] * du, np.hypot(sigma_y, slope * sigma_u)
+    # The errors of the line come from the standards as the fit has adjusted them.
     adjusted = du + residuals * (slope * sigma_u**2 / spread**2)[:, None]
     level, tilt = spread / np.sqrt(x.shape[1]), spread / np.linalg.norm(adjusted, axis=1)
     return replace(

@@ -51,6 +51,7 @@ class Predictions(Result):
 
     @property
     def counts(self) -> dict[str, int]:
+        """How many readings have each flag."""
         return {name: int(flag.sum()) for name, flag in self.flags.items()}
 
     @property
@@ -78,6 +79,7 @@ class Predictions(Result):
         return self._entries(self._pieces, index)
 
     def _entries(self, ragged: tuple[Array, ...], index: int) -> list[tuple[float, ...]]:
+        """Those of one reading. Its owners are in order, so they lie together."""
         index = range(len(self))[index]
         where = slice(*ragged[0].searchsorted([index, index + 1]))
         return sorted(zip(*(column[where].tolist() for column in ragged[1:]), strict=True))

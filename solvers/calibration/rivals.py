@@ -60,6 +60,7 @@ def find_rivals(regression: Regression, curve: Curves, y: Array) -> list[Alterna
         bend = _bend(curve, sigma)
         best = float(residuals @ (bend(x) / sigma))
         for name, side in (("one way", 1), ("the other way", -1)):
+            # `best` is the amount of bend that fits best, in the same units as `scale`.
             amount = best + side * np.hypot(best, scale)  # as far as Δχ² = 1
             left = float(residuals @ residuals) - best**2
             add(f"the fitted curve, bent {name}", _sum(curve.value, bend, amount), count + 1, left)

@@ -53,18 +53,22 @@ class Scatter:
 
     @property
     def ratio(self) -> float:
+        """The largest deviation over the smallest."""
         return float(self.factor.max() / self.factor.min())
 
     @property
     def is_possible(self) -> bool:
+        """Whether the table fails to rule out unevenness that would matter."""
         return self.odds > _ODDS_TO_MENTION and self.ratio > _RATIO_THAT_MATTERS
 
     @property
     def is_uneven(self) -> bool:
+        """Whether that is likelier than not, which calls for a caution."""
         return self.is_possible and self.odds > _ODDS_TO_DOUBT
 
     @property
     def is_certain(self) -> bool:
+        """Whether it is sure enough to weight a fit unasked."""
         return self.is_uneven and self.odds > _ODDS_TO_WEIGHT and self.rests_on is None
 
     @property

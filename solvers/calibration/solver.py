@@ -140,6 +140,7 @@ class InversePrediction:
             failures.setdefault(int(row), "The data hold NaN or infinity.")
         answers[:, list(failures)] = np.nan
         coefficients = curves.reported()[0]
+        # The curve goes back too, so that the forward model can be called at each estimate.
         nuisance = {"coefficients": coefficients}
         if self.regression.model is not None:
             nuisance = dict(zip(curves.form.names, coefficients.T, strict=True))
@@ -212,6 +213,7 @@ def _forward(curve: Function | None, repeats: int, measured_standards: bool) -> 
         }
         return data | {"standards": standards} if measured_standards else data
 
+    # A scenario reads the names of the parameters from the signature.
     argument = inspect.Parameter
     signature = [argument(name, argument.POSITIONAL_OR_KEYWORD) for name in ("x", "x0")]
     signature += [

@@ -13,7 +13,7 @@ from crimecheck.core.types import Array, Data, Function, Parameters
 from crimecheck.runner.result import Run
 from crimecheck.scoring.derived import Derived
 from crimecheck.studies.anchor.misfit import LinearisedFit, misfit_reach
-from crimecheck.studies.anchor.rivals import ExtendedFit, ExtraPhysics, Refit, ranked
+from crimecheck.studies.anchor.rivals import ExtendedFit, ExtraPhysics, FittedPhysics, ranked
 from crimecheck.studies.anchor.verdict import Explanation, Figures, largest
 
 # Shares of the misfit, where the fit is decided, that extra physics leaves: if it explains nearly
@@ -113,20 +113,20 @@ class Findings:
         return largest(relative[self.judged])
 
     @cached_property
-    def rivals(self) -> list[Refit]:
+    def rivals(self) -> list[FittedPhysics]:
         """The fits with extra physics, best first."""
         return ranked(self.named, self.generic)
 
     @property
-    def closest(self) -> Refit | None:
+    def closest(self) -> FittedPhysics | None:
         """The best of the rivals that the data show, or that at least halve the misfit."""
         good = (refit for refit in self.rivals if refit.effect.seen or self._explains_most(refit))
         return next(good, None)
 
-    def _explains_most(self, refit: Refit) -> bool:
+    def _explains_most(self, refit: FittedPhysics) -> bool:
         return refit.fit.local_cost < _MOSTLY_EXPLAINED * self.local_cost
 
-    def _explains_all(self, refit: Refit) -> bool:
+    def _explains_all(self, refit: FittedPhysics) -> bool:
         """At a low signal many shapes leave only noise, so a generic effect has to do more."""
         effect, fit = refit
         only_noise_left = fit.correlation < _WHITE_WITHIN / np.sqrt(fit.residuals.size)
@@ -164,7 +164,7 @@ class Findings:
             tried_any=bool(self.effects),
         )
 
-    def _could_hide_behind(self, best: Refit, reach_left: pd.Series) -> Any:
+    def _could_hide_behind(self, best: FittedPhysics, reach_left: pd.Series) -> Any:
         """The most that the rest of the pattern may add to an explanation's own shift."""
         if best.effect.is_generic:
             # It may only resemble the cause. A wandering rate fits two pools perfectly, and
@@ -176,7 +176,7 @@ class Findings:
             return reach_left
         return self.linear.misfit(self._left_by(best.fit)).could_hide
 
-    def _explanation(self, refit: Refit) -> Explanation:
+    def _explanation(self, refit: FittedPhysics) -> Explanation:
         effect, fit = refit
         doses = effect.in_words(fit.doses)
         return Explanation(

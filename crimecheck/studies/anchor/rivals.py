@@ -81,14 +81,14 @@ class ExtraPhysics:
     in_words: Callable[[dict[str, float]], str] = doses_in_words
 
 
-class Refit(NamedTuple):
+class FittedPhysics(NamedTuple):
     """Extra physics that could be fitted, and that fit."""
 
     effect: ExtraPhysics
     fit: ExtendedFit
 
 
-def ranked(named: Iterable[ExtraPhysics], generic: Iterable[ExtraPhysics]) -> list[Refit]:
+def ranked(named: Iterable[ExtraPhysics], generic: Iterable[ExtraPhysics]) -> list[FittedPhysics]:
     """The fits that may explain the residuals, best first.
 
     Physics that the user names is more plausible than a generic effect. So where the data show
@@ -103,9 +103,9 @@ def ranked(named: Iterable[ExtraPhysics], generic: Iterable[ExtraPhysics]) -> li
     return [*likely, *own, *(refit for refit in others if not refit.effect.seen)]
 
 
-def _earned(effects: Iterable[ExtraPhysics]) -> list[Refit]:
+def _earned(effects: Iterable[ExtraPhysics]) -> list[FittedPhysics]:
     """Best first where the parameters are decided. More doses must earn their place."""
-    refits = [Refit(effect, effect.rival) for effect in effects if effect.rival]
+    refits = [FittedPhysics(effect, effect.rival) for effect in effects if effect.rival]
     shown = [fit for effect, fit in refits if effect.seen]
     earned = [
         refit
