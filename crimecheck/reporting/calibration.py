@@ -12,6 +12,7 @@ from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styl
 
 _MARKED_READINGS = 12  # more would hide the curve
 _POINTS_ON_A_CURVE = 400
+_LOG_MARGIN = 1.5
 _MOST_TICKS = 5  # long numbers would run into each other
 
 
@@ -58,12 +59,13 @@ def _badge(coverage: Any) -> str:
 def _along(calibration: Any, *panels_of_x: Any) -> Array:
     """Where to draw the curve. A dilution series gets a logarithmic axis."""
     is_log = axes_of(calibration.x, calibration.x.shape)[0].is_log
+    low, high = calibration.range
     for axes in panels_of_x:
         if is_log:
+            axes.set_xlim(low / _LOG_MARGIN, high * _LOG_MARGIN)  # the ticks depend on it
             logarithmic(axes, "x")
         else:
             axes.locator_params(axis="x", nbins=_MOST_TICKS)
-    low, high = calibration.range
     return np.asarray((np.geomspace if is_log else np.linspace)(low, high, _POINTS_ON_A_CURVE))
 
 

@@ -130,11 +130,11 @@ def command(
     blocks = [*result.describe(), *notes]
     if report:
         from crimecheck.reporting.anchor import Axes, anchor_section
-        from crimecheck.reporting.page import write_page
+        from crimecheck.reporting.writing import write_report
 
         title = table.name + (f", {window[0]:.10g} to {window[1]:.10g}" if window else "")
         section = anchor_section(result, title, Axes(x_name, y_name, shown), notes)
-        write_page(report, "crimecheck anchor", [section])
+        write_report(report, "crimecheck anchor", [section], [result])
     return Reply(blocks, result.to_dict() | {"notes": notes}, result.status if check else "passed")
 
 

@@ -123,7 +123,7 @@ def command(
     if lookup:
         found.lookup.to_csv(lookup)
     if report:
-        found.write_page(report, table.name, labels, level)
+        found.write(report, table.name, labels, level)
     return Reply([], found.to_dict()) if as_json else Reply(found.describe(), None)
 
 
@@ -163,9 +163,10 @@ class _Findings:
         extras = {"coverage": self.coverage, "lookup": self.lookup}
         return {**self.calibration.to_dict(), **predicted, **extras}
 
-    def write_page(self, path: Path, name: str, labels: tuple[str, str], level: float) -> None:
+    def write(self, paths: list[Path], name: str, labels: tuple[str, str], level: float) -> None:
         from crimecheck.reporting.calibration import calibration_sections
-        from crimecheck.reporting.page import write_page
+        from crimecheck.reporting.writing import write_report
 
         parts = (self.calibration, self.predictions, self.coverage)
-        write_page(path, f"Calibration: {name}", calibration_sections(*parts, labels, level))
+        sections = calibration_sections(*parts, labels, level)
+        write_report(paths, f"Calibration: {name}", sections, [self.calibration])
