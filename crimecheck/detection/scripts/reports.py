@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -39,6 +40,22 @@ def audits_of(report: dict[str, Any], name: str, allow_crime: str | None = None)
         audits[0].evidence.findings.extend(findings)
         audits[0].evidence.quotes.update(_quotes(report))
     return audits
+
+
+def shown_once(audits: list[Audit]) -> list[Audit]:
+    """For display: the runs of one parametrised test that come to the same, as one with a count."""
+    groups: dict[object, list[Audit]] = {}
+    for audit in audits:
+        evidence, rules = audit.evidence, frozenset(finding.rule for finding in audit.findings)
+        # With no lines to tell them apart, only the very same notes are the same case.
+        where = tuple(evidence.sites.values()) or tuple(evidence.notes)
+        test = re.sub(r"(::\w+)\[.*\]", r"\1", evidence.name)
+        groups.setdefault((test, audit.verdict, audit.waiver, rules, where), []).append(audit)
+    shown = []
+    for first, *others in groups.values():
+        repeats = sum(audit.evidence.repeats for audit in (first, *others))
+        shown.append(replace(first, evidence=replace(first.evidence, repeats=repeats)))
+    return shown
 
 
 def _problems(report: dict[str, Any], audits: list[Audit]) -> list[str]:

@@ -42,6 +42,8 @@ _FIRST_NODES = 3000  # of a solver, among which it prepares its data
 
 
 class Fit(NamedTuple):
+    """One reading of a span: this model was fitted to these data."""
+
     span: Span
     data: Node
     model: Model
@@ -183,6 +185,7 @@ def _best_readings(
 
 
 def _likely_models(span: Span, samples: dict[CodeType, Any], size: int) -> list[FunctionModel]:
+    """The functions that were called with changing arguments."""
     repeated = [c for c in samples.values() if len(c) > 1 and c[-1].size < _LARGEST_SAMPLE_BYTES]
     repeated.sort(key=lambda calls: calls[-1].depth)
     models = [FunctionModel(calls, size) for calls in repeated[:_MOST_FUNCTIONS]]
@@ -217,6 +220,7 @@ def _moving_values(model: FunctionModel) -> dict[Source, tuple[Any, Any]]:
 def _readings(
     model: FunctionModel, candidates: list[Node], inside: list[Node]
 ) -> Iterator[_Reading]:
+    """For each candidate, the value in this function that comes nearest to it."""
     moving = _moving_values(model)
     for data in candidates:
         observed, tainted = numbers(data), sites_after(data, inside)
@@ -257,6 +261,7 @@ def _without_time_steps(
 def _with_nearest_source(
     model: FunctionModel, misfits: dict[Source, float], values: dict[Source, Any], observed: Any
 ) -> FunctionModel:
+    """A copy of the model that predicts by its nearest value, and knows the runners-up."""
     own, code = FunctionModel(model.samples, model.size), model.sample.code
     least = min(misfits.values())
     equals = [source for source, misfit in misfits.items() if misfit <= least * (1 + UNCHANGED)]

@@ -169,6 +169,7 @@ class Inversion:
             self.find("shared-code", criteria.shared_code_text([f"{name}()"]), f"{file}:{line}")
 
     def share_operator(self, operator: Node) -> None:
+        """Both sides apply this matrix, kernel or object."""
         self.operator = operator
         is_matrix = operator.numeric and len(operator.shape) == 2
         what = "{} × {} array".format(*operator.shape) if is_matrix else "operator"

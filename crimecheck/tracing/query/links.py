@@ -93,6 +93,7 @@ def _is_handed_over(node: Node) -> bool:
 
 
 def _link_part(node: Node, columns: deque[Node]) -> None:
+    """Link it to the latest column that holds all its values."""
     vector = numbers(node)
     if not varies(vector):
         return

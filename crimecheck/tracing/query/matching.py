@@ -116,6 +116,7 @@ def _shown_truths(history: History, case: Inversion, used: set[Node]) -> list[No
 
 
 def _operators(case: Inversion, solver: Node, side: set[Node]) -> list[Held]:
+    """What reaches the solver unaltered, also inside objects and inside its own call."""
     data = case.data
     line = ancestors(data.node.parents)
     is_weighted = data.node.name in ("mul", "truediv") or data.node not in solver.parents
@@ -134,6 +135,7 @@ def _operators(case: Inversion, solver: Node, side: set[Node]) -> list[Held]:
 
 
 def _applied(case: Inversion, way: Way, held: list[Held], truths: list[Node]) -> Iterator[Match]:
+    """Each operator on each truth, in one way. One that changes nothing counts as none."""
     size = case.data.node.size
     arrays = {truth: as_array(value_of(truth)) for truth in truths}
     arrays = {k: v.astype(np.result_type(v, float)) for k, v in arrays.items() if v is not None}
@@ -231,6 +233,7 @@ def _on_the_tape(used: set[Node]) -> Iterator[Held]:
 
 
 def _inside_objects(used: set[Node]) -> Iterator[Any]:
+    """The matrices that the solver's objects hold."""
     objects = [node for node in latest(used) if kind_of(node.value) == "object"]
     for node in objects[:6]:
         for thing in reachable(node.value, depth=3, limit=120):

@@ -91,6 +91,7 @@ class FunctionModel(Model):
         return np.concatenate([flat(arguments[slot]) for slot in self.shapes])
 
     def _variables(self, unknowns: Any) -> dict[str, Any]:
+        """The sampled call's arguments, with these values of the unknowns in their places."""
         variables, at = dict(self.sample.variables), 0
         for (name, *key), shape in self.shapes.items():
             count = int(np.prod(shape))

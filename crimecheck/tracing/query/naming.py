@@ -54,6 +54,7 @@ def _aliases(history: History, node: Node) -> list[Node]:
 
 
 def _assigned(node: Node) -> Name | None:
+    """The variable, if the node is the whole right-hand side of an assignment."""
     site = node.site
     if site is not None and site.variable:
         return Name(site.variable, site.location)

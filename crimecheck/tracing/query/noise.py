@@ -142,6 +142,7 @@ def without(history: History, node: Node, noise: list[Node]) -> Data:
 
 
 def _without(node: Node, noise: set[Node]) -> Data:
+    """Noise that a library draws is left on, and noted, if its call cannot be quietened."""
     observed = numbers(node)
     clean = flat(replay(node, {}, noise)) if noise else observed
     failed = clean is None or observed is None or clean.size != observed.size
@@ -196,6 +197,7 @@ def _is_stored_noise(history: History, node: Node) -> bool:
 
 
 def _is_stored(node: Node) -> bool:
+    """Typed in or loaded, with nothing computed."""
     if not (only_moves(node) or node.name in LOADING):
         return False
     line = ancestors([node], through=lambda step: only_moves(step) or step.kind == "pack")

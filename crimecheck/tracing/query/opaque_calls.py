@@ -85,6 +85,7 @@ def is_a_misfit_to_readings(node: Node) -> bool:
 
 
 def iterates(node: Node) -> bool:
+    """Whether the step solves, optimises, or calls the user's code back."""
     if _applies_an_inverse(node):
         return True
     optimises = module_of(node.function).startswith(_OPTIMISING) and not isinstance(

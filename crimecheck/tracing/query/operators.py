@@ -135,6 +135,7 @@ def _windows(kernel: Any, truth: Any, edge: Any, size: int, real: Any) -> Iterat
 
 
 def _results(ways: list[Callable[[], Any]]) -> Iterator[Any]:
+    """Of those ways that do not fail."""
     for way in ways:
         result = None
         with contextlib.suppress(Exception):

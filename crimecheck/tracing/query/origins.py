@@ -153,6 +153,7 @@ def _table_of(data: Data, design: set[Node]) -> Node | None:
 
 
 def _is_really_reproduced(case: Inversion, is_the_table: bool) -> bool:
+    """Whether an exact match tells that the data are synthetic."""
     values = case.data.observed
     if not is_the_table or case.data.noise:
         return True

@@ -78,6 +78,7 @@ class _Replay:
         self.values, self.noise = values, noise
 
     def attempt(self, node: Node) -> Any:
+        """The node's value from those of its parents, or MISSING."""
         try:
             value = self._compute(node)
         except Exception:  # the audited code, on inputs that it was not written for
@@ -89,6 +90,7 @@ class _Replay:
         return value
 
     def _argument(self, arg: Any, of: Node) -> Any:
+        """As the step `of` is to be given it: in its own type, and a copy if it may be changed."""
         if type(arg) is not Node:
             return arg
         value = self.values[arg] if arg in self.values else value_of(arg)
@@ -124,6 +126,7 @@ class _Replay:
         return self.values[source] if source in self.values else value_of(source)
 
     def _call(self, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """A draw gives its middle, and rounding goes with the noise. The rest is made again."""
         function = self._rebound(node) if node.kind != "user" and node.extras else node.function
         if node.kind == "draw":
             return (

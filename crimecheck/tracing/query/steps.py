@@ -86,6 +86,7 @@ def stages_of(node: Node, operator_side: set[Node]) -> list[Node]:
 
 
 def _stage_before(node: Node, side: set[Node]) -> list[Node]:
+    """The input that a step only reshapes, transforms, or weights by the solver's own arrays."""
     arrays = [parent for parent in node.parents if parent.numeric and parent.size >= FEWEST_DATA]
     if node.kind == "user" or node.name in RESHAPING | FOURIER | JOINING | {"pad"}:
         return _first_argument(node, arrays)

@@ -149,6 +149,7 @@ class CallHooks:
         return span
 
     def _enter_library(self, span: Span, module: str) -> None:
+        """Note work that leaves the tape, and profile a library that may hold a model."""
         if module.startswith(_OWN_AUDITS):
             span.muted = True
             self.delegated.append(None)  # in case it raises
@@ -183,6 +184,7 @@ class CallHooks:
         return result
 
     def _add_traced_call(self, span: Span, result: Any) -> None:
+        """A node for the call, above the node of the value that it returned."""
         tape = self.tape
         source = tape.find(result) if kind_of(result) not in ("inert", "pack") else None
         if source is not None and source.numeric:

@@ -113,6 +113,7 @@ def centre(function: Any, args: Any, keywords: dict[str, Any], drawn: Any) -> An
 
 
 def _known_centre(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
+    """Raises LookupError or TypeError for a family or a signature that is not known."""
     name = name_of(function)
     if name == "rvs":
         return _scipy_centre(receiver_of(function), args, keywords)
@@ -152,6 +153,8 @@ _QUIETENED = _CENTRES.keys() - {"integers", "randint", "choice"}
 
 
 class _NoiseFreeGenerator:
+    """Stands in for a NumPy generator that is handed to a function."""
+
     def __init__(self, generator: Any) -> None:
         self._generator = generator
 

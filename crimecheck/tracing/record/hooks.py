@@ -108,6 +108,7 @@ class Hooks(LoopHooks):
         return result
 
     def item(self, number: int, whole: Any, key: Any) -> Any:
+        """`whole[key]`."""
         site = SITES[number]
         if not self.live(2):
             return self.spied(site, whole[key])
@@ -155,6 +156,7 @@ class Hooks(LoopHooks):
         return whole if kind_of(whole) in ("pack", "inert") else _Target(self, SITES[number], whole)
 
     def store(self, site: Site, whole: Any, key: Any, value: Any) -> None:
+        """`whole[key] = value`, after which the whole has a new node."""
         if not self.live(0) or kind_of(whole) not in ("array", "foreign"):
             whole[key] = value
             self.spied(site, whole)
@@ -164,6 +166,7 @@ class Hooks(LoopHooks):
         self.tape.add("op", site, whole, stored, *args)
 
     def fetch_item(self, number: int, whole: Any, key: Any) -> Any:
+        """The first half of `whole[key] += value`: how to write it back, and its old value."""
         # The old value of the whole is noted first: the update may write to it through a view.
         site, before = SITES[number], None
         if self.live(2) and kind_of(whole) == "array":
@@ -210,6 +213,7 @@ class Hooks(LoopHooks):
             yield item
 
     def _adopt_item(self, site: Site, item: Any, source: Node, position: int) -> None:
+        """An item of a `zip` or an `enumerate` comes from the array that was put into it."""
         tape = self.tape
         if (source.function is zip or source.function is enumerate) and type(item) is tuple:
             parts = item[1:] if source.function is enumerate else item
@@ -250,6 +254,7 @@ class Hooks(LoopHooks):
     keywords = args
 
     def leave(self, number: int, result: Any) -> Any:
+        """A call has returned."""
         site = SITES[number]
         if self.thread == threading.get_ident():
             span = self.open_calls.get(id(sys._getframe(1)))

@@ -111,6 +111,8 @@ class _NumbaLoader(importlib.machinery.SourceFileLoader):
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
+    """Runs a module from its rewritten source. It reads and writes no cached bytecode."""
+
     def __init__(self, name: str, path: str, pytest_loader: Any) -> None:
         super().__init__(name, path)
         self.pytest_loader = pytest_loader
@@ -123,6 +125,7 @@ class _Loader(importlib.machinery.SourceFileLoader):
 
 
 def _code_of(file: str, pytest_loader: Any) -> Any:
+    """With pytest's own rewriting of assertions, where pytest would have loaded the file."""
     source = Path(file).read_bytes()
 
     def explain_asserts(tree: ast.Module) -> None:

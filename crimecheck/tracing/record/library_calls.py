@@ -66,6 +66,7 @@ class SampledCall:
         return changed
 
     def call(self, variables: dict[str, Any]) -> Any:
+        """Make the call again, with these arguments and free variables."""
         code = self.code
         if self.world is not None:
             self.scope.update(self.world)
@@ -166,6 +167,7 @@ class Watch:
             self._returned(frame.f_code, as_array(result))
 
     def _called(self, frame: Any) -> None:
+        """Count the call, and keep its arguments if it is the turn for a sample."""
         code = frame.f_code
         count = self.counts[code] = self.counts.get(code, 0) + 1
         if self.events > _EVENTS:
@@ -182,6 +184,7 @@ class Watch:
             self.bytes += min(sample.size, 2**20)
 
     def _first(self, frame: Any, code: types.CodeType) -> None:
+        """A function is seen for the first time: what does it tell, and is it to be sampled?"""
         kind = standing(code.co_filename)
         self.plots |= "matplotlib" in code.co_filename
         self.reads |= "open" in code.co_names

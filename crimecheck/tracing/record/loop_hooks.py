@@ -28,6 +28,8 @@ _LONGEST_KEPT_LIST = 100_000
 
 
 class LoopHooks(CallHooks):
+    """The part of `Hooks` that opens, cuts short and closes the spans of loops."""
+
     def open(self, number: int) -> int:
         """A loop begins."""
         if self.live(2):

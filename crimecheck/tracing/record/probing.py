@@ -46,6 +46,7 @@ class Spy:
         return function
 
     def saw(self, source: Any, value: Any) -> None:
+        """Keep a value. Once a source has given enough, its last one is replaced."""
         self.sightings += 1
         if not self.size or (self.only is not None and source is not self.only):
             return
@@ -58,6 +59,7 @@ class Spy:
             kept.append(array.copy())
 
     def profile(self, frame: FrameType, event: str, result: Any) -> None:
+        """Sees the results of functions that have no hooks, and the arguments of all."""
         if event not in ("call", "return"):
             return
         code = frame.f_code

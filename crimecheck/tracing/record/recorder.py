@@ -79,6 +79,7 @@ class Recorder:
         return node
 
     def _keep_array(self, node: Node, value: Any) -> None:
+        """A copy for the tape, and a fingerprint by which a later write is noticed."""
         array = bare(value)
         node.numeric, node.shape, node.size = array.dtype.kind in "fciu", array.shape, array.size
         self.known[id(value)] = (node, weakref.ref(value), fingerprint(array))
@@ -97,6 +98,7 @@ class Recorder:
             self._count(node, array.nbytes)
 
     def _keep_foreign(self, node: Node, value: Any) -> None:
+        """Its numbers as a NumPy array. A table is kept whole, for its labels."""
         array = as_array(value)
         if array is None:
             return
@@ -111,6 +113,7 @@ class Recorder:
         self._count(node, array.nbytes)
 
     def _count(self, node: Node, size: int) -> None:
+        """Add to the bytes that are kept, and drop values if they are now too many."""
         self.copied += size
         self._kept += size
         if size > _SMALL_BYTES:
@@ -194,6 +197,7 @@ class Recorder:
         return holder
 
     def _pack(self, thing: Any, site: Site, depth: int) -> Any:
+        """A list, a tuple or a dict gets a node if anything in it has a history."""
         if depth > _DEEPEST_PACK or len(thing) > _LONGEST_PACK:
             return thing
         keys = list(thing) if type(thing) is dict else None

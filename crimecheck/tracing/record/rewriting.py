@@ -135,6 +135,7 @@ class _Rewriter:
         return len(SITES) - 1
 
     def named_in(self, node: Any) -> dict[str, int]:
+        """The variables that hold whole numbers, among a call's or an operator's own operands."""
         found = {}
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.Name) and child.id in self.whole_numbers:
@@ -153,6 +154,7 @@ class _Rewriter:
         return [self.statement(node, traced) for node in body]
 
     def statement(self, node: Any, traced: bool) -> Any:
+        """Functions have hooks even if a plain body defines them, since they may outlive it."""
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             if node not in self.definitions:
                 self.definitions[node] = self.define(node)
@@ -198,6 +200,7 @@ class _Rewriter:
         return _hook("branch", self.branches[node], test, at=test)
 
     def expressions(self, node: Any) -> Any:
+        """Hook the expressions of one statement, which must be a copy."""
         if isinstance(node, ast.AugAssign):
             return self.augmented(node)
         if isinstance(node, (ast.If, ast.Assert)):
@@ -217,6 +220,7 @@ class _Rewriter:
         return new
 
     def target(self, node: Any) -> Any:
+        """`a[i] = ...` stores through a hook. A name needs none: values are known by identity."""
         new = copy.copy(node)
         if isinstance(node, (ast.Tuple, ast.List)):
             new.elts = [self.target(part) for part in node.elts]
@@ -266,6 +270,7 @@ class _Rewriter:
         return _unseen(ast.Try([opened, *body], [], [], [closed]))
 
     def loop(self, node: Any) -> Any:
+        """A loop whose body is `if _cc_.turn(number): traced; else: plain`, inside a span."""
         names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
         number = self.region(node, "loop", tuple(sorted(names)))
         new, before, self.current = copy.copy(node), self.regions, node
@@ -300,6 +305,7 @@ class _Rewriter:
         return _hook("op", site, *map(self.operand, operands), at=node)
 
     def visit(self, node: Any) -> Any:
+        """An expression with its hooks."""
         if (number := _literal(node)) is not None:
             is_float = type(number) is float
             return (
@@ -320,6 +326,7 @@ class _Rewriter:
         return self.other_expression(node)
 
     def other_expression(self, node: Any) -> Any:
+        """Items, attributes, conditions and f-strings. Of the rest only the parts are hooked."""
         loaded = isinstance(getattr(node, "ctx", None), ast.Load)
         if isinstance(node, ast.Subscript) and loaded:
             site = self.site(node, "item")
@@ -338,6 +345,7 @@ class _Rewriter:
         return new
 
     def children(self, node: Any) -> Any:
+        """A copy of the node, with hooks in its parts."""
         new = copy.copy(node)
         for field, value in ast.iter_fields(node):
             if isinstance(value, (ast.expr, ast.keyword)):
@@ -348,6 +356,7 @@ class _Rewriter:
         return new
 
     def call(self, node: ast.Call) -> Any:
+        """`f(x)` becomes `leave(site, enter(site, f, x)(*args(), **keywords()))`."""
         new = self.children(node)
         if isinstance(node.func, ast.Attribute):
             new.func = self.children(node.func)
@@ -375,6 +384,7 @@ class _Rewriter:
         return new
 
     def comprehension(self, node: Any) -> Any:
+        """A loop like any other. A generator expression has no span, since it runs piecemeal."""
         if any(clause.is_async for clause in node.generators) or _pauses(node):
             return node
         lazy = isinstance(node, ast.GeneratorExp)

@@ -22,6 +22,7 @@ class Typo:
         return file == self.file
 
     def plant(self, tree: ast.Module, file: str) -> None:
+        """Change the tree in place. A function on that line comes before an assignment."""
         if not self.is_in(file):
             return
         here = [node for node in ast.walk(tree) if _first_line(node) == self.line]

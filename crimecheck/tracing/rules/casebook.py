@@ -11,6 +11,8 @@ MOST_TURNS = 200  # of one place, that are looked at at all
 
 
 class Casebook:
+    """The inversions of one run. Every rule is handed this, and reads the tape through it."""
+
     def __init__(self, history: History) -> None:
         self.history = history
         self.cases: list[Inversion] = []

@@ -60,6 +60,7 @@ _FEW_VALUES = 3  # so few may all lie on the solver's grid
 
 
 def recognise_claim(book: Casebook, claim: TruthComparison) -> Inversion | None:
+    """Find the data between the truth and its estimate, and the step that inverts them."""
     history, (_, estimate, truth) = book.history, claim
     path, source = _path_of(claim), ancestors([truth])
     stages = _stages(path)
@@ -126,6 +127,7 @@ def _data_on(
 
 
 def _given_to_last_stage(path: list[Node], stages: list[Node], has_truth: bool) -> list[Node]:
+    """Without noise, the data are what the last call takes, or else the middle of the way."""
     if len(stages) < 2:
         # One call may invert closed-form data, which share only their grid with the truth.
         is_lone_inverse = bool(stages) and not has_truth and _is_inverse_call(stages[0])
@@ -159,6 +161,7 @@ class _Route:
 
 
 def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
+    """Set aside denoising and identities, and weigh the noise-free result against the truth."""
     case, data, target = route.case, route.data, numbers(route.truth)
     if data.clean is None:
         case.withhold("The noise could not be taken off the data.")
@@ -212,6 +215,7 @@ def _weigh(history: History, route: _Route, error: float) -> bool:
 
 
 def _is_an_exact_inverse(route: _Route, error: float) -> bool:
+    """Conclude from an exact result. False if that is only algebra, and no inversion."""
     case, calls = route.case, [node for node in route.forward if node.kind in ("user", "library")]
     is_undone_by_a_call = any(node.kind in ("user", "library") for node in route.inverse)
     if not route.data.noise and route.forward and not (calls and is_undone_by_a_call):

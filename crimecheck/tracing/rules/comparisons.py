@@ -110,6 +110,7 @@ def _is_field(node: Node) -> bool:
 
 
 def _restores(result: Node, given: list[Node], truth: Node) -> bool:
+    """Whether the result is clearly more like this value than the routine's inputs were."""
     ours, target = numbers(result), numbers(truth)
     inputs: list[Any] = list(map(numbers, given))
     after, before = resemblance(ours, target), max(resemblance(v, target) for v in inputs)

@@ -59,6 +59,7 @@ def confirm(history: History, case: Inversion) -> bool:
 
 
 def _passes_the_role_gate(case: Inversion) -> bool:
+    """Whether the supposed data carry noise, descend from a truth, or are frozen output."""
     data = case.data
     if data.noise or data.may_hold_noise or case.is_sample:
         return True

@@ -90,6 +90,7 @@ def recognise_family(book: Casebook, node: Node) -> Inversion | None:
 
 
 def _plain_draw(call: Node) -> Node | None:
+    """The sample that it is given, if that is a draw with no signal under it."""
     sample = next((given for given in call.inputs if given.size > 3), None)
     while sample is not None and sample.name in RESHAPING and sample.parents:
         sample = sample.parents[0]

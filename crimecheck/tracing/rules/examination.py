@@ -86,6 +86,8 @@ RULES = (
 
 
 class Examination:
+    """One pass of all the rules over the nodes of a script or a test."""
+
     def __init__(self, tape: Recorder, nodes: list[Node]) -> None:
         mend_links(nodes)
         self.history = History(tape, nodes)
@@ -111,6 +113,7 @@ class Examination:
                 step()
 
     def _try(self, rule: Rule, candidate: Node | Span | TruthComparison) -> bool:
+        """Try a rule on one candidate, unless that repeats a turn that was read. True on a case."""
         book = self.book
         start = candidate.node if isinstance(candidate, TruthComparison) else candidate
         where = place(start) if isinstance(start, Node) else place_of_span(start)
@@ -128,6 +131,7 @@ class Examination:
         return case is not None
 
     def _confirmed(self, rule: Rule, candidate: Any) -> Inversion | None:
+        """The rule's proposal, entered in the book if the common check lets it stand."""
         book = self.book
         case = rule.recognise(book, candidate)
         if case is None:
@@ -142,6 +146,7 @@ class Examination:
 
     @contextlib.contextmanager
     def _guarded(self, what: str) -> Iterator[None]:
+        """An error becomes a doubt, so that one odd step costs no other its verdict."""
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
@@ -171,6 +176,7 @@ class Examination:
         self.doubts += [*late_work(self.history), *self.history.cut_short]
 
     def _add_suspects(self, suspects: Iterator[Suspect], most: int) -> None:
+        """Enter them as undecided cases, one for each inversion that they seem to belong to."""
         found: list[Inversion] = []
         for suspect in itertools.islice(suspects, 4 * most):
             case = inversion_of(self.history, suspect)

@@ -64,6 +64,7 @@ def innovations(book: Casebook) -> list[Node]:
 
 
 def recognise_filter(book: Casebook, first: Node) -> Inversion | None:
+    """`first` is a difference in the first turn of a loop, which may be the innovation."""
     history = book.history
     read = _last_turns(history, first) if first not in book.explained() else []
     if not read:

@@ -66,6 +66,7 @@ def makers(book: Casebook) -> Iterator[Node]:
 
 
 def recognise_reuse(book: Casebook, maker: Node) -> Inversion | None:
+    """`maker` is a call whose result may have become data."""
     history = book.history
     holder = history.user_calls.get(maker) or maker.watch
     first_calls = [calls[0] for calls in holder.samples.values() if calls] if holder else []
@@ -94,6 +95,7 @@ def recognise_reuse(book: Casebook, maker: Node) -> Inversion | None:
 def _is_a_validation(
     history: History, case: Inversion, maker: Node, use: Use, fields: list[Any]
 ) -> bool:
+    """Whether the function is the solver's whole model, and its result the data."""
     data, truths = case.data, [numbers(met.truth) for met in case.comparisons]
     for field in fields:
         # A long argument may be another model's output, unless it is what the solver recovers.

@@ -70,6 +70,7 @@ def _digits_in_common(expected: Any, result: Any) -> int:
 
 
 def _digits_needed(result: Node, typed: list[Any]) -> float:
+    """How many digits in common show a copy. Without a solver on the way, no number does."""
     line = ancestors([result])
     inputs = [numbers(node) for node in line if node.kind == "leaf" and node.numeric]
     if any(np.isin(value, given).all() for value in typed for given in inputs if given is not None):

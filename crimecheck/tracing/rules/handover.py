@@ -16,7 +16,7 @@ from crimecheck.tracing.query.naming import Name, name_of_node
 from crimecheck.tracing.query.noise import Data, data_at, noise_levels
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import resemblance
+from crimecheck.tracing.query.similarity import resemblance, scaled_error
 from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, latest
 from crimecheck.tracing.routines import GRIDS
 from crimecheck.tracing.rules.unread import Suspect
@@ -63,7 +63,7 @@ def roles_of(history: History, case: Inversion) -> dict[str, Name]:
             names = [name for name in names if " " not in name.expression.replace(", ", "")]
         if names:
             roles[role] = names[0]
-    if case.truth is None and (parameters := _true_parameters(case)):
+    if case.truth is None and (parameters := _true_parameters(case, estimates)):
         roles["truth"] = parameters
     guesses = _functions_on_both_sides(history, case) if case.agreement is None else []
     for function in [*filter(None, [case.model]), *case.shared, *guesses]:
@@ -72,7 +72,7 @@ def roles_of(history: History, case: Inversion) -> dict[str, Name]:
     return roles
 
 
-def _true_parameters(case: Inversion) -> Name | None:
+def _true_parameters(case: Inversion, estimates: list[Node]) -> Name | None:
     """Several numbers that are no one value: the arguments of the call that made the data."""
     if case.unknowns is None:
         return None
@@ -84,7 +84,9 @@ def _true_parameters(case: Inversion) -> Name | None:
             is_spread = any(isinstance(text, ast.Starred) for text in site.expression.args)
             if len(texts) == case.unknowns.size and not is_spread:
                 return Name(f"[{', '.join(texts)}]", f"{site.file}:{site.statement.lineno}")
-    if not case.same_numbers:
+    # The solver may have fitted logarithms, which the script then turns into its estimate.
+    errors = [scaled_error(numbers(node), case.unknowns) for node in estimates[:1]]
+    if not case.same_numbers or max(errors, default=0.0) > _LIKE_ITS_TRUTH:
         return None
     return Name(
         f"[{', '.join(f'{value:.9g}' for value in case.unknowns)}]", case.data.node.location

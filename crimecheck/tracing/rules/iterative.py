@@ -64,6 +64,7 @@ _MOST_INPUTS = 12
 
 
 def recognise_search(book: Casebook, span: Span) -> Inversion | None:
+    """Try each reading of a call or a loop as a fit, the likeliest first."""
     history = book.history
     inside, given = given_to(history, span)
     candidates = data_candidates(history, span, inside, given)
@@ -81,6 +82,7 @@ def recognise_search(book: Casebook, span: Span) -> Inversion | None:
 
 
 def _better_reading(book: Casebook, case: Inversion, fit: Fit, others: list[Fit]) -> Inversion:
+    """Before a discrepancy is believed, see whether another reading has none."""
     for rival in others:  # what came nearest to the data may be a term of the Jacobian
         if rival.data is fit.data and rival.misfit < NEARLY_AS_GOOD * fit.misfit:
             other = recognise_fit(book, rival)
@@ -148,6 +150,7 @@ def _is_a_copy(node: Node, fit: Fit) -> bool:
 
 
 def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
+    """The fit as a case, with the noise taken off its data."""
     span = fit.span
     steps = [*fit.inside, *filter(None, [span.node])]
     if span.kind == "loop":
@@ -162,6 +165,7 @@ def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
 
 
 def _is_no_fit(history: History, fit: Fit, case: Inversion, by_model: bool) -> bool:
+    """Whether the agreement, or the lack of it, comes of taking the wrong thing for data."""
     if case.same_numbers:
         return not (case.data.noise or by_model) and _is_a_coincidence(fit, case)
     if _is_part_of_a_search(history, fit):
@@ -196,6 +200,7 @@ def _is_part_of_a_search(history: History, fit: Fit) -> bool:
 
 
 def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_model: bool) -> None:
+    """Settle the size of δ, and whether it is that of the solver's whole model."""
     size = case.size_of(found.residual)
     if not (size.same_numbers or by_model):
         case.agreement = size._replace(distance=None)  # a fit gives only the least that δ can be

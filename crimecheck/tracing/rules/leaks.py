@@ -59,6 +59,7 @@ def _starts_at_truth(start: Any, truth: Any) -> bool:
 
 
 def _starts(fit: Fit) -> set[Node]:
+    """The nodes that hold the solver's first trials, or parts of them."""
     trials = fit.model.trials
     starts = {node for node in fit.given if _is_start(node, trials[0])}
     for node in fit.inside[:_FIRST_NODES]:
@@ -132,6 +133,7 @@ def _is_used(node: Node) -> bool:
 
 
 def _is_estimated(node: Node, estimates: list[Any]) -> bool:
+    """Whether the solver recovers this value, which makes it a truth and no constant."""
     values = numbers(node)
     if values is None or not values.any():
         return False

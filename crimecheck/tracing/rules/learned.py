@@ -55,6 +55,7 @@ def _arrays_of(call: Node) -> list[Node]:
 
 
 def recognise_learned(book: Casebook, call: Node) -> Inversion | None:
+    """`call` may be the prediction of a trained object, or the update of an ensemble."""
     history = book.history
     if call in book.explained() and any(case.convicts for case in book.cases):
         return None
@@ -151,6 +152,7 @@ def _nodes_of(history: History, call: Node) -> list[Node]:
 
 
 def _weigh(history: History, call: Node, given: Node, lesson: Node, test: Node) -> Inversion | None:
+    """Call the simulator of the `lesson` with the parameters of the `test`, and measure δ."""
     if len(lesson.inputs) != len(test.inputs):
         return None
     swapped = {

@@ -117,6 +117,7 @@ def recognise_as_linear(book: Casebook, span: Span) -> Inversion | None:
 
 
 def recognise_linear(book: Casebook, solver: Node) -> Inversion | None:
+    """The nearest of all readings decides. An exact one ends the search."""
     best: tuple[Inversion, Match] | None = None
     for case, match in _readings(book.history, solver):
         if best is None or match.size.relative < best[1].size.relative:
@@ -176,6 +177,7 @@ def _without_stages_of(data: Node, inputs: list[Node]) -> list[Node]:
 
 
 def _versions(history: History, stages: list[Node], design: set[Node]) -> list[Data]:
+    """The stages of the data that are worth trying, each without its noise."""
     versions = [data_at(history, stage, design) for stage in stages]
     if any(data.noise for data in versions):
         # Past a Fourier transform the noise is no longer told from the signal.
@@ -186,6 +188,7 @@ def _versions(history: History, stages: list[Node], design: set[Node]) -> list[D
 
 
 def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> Inversion | None:
+    """Check that the best match belongs to an inversion, and describe it."""
     history, truth = book.history, match.truth
     _measure(history, case, solver, match)
     if not _recovers(case, solver, truth) or not _is_telling(case, solver, match):
@@ -217,6 +220,7 @@ def _made_the_data(truth: Node, data: Data) -> bool:
 
 
 def _measure(history: History, case: Inversion, solver: Node, match: Match) -> None:
+    """Take δ from the match, and note how far it can be trusted."""
     case.measure(match.residual)
     case.is_fit = match.truth is None
     case.partly_measured = _is_one_trial(history, solver, match, case.data.node)
@@ -229,6 +233,7 @@ def _measure(history: History, case: Inversion, solver: Node, match: Match) -> N
 
 
 def _describe_truth(case: Inversion, solver: Node, truth: Node | None) -> None:
+    """Whether it lies on the solver's grid, and whether it leaked."""
     signal = case.data.signal
     if truth is not None and truth not in signal and truth.name in RESHAPING:
         truth = next((parent for parent in truth.parents if parent in signal), truth)

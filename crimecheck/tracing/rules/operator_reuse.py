@@ -46,6 +46,7 @@ def products(book: Casebook) -> Iterator[Node]:
 
 
 def recognise_product(book: Casebook, product: Node) -> Inversion | None:
+    """Look for a value like the product's vector, built from the operator and the data."""
     history = book.history
     operator, truth = sorted(product.parents, key=_is_a_vector)
     if not _may_make_data(history, product, operator, truth):
@@ -73,6 +74,7 @@ def recognise_product(book: Casebook, product: Node) -> Inversion | None:
 
 
 def _may_make_data(history: History, product: Node, operator: Node, truth: Node) -> bool:
+    """Whether this is a matrix on a vector, and no part of a solver or a simulation in time."""
     if not is_operator(operator) or not _is_a_vector(truth) or is_transposed(operator):
         return False
     if any(map(solves, ancestors([product]))) or not varies(numbers(truth)):
@@ -105,6 +107,7 @@ def _estimate_among(nodes: list[Node], truth: Node) -> Node | None:
 def _solver_of(
     estimate: Node, truth: Node, uses: set[Node], both: list[Node], data: Data
 ) -> Node | None:
+    """The step on the way to the estimate that shows it to be an inversion."""
     steps = in_order(ancestors([estimate]) & uses)
     solvers = [*filter(solves, steps), *(node for node in both if _is_fed_back(node, data.node))]
     if not solvers and 0 < relative(numbers(estimate), numbers(truth)) < _RECOVERED:

@@ -43,6 +43,7 @@ def differences(book: Casebook) -> Iterator[Node]:
 
 
 def recognise_residual(book: Casebook, node: Node) -> Inversion | None:
+    """`node` may be the data less a curve that was fitted to them."""
     history = book.history
     if [given.size for given in node.inputs] != [node.size] * 2:
         return None

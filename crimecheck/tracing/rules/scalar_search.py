@@ -27,6 +27,7 @@ _FIRST_NODES, _MOST_TRUTHS = 500, 30
 
 
 def recognise_scalar_search(book: Casebook, span: Span) -> Inversion | None:
+    """`span` is a loop, or a call of one of SciPy's optimisers or root finders."""
     history, is_loop = book.history, span.kind == "loop"
     if not is_loop and not module_of(span.function).startswith("scipy.optimize"):
         return None

@@ -38,6 +38,7 @@ _RECASTING = RESHAPING | FOURIER | {"todense", "toarray", "conj", "roll", "pad",
 
 
 def share_in_fit(history: History, case: Inversion, fit: Fit) -> None:
+    """A function is shared if it made the data, and the fit's unknowns act through it."""
     signal = case.data.signal
     for node in in_order(fit.given):
         if is_operator(node) and not 0 < node.size <= fit.data.size:
@@ -106,6 +107,7 @@ def _same_shape(fit: Fit, signal: set[Node]) -> list[Function]:
 
 
 def share_in_linear(case: Inversion, solver: Node, match: Match) -> None:
+    """The operator itself is shared, or else the function that built it for both sides."""
     operator, signal = match.operator, case.data.signal - {case.data.node}
     if operator is None:
         if match.truth is not None and case.same_numbers:
@@ -133,6 +135,7 @@ def _forms_of(operator: Node, may_be_scaled: bool) -> list[Node]:
 
 
 def _twin_in(signal: set[Node], forms: list[Node], operator: Node) -> Node | None:
+    """The earliest node behind the data that has the content of one of these forms."""
     for form in forms:
         is_kernel = form.size > 1 and len(operator.shape) == 1
         operates = is_kernel or len(form.shape) > 1 or acts_like_matrix(form.value)

@@ -64,6 +64,7 @@ class Turns:
         return any(turn.node in case.results for case, _ in self.examined)
 
     def _is_a_repeat(self, turn: Node | Span) -> bool:
+        """In a long loop whose first turns agree, one with the same noise-free data is."""
         loops = _loops(turn)
         if not loops or loops[0].turns + loops[0].untraced_turns <= SHORT_SEQUENCE:
             return False
@@ -75,6 +76,7 @@ class Turns:
         return _all_agree(siblings) and self._has_the_same_signal(turn, siblings[0])
 
     def _has_the_same_signal(self, turn: Node | Span, case: Inversion) -> bool:
+        """Whether this turn's data differ from the case's by their noise alone."""
         end = turn.index if isinstance(turn, Node) else turn.end
         twins = [twin for twin in self.history.twins(case.data.node) if twin.index <= end]
         if not twins or twins[-1] is case.data.node:

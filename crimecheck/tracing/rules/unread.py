@@ -79,6 +79,8 @@ class Suspect(NamedTuple):
 
 
 class Unread:
+    """Sorts the nodes that no rule explained by where their numbers came from."""
+
     def __init__(self, book: Casebook) -> None:
         self.book, self.history = book, book.history
         history = self.history
@@ -230,6 +232,7 @@ class Unread:
         return node in self.noisy and self._is_simulated(data_at(self.history, node, set()))
 
     def _is_models_output(self, node: Node, loop: Span) -> bool:
+        """Made by a function that the loop iterates, or computed and then aimed at."""
         iterated = {identity(code) for code in loop.samples}
         is_its_own = bool(iterated & functions_called(ancestors([node])))
         is_product = any(map(combines_points, sources_of(node))) and len(node.shape) == 1

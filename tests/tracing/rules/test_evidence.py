@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import curve_fit
 
+from crimecheck.detection.scripts.reports import shown_once
 from crimecheck.tracing.record.typo import TYPO
 
 DECAY = "def decay(t, a, k): return a * np.exp(-k * t)\n"
@@ -53,6 +54,13 @@ def test_the_turns_of_a_loop_are_shown_once_and_counted(audit):
     fit = "curve_fit(decay, t, decay(t, 2.0, 1.3) + rng.normal(0, 0.01, 50))"
     (found,) = audit(f"{DECAY}for _ in range(9):\n    {fit}")
     assert found.evidence.repeats == 9
+
+
+def test_the_runs_of_a_parametrised_test_are_shown_once(audit):
+    runs = [audit(BLUR + SOLVE)[0] for _ in range(3)]
+    for run, name in zip(runs, ["t.py::test_a[1]", "t.py::test_a[2]", "t.py::test_b"], strict=True):
+        run.evidence.name = name
+    assert [one.evidence.repeats for one in shown_once(runs)] == [2, 1]
 
 
 @pytest.mark.parametrize("is_random", [False, True])
