@@ -214,7 +214,8 @@ def form_of(template: Any) -> Callable[[Any], Any]:
         return sys.modules["jax.numpy"].asarray  # type: ignore[no-any-return]
     if library == "table":
         labels = dict(zip(("index", "columns"), template.axes))
-        return functools.partial(type(template), **labels)
+        table: Any = type(template)
+        return functools.partial(table, **labels)
     if library == "xarray":
         return lambda array: template.copy(data=array)
     if library == "pint":

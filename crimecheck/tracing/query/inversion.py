@@ -130,7 +130,7 @@ class Inversion:
 
     def withhold(self, why: str) -> None:
         """Take back what was concluded, which leaves the verdict unknown."""
-        self.agreement = None
+        self.agreement, self.notes = None, []
         self.findings = [finding for finding in self.findings if finding[0].startswith("shared")]
         self.doubts.append(why)
 

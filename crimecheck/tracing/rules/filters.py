@@ -39,7 +39,7 @@ _MOST_PLACES, _MOST_ANCESTORS = 40, 3000
 # for their history to be quickly replayed.
 _FEWEST_TURNS, _TURNS_MEASURED, _LAST_TURN = 3, 6, 16
 # The values that are tried as the filter's state; and for each, as its truth.
-_MOST_STATES, _LATEST_TRUTHS, _NEAREST_TRUTHS = 30, 4, 6
+_MOST_STATES, _LATEST_TRUTHS, _NEAREST_TRUTHS = 30, 4, 24
 
 
 class _Swap(NamedTuple):
@@ -85,6 +85,8 @@ def recognise_filter(book: Casebook, first: Node) -> Inversion | None:
         f"The figure is that of {len(read)} turns of the filter, from the true state."
     )
     _share(case, _path(swap.truth, reading), _path(swap.state, prediction))
+    # Where the state is kept in several variables, only one of them was set to the truth.
+    case.partly_measured = first in ancestors([prediction], [swap.state])
     case.advice = "Step the truth with physics, or in finer steps, that the filter's model lacks."
     if case.same_numbers and norm(predicted - clean) > UNCHANGED * norm(clean):
         case.withhold("The two models differ by little in a few steps, which may add up over many.")
@@ -155,11 +157,11 @@ class _Turn:
                 (node, _as_state(node, state)) for node in truths if node.numeric and node.parents
             )
             fitting = [(state, truth, values) for truth, values in filled if values is not None]
-            nearest = sorted(fitting[_LATEST_TRUTHS:], key=lambda pair: _distance(pair[2], pair[0]))
-            pairs += (
-                fitting[:_LATEST_TRUTHS]
-                + [pair for pair in nearest if _is_computed(pair[1])][:_NEAREST_TRUTHS]
-            )
+            pairs += fitting[:_LATEST_TRUTHS]
+            if only_moves(self.reading):  # it is taken from a table
+                computed = [pair for pair in fitting[_LATEST_TRUTHS:] if not only_moves(pair[1])]
+                computed.sort(key=lambda pair: _distance(pair[2], pair[0]))
+                pairs += computed[:_NEAREST_TRUTHS]
         noise = [
             source for source in noise_sources(self.history) if source.index > self.before.index
         ]
@@ -178,11 +180,6 @@ def _as_state(truth: Node, state: Node) -> Any:
         return true
     by_columns = state.shape[0] == truth.size
     return np.broadcast_to(true[:, None] if by_columns else true, state.shape).ravel()
-
-
-def _is_computed(node: Node) -> bool:
-    """And is not the same state, read back from where it was stored."""
-    return not only_moves(node)
 
 
 def _distance(values: Any, state: Node) -> float:

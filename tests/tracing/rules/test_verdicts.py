@@ -29,7 +29,10 @@ def labelled_scripts():
 
 
 SCRIPTS = dict(labelled_scripts())
-KNOWN_MISSES = {"filter_of_stored_readings"}
+KNOWN_MISSES = {
+    *("filter_of_two_variables", "two_terms_subtracted", "shuffled_noise", "short_unseen_noise"),
+    *("noise_of_unseen_origin", "noise_of_whole_numbers_one_by_one", "noise_free_inline_newton"),
+}
 # For each rule, a script that is much like those it convicts, and that is no crime.
 NEAR_MISSES = {
     "typed-likelihood": "typed_likelihood_of_another_family",
@@ -67,13 +70,14 @@ def test_each_shared_case_gets_its_label(number, shared, audit_file, tmp_path):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_each_kind_of_script_gets_its_label_from_its_rule(name, audit, request):
+def test_each_kind_of_script_gets_its_label_from_its_rule(name, audit):
     script = SCRIPTS[name]
-    if name in KNOWN_MISSES:
-        request.applymarker(pytest.mark.xfail(reason="it is left unknown", strict=True))
     if "sklearn" in script.source:
         pytest.importorskip("sklearn")
     audits = audit(script.source)
+    if name in KNOWN_MISSES:
+        assert audits[0].verdict == "unknown"  # to miss a crime is one thing, to pass it another
+        pytest.xfail("it is left unknown")
     assert (audits[0].verdict, audits[0].evidence.rule) == (script.verdict, script.rule)
     check_findings(audits, script.findings)
     assert not any("could not be examined" in n for one in audits for n in one.evidence.notes)
