@@ -20,9 +20,26 @@ _HEADINGS = {
     "se_ratio": "reported over real error",
     "no_interval": "no interval",
     "mcse": "Monte Carlo error",
-    "false_alarms": "false alarms",
+    "se": "standard error",
+    "pseudo_true": "without noise",
+    "rmse_here": "rms error here",
+    "coverage_inflated": "coverage, noise inflated",
+    "in_central_90": "in the central 90%",
+    "drift_in_se": "drift, in standard errors",
+    "in_noise": "over the noise",
+    **{
+        name: name.replace("_", " ")
+        for name in (
+            *("false_alarms", "factor_needed", "limit_error", "mean_position"),
+            *("rms_error", "rms_if_refitted", "band_coverage"),
+        )
+    },
 }
-_SHARES = ("coverage", "detected", "failed", "no_interval", "rejection")  # shown in percent
+# Shown in percent.
+_SHARES = (
+    *("coverage", "coverage_inflated", "band_coverage", "in_central_90"),
+    *("detected", "unnoticed", "failed", "no_interval", "rejection"),
+)
 
 
 def heading_of(column: str) -> str:
@@ -82,13 +99,14 @@ def as_cells(table: Any) -> tuple[list[str], list[list[str]]]:
         for name, column, dtype in zip(names, values, table.dtypes, strict=True)
         if dtype == "float64"
     }
-    errors = {name: numbers[f"{name}_mcse"] for name in numbers if f"{name}_mcse" in numbers}
+    error_of = {name: "mcse" if name == "value" else f"{name}_mcse" for name in numbers}
+    error_of = {name: error for name, error in error_of.items() if error in numbers}
     headings, columns = [], []
     for name, column in zip(names, values, strict=True):
-        if name in errors:
-            pairs = zip(column, errors[name], strict=True)
+        if name in error_of:
+            pairs = zip(column, numbers[error_of[name]], strict=True)
             columns.append([plus_minus(*pair, percent=name in _SHARES) for pair in pairs])
-        elif name.removesuffix("_mcse") in errors:
+        elif name in error_of.values():
             continue
         else:
             is_share = name in _SHARES and name in numbers and not any(v > 1 for v in column)

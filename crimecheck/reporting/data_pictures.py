@@ -151,7 +151,7 @@ def _charts(name: str, sides: list[list[Array]], x: Any) -> list[tuple[str, Any,
     charts: list[Any] = [(f"{name}: all values", _draw_histograms, (pooled,))]
     lengths = [np.array([draw.size for draw in draws]) for draws in sides]
     if np.ptp(np.concatenate(lengths)):
-        charts.append((f"{name}: values in a data set", _draw_histograms, (lengths,)))
+        charts.append((f"{name}: number of values", _draw_histograms, (lengths,)))
     elif lengths[0][0] >= _SHORTEST_CURVE:
         charts.append((f"{name}: mean ± 1 sd", _draw_means, (sides, x)))
     return charts

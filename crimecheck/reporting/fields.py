@@ -16,6 +16,7 @@ from crimecheck.runner.result import Run
 
 _HONEST, _CRIME = "this run", "twin"
 _MOST_MARKED = 32  # points of a curve that get a dot each
+_INCHES_PER_ROW, _INCHES_AROUND = 2.0, 0.9
 _UNSCORED = "#e3e7eb"  # the background, which shows where a field has no value
 
 
@@ -155,7 +156,8 @@ def _images(name: str, fits: dict[str, Reconstruction], views: list[View]) -> Fi
         columns["rms error"] = (spreads, "Reds", (0.0, largest))
     rows = [(index, label, view) for view in views for index, label in enumerate(fits)]
     figure, flat = panels(len(columns) * len(rows), columns=len(columns))
-    figure.set_figheight(0.8 + 1.9 * len(rows))
+    figure.set_figheight(_INCHES_AROUND + _INCHES_PER_ROW * len(rows))
+    figure.set_layout_engine("compressed")  # the layout that allows for panels of a fixed shape
     grid = np.reshape(flat, (len(rows), len(columns)))
     for column, (title, (fields, colours, limits)) in zip(grid.T, columns.items(), strict=True):
         painted = [

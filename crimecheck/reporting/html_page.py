@@ -10,7 +10,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from crimecheck.core.display import as_cells
-from crimecheck.reporting.page import Heading, Section, overview
+from crimecheck.reporting.page import OVERVIEW_KEY, Heading, Section, overview
 from crimecheck.reporting.privacy import cleaner
 from crimecheck.reporting.style import save_figure
 
@@ -33,7 +33,11 @@ def render_page(title: str, sections: Sequence[Section], methods: Sequence[str] 
     environment.filters |= {"png": _png, "cells": as_cells, "by_heading": _by_heading}
     environment.tests["a"] = lambda block, kind: type(block).__name__ == kind
     return environment.get_template("page.html").render(
-        title=title, sections=sections, overview=overview(sections), methods=methods
+        title=title,
+        sections=sections,
+        overview=overview(sections),
+        key=OVERVIEW_KEY,
+        methods=methods,
     )
 
 

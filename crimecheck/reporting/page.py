@@ -9,6 +9,11 @@ from matplotlib.figure import Figure
 
 from crimecheck.runner.marks import Mark
 
+OVERVIEW_KEY = (
+    "The rms error and the coverage are those of the worst parameter. The twin is the same study "
+    "with data from the solver's own model."
+)
+
 
 @dataclass(frozen=True)
 class Picture:

@@ -7,7 +7,7 @@ import pandas as pd
 from crimecheck.core.display import as_cells
 from crimecheck.core.report_files import SIGNATURE
 from crimecheck.reporting.markup import as_latex, as_markdown, markdown_table
-from crimecheck.reporting.page import Section, overview
+from crimecheck.reporting.page import OVERVIEW_KEY, Section, overview
 from crimecheck.runner.marks import Mark
 
 _LONGEST_UNWRAPPED = 40  # characters in a cell
@@ -40,10 +40,12 @@ def render_markdown(sections: Sequence[Section], methods: Sequence[str]) -> str:
 def _captioned(sections: Sequence[Section]) -> Iterator[tuple[str, pd.DataFrame | None]]:
     """Each table with its caption. A section's answer goes with its first table, or alone."""
     if len(table := overview(sections)):
-        yield "Overview.", table.map(lambda cell: cell.answer if isinstance(cell, Mark) else cell)
+        caption = "Overview." + (f" {OVERVIEW_KEY}" if "worst" in table else "")
+        yield caption, table.map(lambda cell: cell.answer if isinstance(cell, Mark) else cell)
     for section in sections:
         answer, tables = f"{section.title}. {section.answers()}", list(section.tables())
-        yield answer, tables[0][1] if tables else None
+        if tables or section.answers():
+            yield answer, tables[0][1] if tables else None
         for heading, table in tables[1:]:
             yield f"{section.title}: {heading or 'continued'}", table
 

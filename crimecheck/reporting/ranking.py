@@ -8,10 +8,12 @@ from crimecheck.core.status import worst_status
 from crimecheck.reporting.discrepancy.axes import logarithmic
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import MUTED, NATURE, TWIN, panels, styled
+from crimecheck.runner.marks import Mark, honesty_mark, solver_mark
 from crimecheck.studies.ranking import text
 from crimecheck.studies.ranking.contest import Contest
 from crimecheck.studies.ranking.result import Benchmark, rank_text
 
+_BEST = "How did the best solver do?"
 _ERRORS_IN_BAR = 2
 _MOST_PICTURES = 6  # scenarios that are drawn; those that the crime reverses come first
 _INCHES_PER_SOLVER = 0.42
@@ -28,7 +30,7 @@ def benchmark_sections(result: Benchmark) -> list[Section]:
     ]
     if len(contests) == 1:
         return sections + errors
-    summary = Section("Ranking", result.sentence, [result.brief(), result.methods])
+    summary = Section("Ranking", result.sentence, [result.brief()])
     return [summary, *sections, *errors]
 
 
@@ -37,26 +39,22 @@ def _section(result: Benchmark, name: str, *, is_drawn: bool) -> Section:
     blocks: list[Any] = [ranking_picture(contest)] if is_drawn else []
     blocks += [result.brief(name), *text.remarks(contest), *text.small_print(contest)]
     blocks += _about_audit(contest)
-    if len(result.contests) == 1:
-        blocks.append(result.methods)
     sentence = f"{text.outcome(contest)} {text.caveat({name: contest})}".strip()
-    return Section(name, sentence, blocks, *_badge(contest))
+    badge = ("the crime reverses it", "undecided") if contest.reversals else ("", "")
+    return Section(name, sentence, blocks, *badge, marks=_marks(contest))
 
 
-def _about_audit(contest: Contest) -> list[Any]:
-    """Of the solvers' audits, the first that is as bad as any."""
-    audits = {name: run.audit for name, run in contest.runs.items()}
-    status = worst_status(audit.status for audit in audits.values())
-    name, audit = next((name, audit) for name, audit in audits.items() if audit.status == status)
-    findings = [] if audit.ok else audit.findings
-    return [f"The audit, with {name}: {audit.verdict}. {audit.sentence}", *findings]
-
-
-def _badge(contest: Contest) -> tuple[str, str]:
-    """Its text and tone. A ranking passes no solver, so it is never green."""
-    if any(run.audit.status == "failed" for run in contest.runs.values()):
-        return "test not honest", "failed"
-    return ("the crime reverses it", "undecided") if contest.reversals else ("", "")
+def _marks(contest: Contest) -> list[Mark]:
+    """The least honest of its tests; and the winner's own mark, since the best may be poor."""
+    if not (ranked := [name for name in contest.honest.places if name in contest.runs]):
+        return []
+    audits = {name: honesty_mark(run.audit) for name, run in contest.runs.items()}
+    worst = worst_status(mark.tone for mark in audits.values())  # type: ignore[misc]
+    names = [name for name, mark in audits.items() if mark.tone == worst]
+    whose = "" if len(names) == len(audits) else f"For {text.listed(names)}."
+    first = contest.runs[ranked[0]]
+    best = solver_mark(first.solver_status, f"{ranked[0]}: {first.sentence}")
+    return [audits[names[0]]._replace(reason=whose), best._replace(question=_BEST)]
 
 
 @styled

@@ -10,7 +10,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outputs import FilePath
 from crimecheck.core.report_files import report_paths
 from crimecheck.core.result import Judgement, Result, require_result
-from crimecheck.reporting.page import Section
+from crimecheck.reporting.page import Heading, Section
 from crimecheck.reporting.privacy import make_shareable
 from crimecheck.reporting.writing import figures_of, write_report
 from crimecheck.runner.marks import HONESTY, Mark, solver_mark
@@ -50,6 +50,9 @@ _TITLES = {
     "LookupTable": "Lookup table",
     "FunctionalPosterior": "Posterior",
 }
+# A store may hold a crime, and a scenario may expect its solver to fail.
+_FAINT_PRAISE = {"Verification": "holds", "Check": "as expected", "Comparison": "no worse"}
+_MOST_ROWS = 300  # of a table that a result does not print itself
 
 
 def report(path: FilePath | Sequence[FilePath], *results: Result) -> None:
@@ -119,8 +122,18 @@ def sections_of(result: Result) -> list[Section]:
     title, blocks = str(getattr(result, "name", _TITLES.get(kind, kind))), _after_sentence(result)
     if kind == "Scored":
         return [Section(title, blocks=blocks, marks=_marks_of_outsider(result))]
-    status = result.status if isinstance(result, Judgement) else ""
-    return [Section(title, result.sentence, blocks, status, status)]
+    return [Section(title, result.sentence, blocks, *_badge(result))]
+
+
+def _badge(result: Result) -> tuple[str, str]:
+    """Its text and tone. Green would be read as praise of the solver, which these do not give."""
+    if not isinstance(result, Judgement):
+        return "", ""
+    if result.ok and getattr(result, "shortfalls", None):
+        return "no worse, but poor", "undecided"
+    if result.ok and (word := _FAINT_PRAISE.get(type(result).__name__)):
+        return word, ""
+    return result.status, result.status
 
 
 def _after_sentence(result: Result) -> list[Any]:
@@ -131,6 +144,9 @@ def _after_sentence(result: Result) -> list[Any]:
             blocks.append(block)
         elif rest := block.rpartition(result.sentence)[2].strip():
             blocks.append(rest)
+    if all(isinstance(block, str) for block in blocks) and len(table := result.to_frame()):
+        cut = f", to row {_MOST_ROWS} of {len(table):,}" if len(table) > _MOST_ROWS else ""
+        blocks += [Heading(f"The table{cut}"), table.head(_MOST_ROWS)]
     return blocks
 
 

@@ -15,6 +15,7 @@ from crimecheck.reporting.sketches import Sketch, Sketches, strokes
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, TWIN, panels, styled
 from crimecheck.runner.overview import relative_error, worst_parameter
 from crimecheck.runner.result import Run
+from crimecheck.scoring.summary import reads_in_percent
 
 _MOST_PARAMETERS, _MOST_POINTS, _MOST_INTERVALS = 9, 5000, 400
 _MOST_BINS, _BINS_OF_SKETCH = 60, 25
@@ -48,6 +49,7 @@ def estimate_pictures(run: Run) -> list[Picture]:
     if not (names := _shown(run)):
         return []
     figure, axes = panels(len(names), height=2.5)
+    relative = run.summary.index[reads_in_percent(run.summary)]
     for name, panel in zip(names, axes, strict=True):
         fits = _fits(run, name)
         if np.ptp(fits["this run"]["truth"]):
@@ -56,7 +58,7 @@ def estimate_pictures(run: Run) -> list[Picture]:
                 worst = run.worst.loc[name, ["truth", "estimate"]]
                 panel.plot(*worst, "o", color=BELIEF, mfc="none", ms=10, label="worst member")
         else:
-            _draw_errors(panel, fits)
+            _draw_errors(panel, fits, in_percent=name in relative)
         panel.set_title(name)
     key = {label: line for a in axes for line, label in zip(*a.get_legend_handles_labels())}  # noqa: B905
     figure.legend(key.values(), key.keys(), loc="outside upper center", ncols=len(key))
@@ -86,13 +88,15 @@ def _histograms(fits: dict[str, dict[str, Array]], bins: int) -> tuple[Array, di
     }
 
 
-def _draw_errors(panel: Any, fits: dict[str, dict[str, Array]]) -> None:
+def _draw_errors(panel: Any, fits: dict[str, dict[str, Array]], *, in_percent: bool) -> None:
     bins = min(int(3 * np.sqrt(fits["this run"]["truth"].size)), _MOST_BINS)
     edges, counts = _histograms(fits, bins)
+    if in_percent:
+        edges = 100 * edges / abs(fits["this run"]["truth"][0])
     for label, count in counts.items():
         panel.stairs(count, edges, fill=True, color=_COLOURS[label], alpha=0.65, label=label)
     panel.axvline(0, color="k", linewidth=1, label="truth")
-    panel.set(xlabel="estimate − truth", yticks=[])
+    panel.set(xlabel="error, in % of the truth" if in_percent else "estimate − truth", yticks=[])
     _few_ticks(panel)
 
 
@@ -169,27 +173,34 @@ def overview_picture(runs: Sequence[Run]) -> Picture:
     names = [worst_parameter(run.summary) for run in runs]
     rows = np.arange(len(runs))
     figure = Figure(figsize=(9, 1.1 + _INCHES_PER_RUN * len(runs)), layout="constrained")
-    coverage, error = figure.subplots(1, 2)
+    covers = any(run.summary["coverage"].notna().any() for run in runs)
+    axes = figure.subplots(1, 1 + covers, squeeze=False)[0]
+    error = axes[-1]
     for label, side in (("twin", [run.twin for run in runs]), ("this run", runs)):
         scores = np.array([_worst_scores(one, name) for one, name in zip(side, names, strict=True)])
         if np.isfinite(scores).any():
             style = {"color": _COLOURS[label], "ms": 8 if label == "twin" else 5}
-            coverage.plot(scores[:, 0], rows, "o", label=label, clip_on=False, **style)
-            error.plot(np.where(scores[:, 1] > 0, 100 * scores[:, 1], np.nan), rows, "o", **style)
-    coverage.axvline(runs[0].study.level, color="k", linewidth=0.8, linestyle="--")
-    coverage.set(xlim=(-0.03, 1.03), xlabel="coverage")
-    percent(coverage.xaxis)
-    labels = [f"{run.scenario.name}: {name}" for run, name in zip(runs, names, strict=True)]
-    coverage.set_yticks(rows, [shareable(label)[-_LONGEST_LABEL:] for label in labels])
+            errors = np.where(scores[:, 1] > 0, 100 * scores[:, 1], np.nan)
+            error.plot(errors, rows, "o", label=label, **style)
+            if covers:
+                axes[0].plot(scores[:, 0], rows, "o", **style)
+    caption = "Each scenario's worst parameter."
+    if covers:
+        axes[0].axvline(runs[0].study.level, color="k", linewidth=0.8, linestyle="--")
+        axes[0].set(xlim=(-0.03, 1.03), xlabel="coverage")
+        percent(axes[0].xaxis)
+        caption += " Intervals should cover as the dashed line does."
     error.set(xlabel="rms error (%)", yticks=[])
+    labels = [f"{run.scenario.name}: {name}" for run, name in zip(runs, names, strict=True)]
+    axes[0].set_yticks(rows, [shareable(label)[-_LONGEST_LABEL:] for label in labels])
     if any(np.isfinite(line.get_xdata()).any() for line in error.lines):
         logarithmic(error, "x")
-    for panel in (coverage, error):
+    for panel in axes:
         panel.set_ylim(len(runs) - 0.5, -0.5)
         across = panel.get_yaxis_transform()
         panel.hlines(rows, 0, 1, transform=across, color=MUTED, linewidth=0.3, zorder=0)
-    figure.legend(loc="outside upper center", ncols=2)
-    caption = "Each scenario's worst parameter. Intervals should cover as the dashed line does."
+    if len(error.lines) > 1:
+        figure.legend(loc="outside upper center", ncols=2)
     return Picture(figure, caption)
 
 

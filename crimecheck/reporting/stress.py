@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 
 from crimecheck.effects.catalogue import EFFECTS, Effect
 from crimecheck.reporting.audit import NOT_AUDITED, audit_section
+from crimecheck.reporting.discrepancy.axes import logarithmic
 from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, styled
 from crimecheck.runner.marks import SOLVER, Mark, honesty_mark
@@ -49,6 +50,7 @@ def script_stress_sections(result: ScriptStress) -> list[Section]:
 
 
 def _chart(result: Stress) -> list[Picture]:
+    """None, unless some effect has a dose to draw."""
     if not any(found.status in ("breaks", "survives") for found in result.findings.values()):
         return []
     caption = (
@@ -87,6 +89,7 @@ def stress_figure(result: Stress) -> Figure:
 
 
 def _kind(found: EffectFinding) -> str:
+    """Its entry in the key."""
     silent, seen, unchecked, survives = _KEY
     if found.status == "survives":
         return survives
@@ -105,13 +108,13 @@ def _draw_group(panel: Any, rows: list[tuple[str, Effect, EffectFinding]]) -> No
             text = _label(effect, found)
         beside = {"xycoords": ("axes fraction", "data"), "va": "center"}
         panel.annotate(text, (1.01, place), **beside)
-    panel.set(xscale="log", xlim=(least, 2 * max(sizes)), ylim=(len(rows) - 0.5, -0.5))
+    panel.set(xlim=(least, 2 * max(sizes)), ylim=(len(rows) - 0.5, -0.5))
+    logarithmic(panel, "x")
     panel.set_yticks(range(len(rows)), [name for name, _, _ in rows])
     in_percent = all(effect.in_percent for _, effect, _ in rows)
     panel.xaxis.set_major_formatter(
         lambda dose, _: f"{100 * dose:g}%" if in_percent else f"{dose:g}"
     )
-    panel.xaxis.set_minor_formatter(lambda *_: "")
     panel.grid(color=MUTED, alpha=0.25)
 
 

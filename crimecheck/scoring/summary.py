@@ -55,21 +55,35 @@ def sizes_of_truths(summary: pd.DataFrame) -> pd.Series:
     A field's are relative already. A truth that is zero, or is drawn on both sides of zero, has no
     size: its `rel_bias` is then not its bias over its mean.
     """
-    size = summary["truth"].abs()
-    one_sign = np.isclose(summary["rel_bias"].abs() * size, summary["bias"].abs(), 1e-6, 0)
-    return size.where((size > 0) & one_sign).mask(size.isna(), 1.0)
+    return pd.Series(_sizes(summary), summary.index)
+
+
+def _sizes(summary: pd.DataFrame) -> np.ndarray:
+    size = np.abs(summary["truth"].to_numpy(float))
+    relative = summary["rel_bias"].to_numpy(float) if "rel_bias" in summary else np.nan
+    with np.errstate(invalid="ignore"):  # an infinite score
+        one_sign = np.isclose(
+            np.abs(relative) * size, np.abs(summary["bias"].to_numpy(float)), 1e-6, 0
+        )
+    return np.where(np.isnan(size), 1.0, np.where((size > 0) & one_sign, size, np.nan))
+
+
+def reads_in_percent(summary: pd.DataFrame) -> np.ndarray:
+    """For each row, whether its errors are best given as a percentage. A field's always are."""
+    relative = summary["rmse"].to_numpy(float) / _sizes(summary)
+    in_range = (relative > _LEAST_IN_PERCENT) & (relative < _MOST_IN_PERCENT)
+    return np.asarray(in_range | np.isnan(summary["truth"].to_numpy(float)))
 
 
 def brief(summary: pd.DataFrame) -> pd.DataFrame:
     """The main scores as text, each ± its Monte Carlo error, in percent where that reads well."""
-    sizes = sizes_of_truths(summary) if "rel_bias" in summary else summary["truth"] * np.nan
-    rows = [_brief_row(row, size) for (_, row), size in zip(summary.iterrows(), sizes, strict=True)]
-    return pd.DataFrame(rows, index=summary.index)
+    rows = [dict(zip(summary.columns, row, strict=True)) for row in summary.to_numpy(object)]
+    texts = map(_brief_row, rows, _sizes(summary), reads_in_percent(summary))
+    return pd.DataFrame(list(texts), index=summary.index)
 
 
-def _brief_row(row: Any, size: float) -> dict[str, str]:
+def _brief_row(row: dict[str, Any], size: float, percent: bool) -> dict[str, str]:
     is_field = bool(np.isnan(row["truth"]))
-    percent = is_field or _LEAST_IN_PERCENT < row["rmse"] / size < _MOST_IN_PERCENT
     unit = size if percent and not is_field else 1.0
     texts = {"truth": "field" if is_field else number(row["truth"])}
     for score in ("bias", "emp_se", "model_se", "rmse"):

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from crimecheck.cli.options import AsJson
-from crimecheck.cli.output import Reply
+from crimecheck.cli.options import AsJson, Report
+from crimecheck.cli.output import Reply, reply
 from crimecheck.cli.store_options import Junit, Markdown, StoreFile, required_store
 from crimecheck.core.outputs import write_text
 from crimecheck.core.settings import setting
@@ -14,6 +14,7 @@ def command(
     new: Annotated[str | None, typer.Argument(help="The newer store, run or pin.")] = None,
     markdown: Markdown = None,
     junit: Junit = None,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> Reply:
     """Call each score better, same, worse or undecided.
@@ -31,4 +32,4 @@ def command(
         write_text(markdown, formats.comparison_markdown(comparison))
     if junit is not None:
         write_text(junit, formats.junit("compare", formats.comparison_cases(comparison)))
-    return Reply(comparison.describe(), comparison, comparison.status)
+    return reply(comparison, report, comparison.status)

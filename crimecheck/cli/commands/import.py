@@ -16,6 +16,7 @@ def command(
     level: options.Level = 0.95,
     decimal: DecimalMark = None,
     encoding: Encoding = None,
+    report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> Reply:
     """Score the estimates that came back for exported data."""
@@ -26,4 +27,4 @@ def command(
     scenario = options.select_one(target, knobs)
     read_manifest(folder)  # a wrong folder is named as that, and not as a missing table
     table = read_table(estimates or folder / ESTIMATES, decimal=decimal, encoding=encoding)
-    return reply(score_estimates(scenario, folder, table, level=level))
+    return reply(score_estimates(scenario, folder, table, level=level), report)

@@ -1,12 +1,14 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from crimecheck.cli.options import AsJson, Level
-from crimecheck.cli.output import Reply
+from crimecheck.cli.options import AsJson, Level, Report
+from crimecheck.cli.output import Reply, reply
 from crimecheck.cli.table_options import DecimalMark, Encoding, Text, option, table_file
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.status import Status
 
 
 def command(
@@ -23,6 +25,7 @@ def command(
     level: Level = 0.95,
     decimal: DecimalMark = None,
     encoding: Encoding = None,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> Reply:
     """Score a table of estimates from any language."""
@@ -43,4 +46,5 @@ def command(
     scores = score_table(table, estimate, truth, uncertainty, groups, level)
     for warning in scores.warnings():
         typer.echo(f"Warning: {warning}", err=True)
-    return Reply(scores.describe(), scores.summary, "passed" if scores.fits else "undecided")
+    status: Status = "passed" if scores.fits else "undecided"
+    return replace(reply(scores, report, status), document=scores.summary)

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from crimecheck.cli.options import AsJson, Jobs, Timeout
-from crimecheck.cli.output import Reply
+from crimecheck.cli.options import AsJson, Jobs, Report, Timeout
+from crimecheck.cli.output import Reply, reply
 from crimecheck.cli.store_options import StoreFile, required_store
 
 Code = Annotated[
@@ -26,6 +26,7 @@ def command(
     jobs: Jobs = 1,
     timeout: Timeout = None,
     replay: Replay = True,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> Reply:
     """Recompute a store's scores, replay some replicates, and repeat the audit.
@@ -46,4 +47,4 @@ def command(
         timeout=timeout,
         replay=replay,
     )
-    return Reply(result.describe(), result, result.status)
+    return reply(result, report, result.status)
