@@ -10,7 +10,7 @@ import numpy as np
 import crimecheck as cc
 from crimecheck.core.registry import registered
 from crimecheck.reporting.fields import field_pictures
-from crimecheck.reporting.run_pictures import data_pictures, estimate_pictures
+from crimecheck.reporting.run_pictures import estimate_pictures, interval_pictures
 from crimecheck.reporting.style import styled
 
 DOCS = Path(__file__).parent
@@ -40,8 +40,8 @@ def flattery(run):
 def result_row(recipe, run):
     name, _ = flattery(run)
 
-    def score(each, column, form):
-        value = each.summary[column].get(name, np.nan) if each else np.nan
+    def score(side, column, form):
+        value = side.summary[column].get(name, np.nan) if side else np.nan
         return "–" if np.isnan(value) else format(value, form)
 
     error = ".1%" if name in run.fields else ".3g"
@@ -51,8 +51,8 @@ def result_row(recipe, run):
         recipe.description.replace("|", r"\|") + failed,
         run.audit.verdict,
         f"`{name}`",
-        *(score(each, "rmse", error) for each in (run, run.twin)),
-        *(score(each, "coverage", ".0%") for each in (run, run.twin)),
+        *(score(side, "rmse", error) for side in (run, run.twin)),
+        *(score(side, "coverage", ".0%") for side in (run, run.twin)),
     ]
 
 
@@ -66,9 +66,9 @@ def conclusion(runs):
 
 @styled
 def picture(family, run):
-    # Against a truth that varies, small errors show only in the zip plot, which comes last.
-    estimates = estimate_pictures(run)[-1 if run.scenario.truth_varies else 0 :]
-    chosen = (field_pictures(run) or estimates or data_pictures(run))[0]
+    # Against a truth that varies, small errors show only in the zip plot.
+    intervals = interval_pictures(run) if run.scenario.truth_varies else []
+    chosen = (field_pictures(run) or intervals or estimate_pictures(run))[0]
     path = DOCS / "images" / f"gallery-{family}.png"
     path.parent.mkdir(exist_ok=True)
     chosen.figure.savefig(path, dpi=90, metadata={"Software": None})
@@ -80,7 +80,7 @@ def section(family, recipes, prose):
     for recipe in recipes:
         print(recipe.name, file=sys.stderr)
         runs[recipe.name] = cc.run(recipe, twin=recipe.build().model is not None)
-    named = [each for each in recipes if each.name == f"{family}/{prose.get('picture')}"]
+    named = [recipe for recipe in recipes if recipe.name == f"{family}/{prose.get('picture')}"]
     shown = (named or recipes)[0]
     header = ["scenario", "", "verdict", "of", "RMSE", "twin's", "coverage", "twin's"]
     return [
@@ -95,7 +95,7 @@ def section(family, recipes, prose):
 
 def main():
     prose = tomllib.loads((DOCS / "gallery.toml").read_text(encoding="utf-8"))
-    grouped = itertools.groupby(registered().values(), lambda each: each.name.partition("/")[0])
+    grouped = itertools.groupby(registered().values(), lambda one: one.name.partition("/")[0])
     families = {family: list(recipes) for family, recipes in grouped}
     order = [family for family in {**prose, **families} if family in families]
     contents = " · ".join(f"[{family}](#{family})" for family in order)

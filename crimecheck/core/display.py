@@ -126,22 +126,6 @@ def _has_labels(table: Any) -> bool:
     return any(name is not None for name in table.index.names)
 
 
-def with_error(value: float, error: float, *, percent: bool = False) -> str:
-    """`value ± error`, both to the error's second digit."""
-    if math.isnan(value):
-        return "–"
-    unit = "%" if percent else ""
-    if percent:
-        value, error = 100 * value, 100 * error
-    if not (0 < error < math.inf and math.isfinite(value)):
-        return number(value) + unit
-    power = math.floor(math.log10(max(abs(value), error)))
-    shift = 0 if -3 < power < 5 else power
-    decimals = min(max(shift + 1 - math.floor(math.log10(error)), 0), 6)
-    both = f"{value / 10.0**shift:.{decimals}f} ± {error / 10.0**shift:.{decimals}f}"
-    return f"({both})e{shift}{unit}" if shift else both + unit
-
-
 def jsonable(value: Any) -> Any:
     """`value` in JSON's types: results by their `to_dict`, tables as records, NaN as null."""
     if hasattr(value, "to_records"):

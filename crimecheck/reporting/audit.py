@@ -6,7 +6,7 @@ from typing import Any
 from crimecheck.detection.judge import Audit, Verdict
 from crimecheck.detection.scripts.result import ScriptAudit
 from crimecheck.reporting.page import Code, Heading, Section
-from crimecheck.runner.marks import HONESTY, SOLVER, Mark, honesty_mark
+from crimecheck.runner.marks import HONESTY, NOT_ASKED, SOLVER, Mark, honesty_mark
 
 _ROLES = {
     "made": "The data were made",
@@ -46,10 +46,8 @@ _REMEDIES: dict[Verdict, str] = {
 
 
 # The other mark, on a page that answers only one of the two questions.
-NOT_AUDITED = Mark(HONESTY, "Not asked here", reason="An audit answers that.")
-_NOT_SCORED = Mark(
-    SOLVER, "Not asked here", reason="An audit does not score the solver; a run does."
-)
+NOT_AUDITED = Mark(HONESTY, NOT_ASKED, reason="An audit answers that.")
+_NOT_SCORED = Mark(SOLVER, NOT_ASKED, reason="An audit does not score the solver; a run does.")
 
 
 def audit_section(audit: Audit) -> Section:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from crimecheck.runner.marks import Mark
+from crimecheck.runner.marks import NOT_ASKED, Mark
 
 OVERVIEW_KEY = (
     "The rms error and the coverage are those of the worst parameter. The twin is the same study "
@@ -79,8 +79,9 @@ class Section:
                 yield heading, block
 
     def answers(self) -> str:
-        """The marks and the sentence, as one paragraph."""
-        return " ".join(filter(None, [*map(str, self.marks), self.sentence]))
+        """What the marks and the sentence say, as one paragraph for a caption."""
+        reasons = [mark.reason for mark in self.marks if mark.answer != NOT_ASKED]
+        return " ".join(filter(None, [self.sentence, *reasons]))
 
 
 def overview(sections: Sequence[Section]) -> pd.DataFrame:

@@ -61,7 +61,7 @@ def _latex_table(caption: str, table: pd.DataFrame) -> str:
         [
             r"\begin{table}[htbp]",
             r"\centering",
-            rf"\caption{{{as_latex(caption)}}}",
+            rf"\caption{{{as_latex(caption)}}}\smallskip",
             # Shrunk if it is wider than the text, and never stretched.
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",

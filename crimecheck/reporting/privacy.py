@@ -8,13 +8,16 @@ import contextlib
 import getpass
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from matplotlib.artist import Artist
+from matplotlib.axis import Axis
+from matplotlib.category import StrCategoryFormatter
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import FixedFormatter, FuncFormatter
 
 # Anybody's home folder, however it is reached. On Windows its name may hold spaces.
 _HOMES = re.compile(
@@ -25,12 +28,13 @@ _HOMES = re.compile(
 _FOLDERS = re.compile(
     r"""(?<![\w.])(?:[A-Za-z]:[\\/]+|\\{2,})(?:[^\\/:'"\n]+[\\/]+)+"""
     r"""|(?<=['"])/[^\s/'"][^'"\n]*/(?=[^/'"\n]*['"])"""
-    r"""|(?<![\w./<)\]~%])/(?:[^\s/'"]+/(?:[^\s/'",;:]+ (?=[^\s/'",;:]+/))?)+"""
+    r"""|(?<![\w./<)\]~%])/(?:[^\s/'"]+(?<!:)/(?:[^\s/'",;:]+ (?=[^\s/'",;:]+/))?)+"""
 )
 # Accounts that name nobody, and are words that a report uses.
 _IMPERSONAL = frozenset({"root", "user", "admin", "runner", "test", "guest", "data", "model"})
 # A shorter name ("max", "ed") may be a parameter's too, and goes only from paths and addresses.
 _SHORTEST_DISTINCT_NAME = 5
+_WORD_TICKS = (FixedFormatter, FuncFormatter, StrCategoryFormatter)  # the rest write numbers
 
 
 def shareable(text: str) -> str:
@@ -68,7 +72,7 @@ def _cleaner(folder: str, home: str, user: str) -> Callable[[str], str]:
         steps.append((re.compile(rf"(?<![\w./]){start_of_path(home)}(?![\w.-])"), "\0"))
     steps += [(re.compile("file://(?=/)"), ""), (_HOMES, "\0")]
     # A home has become \0. With more after it, it is the first folder of an absolute path.
-    steps += [(re.compile(r"\0(?=\\)"), "C:"), (re.compile(r"\0(?=/)"), "/~")]
+    steps += [(re.compile(r"\0(?=\\)"), r"C:\\~"), (re.compile(r"\0(?=/)"), "/~")]
     steps += [(re.compile(r"\0"), "~"), (_FOLDERS, "")]
     if user and user.lower() not in _IMPERSONAL:
         name = re.escape(user)
@@ -93,10 +97,18 @@ def make_shareable(figure: Figure) -> Figure:
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             # Tick labels are made anew at each drawing, so they must be fixed to stay clean.
-            if not isinstance(axis.get_major_formatter(), ScalarFormatter):
+            if isinstance(axis.get_major_formatter(), _WORD_TICKS):
                 labels = [label.get_text() for label in axis.get_ticklabels()]
                 if (cleaned := list(map(clean, labels))) != labels:
                     axis.set_ticks(axis.get_ticklocs(), cleaned)
-    for text in figure.findobj(Text):
+    for text in _texts_in(figure):
         text.set_text(clean(text.get_text()))
     return figure
+
+
+def _texts_in(artist: Artist) -> Iterator[Text]:
+    """All but the tick labels, which it would take as long to make as to draw the figure."""
+    if isinstance(artist, Text):
+        yield artist
+    for child in [artist.label] if isinstance(artist, Axis) else artist.get_children():
+        yield from _texts_in(child)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.status import worst_status
+from crimecheck.reporting.audit import evidence_blocks
 from crimecheck.reporting.discrepancy.axes import logarithmic
-from crimecheck.reporting.page import Picture, Section
+from crimecheck.reporting.page import Heading, Picture, Section
 from crimecheck.reporting.style import MUTED, NATURE, TWIN, panels, styled
 from crimecheck.runner.marks import Mark, honesty_mark, solver_mark
 from crimecheck.studies.ranking import text
@@ -37,24 +38,27 @@ def benchmark_sections(result: Benchmark) -> list[Section]:
 def _section(result: Benchmark, name: str, *, is_drawn: bool) -> Section:
     contest = result.contests[name]
     blocks: list[Any] = [ranking_picture(contest)] if is_drawn else []
-    blocks += [result.brief(name), *text.remarks(contest), *text.small_print(contest)]
-    blocks += _about_audit(contest)
+    blocks += [result.brief(name), *text.remarks(contest)]
+    blocks += [Heading("Small print"), *text.small_print(contest)]
     sentence = f"{text.outcome(contest)} {text.caveat({name: contest})}".strip()
     badge = ("the crime reverses it", "undecided") if contest.reversals else ("", "")
-    return Section(name, sentence, blocks, *badge, marks=_marks(contest))
+    if not contest.runs:
+        return Section(name, sentence, blocks)
+    # Of the solvers' audits, the first that is as bad as any speaks for them all.
+    status = worst_status(run.audit.status for run in contest.runs.values())
+    solver, run = next(pair for pair in contest.runs.items() if pair[1].audit.status == status)
+    blocks += [Heading(f"The audit, with {solver}"), *evidence_blocks(run.audit)]
+    marks = [honesty_mark(run.audit), *_winners_mark(contest)]
+    return Section(name, sentence, blocks, *badge, marks=marks)
 
 
-def _marks(contest: Contest) -> list[Mark]:
-    """The least honest of its tests; and the winner's own mark, since the best may be poor."""
-    if not (ranked := [name for name in contest.honest.places if name in contest.runs]):
-        return []
-    audits = {name: honesty_mark(run.audit) for name, run in contest.runs.items()}
-    worst = worst_status(mark.tone for mark in audits.values())  # type: ignore[misc]
-    names = [name for name, mark in audits.items() if mark.tone == worst]
-    whose = "" if len(names) == len(audits) else f"For {text.listed(names)}."
-    first = contest.runs[ranked[0]]
-    best = solver_mark(first.solver_status, f"{ranked[0]}: {first.sentence}")
-    return [audits[names[0]]._replace(reason=whose), best._replace(question=_BEST)]
+def _winners_mark(contest: Contest) -> list[Mark]:
+    """The best of several solvers may still be poor."""
+    for name in contest.honest.places:
+        if run := contest.runs.get(name):
+            mark = solver_mark(run.solver_status, f"{name}: {run.sentence}")
+            return [mark._replace(question=_BEST)]
+    return []
 
 
 @styled

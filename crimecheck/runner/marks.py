@@ -9,6 +9,8 @@ from crimecheck.core.status import Status
 from crimecheck.detection.judge import Audit
 
 HONESTY, SOLVER = "Is the test honest?", "How did the solver do?"
+# The answer on a page that is about the other question alone.
+NOT_ASKED = "Not asked here"
 
 _HONESTY_WORDS = {"passed": "Yes", "failed": "NO", "undecided": "Cannot tell"}
 _SOLVER_WORDS = {"passed": "Well", "failed": "BADLY", "undecided": "Not settled"}

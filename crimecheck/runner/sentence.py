@@ -10,7 +10,7 @@ from crimecheck.core.limits import DEFAULT_MAX_FAILURES
 from crimecheck.core.outcomes import Outcomes
 from crimecheck.core.readable import plus_minus, share
 from crimecheck.core.status import Status, worst_status
-from crimecheck.scoring.scores import wilson
+from crimecheck.scoring.scores import clopper_pearson
 from crimecheck.scoring.summary import sizes_of_truths
 
 # The chance of accusing a sound solver, which all its parameters share.
@@ -108,7 +108,7 @@ def _bounds(row: pd.Series, confidence: float) -> tuple[float, float]:
     """Of one row's coverage."""
     coverage, count = row["coverage"], row["n"]
     if pd.notna(row["truth"]) or count <= 2 or not row["coverage_mcse"]:
-        return wilson(coverage * count, count, confidence)
+        return clopper_pearson(coverage * count, count, confidence)
     # A field's coverage is a mean over many points, and far steadier than a share of fits.
     half = critical_value(confidence, count - 1) * row["coverage_mcse"]
     return max(coverage - half, 0.0), min(coverage + half, 1.0)
