@@ -164,7 +164,10 @@ class Node:
             return self.site.name if self.site else ""
         if self.kind == "user" and module_of(self.function) != "_operator":
             return USER_FUNCTION
-        return "" if self.kind in ("leaf", "pack", "summary") else name_of(self.function)
+        if self.kind in ("leaf", "pack", "summary"):
+            return ""
+        # PyTorch's `linalg.solve` and `fft.fft` carry their module in their names.
+        return name_of(self.function).removeprefix("linalg_").removeprefix("fft_")
 
     @property
     def inputs(self) -> list[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from crimecheck.tracing.query.history import History, is_shown, only_moves, sources_of
 from crimecheck.tracing.query.inversion import (
@@ -59,8 +60,8 @@ def roles_of(history: History, case: Inversion) -> dict[str, Name]:
     roles = {}
     for role, nodes in candidates.items():
         names = list(filter(None, (name_of_node(history, node) for node in nodes[:_MOST_TRIED])))
-        if role == "estimate":  # a part of a formula is no result
-            names = [name for name in names if " " not in name.expression.replace(", ", "")]
+        if role == "estimate":  # a call or a formula inside the solver is no result
+            names = [name for name in names if not re.search(r"\w\(| [-+*/@] ", name.expression)]
         if names:
             roles[role] = names[0]
     if case.truth is None and (parameters := _true_parameters(case, estimates)):
