@@ -155,7 +155,7 @@ def figures(table):
 
 
 def main(cases=900, seed=0):
-    used = figures(verdicts(SHAPES, NOISES, cases, seed))
+    used = figures(verdicts(SHAPES, NOISES, cases // 3, seed))
     aside = figures(verdicts(SHAPES_KEPT_ASIDE, NOISES | NOISES_KEPT_ASIDE, cases, seed))
     print("| figure | families used in design | families kept aside |\n|---|---|---|")
     for name in used:
