@@ -30,7 +30,7 @@ def audit(
 
     A pass needs a discrepancy that is systematic, that reaches the solver, and that was measured
     on the model which the solver uses. That usually takes five calls of the solver, and more for
-    one that never evaluates its model.
+    one that never evaluates its model: up to about 100 if that model is a random simulator.
 
     Parameters
     ----------

@@ -12,7 +12,7 @@ from crimecheck.core.types import Array
 Whitener = Callable[[Array], Array]
 
 _PILOT = 32  # draws that set the scales. They are not tested, which keeps the test exact.
-_GROWTH = 4  # each look has this many times the draws of the one before
+_GROWTH = 2  # each look has this many times the draws of the one before
 MOST_DRAWS = 4096
 _MOST_VALUES = 8_000_000  # held at once
 _MOST_SECONDS = 4.0  # of a slow simulator; what is not settled by then stays unknown
@@ -21,9 +21,8 @@ _BOUND_ERRORS = 3.0  # standard errors, from the estimated squared distance to i
 _SETTLED = 0.3  # a distance; with a bound below this no more draws are made
 _MEASURED = 0.97  # of the mean's norm; once Monte Carlo error is the small rest, δ has its shape
 _COUNT_DEVIATION = 0.5  # the least for whole numbers, of which a few draws may all be equal
-_LEAST_OWN_SCATTER = (
-    0.1  # of a point's whole scatter, since a few draws find its directions roughly
-)
+# Of a point's whole scatter, since a few draws find its directions only roughly.
+_LEAST_OWN_SCATTER = 0.1
 _STEADY = 1e-3  # of the mean scatter: the scale for a point that has none
 
 
@@ -34,6 +33,7 @@ class MeanDifference:
     distance: its norm in units of the scatter, with the Monte Carlo error taken off.
     bound: an upper bound on that.
     kept: the share of `mean`'s norm that is left when the Monte Carlo error is taken off.
+    is_skewed: the mean differs, though the median is not shown to.
     """
 
     mean: Array
@@ -42,6 +42,7 @@ class MeanDifference:
     distance: float
     bound: float
     kept: float
+    is_skewed: bool
 
 
 def mean_difference(
@@ -82,6 +83,7 @@ def _whitener(pilot: Array, noise_variance: Array | float, counts: bool) -> Whit
     deviation = np.sqrt(pilot.var(axis=0, ddof=1) + noise_variance)
     steady = deviation <= 1e-12 * np.abs(pilot).max(axis=0)
     deviation[steady] = _STEADY * deviation.mean() or 1.0
+    deviation[~pilot.any(axis=0)] = deviation.max()  # a rare event there is no vast difference
     scale = deviation.clip(_COUNT_DEVIATION) if counts else deviation
     count, size = pilot.shape
     _, values, directions = np.linalg.svd((pilot - pilot.mean(axis=0)) / scale, full_matrices=False)
@@ -104,6 +106,7 @@ def _whitener(pilot: Array, noise_variance: Array | float, counts: bool) -> Whit
 def _test(rows: Array, whiten: Whitener, whiten_signs: Whitener | None) -> MeanDifference:
     square, error, chance = _squared_mean(whiten(rows))
     bound = square + _BOUND_ERRORS * error
+    mean_moves = chance < _CHANCE
     if whiten_signs:
         signs = whiten_signs(np.sign(rows))
         median_square, median_error, median_chance = _squared_mean(signs)
@@ -113,7 +116,14 @@ def _test(rows: Array, whiten: Whitener, whiten_signs: Whitener | None) -> MeanD
     mean = rows.mean(axis=0)
     kept = np.sqrt(max(_squared_mean(rows)[0], 0.0)) / (np.linalg.norm(mean) or 1.0)
     distance, bound = np.sqrt(np.maximum([square, bound], 0.0))
-    return MeanDifference(mean, len(rows), chance < _CHANCE, distance, bound, float(kept))
+    both_move = chance < _CHANCE
+    is_skewed = mean_moves and not both_move
+    return MeanDifference(mean, len(rows), both_move, distance, bound, float(kept), is_skewed)
+
+
+def chance_of_mean(rows: Array) -> float:
+    """That independent rows with a mean of zero would show as large a mean as these."""
+    return _squared_mean(rows)[2]
 
 
 def _squared_mean(rows: Array) -> tuple[float, float, float]:

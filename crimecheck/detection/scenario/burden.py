@@ -12,22 +12,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from crimecheck.core.layout import row_of
+from crimecheck.core.layout import numbers_in, row_of
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Data, Parameters
-from crimecheck.detection.scenario import draws, experiments, rounding
+from crimecheck.detection.scenario import (
+    experiments,
+    rounding,
+    seeded_draws,
+    stored_draws,
+    stored_runs,
+)
+from crimecheck.detection.scenario.bias import side_without_bias
 from crimecheck.detection.scenario.claim import doubt_about_model, iterates_on_model
+from crimecheck.detection.scenario.constants import has_rounded_constant
 from crimecheck.detection.scenario.forward import Forward, is_built_in_pair, measure
 from crimecheck.detection.scenario.mismatch import Geometry, Sides
 from crimecheck.detection.scenario.patterns import is_rough
 from crimecheck.detection.scenario.probes import Observations, Plan, Request
-from crimecheck.detection.scenario.reach import reaches_the_solver
-from crimecheck.detection.scenario.simulators import Comparison, PairedDraws, compare_draws
+from crimecheck.detection.scenario.provenance import BuiltOn
+from crimecheck.detection.scenario.reach import events_reach_the_solver, reaches_the_solver
+from crimecheck.detection.scenario.simulators import Contrast, PairedDraws, compare_draws
 from crimecheck.noise.combined import add_noise
 from crimecheck.tracing import criteria
 
 _MOST_AVERAGED = 1024  # draws of a random generator, for its mean at each further truth
 _SINGLE_ROUNDING = 0.02  # `relative`; single precision gets this far on an axis far from zero
+_TOO_SMALL = 1e-4  # `relative`, with no noise; a series that was cut short leaves this much
 # The share of δ that an experiment leaves if it removed the cause, or at least a part of it.
 _REMOVED, _REDUCED = 0.01, 0.95
 _EXPERIMENTS = {
@@ -40,12 +50,16 @@ _UNTESTED_TABLE = (
     "function as model=, so that the two can be compared at the table's nodes."
 )
 _ROUNDED_CONSTANT = (
-    "One side holds a rounded copy of an array that the other uses, and δ is no larger than that "
+    "One side holds a rounded copy of a constant that the other uses, and δ is no larger than that "
     "rounding could make it. Add physics that the model lacks."
 )
 _JITTER = (
     "δ jumps about as the truth moves a little, as a numerical error does, and no steady part of "
     "it stands out. Add physics that the model lacks, or compute both sides more precisely."
+)
+_NO_SCALE = (
+    "δ is as small as a tolerance or a guard against dividing by zero, and there is no noise to "
+    "say whether that matters. Give noise=, or raise the discrepancy."
 )
 _DRAW = (
     "δ is {}, which is not physics. Move the randomness into noise=, and add physics "
@@ -56,13 +70,17 @@ _NOT_FELT = (
     "δ off before it fits. Put the discrepancy where the fit can feel it; or, if the solver "
     "allows for it, say so in model=."
 )
+_SAME_EVENTS = (
+    "The two simulators are seen to differ only in the order or the number of their values, which "
+    "the solver's answer does not depend on. Add physics that changes the values."
+)
 _NO_FIT = "No fit succeeded, so nothing shows what δ does to the solver. Mend the solver first."
 
 
-def systematic_part(seen: Observations, sides: Sides) -> Comparison:
+def systematic_part(seen: Observations, sides: Sides) -> Contrast:
     """δ, less whatever in it is arithmetic or chance."""
     if seen.is_deterministic:
-        comparison = Comparison(sides, measure(seen, sides))
+        comparison = Contrast(sides, measure(seen, sides))
     else:
         comparison = compare_draws(seen, sides)
     mismatch, sides = comparison.mismatch, comparison.sides
@@ -74,7 +92,7 @@ def systematic_part(seen: Observations, sides: Sides) -> Comparison:
     return comparison
 
 
-def _explanation(seen: Observations, comparison: Comparison) -> tuple[str, str]:
+def _explanation(seen: Observations, comparison: Contrast) -> tuple[str, str]:
     """What δ is shown to be, or else the doubt about it. Both are empty for physics.
 
     Where the generator seeds its own draws, `comparison` is given its mean for the later steps.
@@ -85,23 +103,34 @@ def _explanation(seen: Observations, comparison: Comparison) -> tuple[str, str]:
     if sides.scatter is None:
         if rounding.is_quantised(seen, sides):
             return "rounding to fewer digits", ""
-        if found := draws.over_other_seeds(seen, sides):
+        if found := seeded_draws.over_other_seeds(seen, sides):
             if not found.is_systematic:
                 return "", _DRAW.format("a seeded draw inside the generator, and averages away")
             sides = comparison.sides = sides.averaged(found, seen.study.seed)
     if any(outcome := _by_experiment(seen, sides)):
         return outcome
-    relative, jitter = sides.yardstick.relative(sides.delta), rounding.jitter(seen, sides)
+    relative = sides.yardstick.relative(sides.delta)
+    may_jitter = relative < rounding.LARGEST_ROUNDING or stored_draws.is_plainly_noise(sides)
+    jitter = rounding.jitter(seen, sides) if may_jitter else 0.0
     if jitter > rounding.MOSTLY_JITTER:
         largest = _SINGLE_ROUNDING if rounding.uses_single_precision(seen) else criteria.SMALL
         return ("rounding", "") if relative < largest and not sides.scatter else ("", _JITTER)
-    if rounding.has_rounded_constant(seen, sides):
+    if has_rounded_constant(seen, sides):
         return "", _ROUNDED_CONSTANT
-    if sides.scatter is None and draws.is_stored_draw(seen, sides, jitter):
-        return "", _DRAW.format("a fixed pattern with no shape, like a stored random draw")
+    if sides.scatter is None and _is_stored_draw(seen, sides, jitter):
+        return "", _DRAW.format("a pattern with no shape, like a stored random draw")
     if relative < _SINGLE_ROUNDING and not sides.declared and experiments.interpolates(seen):
         return "", _UNTESTED_TABLE
+    mismatch = comparison.mismatch
+    if mismatch and mismatch.distance is None and mismatch.relative < _TOO_SMALL:
+        return "", _NO_SCALE
     return "", ""
+
+
+def _is_stored_draw(seen: Observations, sides: Sides, jitter: float) -> bool:
+    if sides.scenario.is_stored:
+        return stored_runs.is_noise_of_runs(seen, sides)
+    return stored_draws.is_stored_draw(seen, sides, jitter)
 
 
 def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
@@ -117,14 +146,14 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
             # A small error on top of a stored draw is enough to hide the draw, until it is taken
             # off.
             is_cause = share < _REDUCED or (experiments.interpolates(seen) and is_rough(left))
-            only_noise = is_cause and draws.is_white(left, sides)
+            only_noise = is_cause and stored_draws.is_white(left, sides)
             if only_noise or share < min(_REMOVED + 2 * uncertainty, _REDUCED):
                 return "", _DRAW.format(f"{cause} and a random scatter")
     return "", ""
 
 
 def doubt_about_solver(
-    seen: Observations, forward: Forward, comparison: Comparison, geometry: Geometry | None
+    seen: Observations, forward: Forward, comparison: Contrast, geometry: Geometry | None
 ) -> Plan[str]:
     """Steps 2 and 3. Empty if both are met."""
     sides = comparison.sides
@@ -142,16 +171,19 @@ def doubt_about_solver(
         # The run will count the failures. It is a fair test if the solver is known to try.
         tries = is_built_in_pair(seen) or iterates_on_model(seen, forward)
         return "" if tries and seen.clean.y is not None else _NO_FIT
-    # Two simulators' data differ by chance too, so their fits cannot show that δ is left out.
-    if not seen.study.model_is_random and sides.delta.any():
-        felt = yield from reaches_the_solver(seen, sides, geometry, fits)
-        if not felt:
-            return _NOT_FELT
+    if seen.study.model_is_random:
+        if not (yield from events_reach_the_solver(seen, sides, fits)):
+            return _SAME_EVENTS
+    elif sides.delta.any() and not (yield from reaches_the_solver(seen, sides, geometry, fits)):
+        # A likelihood of counts may make nothing of their means, which are not whole numbers.
+        are_counts = not np.any(numbers_in(seen.noisy.data) % 1)
+        unbiased_on = (yield from side_without_bias(seen, sides)) if are_counts else None
+        return "" if unbiased_on is BuiltOn.MODEL else _NOT_FELT
     return (yield from doubt_about_model(seen, forward, fits, pairs))
 
 
 def _pair(
-    seen: Observations, comparison: Comparison, truth: Parameters, number: int, noisy: bool
+    seen: Observations, comparison: Contrast, truth: Parameters, number: int, noisy: bool
 ) -> tuple[Data, Data] | None:
     """The generator's data and the model's at a truth; with `noisy`, both with the same noise."""
     study, paired = seen.study, PairedDraws(seen, comparison.sides, truth)

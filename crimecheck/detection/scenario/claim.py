@@ -5,7 +5,7 @@ data of the model that it was built on.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,18 +13,17 @@ import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import Layout
-from crimecheck.core.types import Array, Data, Parameters
+from crimecheck.core.types import Array, Parameters
 from crimecheck.detection.scenario import provenance
+from crimecheck.detection.scenario.averaging import chance_of_mean
+from crimecheck.detection.scenario.bias import side_without_bias
 from crimecheck.detection.scenario.forward import Forward, calls_of_model, is_built_in_pair
-from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
-from crimecheck.detection.scenario.provenance import Side
+from crimecheck.detection.scenario.observed_model import has_loss_centred_on
+from crimecheck.detection.scenario.probes import Observations, Pairs, Plan, Probe, Request, error_of
+from crimecheck.detection.scenario.provenance import BuiltOn
 from crimecheck.detection.scenario.truths import drawn_truths, moved, smoothed, step_between
 from crimecheck.detection.scenario.values import SMALLEST_FIELD
 from crimecheck.tracing import criteria
-
-# The generator's data and the model's at a truth, or None if there are none. The number tells
-# apart the random draws of several pairs, and the flag asks for the same noise on both.
-Pairs = Callable[[Parameters, int, bool], tuple[Data, Data] | None]
 
 # Ratios of the errors on the two sides' data.
 _EXACT = 0.01  # no accident at one truth makes an error this much smaller
@@ -35,6 +34,7 @@ _NEARBY_TRUTHS = 3
 _NEARBY_STEPS = (2.0, -2.0, -1.0)  # times the step to the audit's second truth
 _SMOOTHING = (0.05, 0.09, 0.15)  # of a field's side
 _MOST_DRAWN, _FIRST_LOOK = 24, 4
+_STEADY_BY_CHANCE = 0.05
 _ERRORS = 3.0  # standard errors between the solver's best data and the side that is ruled out
 
 _OTHER_MODEL = (
@@ -59,6 +59,8 @@ def doubt_about_model(
 
     `fits` are to the generator's data and to the model's, at the first truth.
     """
+    if seen.study.model_is_random:
+        return (yield from _doubt_about_simulator(seen, forward, fits, pairs))
     on_generator, on_model = (error_of(fit.value, seen.case.target) for fit in fits)
     # A δ that biases nothing still shows in error bars that come from the residuals.
     bars = [_error_bars(fit, seen.case.target) for fit in fits]
@@ -67,21 +69,23 @@ def doubt_about_model(
             return _REFUTED
     if is_built_in_pair(seen) or on_model < _EXACT * on_generator:
         return ""
+    if (yield from _makes_up_for_delta(seen, forward, fits, pairs)):
+        return _REFUTED
     side = None
     if seen.is_deterministic:
         all_fits = [seen.clean, seen.noisy, fits[1], *filter(None, [seen.elsewhere])]
         side = provenance.by_normal_equations(all_fits, forward.sides)
         side = side or provenance.by_application(seen, forward.sides)
-    if side is Side.GENERATOR:
+    if side is BuiltOn.GENERATOR:
         return _SEEN_OTHERWISE
-    if side is Side.MODEL:
+    if side is BuiltOn.MODEL:
         return ""
     if forward.agrees:
         # What the audit picked out for itself may be only a part of the model, or its Jacobian.
         mistaken = not forward.sides.declared and on_model > max(criteria.SMALL, 2 * on_generator)
         return _REFUTED if mistaken else ""
     holds = provenance.by_holdings(seen)
-    if holds is not Side.GENERATOR and (holds or iterates_on_model(seen, forward)):
+    if holds is not BuiltOn.GENERATOR and (holds or iterates_on_model(seen, forward)):
         return ""
     # A plain formula belongs to no model in particular, and needs only not to favour the generator.
     is_formula = holds is None and not provenance.stores_numbers(seen)
@@ -93,6 +97,60 @@ def doubt_about_model(
     if errors.favour_the_model or (is_formula and errors.on_model):
         return ""
     return _UNCONFIRMED
+
+
+def _doubt_about_simulator(
+    seen: Observations, forward: Forward, fits: tuple[Probe, Probe], pairs: Pairs
+) -> Plan[str]:
+    """Where the model is random too, one fit may be close by luck, and only many can tell."""
+    holds = provenance.by_holdings(seen)
+    if holds is not BuiltOn.GENERATOR and iterates_on_model(seen, forward):
+        return ""
+    unbiased_on = yield from side_without_bias(seen, forward.sides)
+    if unbiased_on is not None:
+        return "" if unbiased_on is BuiltOn.MODEL else _REFUTED
+    if holds is BuiltOn.MODEL or (holds is None and not provenance.stores_numbers(seen)):
+        return ""
+    errors = yield from _errors_over_truths(seen, fits, pairs, is_formula=False)
+    if errors.favour_the_generator:
+        return _REFUTED
+    return "" if errors.favour_the_model and errors.drawn else _UNCONFIRMED
+
+
+def _makes_up_for_delta(
+    seen: Observations, forward: Forward, fits: tuple[Probe, Probe], pairs: Pairs
+) -> Plan[bool]:
+    """Whether the solver corrects for δ, before or after it uses the model.
+
+    An exact solver would then be exact on the generator's data. This is for the others.
+    """
+    fit, target = seen.clean, seen.case.target
+    if seen.is_deterministic and fit.estimate:
+        delta = forward.sides.delta
+        if has_loss_centred_on(fit.trace, fit.y, fit.estimate, target, delta):
+            return True
+    on_generator, on_model = (error_of(fit.value, target) for fit in fits)
+    if _can_be_smoothed(seen):
+        return (yield from _expects_background(seen, forward, pairs))
+    if not on_generator < _CLEARLY_BETTER * on_model or on_model < criteria.EXACT:
+        return False
+    errors = yield from _errors_over_truths(seen, fits, pairs, is_formula=True)
+    return errors.ratio > 1 / _CLEARLY_BETTER
+
+
+def _expects_background(seen: Observations, forward: Forward, pairs: Pairs) -> Plan[bool]:
+    """A regulariser's error hides a background's, except on an empty field, where it has none."""
+    empty = {name: 0 * value for name, value in seen.case.truth.items()}
+    try:
+        background = forward.sides.delta_at(empty)
+        pair, target = pairs(empty, 0, False), seen.study.scenario.target(empty)
+    except CrimecheckError:
+        return False
+    if pair is None or _size(forward.sides.delta) * criteria.SMALL > np.linalg.norm(background):
+        return False
+    fits = (yield Request(pair[0])), (yield Request(pair[1]))
+    on_generator, on_model = (error_of(fit.value, target, seen.case.target) for fit in fits)
+    return on_generator < _EXACT * on_model
 
 
 def _is_beyond_suspicion(seen: Observations, on_generator: float, on_model: float) -> bool:
@@ -133,7 +191,7 @@ class _Errors:
     on_model: list[Array] = field(default_factory=list)
 
     @property
-    def _ratio(self) -> float:
+    def ratio(self) -> float:
         """The error on the model's data over that on the generator's."""
         return float(np.linalg.norm(self.on_model) / (np.linalg.norm(self.on_generator) or 1e-300))
 
@@ -160,12 +218,24 @@ class _Errors:
         if len(self.on_model) < _NEARBY_TRUTHS + self.drawn:
             return False
         best, error = self._best_data
-        return self._ratio < _CLEARLY_BETTER or (abs(best) < 0.5 and best + _ERRORS * error < 1)
+        if self.ratio < _CLEARLY_BETTER:
+            return True
+        return abs(best) < 0.5 and best + _ERRORS * error < 1 and self._looks_trained
+
+    @property
+    def _looks_trained(self) -> bool:
+        """`_best_data` holds for what was trained on these truths, which leaves no steady error.
+
+        A regulariser's does stay, and may by accident point against the shift that δ causes.
+        """
+        steady = [np.mean(errors, axis=0) for errors in (self.on_model, self.on_generator)]
+        is_less = np.linalg.norm(steady[0]) < _CLEARLY_BETTER * np.linalg.norm(steady[1])
+        return bool(is_less) or chance_of_mean(np.array(self.on_model)) > _STEADY_BY_CHANCE
 
     @property
     def favour_the_generator(self) -> bool:
         best, error = self._best_data
-        return bool(self.on_model) and self._ratio > 1 / _BETTER and not best - error < 0.5
+        return bool(self.on_model) and self.ratio > 1 / _BETTER and not best - error < 0.5
 
 
 def _errors_over_truths(

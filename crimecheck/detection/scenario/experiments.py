@@ -30,7 +30,7 @@ _ODEINT_DEFAULT = 1.5e-8  # what `None` stands for there
 _TIGHTEST_RELATIVE = 1e-12
 
 _FEWEST_NODES = 4
-_MOST_TABLES = 6
+_MOST_TABLES = 16
 _NEAREST_NODE = 0.7  # of their spread: the most that the data change on the way to a node
 
 
@@ -115,14 +115,14 @@ def _axes(seen: Observations) -> list[Array]:
 
 
 def _at_nodes(sides: Sides, axes: list[Array]) -> Iterator[tuple[Parameters, Any]]:
-    """Truths and designs that lie on the nodes, for tables over the design or the parameters."""
+    """Truths and designs on the nodes, for tables over the design, the parameters or both."""
     truth, x = sides.case.truth, sides.scenario.x
     points = as_numbers(x)
+    designs = []
     if sides.declared and points is not None and points.ndim == 1 and points.dtype.kind == "f":
-        for axis in [axis for axis in axes if axis[0] <= points.min() < points.max() <= axis[-1]][
-            :2
-        ]:
-            yield truth, like(x, axis[np.searchsorted(axis, points)])
+        spanning = [axis for axis in axes if axis[0] <= points.min() < points.max() <= axis[-1]]
+        designs = [like(x, axis[np.searchsorted(axis, points)]) for axis in spanning[:2]]
+    yield from ((truth, design) for design in designs)
     options = {
         name: [float(axis[axis > value][0]) for axis in axes if axis[0] < value < axis[-2]][:3]
         for name, value in truth.items()
@@ -130,4 +130,5 @@ def _at_nodes(sides: Sides, axes: list[Array]) -> Iterator[tuple[Parameters, Any
     }
     tabulated = {name: nodes for name, nodes in options.items() if nodes}
     for nodes in itertools.product(*tabulated.values()) if tabulated else ():
-        yield truth | dict(zip(tabulated, nodes, strict=True)), x
+        on_nodes = truth | dict(zip(tabulated, nodes, strict=True))
+        yield from ((on_nodes, design) for design in [x, *designs])

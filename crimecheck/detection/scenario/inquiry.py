@@ -19,13 +19,13 @@ from crimecheck.detection.scenario.probes import (
     Plan,
     Probe,
     Request,
-    differ,
     error_of,
     probe,
     quietly,
     watch_generator,
 )
 from crimecheck.detection.scenario.sharing import shared_code
+from crimecheck.detection.scenario.side_channels import carried_state, truth_in_data
 from crimecheck.detection.scenario.trace import Trace
 from crimecheck.detection.scenario.truths import another_truth, moved
 from crimecheck.execution.simulation import Simulator, TruthAndData
@@ -88,8 +88,10 @@ def _gather(study: Study) -> Plan[Evidence]:
         sites={"made": first_place(study, scenario.generator), "inverted": solver},
     )
     # Leaks come first, while a generator that leaves its truth behind has left the real one.
-    about_solver = (yield from ignored_data(seen)) or (yield from held_truth(seen))
-    about_solver += _statefulness(seen)
+    leak = (yield from ignored_data(seen)) or (yield from held_truth(seen))
+    leak = leak or (yield from truth_in_data(seen))
+    state = yield from carried_state(seen)
+    about_solver = leak + [found for found in state if not leak or found.rule != "truth-leak"]
     about_noise, evidence.noise_differs = compare_noise(seen)
     about_model = yield from _weigh_discrepancy(seen, evidence)
 
@@ -117,9 +119,9 @@ def _observe(study: Study) -> Plan[Observations]:
     data = _first_data(study)
     # The first truth comes last, so that a generator that leaves it behind leaves the real one.
     other, other_trace = another_truth(study, simulator) or (None, None)
+    noisy = yield Request(data, watch=other is None)
     later_traces = [*filter(None, [other_trace]), *_past_a_cache(study, simulator, other)]
     case, trace = watch_generator(simulator, study.first.truth, study.is_random)
-    noisy = yield Request(data, watch=other is None)
     clean = yield Request(case.clean, watch=True)
     elsewhere = (yield Request(other.clean, watch=True)) if other else None
     again = yield Request(data)
@@ -146,16 +148,6 @@ def _first_data(study: Study) -> Data:
         if not batch.failures:
             return row_of(batch.data, 0)
     return study.first.clean
-
-
-def _statefulness(seen: Observations) -> list[Finding]:
-    if not differ(seen.noisy, seen.again):
-        return []
-    message = (
-        "The same data and seed gave two answers, so one fit changes the next. Pass rebuild=True "
-        "(--rebuild) for a new solver in each fit, or draw from rng=."
-    )
-    return [Finding("stateful-solver", message)]
 
 
 def _weigh_discrepancy(seen: Observations, evidence: Evidence) -> Plan[list[Finding]]:

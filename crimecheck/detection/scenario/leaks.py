@@ -15,12 +15,12 @@ from crimecheck.detection.evidence import Finding
 from crimecheck.detection.scenario.probes import Observations, Plan, Request, differ
 from crimecheck.detection.scenario.resemblance import TruthMatcher
 from crimecheck.detection.scenario.trace import Trace, label_of
-from crimecheck.detection.scenario.values import Held, as_numbers, held_by
+from crimecheck.detection.scenario.values import InHand, as_numbers, held_by
 from crimecheck.tracing.criteria import leak_text
 from crimecheck.tracing.values import kind_of, write_into
 
 
-class Suspect(NamedTuple):
+class LeakSuspect(NamedTuple):
     """`holder` is the object that matched, or None for values that a function was called with."""
 
     finding: Finding
@@ -42,14 +42,16 @@ def held_truth(seen: Observations) -> Plan[list[Finding]]:
     return [suspect.finding for suspect in found[:1]]
 
 
-def _beyond_reach(blind: Trace, scrambled: list[Suspect], seen: Observations) -> list[Suspect]:
+def _beyond_reach(
+    blind: Trace, scrambled: list[LeakSuspect], seen: Observations
+) -> list[LeakSuspect]:
     """What the solver still used while the suspects were scrambled: a copy, or a literal."""
     changed = {id(suspect.holder) for suspect in scrambled if _is_changeable(suspect.holder)}
     again = _suspects(blind, seen, in_objects=False)
     return [suspect for suspect in again if id(suspect.holder) not in changed]
 
 
-def _suspects(trace: Trace, seen: Observations, *, in_objects: bool = True) -> list[Suspect]:
+def _suspects(trace: Trace, seen: Observations, *, in_objects: bool = True) -> list[LeakSuspect]:
     """A leak does not change with the data, so it also shows in the fit to the first truth's."""
     x, matcher = seen.study.scenario.x, TruthMatcher(seen)
     control = _candidates(seen.clean.trace, x, in_objects)
@@ -60,11 +62,11 @@ def _suspects(trace: Trace, seen: Observations, *, in_objects: bool = True) -> l
             continue
         if how := matcher.match(array):
             text = f"On data from another truth, the solver still holds {how} ({name})."
-            found.append(Suspect(Finding("truth-leak", leak_text(text), place), holder))
+            found.append(LeakSuspect(Finding("truth-leak", leak_text(text), place), holder))
     return found
 
 
-def _candidates(trace: Trace, x: Any, in_objects: bool) -> Iterator[tuple[Held, Array]]:
+def _candidates(trace: Trace, x: Any, in_objects: bool) -> Iterator[tuple[InHand, Array]]:
     # A design that is one array holds no prior; a dict may.
     skip = None if isinstance(x, dict) else x
     for held in held_by([_without_numpy(trace)], in_objects=in_objects, skip=skip):
@@ -76,7 +78,7 @@ def _candidates(trace: Trace, x: Any, in_objects: bool) -> Iterator[tuple[Held, 
             numbers = [n for n in given if n is not None and n.ndim == 0 and n.dtype.kind == "f"]
             if numbers:
                 name = f"the first call of {label_of(watched.code)}"
-                yield Held(None, name, call.caller), np.array(numbers)
+                yield InHand(None, name, call.caller), np.array(numbers)
 
 
 def _without_numpy(trace: Trace) -> Trace:

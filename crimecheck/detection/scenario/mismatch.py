@@ -67,7 +67,7 @@ class Yardstick:
 
 
 @dataclass(frozen=True, eq=False)
-class Scatter:
+class OwnDraw:
     """One draw of a random generator less its mean, on the first streams of `seed`.
 
     uncertainty: the share of δ's norm that is the Monte Carlo error of that mean.
@@ -93,7 +93,7 @@ class Sides:
     nuisance: Parameters
     location: str
     declared: bool = True
-    scatter: Scatter | None = None
+    scatter: OwnDraw | None = None
 
     def arguments(self, target: Parameters) -> Parameters:
         return model_arguments(self.scenario, target, self.nuisance)
@@ -141,7 +141,7 @@ class Sides:
         drawn = numbers_in(case.clean, finite=False)
         # A table has other columns too, and cannot be tried at other truths.
         draw = np.nan_to_num(drawn - mean) if drawn.shape == mean.shape else 0 * mean
-        scatter = Scatter(draw, seed, np.sqrt(max(1 - found.kept**2, 0)))
+        scatter = OwnDraw(draw, seed, np.sqrt(max(1 - found.kept**2, 0)))
         return replace(self, case=replace(case, clean=layout.unflatten(mean)), scatter=scatter)
 
     def measure(self, others: list[TruthAndData]) -> Mismatch:

@@ -6,6 +6,7 @@ prediction, the residuals or one loss; a matrix may serve as well.
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CellType, FunctionType
@@ -32,6 +33,8 @@ _MOST_CANDIDATES, _MOST_LOSSES = 8, 2
 _WORST_MISFIT = 0.9  # of the data's spread; a constant scores 1, so this was not fitting them
 _TIE = 0.999  # of two that fit alike the earlier wins, which is the outer function
 _NUDGE = 1e-3  # of the data's spread, to see how a result depends on them
+_SHORT = 0.1  # of δ: a step over which any likelihood is a parabola
+_CENTRED = 0.1  # the parabola's vertex is then within δ / 200
 _MOST_COLUMNS = 20  # of a design matrix, whose columns may be in another order than the estimand
 
 Predict = Callable[[Parameters], Array]
@@ -56,10 +59,12 @@ def seen_model(
     """
     data = DataLayout.of(y).flatten(y).copy()
     value = {name: np.reshape(estimate.value[name], np.shape(target[name])) for name in target}
-    candidates = [
-        *_functions(trace, y, data, estimate, value),
-        *_operators(trace, other, data, value),
-    ]
+    replays = list(_replays(trace, y, data, estimate, value))
+    # A loss costs thousands of calls to read, so it is the last resort.
+    chosen = [r for r in replays if not r.is_loss][:_MOST_CANDIDATES] or replays[:_MOST_LOSSES]
+    candidates: list[tuple[Predict, str, str]]
+    candidates = [(r.predict, label_of(r.watched.code), r.watched.location) for r in chosen]
+    candidates += _operators(trace, other, data, value)
     best, limit = None, _WORST_MISFIT * spread(data)
     for predict, name, location in candidates:
         with contextlib.suppress(Exception), np.errstate(all="ignore"):  # not the model, then
@@ -69,23 +74,35 @@ def seen_model(
     return best
 
 
-def _functions(
+def has_loss_centred_on(
+    trace: Trace, y: Data, estimate: Estimate, target: Parameters, delta: Array
+) -> bool:
+    """Whether a loss of the solver's, at the truth, is least for `y` and worse for y ± δ alike.
+
+    The prediction inside that loss is then `y`, whatever model it calls on the way.
+    """
+    data = DataLayout.of(y).flatten(y).copy()
+    value = {name: np.reshape(estimate.value[name], np.shape(target[name])) for name in target}
+    losses = (replay for replay in _replays(trace, y, data, estimate, value) if replay.is_loss)
+    for loss in itertools.islice(losses, _MOST_LOSSES):
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):  # it cannot be replayed
+            up, at, down = (loss.run(target, step * delta)[0] for step in (_SHORT, 0, -_SHORT))
+            if abs(up - down) < _CENTRED * abs(up + down - 2 * at):
+                return True
+    return False
+
+
+def _replays(
     trace: Trace, y: Data, data: Array, estimate: Estimate, value: Parameters
-) -> list[tuple[Predict, str, str]]:
+) -> Iterator["_Replay"]:
     se = {name: draws.std(axis=0) for name, draws in estimate.draws.items()} | estimate.se
-    direct: list[tuple[Predict, str, str]] = []
-    losses: list[tuple[Predict, str, str]] = []
     for watched in trace.users:
         size = flat_numbers(watched.calls[-1].result).size if watched.calls else 0
         # Residuals may come with a row of penalty for each datum or parameter.
         if size != 1 and not data.size <= size <= 2 * data.size + sum(map(np.size, value.values())):
             continue
         if watched.count > 1 and (located := find_slots(watched.calls, value, se)):
-            replay = _Replay(watched, *located, y, data)
-            found = losses if size == 1 else direct
-            found.append((replay.predict, label_of(watched.code), watched.location))
-    # A loss costs thousands of calls to read, so it is the last resort.
-    return direct[:_MOST_CANDIDATES] or losses[:_MOST_LOSSES]
+            yield _Replay(watched, *located, y, data)
 
 
 class _Replay:
@@ -94,7 +111,8 @@ class _Replay:
     def __init__(
         self, watched: Watched, call: Call, slots: list[Slot], y: Data, data: Array
     ) -> None:
-        code = watched.code
+        self.watched, code = watched, watched.code
+        self.is_loss = flat_numbers(watched.calls[-1].result).size == 1
         cells = tuple(CellType(call.scope.get(name)) for name in code.co_freevars)
         self.function = FunctionType(code, watched.namespace, closure=cells)
         self.call, self.slots, self.data, self.layout = call, slots, data, DataLayout.of(y)
@@ -107,7 +125,7 @@ class _Replay:
             if type(held) is np.ndarray and held.dtype.kind in "fc" and np.array_equal(held, array)
         }
 
-    def _run(self, parameters: Parameters, change: Array | None = None) -> Array:
+    def run(self, parameters: Parameters, change: Array | None = None) -> Array:
         """The function's flat result, with the data moved by `change`."""
         moved = {} if change is None else outputs(self.layout.unflatten(change))
         saved = [(held, held.copy(), name) for name, held in self.holders.values() if moved]
@@ -129,11 +147,11 @@ class _Replay:
         return flat_numbers(result)
 
     def predict(self, parameters: Parameters) -> Array:
-        result = self._run(parameters)
+        result = self.run(parameters)
         step = _NUDGE * (float(self.data.std()) or float(np.abs(self.data).max()))
         if result.size == 1 < self.data.size:
             return self.data - self._from_loss(parameters, result[0], 100 * step)
-        slope = (self._run(parameters, np.full(self.data.size, step)) - result) / step
+        slope = (self.run(parameters, np.full(self.data.size, step)) - result) / step
         if not slope.any():
             return result if result.size == self.data.size else np.full(self.data.size, np.nan)
         # Residuals: each is a weight times (data − model). Penalty rows ignore the data.
@@ -147,7 +165,7 @@ class _Replay:
         for index in range(self.data.size):
             change = np.zeros(self.data.size)
             change[index] = step
-            up, down = self._run(parameters, change)[0], self._run(parameters, -change)[0]
+            up, down = self.run(parameters, change)[0], self.run(parameters, -change)[0]
             if abs(bend := up + down - 2 * loss) <= 1e-10 * (abs(up) + abs(down)):
                 raise ValueError("no parabola")
             gaps[index] = step * (up - down) / (2 * bend)

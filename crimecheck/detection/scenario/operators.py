@@ -12,7 +12,7 @@ from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.trace import Trace
 from crimecheck.detection.scenario.values import (
     SMALLEST_FIELD,
-    Held,
+    InHand,
     Matrices,
     as_matrix,
     as_numbers,
@@ -92,7 +92,7 @@ def same_grid(seen: Observations) -> list[Finding]:
     return []
 
 
-def _inner_grids(traces: list[Trace], seen: Observations) -> Iterator[Held]:
+def _inner_grids(traces: list[Trace], seen: Observations) -> Iterator[InHand]:
     parts = map(as_numbers, within(seen.study.scenario.x))
     observed = [np.unique(part.real) for part in parts if part is not None]
     for held in held_by(traces):

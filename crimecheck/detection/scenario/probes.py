@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
@@ -47,6 +47,10 @@ class Probe:
     problem: str = ""
     unreadable: bool = False
 
+
+# The generator's data and the model's at a truth, or None if there are none. The number tells
+# apart the random draws of several pairs, and the flag asks for the same noise on both.
+Pairs: TypeAlias = Callable[[Parameters, int, bool], tuple[Data, Data] | None]
 
 Outcome = TypeVar("Outcome")
 # A step of the audit yields each fit that it wants, and is sent the result. So it reads as plain
@@ -114,7 +118,8 @@ class Observations:
     case: the first truth of the run, with its noise-free data.
     other: another truth; None where the generator's data do not follow the truth.
     nature: the generator's traces, at those truths.
-    noisy, again: two fits to the run's first data set.
+    noisy, again: two fits to the run's first data set, after the generator ran at `other` and at
+        `case`.
     clean, elsewhere: watched fits to the noise-free data of `case` and of `other`.
     declared: the trace of one call of the scenario's `model`.
     """

@@ -29,32 +29,35 @@ from crimecheck.tracing.values import kind_of
 # One side fits a relation if it is out by less than _HOLDS, which allows for an iterative solver,
 # and the other side is out by _CLEARLY times more.
 _HOLDS, _CLEARLY = 1e-4, 100.0
+_HOLDS_IF_ROUNDED = 1e-2  # for the generator, which may round what it gives
+_RESCALED, _ROUNDING_MARGIN = 0.997, 3.0
 _MOST_APPLICATIONS = 6  # calls that are tried against both sides
 _SHORTEST_KERNEL = 3
 
 
-class Side(enum.Enum):
+class BuiltOn(enum.Enum):
     MODEL = enum.auto()
     GENERATOR = enum.auto()
 
 
-def _closer(misfits: dict[Side, float]) -> Side | None:
+def _closer(misfits: dict[BuiltOn, float]) -> BuiltOn | None:
     best = min(misfits, key=misfits.__getitem__)
     worst = max(misfits.values()) if len(misfits) > 1 else _HOLDS
-    clear = misfits[best] < _HOLDS and worst > _CLEARLY * max(misfits[best], 1e-13)
+    holds = _HOLDS_IF_ROUNDED if best is BuiltOn.GENERATOR else _HOLDS
+    clear = misfits[best] < holds and worst > _CLEARLY * max(misfits[best], 1e-13)
     return best if clear else None
 
 
-def _forwards(sides: Sides) -> dict[Side, Callable[[Parameters], Array]]:
+def _forwards(sides: Sides) -> dict[BuiltOn, Callable[[Parameters], Array]]:
     """Each side as a function of the estimand. The generator is one only if it takes the same."""
     flatten, case = sides.yardstick.layout.flatten, sides.case
-    forwards = {Side.MODEL: lambda value: flatten(sides.predict(value))}
+    forwards = {BuiltOn.MODEL: lambda value: flatten(sides.predict(value))}
     if Layout.of(case.truth) == Layout.of(case.target):
-        forwards[Side.GENERATOR] = lambda value: flatten(sides.scenario.generate(value))
+        forwards[BuiltOn.GENERATOR] = lambda value: flatten(sides.scenario.generate(value))
     return forwards
 
 
-def by_normal_equations(fits: list[Probe], sides: Sides) -> Side | None:
+def by_normal_equations(fits: list[Probe], sides: Sides) -> BuiltOn | None:
     """The side whose regularised least-squares problem the estimates solve.
 
     If û minimises ‖y − A u‖² + λ ‖L u‖², then for any two fits ⟨A û₁, y₂ − A û₂⟩ = λ ⟨L û₁, L û₂⟩.
@@ -93,7 +96,24 @@ def by_normal_equations(fits: list[Probe], sides: Sides) -> Side | None:
             return side
     if len(mixing) < 3:  # one equation could hold by chance
         return None
-    return _closer({side: float(np.linalg.norm(p - p.T)) for side, p in products.items()})
+    asymmetry = {side: float(np.linalg.norm(p - p.T)) for side, p in products.items()}
+    side = _closer(asymmetry)
+    if side is BuiltOn.MODEL and BuiltOn.GENERATOR in images:
+        # Filters commute, so any of them is symmetric, and a generator may fail by rounding alone.
+        rounding = _rounding_in(images[BuiltOn.GENERATOR], fits, sides)
+        if asymmetry[BuiltOn.GENERATOR] < _ROUNDING_MARGIN * np.linalg.norm(mixing @ rounding):
+            return None
+    return side
+
+
+def _rounding_in(images: Array, fits: list[Probe], sides: Sides) -> Array:
+    """What changes in the generator's data when its field is scaled a little, and they back."""
+    forward = _forwards(sides)[BuiltOn.GENERATOR]
+    try:
+        again = [forward({n: _RESCALED * v for n, v in fit.value.items()}) for fit in fits]
+    except CrimecheckError:
+        return 0 * images
+    return np.asarray(np.divide(again, _RESCALED) - images)
 
 
 def _orthonormal(mixing: Array, data: Array) -> Array:
@@ -116,7 +136,7 @@ def _off_multiple(product: Array, penalty: Array) -> float:
     return float(np.linalg.norm(product - max(weight, 0.0) * penalty))
 
 
-def by_application(seen: Observations, sides: Sides) -> Side | None:
+def by_application(seen: Observations, sides: Sides) -> BuiltOn | None:
     """The side that some call inside the solver reproduces, given a field and returning data."""
     if len(sides.case.target) > 1:
         return None
@@ -129,7 +149,7 @@ def by_application(seen: Observations, sides: Sides) -> Side | None:
             size = np.linalg.norm(result) or 1.0
             gaps = {s: float(np.linalg.norm(f(value) - result) / size) for s, f in forwards.items()}
             found.add(_closer(gaps))
-    return next((side for side in (Side.GENERATOR, Side.MODEL) if side in found), None)
+    return next((side for side in (BuiltOn.GENERATOR, BuiltOn.MODEL) if side in found), None)
 
 
 def _calls_from_field_to_data(trace: Trace, size: int, data: Data) -> Iterator[tuple[Array, Array]]:
@@ -147,7 +167,7 @@ def _calls_from_field_to_data(trace: Trace, size: int, data: Data) -> Iterator[t
                     break
 
 
-def by_holdings(seen: Observations) -> Side | None:
+def by_holdings(seen: Observations) -> BuiltOn | None:
     """The side that has an operator or a kernel which the solver holds and the other side lacks."""
     solver = [held.value for held in held_by(seen.solving)]
     model = [held.value for held in held_by([seen.declared])]
@@ -165,11 +185,11 @@ def by_holdings(seen: Observations) -> Side | None:
 
     ours, theirs = _contents(generator) - design, _contents(model) - design
     if has_own_operator(generator, in_model) or fixed & (ours - theirs):
-        return Side.GENERATOR
+        return BuiltOn.GENERATOR
     # Equal content may be an axis that both happen to compute; the same object is no accident.
     passed = {id(value) for value in model} & {id(value) for value in solver}
     kernels = _contents([value for value in model if id(value) in passed]) - ours - design
-    return Side.MODEL if kernels or has_own_operator(model, in_generator) else None
+    return BuiltOn.MODEL if kernels or has_own_operator(model, in_generator) else None
 
 
 def _contents(values: list[object]) -> set[int]:

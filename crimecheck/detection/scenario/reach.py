@@ -7,6 +7,7 @@ from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario.mismatch import Geometry, Sides
 from crimecheck.detection.scenario.patterns import is_mostly_zero
 from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
+from crimecheck.detection.scenario.simulators import is_event_list, values_differ
 
 # δ did not arrive if it moves the estimate by less than this share of what it should. An
 # optimiser's own tolerance stays below it.
@@ -17,6 +18,7 @@ _UNMOVED_FIELD = 1e-4
 # A robust fit also shrugs off a large δ, but its answer on noisy data changes by more than this
 # share of what the noise does.
 _UNMOVED_IN_NOISE = 0.01
+_UNMOVED_EVENTS = 0.05  # of a fit's error; a likelihood is maximised more closely than that
 _ORTHOGONAL = 1e-4  # share of δ absorbed; with less, even least squares would not move
 
 
@@ -53,6 +55,29 @@ def reaches_the_solver(
     if by_noise > 0:
         least = min(least, _UNMOVED_IN_NOISE * by_noise)
     return _moved(seen.noisy, without, units) > least
+
+
+def events_reach_the_solver(
+    seen: Observations, sides: Sides, fits: tuple[Probe, Probe]
+) -> Plan[bool]:
+    """As `reaches_the_solver`, for two simulators, whose fits differ by chance too.
+
+    Most fits to a list of events depend on neither its order nor its length. A difference in
+    those alone does not reach them.
+    """
+    events, target = fits[0].data, seen.case.target
+    if not is_event_list(events) or not all(fit.value for fit in fits):
+        return True
+    by_chance = max(error_of(fit.value, target) for fit in fits)
+
+    def changes(rows: Array) -> Plan[bool]:
+        fit = yield Request(events.iloc[rows] if hasattr(events, "iloc") else events[rows])
+        return _moved(fits[0], fit, target) > _UNMOVED_EVENTS * by_chance
+
+    rows = np.arange(len(events))
+    if (yield from changes(np.random.default_rng(0).permutation(rows))):
+        return True
+    return values_differ(seen, sides, with_count=(yield from changes(rows.repeat(2))))
 
 
 def _less(data: Data, difference: Array, sides: Sides) -> Data:

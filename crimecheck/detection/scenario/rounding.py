@@ -12,9 +12,8 @@ from crimecheck.core.linear import span_of
 from crimecheck.core.types import Array, Parameters
 from crimecheck.detection.scenario.mismatch import Sides
 from crimecheck.detection.scenario.probes import Observations
-from crimecheck.detection.scenario.trace import Trace
 from crimecheck.detection.scenario.truths import moved
-from crimecheck.detection.scenario.values import SMALLEST_FIELD, as_numbers, held_by, is_grid
+from crimecheck.detection.scenario.values import as_numbers, held_by
 from crimecheck.tracing import criteria
 from crimecheck.tracing.values import kind_of, like
 
@@ -30,7 +29,6 @@ _LONGEST_PATH = 10.0  # times the trial step
 _SMOOTH = 0.03  # of δ; a scatter below this along the path is curvature
 MOSTLY_JITTER = 0.25  # of δ; a rounding error is seldom four times its standard deviation
 _FEWEST_LEVELS = 4
-_ERROR_GROWTH = 10.0  # from a constant's relative error to the data's
 LARGEST_ROUNDING = 0.15  # `relative`
 
 
@@ -51,13 +49,14 @@ def is_quantised(seen: Observations, sides: Sides) -> bool:
     pairs = [(made[:, where], predicted[:, where]) for where in layout.slices.values()]
     return all(
         np.allclose(ours, theirs, rtol=criteria.DOUBLE_ROUNDING, atol=0)
-        or _is_rounded(ours, theirs)
-        or _is_rounded(theirs, ours)
+        or is_rounded(ours, theirs)
+        or is_rounded(theirs, ours)
         for ours, theirs in pairs
     )
 
 
-def _is_rounded(coarse: Array, fine: Array) -> bool:
+def is_rounded(coarse: Array, fine: Array) -> bool:
+    """Whether `coarse` is `fine` in whole steps, in decimals or in significant digits."""
     error, levels = np.abs(coarse - fine), np.unique(coarse)
     if levels.size < _FEWEST_LEVELS or error.max() > _COARSEST_STEP * np.ptp(coarse):
         return False
@@ -77,37 +76,6 @@ def _in_steps(values: Array, step: Any) -> bool:
     return bool(off.max() < _OFF_STEP and np.abs(counts).max() < 10**_MOST_DIGITS)
 
 
-def has_rounded_constant(seen: Observations, sides: Sides) -> bool:
-    """Whether one side holds a rounded copy of an array of the other's, which could explain δ."""
-    size = sides.yardstick.relative(sides.delta)
-    if size > LARGEST_ROUNDING:
-        return False
-    ours, theirs = _constants(seen.nature), _constants([seen.declared])
-    for first, second in itertools.product(ours, theirs):
-        if first.shape != second.shape or np.array_equal(first, second):
-            continue
-        gap = np.linalg.norm(first - second) / np.linalg.norm(first)
-        if size / _ERROR_GROWTH < gap < LARGEST_ROUNDING and (
-            _is_shortened(first, second) or _is_shortened(second, first)
-        ):
-            return True
-    return False
-
-
-def _constants(traces: list[Trace]) -> list[Array]:
-    """The real arrays that the first and the last trace both had in hand."""
-    first, last = ({id(h.value): h.value for h in held_by([t])} for t in (traces[0], traces[-1]))
-    arrays = (as_numbers(value) for key, value in first.items() if key in last)
-    real = (array for array in arrays if array is not None and array.dtype.kind == "f")
-    return [array for array in real if array.size >= SMALLEST_FIELD and not is_grid(array)]
-
-
-def _is_shortened(coarse: Array, fine: Array) -> bool:
-    if coarse.dtype.itemsize < fine.dtype.itemsize:
-        return np.array_equal(coarse, fine.astype(coarse.dtype))
-    return _is_rounded(coarse.astype(float), fine.astype(float))
-
-
 def uses_single_precision(seen: Observations) -> bool:
     """Whether the generator or the model had such numbers in hand."""
     arrays = (as_numbers(held.value) for held in held_by([*seen.nature, *seen.belief]))
@@ -121,8 +89,6 @@ def jitter(seen: Observations, sides: Sides) -> float:
     Physics changes smoothly; a rounding error is new at every step.
     """
     truth, x = sides.case.truth, sides.scenario.x
-    if sides.yardstick.relative(sides.delta) > LARGEST_ROUNDING:
-        return 0.0
     share = _jitter_along(sides, lambda step: (moved(truth, step), x))
     if share < MOSTLY_JITTER and sides.declared and uses_single_precision(seen):
         share = max(share, _jitter_along(sides, lambda step: (truth, contracted(x, step))))

@@ -1,6 +1,7 @@
 """δ where the generator or the model is random: the difference of their means, or of their laws."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from crimecheck.detection.evidence import Mismatch
 from crimecheck.detection.scenario.averaging import MeanDifference, mean_difference
 from crimecheck.detection.scenario.mismatch import Sides, Yardstick
 from crimecheck.detection.scenario.noise import is_white_gaussian
+from crimecheck.detection.scenario.patterns import is_rough
 from crimecheck.detection.scenario.probes import Observations
 from crimecheck.execution.simulation import Simulator
 from crimecheck.tracing import criteria
@@ -22,11 +24,16 @@ from crimecheck.tracing import criteria
 _FIRST_DRAWS = 32  # which show the data's form and their scatter
 _AGREE_WITHIN = 0.5  # a distance; two means that are not known to be closer are not convicted
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_CURVED = 4.0  # the variance of the points' means, over that which chance gives them
 _MOST_COLUMNS = 8  # a wider array is a picture, not a table
 
 _NO_COMMON_FORM = (
     "The generator's data and the model's have different forms, so they cannot be set against each "
     "other. Give as model= a simulator, model(x, rng, **parameters), of what the solver assumes."
+)
+_RANDOM_EFFECT = (
+    "The model is the median of the generator's data and not their mean, and whole data sets move "
+    "together: a random effect, or skewed noise. Add physics that moves the median too."
 )
 _ONLY_SCATTER = (
     "The generator and the model have the same mean, and differ only in their scatter. That tests "
@@ -35,7 +42,7 @@ _ONLY_SCATTER = (
 
 
 @dataclass
-class Comparison:
+class Contrast:
     """δ with the doubts about it. `sides.case` holds the generator's mean data, if it has any.
 
     draws: how many it took to tell, of each random side.
@@ -105,28 +112,28 @@ def _values(data: Data) -> Array:
     return numbers_in(data, finite=False)
 
 
-def compare_draws(seen: Observations, sides: Sides) -> Comparison:
+def compare_draws(seen: Observations, sides: Sides) -> Contrast:
     """Only what exceeds the Monte Carlo error is a discrepancy."""
     try:
         paired = PairedDraws(seen, sides, sides.case.truth)
         first = list(paired.take(0, _FIRST_DRAWS))
         if first and all(same_data(made, modelled) for made, modelled in first):
-            return Comparison(sides, Mismatch(0.0, location=sides.location))
+            return Contrast(sides, Mismatch(0.0, location=sides.location))
         aligned = len({_values(data).size for pair in first for data in pair}) == 1
         if paired.fixed is not None and not aligned:
-            return Comparison(sides, None, [_NO_COMMON_FORM])
+            return Contrast(sides, None, [_NO_COMMON_FORM])
         if paired.fixed is not None:
             return _compare(paired, sides, first, _values)
         return _compare_simulators(paired, sides, first, aligned)
     except CrimecheckError as error:
-        return Comparison(
+        return Contrast(
             sides, None, [f"The generator and the model could not be compared: {error}"]
         )
 
 
 def _compare_simulators(
     paired: PairedDraws, sides: Sides, first: list[tuple[Data, Data]], aligned: bool
-) -> Comparison:
+) -> Contrast:
     """By statistics that a data set of any length has, and if it can be done, point by point."""
     laws = _compare(paired, sides, first, _summaries)
     laws.notes.append("The sizes are of summary statistics: counts, quantiles and correlations.")
@@ -138,9 +145,15 @@ def _compare_simulators(
     means = _compare(paired, sides, first, _values)
     if means.mismatch is None or not means.mismatch.same_numbers:
         return means
-    if laws_differ:
+    if laws_differ and _has_mean_curve([_values(modelled) for _, modelled in first]):
         laws.doubts.append(_ONLY_SCATTER)
     return laws
+
+
+def _has_mean_curve(draws: list[Array]) -> bool:
+    """Whether the mean varies along the data. A sample or a stationary series has only a law."""
+    by_chance = np.nanmean(np.nanvar(draws, axis=0, ddof=1)) / len(draws)
+    return bool(np.nanvar(np.nanmean(draws, axis=0)) > _CURVED * by_chance)
 
 
 def _compare(
@@ -148,7 +161,7 @@ def _compare(
     sides: Sides,
     first: list[tuple[Data, Data]],
     vector: Callable[[Data], Array],
-) -> Comparison:
+) -> Contrast:
     made = np.array([vector(pair[0]) for pair in first])
     centre = np.nan_to_num(np.nanmean([vector(pair[1]) for pair in first], axis=0))
     # On common streams, differences scatter less than the data, which are the yardstick.
@@ -170,15 +183,17 @@ def _compare(
         )
         if paired.fixed is not None:
             sides = sides.averaged(found, paired.nature.seed)
-        return Comparison(sides, mismatch, notes=[note], draws=found.draws)
+        return Contrast(sides, mismatch, notes=[note], draws=found.draws)
     if found.bound > _AGREE_WITHIN:
-        return Comparison(sides, None, [_unsettled(found)])
+        return Contrast(sides, None, [_unsettled(found)])
+    if found.is_skewed and not is_rough(np.nan_to_num(made - centre).ravel()):
+        return Contrast(sides, None, [_RANDOM_EFFECT])
     artefact = (
         f"random scatter: in {found.draws:,} draws, any δ has a distance under {found.bound:.2g}"
     )
     unassumed = paired.fixed is not None and sides.scenario.assumed_noise is None
     differs = unassumed and not is_white_gaussian(np.nan_to_num(made - centre))
-    return Comparison(sides, replace(mismatch, artefact=artefact), noise_differs=differs)
+    return Contrast(sides, replace(mismatch, artefact=artefact), noise_differs=differs)
 
 
 def _noise_variance(sides: Sides, modelled: Data) -> Array | None:
@@ -209,14 +224,46 @@ def _columns(data: Data) -> list[Array]:
     return [numbers_in(data)]
 
 
-def _summaries(data: Data) -> Array:
-    """Each column's length and distribution, and how it depends on the row before."""
-    columns, found = _columns(data)[:_MOST_COLUMNS], []
-    for column in columns:
-        values = column if column.size else np.zeros(1)
-        found += [column.size, values.mean(), values.std(), *np.quantile(values, _QUANTILES)]
-    for earlier, later in itertools.product(columns, repeat=2):
+def is_event_list(data: Data) -> bool:
+    """Whether the data could be one: a vector, or a table with a row for each event."""
+    if isinstance(data, np.ndarray):
+        return data.ndim == 1 or (data.ndim == 2 and data.shape[1] <= _MOST_COLUMNS < len(data))
+    return hasattr(data, "iloc")
+
+
+def values_differ(seen: Observations, sides: Sides, *, with_count: bool) -> bool:
+    """Whether two simulators differ in more than the order of their rows, and their number."""
+    paired = PairedDraws(seen, sides, sides.case.truth)
+    summaries = functools.partial(_summaries, with_order=False, with_count=with_count)
+    try:
+        return mean_difference(paired.differences(summaries), needs_shape=False).is_systematic
+    except CrimecheckError:
+        return False
+
+
+def _quantiles(column: Array) -> Array:
+    """Between the middles of the levels, so that those of counts do not move in rare jumps."""
+    levels, counts = np.unique(column, return_counts=True)
+    if levels.size <= 2:  # the mean says it all
+        return np.full(len(_QUANTILES), column.mean())
+    middles = (np.cumsum(counts) - counts / 2) / column.size
+    return np.asarray(np.interp(_QUANTILES, middles, levels))
+
+
+def _summaries(data: Data, *, with_order: bool = True, with_count: bool = True) -> Array:
+    """Each column's length and distribution, and how it goes with the others and the row before."""
+    columns = [c if c.size else np.zeros(1) for c in _columns(data)[:_MOST_COLUMNS]]
+    centred = [column - column.mean() for column in columns]
+    found = []
+    for column, about_mean in zip(columns, centred, strict=True):
+        # Where the counts differ, the spread and the quantiles must not follow them.
+        deviation = np.sqrt(about_mean @ about_mean / max(column.size - 1, 1))
+        found += [with_count * column.size, column.mean(), deviation, *_quantiles(column)]
+    for first, second in itertools.combinations(centred, 2):
+        found.append(first @ second / first.size if first.size == second.size else 0.0)
+    for earlier, later in itertools.product(centred, repeat=2) if with_order else ():
         in_step = earlier.size == later.size > 1
-        products = (earlier[:-1] - earlier.mean()) * (later[1:] - later.mean()) if in_step else [0]
-        found.append(np.mean(products))
+        # What follows, and how far it jumps: a player stays after a win, and shifts after a loss.
+        for sequel in (later[1:], np.abs(np.diff(later))):
+            found.append(earlier[:-1] @ sequel / sequel.size if in_step else 0.0)
     return np.array(found, dtype=float)

@@ -17,6 +17,7 @@ _DEEPEST = 3  # steps of a path, as in args[0]["rate"]
 _CONVERGED, _STANDARD_ERRORS = 1e-3, 5
 # Added to a candidate's gap, which is at most 1, so that the plainest reading wins.
 _COST_OF_A_FORM, _COST_OF_NAME_ALONE = 0.3, 2.0
+_AT_THE_ESTIMATE = 1e-3  # a gap so small that no other call need be looked at
 # How solvers commonly hold a parameter, each with its inverse.
 _FORMS: list[tuple[Function, Function]] = [
     (np.asarray, np.asarray),
@@ -82,18 +83,15 @@ def find_slots(
 ) -> tuple[Call, list[Slot]] | None:
     """The call whose arguments are nearest to the estimate, if it holds every parameter."""
     best: tuple[float, Call, list[Slot]] | None = None
-    moving = {size: _moving(calls, size) for size in map(np.size, value.values())}
+    moving = {size: _moving(calls, size) for size in set(map(np.size, value.values()))}
     for call in reversed(calls):
         slots: list[Slot] = []
         worst = 0.0
+        places = {size: dict(_places(call.arguments, (), size)) for size in moving}
         for name, estimate in value.items():
-            options = [
-                option
-                for option in _options(
-                    moving[np.size(estimate)], call, name, estimate, se.get(name, 0.0)
-                )
-                if option[1].path not in [slot.path for slot in slots]
-            ]
+            size, taken = np.size(estimate), [slot.path for slot in slots]
+            free = {path: held for path, held in places[size].items() if path not in taken}
+            options = list(_options(free, moving[size], name, estimate, se.get(name, 0.0)))
             if not options:
                 break
             gap, slot = min(options, key=lambda option: (name not in option[1].path, option[0]))
@@ -102,6 +100,8 @@ def find_slots(
         else:
             if best is None or worst < best[0]:
                 best = worst, call, slots
+            if worst < _AT_THE_ESTIMATE:
+                break
     return best[1:] if best else None
 
 
@@ -113,14 +113,14 @@ def _moving(calls: list[Call], size: int) -> set[Path]:
 
 
 def _options(
-    moving: set[Path], call: Call, name: str, estimate: Any, se: Any
+    places: dict[Path, Any], moving: set[Path], name: str, estimate: Any, se: Any
 ) -> Iterator[tuple[float, Slot]]:
     flat = np.ravel(estimate)
     allowed = max(
         _CONVERGED * float(np.linalg.norm(flat)) or 1e-12,
         _STANDARD_ERRORS * float(np.linalg.norm(np.nan_to_num(se, posinf=0))),
     )
-    for path, held in _places(call.arguments, (), flat.size):
+    for path, held in places.items():
         if name in path:  # a search need not end where its answer is
             yield _COST_OF_NAME_ALONE, Slot(name, path, np.asarray)
         for rank, (form, inverse) in enumerate(_FORMS if path in moving or name in path else []):

@@ -16,7 +16,7 @@ _SMALLEST_GRID = 5
 _EVEN = 0.01  # of a step
 
 
-class Held(NamedTuple):
+class InHand(NamedTuple):
     """An object that traced code had in hand, the variable that led to it, and a `file:line`."""
 
     value: Any
@@ -67,7 +67,7 @@ def flat_numbers(value: Any, *, in_objects: bool = False, depth: int = 3) -> Arr
 
 def held_by(
     traces: list[Trace], *, in_objects: bool = True, skip: Any = None, depth: int = 2
-) -> Iterator[Held]:
+) -> Iterator[InHand]:
     """Each object that the traced code had in hand in its first calls, once."""
     seen = set()
     for trace in traces:
@@ -80,7 +80,7 @@ def held_by(
                 yield held
 
 
-def _search(trace: Trace, in_objects: bool, skip: Any, depth: int) -> Iterator[Held]:
+def _search(trace: Trace, in_objects: bool, skip: Any, depth: int) -> Iterator[InHand]:
     seen = {id(skip)}
     for watched in trace.functions.values():
         place, own = watched.location, not watched.plumbing
@@ -94,7 +94,7 @@ def _search(trace: Trace, in_objects: bool, skip: Any, depth: int) -> Iterator[H
                     if id(value) not in seen and not isinstance(value, str):
                         seen.add(id(value))
                         is_inner = value is not outer
-                        yield Held(
+                        yield InHand(
                             value, _name_within(outer, name, value) if is_inner else name, place
                         )
 
