@@ -85,11 +85,13 @@ def could_be_noise(delta: Array, sides: Sides, correlations: Sequence[float] = (
 def _noisy_powers(delta: Array, sides: Sides, correlations: Sequence[float]) -> list[float]:
     signal = sides.yardstick.flat - sides.delta
     patterns = {power: _pattern(delta, signal, power) for power in _SIGNAL_POWERS}
+    # A drift is added as it is. A smooth δ over a signal near zero could pass for one.
+    steady = [correlation for correlation in correlations if correlation < 1]
     return [
         power
         for power, pattern in patterns.items()
         if is_white(pattern, sides, correlations)
-        and (not power or is_white(_without_spikes(pattern), sides, correlations))
+        and (not power or is_white(_without_spikes(pattern), sides, steady))
     ]
 
 
