@@ -33,9 +33,9 @@ class Pairing:
     def samples(self, estimate: Parts) -> Array:
         """A row for each draw, or one row in all."""
         if self.draws is None:
-            return joined({path: estimate[path] for path in self.paths}).reshape(1, -1)
+            return np.atleast_2d(joined({path: estimate[path] for path in self.paths}))
         draws = np.moveaxis(estimate[self.paths[0]], self.draws, 0)
-        return draws.reshape(len(draws), -1)
+        return np.reshape(draws, (len(draws), -1))
 
     def point(self, estimate: Parts) -> Array:
         """The estimate as one vector, in the order of the truth. Of draws, their mean."""
@@ -47,7 +47,7 @@ class Pairing:
         if self.draws is not None or _size(own) != len(cov):
             return cov
         order = joined({p: split(np.arange(len(cov)), own)[p] for p in self.paths}).astype(int)
-        return cov[np.ix_(order, order)]
+        return np.asarray(cov[np.ix_(order, order)])
 
     def as_truth(self, vector: Array) -> Parts:
         """The truth's parts, holding this vector."""

@@ -8,6 +8,7 @@ from crimecheck.core.result import Judgement
 from crimecheck.core.status import Status, worst_status
 from crimecheck.detection.evidence import Finding
 from crimecheck.detection.judge import Audit, Verdict, worst
+from crimecheck.detection.scripts.reports import shown_once
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +61,7 @@ class ScriptAudit(Judgement):
         return real or self.validations
 
     def describe(self) -> list[Any]:
-        blocks = [block for audit in self._judged for block in _with_its_lines(audit)]
+        blocks = [block for audit in shown_once(self._judged) for block in _with_its_lines(audit)]
         return [*blocks, self.sentence] if len(self.validations) > 1 else blocks
 
     def to_frame(self) -> "pd.DataFrame":
