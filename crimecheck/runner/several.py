@@ -1,5 +1,7 @@
 """Several scenarios in one go, on the same workers and in one session of the store."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from crimecheck.core.errors import CrimecheckError
@@ -8,7 +10,23 @@ from crimecheck.runner.expectations import require_expectations
 from crimecheck.runner.result import Run
 from crimecheck.runner.run import require_store, run_study, study_of, workers_for
 from crimecheck.runner.stored import keeping
-from crimecheck.storage.database import StorePath
+from crimecheck.storage.database import Store, StoreError, StorePath
+from crimecheck.storage.writing import StoreSession
+
+
+@contextlib.contextmanager
+def noting_failure(store: StorePath | None, selection: str) -> Iterator[None]:
+    """Load the scenarios inside it. If that fails, the store learns that they were asked for.
+
+    Otherwise a file that no longer imports would leave last night's runs to pass for tonight's.
+    """
+    try:
+        yield
+    except BaseException:
+        if store is not None:
+            with contextlib.suppress(StoreError), Store(store) as opened:  # none is made for this
+                StoreSession(opened, selection).open()
+        raise
 
 
 def run_several(

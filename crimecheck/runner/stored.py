@@ -43,14 +43,20 @@ from crimecheck.storage.database import Store, StoreError, StorePath
 from crimecheck.storage.history import holdout_looks
 from crimecheck.storage.records import RULES, Record, finish, intact_outcomes, stored_summary
 from crimecheck.storage.replicates import numbers_of, save_outcomes
-from crimecheck.storage.writing import MOST_UNSAVED_SECONDS, Session, Writer, begin_run, like_runs
+from crimecheck.storage.writing import (
+    MOST_UNSAVED_SECONDS,
+    StoreSession,
+    Writer,
+    begin_run,
+    like_runs,
+)
 
 
 @dataclass(frozen=True)
 class RunCache:
     """Where runs go. With `fresh`, nothing that is there already is used."""
 
-    session: Session
+    session: StoreSession
     fresh: bool
 
     def run(
@@ -93,7 +99,9 @@ def keeping(
         yield None
         return
     with Store(store, create=True) as opened:
-        session = Session(opened, selection)
+        session = StoreSession(opened, selection)
+        if selection is not None:
+            session.open()
         with files.watching(opened.path):
             try:
                 yield RunCache(session, fresh)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from crimecheck.core.errors import CrimecheckError, describe_exception
+from crimecheck.core.outputs import require_replaceable
 
 StorePath: TypeAlias = str | PathLike[str]
 
@@ -162,6 +163,8 @@ class Store:
             if create and isinstance(error, FileNotFoundError) and self.path.parent.is_dir():
                 return
             raise StoreError(f"Cannot open the store {self.path}: {error.strerror}.") from None
+        if create and not header:
+            require_replaceable(self.path)  # an empty file may yet be source code
         if header and (
             header[_MAGIC] != b"SQLite format 3\0" or header[_APPLICATION_ID] != _APPLICATION
         ):

@@ -75,6 +75,23 @@ def vanished(store: Store, history: list[Visit]) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
+def unreached(store: Store) -> set[str]:
+    """The names that a later command would have run, had it not failed or been killed first."""
+    with store.decoding():
+        rows = store.select("SELECT id, selection, finished FROM sessions ORDER BY id")
+        last_asked = dict(store.execute("SELECT name, max(session) FROM visits GROUP BY name"))
+        selections = store.execute(
+            "SELECT DISTINCT name, selection FROM visits JOIN sessions ON sessions.id = session "
+            "WHERE selection IS NOT NULL"
+        ).fetchall()
+    last_try = {row["selection"]: row for row in rows}
+    return {
+        name
+        for name, selection in selections
+        if not last_try[selection]["finished"] and last_try[selection]["id"] > last_asked[name]
+    }
+
+
 def latest(store: Store) -> list[Visit]:
     """The last visit to each study that has not vanished, oldest first."""
     history = visits(store)

@@ -118,6 +118,19 @@ def sessions(store: Store) -> dict[int, dict[str, Any]]:
         return {row["id"]: row | {"packages": json.loads(row["packages"])} for row in rows}
 
 
+def session_of(store: Store, record: Record) -> dict[str, Any]:
+    """The row of the command that began a run. Its `packages` are left as text."""
+    with store.decoding():
+        return store.select("SELECT * FROM sessions WHERE id = ?", record.session)[0]
+
+
+def makeup_of(store: Store, record: Record) -> tuple[Any, ...]:
+    """The code, values, files and versions behind a run. Its seed and its length are not in it."""
+    session = session_of(store, record)
+    versions = session["python"], session["packages"]
+    return ingredients_of(store, record.id), files_of(store, record.id), versions
+
+
 def save_ingredients(store: Store, run: int, ingredients: Ingredients) -> None:
     rows = [(run, kind, storable(name), *both) for (kind, name), both in ingredients.items()]
     store.insert_many("ingredients", 5, rows)

@@ -21,7 +21,7 @@ _REST_FACTOR, _LONGEST_REST = 20, 0.75
 _SLOW_FIT = 0.5  # ...unless one fit takes this many seconds, and is worth a save of its own
 
 
-class Session:
+class StoreSession:
     """One command or call. `selection` is what it asked for: if the same is asked again and a
     scenario no longer answers, that scenario has vanished. A call of `cc.run` has none.
     """
@@ -50,6 +50,11 @@ class Session:
         with self.store.transaction(write=True):
             row = {"name": name, "run": run, "holdout": holdout, "error": error}
             self.store.insert("visits", session=self.id, **row)
+
+    def open(self) -> None:
+        """Leave a trace at once. If the command dies, `compare` then knows that it was tried."""
+        with self.store.transaction(write=True):
+            _ = self.id
 
     def visits_so_far(self) -> int:
         """In the whole store."""

@@ -182,7 +182,7 @@ class Bias(_OnTarget):
         return np.asarray(np.clip(columns["estimate"] - columns["truth"], -_HUGE, _HUGE))
 
 
-class Coverage(_OnTarget):
+class IntervalCoverage(_OnTarget):
     """How often one parameter's intervals hold the truth. Too often is wrong as well."""
 
     @property
@@ -224,7 +224,7 @@ def criterion_of(rank_by: str, study: Study) -> Criterion:
     if len(names) > 1:
         raise CrimecheckError(f"Say whose {score} to rank by, as in '{score}:{names[0]}'.")
     if score == "coverage":
-        return Coverage(names, study.level)
+        return IntervalCoverage(names, study.level)
     if shapes[names[0]]:
         raise CrimecheckError(f"{names[0]} is a field. Rank it by rmse, or by a metric.")
     return Bias(names)

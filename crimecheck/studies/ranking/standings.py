@@ -35,7 +35,7 @@ class Duel:
 
 
 @dataclass(frozen=True)
-class Place:
+class Standing:
     """One solver's standing. `failed` counts its failed fits and missing values, of `fits`."""
 
     score: float
@@ -49,7 +49,7 @@ class Place:
 class Standings:
     """Every solver's place, best first, and every pair's duel."""
 
-    places: dict[str, Place]
+    places: dict[str, Standing]
     duels: list[Duel]
 
     @property
@@ -95,7 +95,7 @@ def standings_of(criterion: Criterion, outcomes: Mapping[str, Outcomes], risk: R
             charged = criterion.charged(own, np.vstack(rivals))
             score, influence = criterion.score(charged)
             mcse, losses[name] = float(mean_of(influence)[1]), criterion.loss(charged)
-        places[name] = Place(score, mcse, ranks[name], len(own), int(_lost(own).sum()))
+        places[name] = Standing(score, mcse, ranks[name], len(own), int(_lost(own).sum()))
     order = sorted(places, key=lambda name: (ranks[name], losses[name]))
     return Standings({name: places[name] for name in order}, duels)
 

@@ -9,19 +9,17 @@ import pandas as pd
 from crimecheck.core.limits import DEFAULT_MAX_FAILURES, covered_by_attempt, default_min_coverage
 from crimecheck.scoring.scores import wilson
 from crimecheck.storage.records import RULES
-from crimecheck.studies.stored.compare_calls import call_all, change_in_time
+from crimecheck.studies.stored.compare_calls import OF_INTERVALS, call_all, changes_between
 from crimecheck.studies.stored.compare_pairs import Pair, pairs_of
 from crimecheck.studies.stored.compare_result import Comparison
-from crimecheck.studies.stored.compare_scores import Change, changes
+from crimecheck.studies.stored.compare_scores import Change
 from crimecheck.studies.stored.compare_sides import Side
 
-# How much a validation shows, from nothing up. One with a truth leak shows less than any.
-_RANKS = {"crime": 1, "equivalent": 2, "unknown": 3, "partial": 4, "independent": 5}
 _COLUMNS = [
     *("scenario", "parameter", "score", "old", "new"),
     *("p", "call", "note", "old_run", "new_run"),
 ]
-_OF_INTERVALS = ("coverage", "width", "no_interval")
+_NOT_REACHED = "the last command that asked for it stopped before it ran; this is an older run"
 _SURELY = 0.99  # the confidence with which a score is called poor
 
 
@@ -70,6 +68,8 @@ def compare(old: Any, new: Any = None) -> Comparison:
                 ]
             if before.seal and before.seal == after.seal:
                 runs["old_run"] = None  # there is only the one
+        if after and after.is_stale:
+            study = [*study, Change("", "scenario", call="undecided", note=_NOT_REACHED)]
         rows += [vars(change) | runs | {"scenario": label} for change in study]
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"old_run": "Int64", "new_run": "Int64"})
     if any(
@@ -100,34 +100,8 @@ def _changes(pair: Pair) -> list[Change]:
         call = "better" if old.trouble[0] == "worse" else "undecided"
         note = f"before, {old.trouble[1]}"
     else:
-        return _between(old, new)
+        return changes_between(old, new)
     return [Change("", "scenario", call=call, note=note)]
-
-
-def _between(old: Side, new: Side) -> list[Change]:
-    assert old.outcomes and new.outcomes
-    pair = 2 if old.antithetic or new.antithetic else 1
-    found = [_verdict(old, new), *changes(old.outcomes, new.outcomes, pair)]
-    if new.repeats(old):  # no statistics are needed, however short the run
-        return [replace(c, p=np.nan, call="same", note=c.note or "unchanged") for c in found]
-    if old.level != new.level:
-        note = f"the level was {old.level:g}, and is {new.level:g}"
-        found = [
-            Change(c.parameter, c.score, c.old, c.new, note=note) if c.score in _OF_INTERVALS else c
-            for c in found
-        ]
-    # Under other knobs a fit may rightly take longer.
-    if old.machine and old.machine == new.machine and old.key.label == new.key.label:
-        crowding = old.crowding, new.crowding
-        found += change_in_time(old.outcomes.seconds, new.outcomes.seconds, crowding)
-    return found
-
-
-def _verdict(old: Side, new: Side) -> Change:
-    was, now = (0 if side.leaked else _RANKS.get(side.verdict, 3) for side in (old, new))
-    call = "same" if was == now else "better" if was < now else "worse"
-    words = [f"{s.verdict} with a truth leak" if s.leaked else s.verdict for s in (old, new)]
-    return Change("", "verdict", call=call, note=" → ".join(dict.fromkeys(words)))
 
 
 def _allowing_for_rules(old: Side, new: Side, study: list[Change]) -> list[Change]:
@@ -142,7 +116,7 @@ def _allowing_for_rules(old: Side, new: Side, study: list[Change]) -> list[Chang
     return [
         replace(change, p=np.nan, call="undecided", note=_noted(change, note))
         if change.call not in ("same", "new")
-        and (new.is_random or change.score in (*_OF_INTERVALS, "verdict", "failed"))
+        and (new.is_random or change.score in (*OF_INTERVALS, "verdict", "failed"))
         else change
         for change in study
     ]

@@ -6,7 +6,8 @@ import numpy as np
 
 from crimecheck.core.estimate import critical_value
 from crimecheck.core.types import Array
-from crimecheck.studies.stored.compare_scores import Change
+from crimecheck.studies.stored.compare_scores import Change, changes
+from crimecheck.studies.stored.compare_sides import Side
 
 # The chance of any false "worse" in a whole comparison is at most their sum. Coverage gets most,
 # since its replicates say least.
@@ -27,12 +28,43 @@ SIZES = {
 _SPARE_WIDTH = 1.5
 _ALWAYS_COVERS = 0.995
 
+OF_INTERVALS = ("coverage", "width", "no_interval")
+# How much a validation shows, from nothing up. One with a truth leak shows less than any.
+_RANKS = {"crime": 1, "equivalent": 2, "unknown": 3, "partial": 4, "independent": 5}
+
 # Clock speeds and shared cores alone can double a fit's time.
 _MUCH_SLOWER = 2.5
 _FEWEST_TIMED = 5
 _LEAST_SECONDS = 2e-4  # a smaller change is lost in the harness's own work
 # A shorter fit usually ends within its turn on the core, however many tasks wait for theirs.
 _TIME_SLICE = 1e-3
+
+
+def changes_between(old: Side, new: Side) -> list[Change]:
+    """Every score of two runs, ready for `call_all`. Those that need no test are called already."""
+    assert old.outcomes and new.outcomes
+    pair = 2 if old.antithetic or new.antithetic else 1
+    found = [_verdict(old, new), *changes(old.outcomes, new.outcomes, pair)]
+    if new.repeats(old):  # no statistics are needed, however short the run
+        return [replace(c, p=np.nan, call="same", note=c.note or "unchanged") for c in found]
+    if old.level != new.level:
+        note = f"the level was {old.level:g}, and is {new.level:g}"
+        found = [
+            Change(c.parameter, c.score, c.old, c.new, note=note) if c.score in OF_INTERVALS else c
+            for c in found
+        ]
+    # Under other knobs a fit may rightly take longer.
+    if old.machine and old.machine == new.machine and old.key.label == new.key.label:
+        crowding = old.crowding, new.crowding
+        found += change_in_time(old.outcomes.seconds, new.outcomes.seconds, crowding)
+    return found
+
+
+def _verdict(old: Side, new: Side) -> Change:
+    was, now = (0 if side.leaked else _RANKS.get(side.verdict, 3) for side in (old, new))
+    call = "same" if was == now else "better" if was < now else "worse"
+    words = [f"{s.verdict} with a truth leak" if s.leaked else s.verdict for s in (old, new)]
+    return Change("", "verdict", call=call, note=" → ".join(dict.fromkeys(words)))
 
 
 def call_all(studies: list[list[Change]], levels: list[float]) -> list[list[Change]]:

@@ -1,8 +1,8 @@
 """Which old run stands against which new one.
 
-Two rules hold throughout. A run is never set against itself, nor against a repeat of itself while
-there is an earlier run to meet, so asking again for a run cannot hide what it changed. And one
-solver is set against another only where both runs are named outright.
+Two rules hold throughout. A run is never set against itself, and it looks back past the runs that
+only restate it, so asking again, even on another seed, cannot hide what it changed. And one solver
+is set against another only where both runs are named outright.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ from crimecheck.storage import history
 from crimecheck.storage.database import Store, StorePath
 from crimecheck.storage.history import BASELINE, Visit
 from crimecheck.storage.identity import StudyKey
+from crimecheck.storage.records import Record, makeup_of
+from crimecheck.studies.stored.compare_calls import call_all, changes_between
 from crimecheck.studies.stored.compare_sides import Side, side_of_run, side_of_visit
 
 
@@ -39,7 +41,8 @@ def pairs_of(old: Any, new: Any) -> list[Pair]:
     if _is_one_run(old, old_part) and _is_one_run(new, new_part):
         pairs = [Pair(before[0], after[0])]
     elif one_file and new_part is None and old_part is None:
-        return _with_itself(old, before)
+        with Store(old) as store:  # as if it were named once, so that it cannot hide its changes
+            return _against_earlier(store)
     elif one_file and new_part is None and not _is_one_run(old, old_part):
         return _since_pin(before, after, new)
     else:
@@ -55,9 +58,13 @@ def _is_one_run(source: Any, part: str | None) -> bool:
 
 
 def _is_itself(pair: Pair, one_file: bool) -> bool:
-    if not (pair.old and pair.new and pair.new.outcomes):
+    """Whether it is one result, one row of a store, or that row in a copy that has not run it."""
+    old, new = pair.old, pair.new
+    if not (old and new and new.outcomes):
         return False
-    return pair.old.outcomes is pair.new.outcomes or (one_file and pair.old.run == pair.new.run)
+    if old.seal is not None and old.seal == new.seal:
+        return one_file or new.session <= old.session
+    return old.outcomes is new.outcomes
 
 
 def _sides(source: Any) -> tuple[list[Side], Path | None, str | None]:
@@ -67,8 +74,13 @@ def _sides(source: Any) -> tuple[list[Side], Path | None, str | None]:
         return [side_of_run(run) for run in runs], None, None
     path, part = history.split_reference(source)
     with Store(path) as store:
-        sides = [side_of_visit(store, visit) for visit in history.chosen(store, part)]
+        stale = history.unreached(store) if part is None else set()
+        sides = [_side(store, visit, stale) for visit in history.chosen(store, part)]
         return sides, store.path.resolve(), part
+
+
+def _side(store: Store, visit: Visit, stale: set[str]) -> Side:
+    return replace(side_of_visit(store, visit), is_stale=visit.name in stale)
 
 
 def _matched(before: list[Side], after: list[Side]) -> list[Pair]:
@@ -90,13 +102,6 @@ def _matched(before: list[Side], after: list[Side]) -> list[Pair]:
 def _other_solver(old: StudyKey) -> str:
     solver = old.solver_target or old.solver_name or "another"
     return f"the earlier run had the solver {solver}; name both runs to compare them"
-
-
-def _with_itself(path: StorePath, latest: list[Side]) -> list[Pair]:
-    """A store named twice is read as if it were named once, so that it cannot hide its changes."""
-    with Store(path) as store:
-        pairs = _against_earlier(store)
-    return [Pair(pair.old or pair.new, pair.new, pair.doubt) for pair in pairs] if latest else []
 
 
 def _since_pin(pinned: list[Side], latest: list[Side], path: StorePath) -> list[Pair]:
@@ -129,30 +134,32 @@ def _within(path: StorePath) -> list[Pair]:
 
 
 def _against_earlier(store: Store) -> list[Pair]:
-    visits = history.visits(store)
-    pairs = [
-        _with_predecessor(store, last, [visit for visit in visits if visit.name == last.name])
-        for last in history.latest(store)
-    ]
+    visits, stale, pairs = history.visits(store), history.unreached(store), []
+    for last in history.latest(store):
+        namesakes = [visit for visit in visits if visit.name == last.name]
+        pairs.append(_with_predecessor(store, last, _side(store, last, stale), namesakes))
     for name, times in history.vanished(store, visits).items():
         if times == 1:  # said once; after that it is simply gone
             pairs.append(Pair(Side(StudyKey(name, name)), None))
     return pairs
 
 
-def _with_predecessor(store: Store, last: Visit, namesakes: list[Visit]) -> Pair:
-    """`last` against the latest run before it that it does not merely repeat."""
-    new = side_of_visit(store, last)
-    earlier = [visit for visit in namesakes if visit.finished and visit.session < last.session]
+def _with_predecessor(store: Store, last: Visit, new: Side, namesakes: list[Visit]) -> Pair:
+    """`new`, the run of the visit `last`, against the run before its latest real change."""
     if last.record is None:
         return Pair(None, new)
-    own = [visit for visit in earlier if visit.key.is_study_of(last.key)]
-    repeated = None
-    for visit in {visit.record.id: visit for visit in reversed(own) if visit.record}.values():
-        old = side_of_visit(store, visit)
-        if not new.repeats(old):
-            return Pair(old, new, _TURNS if _take_turns(old, new, [*own, last]) else "")
-        repeated = repeated or old
+    own = [
+        visit
+        for visit in namesakes
+        if visit.finished and visit.session < last.session and visit.key.is_study_of(last.key)
+    ]
+    restated, different = _looking_back(store, last.record, new, own)
+    # The step from a run that it restates still counts where that is itself worse: a solver that
+    # became slow, or a change that the fingerprint cannot see.
+    if restated and _is_worse(restated, new):
+        different = restated
+    if different:
+        return Pair(different, new, _TURNS if _take_turns(different, new, [*own, last]) else "")
     # With no past of its own, it meets the study that it took over from: the one that was last
     # asked for before it, and never since.
     since = own[0].session if own else last.session
@@ -163,7 +170,36 @@ def _with_predecessor(store: Store, last: Visit, namesakes: list[Visit]) -> Pair
             return Pair(side_of_visit(store, alike[-1]), new)
         if not others[-1].key.has_solver_of(last.key):
             return Pair(None, new, _other_solver(others[-1].key))
-    return Pair(repeated, new)
+    return Pair(restated, new)
+
+
+def _looking_back(
+    store: Store, record: Record, new: Side, earlier: list[Visit]
+) -> tuple[Side | None, Side | None]:
+    """The nearest run that `new` only restates, and the nearest that really differs from it.
+
+    A run restates another if it has its numbers, whatever was edited, or has its code and was made
+    on another seed or at another level.
+    """
+    restated: Side | None = None
+    makeup, seen = makeup_of(store, record), new
+    for visit in {visit.record.id: visit for visit in reversed(earlier) if visit.record}.values():
+        assert visit.record
+        old, old_makeup = side_of_visit(store, visit), makeup_of(store, visit.record)
+        other_data = (old.seed, old.level) != (seen.seed, seen.level)
+        if not (seen.has_numbers_of(old) or (other_data and old_makeup == makeup)):
+            return restated, old
+        if restated is None or new.repeats(restated):  # a mere repeat has nothing to tell
+            restated = old
+        makeup, seen = old_makeup, old  # an idle edit may follow a new seed, and so on
+    return restated, None
+
+
+def _is_worse(old: Side, new: Side) -> bool:
+    if new.outcomes is None:
+        return False
+    (called,) = call_all([changes_between(old, new)], [new.level])
+    return any(change.call == "worse" for change in called)
 
 
 _TURNS = "two solvers or scenarios of one name seem to take turns; give each a name of its own"

@@ -61,6 +61,8 @@ class Comparison(Judgement):
         """The rows with these calls as text, in that order."""
         rows = pd.concat([self.table[self.table["call"] == call] for call in calls])
         texts = {side: list(map(_text, rows["score"], rows[side])) for side in ("old", "new")}
+        # Later lines of an error, such as how to replay it, would make the table too wide to read.
+        texts["note"] = [note.partition("\n")[0] for note in rows["note"]]
         columns = ["call", "scenario", "parameter", "score", "old", "new", "note"]
         return rows.assign(**texts)[columns]
 

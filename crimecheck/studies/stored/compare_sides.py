@@ -13,14 +13,16 @@ from crimecheck.storage import machine
 from crimecheck.storage.database import Store
 from crimecheck.storage.history import Visit
 from crimecheck.storage.identity import StudyKey
-from crimecheck.storage.records import RULES, ingredients_of, intact_outcomes
+from crimecheck.storage.records import RULES, ingredients_of, intact_outcomes, session_of
 
 
 @dataclass(frozen=True, eq=False)
 class Side:
     """A run, stored or not. With no outcomes, `trouble` is the call for that and the reason.
 
-    seal: the checksum of a stored run, which its copies in other files share.
+    session: the number of the command that last asked for it.
+    seal: when a stored run was made and its checksum, which its copies in other files share.
+    is_stale: whether a later command should have run it again, and did not get that far.
     code: the digests of the user's functions.
     rules, machine, crowding: as in `storage.records.Record`.
     """
@@ -37,7 +39,8 @@ class Side:
     leaked: bool = False
     waiver: str | None = None
     fingerprint: str | None = None
-    seal: str | None = None
+    seal: tuple[str, str | None] | None = None
+    is_stale: bool = False
     code: frozenset[str] = frozenset()
     rules: int = RULES
     is_random: bool = False
@@ -49,9 +52,13 @@ class Side:
 
         It is so for a run that was read back, made longer or shorter, or made afresh.
         """
-        if self.fingerprint is None or self.fingerprint != other.fingerprint:
+        same_code = self.fingerprint is not None and self.fingerprint == other.fingerprint
+        return same_code and self.has_numbers_of(other)
+
+    def has_numbers_of(self, other: "Side") -> bool:
+        """Whether the verdicts, and the replicates that both have, agree to the last digit."""
+        if not (self.outcomes and other.outcomes):
             return False
-        assert self.outcomes and other.outcomes
         count = min(self.outcomes.attempted, other.outcomes.attempted)
         mine, theirs = self.outcomes.first(count), other.outcomes.first(count)
         arrays = [(mine.replicate, theirs.replicate)]
@@ -86,7 +93,7 @@ def side_of_visit(store: Store, visit: Visit) -> Side:
         leaked=record.leaked,
         waiver=record.waiver,
         fingerprint=record.fingerprint,
-        seal=record.checksum,
+        seal=(session_of(store, record)["started"], record.checksum),
         code=frozenset(
             piece.portable for (kind, _), piece in ingredients.items() if kind == "code"
         ),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from crimecheck.core.outcomes import Failure, Outcomes
-from crimecheck.studies.ranking.criteria import Bias, Coverage, MeanMetric, RmsError
+from crimecheck.studies.ranking.criteria import Bias, IntervalCoverage, MeanMetric, RmsError
 from crimecheck.studies.ranking.evidence import Risk, p_value
 from crimecheck.studies.ranking.standings import ranks_of, standings_of
 
@@ -144,5 +144,7 @@ def test_opposite_biases_tie_and_too_much_coverage_loses(normal):
         "up": 2,
         "down": 2,
     }
-    found = ranks(Coverage(("a",), 0.95), wide=np.abs(noise) < 9, right=np.abs(noise) < 1.96)
+    found = ranks(
+        IntervalCoverage(("a",), 0.95), wide=np.abs(noise) < 9, right=np.abs(noise) < 1.96
+    )
     assert found == {"right": 1, "wide": 2}

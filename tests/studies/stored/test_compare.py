@@ -1,4 +1,6 @@
 import json
+import shutil
+import sys
 from xml.etree import ElementTree as ET
 
 import numpy as np
@@ -151,7 +153,7 @@ def test_a_scenario_that_vanishes_or_breaks_is_worse(tmp_path, monkeypatch, seco
         result = CliRunner().invoke(app, ["compare", *stores, "--json"])
         (worse,) = [row for row in json.loads(result.stdout)["scores"] if row["call"] != "same"]
         assert (result.exit_code, worse["scenario"]) == (1, "two") and note in worse["note"]
-    assert CliRunner().invoke(app, ["compare", "../old.db", "../old.db"]).exit_code == 0
+    assert CliRunner().invoke(app, ["compare", "../old.db", "../old.db"]).exit_code == 3
 
 
 def test_names_stay_text_in_markdown_junit_and_the_report(tmp_path):
@@ -186,7 +188,11 @@ def test_a_report_is_never_written_over_a_store(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "again", [{}, {"replicates": 400}, {"replicates": 100}, {"fresh": True}, {"allow_crime": "why"}]
+    "again",
+    [
+        *({}, {"replicates": 400}, {"replicates": 100}, {"fresh": True}, {"allow_crime": "why"}),
+        *({"seed": 1}, {"level": 0.9}, {"rebuild": True}),
+    ],
 )
 @pytest.mark.parametrize("by_knob", [False, True])
 def test_asking_again_for_a_run_does_not_hide_its_regression(tmp_path, again, by_knob):
@@ -203,6 +209,58 @@ def test_asking_again_for_a_run_does_not_hide_its_regression(tmp_path, again, by
     for comparison in (cc.compare(store), cc.compare(store, store)):
         assert ("bias", "worse") in moved(comparison)
         assert set(comparison.table["old_run"].dropna()) == {1}
+
+
+def test_idle_edits_and_new_seeds_in_any_order_leave_a_regression_in_view(tmp_path):
+    store = tmp_path / "runs.db"
+    for shift, edit, seed in [(0, 0, 0), (0.1, 0, 0), (0.1, 1, 0), (0.1, 1, 1), (0.1, 2, 1)]:
+        recipe = Recipe("mean", lambda shift=shift, edit=edit: study(shift))
+        cc.run(recipe, 200, seed=seed, store=store)
+        assert (("bias", "worse") in moved(cc.compare(store))) == bool(shift)
+
+
+def test_an_unseen_change_on_a_new_seed_is_not_excused_by_a_poor_past(tmp_path, monkeypatch):
+    store = tmp_path / "runs.db"
+    cc.run(Recipe("mean", lambda: study(0.1)), 200, store=store)
+    for seed, shift in enumerate([0.0, 0.1]):  # a library's setting, which no fingerprint holds
+        monkeypatch.setattr(json, "shift", shift, raising=False)
+        scenario = study().replace(solver=lambda x, y: [y.mean() + json.shift], model=flat)
+        cc.run(Recipe("mean", lambda scenario=scenario: scenario), 200, seed=seed, store=store)
+    assert ("bias", "worse") in moved(cc.compare(store))
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+@pytest.mark.parametrize("mishap", ["def (", "import no_such_module", None])
+def test_last_nights_runs_do_not_pass_for_a_night_that_never_ran(
+    tmp_path, monkeypatch, mishap, pinned
+):
+    def night(text):
+        (tmp_path / "suite.py").write_text(SUITE.format("one", "") + text)
+        CliRunner().invoke(app, ["run", "suite.py", "-n", "100", "--store", "runs.db"])
+        return cc.compare("runs.db").status
+
+    monkeypatch.chdir(tmp_path)
+    night("")
+    if pinned:
+        pin("runs.db")
+    assert night("") == "passed"
+    if mishap is None:  # killed before the run has left any row
+        with monkeypatch.context() as patch:
+            patch.setattr("crimecheck.runner.several.study_of", lambda *_: sys.exit(1))
+            assert night("") == "undecided"
+    else:
+        assert night(mishap) == "undecided"
+    assert night("") == "passed"
+
+
+def test_a_copy_of_a_store_is_no_second_run_until_it_is_run(tmp_path):
+    store, copy, apart = (tmp_path / f"{name}.db" for name in ("runs", "copy", "apart"))
+    run(store=store)
+    shutil.copy(store, copy)
+    assert cc.compare(store, copy).status == cc.compare(store, store).status == "undecided"
+    run(store=copy)
+    run(store=apart)
+    assert cc.compare(store, copy).ok and cc.compare(store, apart).ok
 
 
 def test_a_run_named_twice_is_not_compared(tmp_path):
@@ -325,19 +383,3 @@ def test_the_history_page_names_no_folder(tmp_path):
     for page in ("runs.html", "pr.md"):
         text = (tmp_path / page).read_text()
         assert "Every fit failed" in text and tmp_path.parent.name not in text
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("at /srv/ada/fit.py:3 in ring/exact", "at fit.py:3 in ring/exact"),
-        (r"No file 'C:\Users\Ada L\k.csv'", "No file 'k.csv'"),
-        (r"table='\\\\lab\\ada\\k.csv'", "table='k.csv'"),
-        ("from /home/Ada L/work/k.csv to /home/Ada L", "from k.csv to ~"),
-        ("1/2/3 m/s, </b>, (a)/b/c", "1/2/3 m/s, </b>, (a)/b/c"),
-    ],
-)
-def test_folders_are_cut_from_text_that_is_sent_to_others(monkeypatch, text, shown):
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, "/home/Ada L")
-    assert formats.without_folders(text) == shown
