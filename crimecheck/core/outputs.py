@@ -1,6 +1,7 @@
 """Writing a file for the user: whole or not at all, and never over something that they need."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import sys
@@ -24,6 +25,8 @@ _SOURCE_CODE = frozenset(
 # The only binary files that crimecheck writes. Any other holds somebody's data.
 _PICTURES = (".png", ".pdf")
 _BYTES_INSPECTED = 1024
+# SQLite keeps these beside a database, and reads or deletes whatever has such a name.
+_JOURNALS = ("-journal", "-wal", "-shm")
 
 # The outputs of the running command that exist already, and whether each has been read since.
 _was_read: dict[str, bool] = {}
@@ -37,6 +40,8 @@ def require_replaceable(path: FilePath) -> None:
         raise CrimecheckError(f"Cannot write {file}: there is no folder {str(file.parent)!r}.")
     if file.is_dir():
         raise CrimecheckError(f"Cannot write {file}: it is a folder. Name a file.")
+    if file.name.endswith(_JOURNALS):
+        raise CrimecheckError(f"{file} is the name of a database's journal. Name another file.")
     if held := _precious_content(file):
         raise CrimecheckError(f"{file} is {held}, and would be overwritten. Name another file.")
 
@@ -46,20 +51,44 @@ def _precious_content(file: Path) -> str | None:
         return None
     if _was_read.get(os.path.realpath(file)):
         return "an input"
-    # Read through a descriptor of the system's, which does not count as reading an input.
-    descriptor = os.open(file, os.O_RDONLY) if os.access(file, os.R_OK) else None
-    if descriptor is None:
+    if not os.access(file, os.R_OK):
         return "unreadable"
-    with os.fdopen(descriptor, "rb") as opened:
-        start = opened.read(_BYTES_INSPECTED)
-    suffix = file.resolve().suffix.lower()
+    start, suffix = _start_of(file), file.resolve().suffix.lower()
     if start.startswith(b"SQLite"):
         return "a database"
     if suffix in _SOURCE_CODE or start.startswith(b"#!"):
         return "source code"
     if b"\0" in start and suffix not in _PICTURES:
         return "a file of data"
+    if suffix == ".xml" and start.startswith(b"<") and b"<testsuite" not in start:
+        return "no JUnit report"
     return None
+
+
+def _start_of(file: Path) -> bytes:
+    # Read through a descriptor of the system's, which does not count as reading an input.
+    with os.fdopen(os.open(file, os.O_RDONLY), "rb") as opened:
+        return opened.read(_BYTES_INSPECTED)
+
+
+def _is_other_document(file: Path, draft: Path) -> bool:
+    """Whether a table or a text is somebody's own, and not an earlier version of this draft."""
+    suffix = file.suffix.lower()
+    if suffix not in (".csv", ".tsv", ".md", ".txt"):
+        return False
+    old, new = (_start_of(path).splitlines() for path in (file, draft))
+    has_rows = len(old) > 1 or file.stat().st_size > _BYTES_INSPECTED
+    if not (has_rows and new):
+        return False
+    # An earlier table may lack a score or sweep another knob, but most of its columns are ours.
+    columns = old[0].split(b",")
+    return 2 * sum(column in new[0].split(b",") for column in columns) < len(columns)
+
+
+def _kept_beside(file: Path, draft: Path) -> Path:
+    """Give the draft a free name next to the file, so that the work behind it is not lost."""
+    names = (file.with_stem(f"{file.stem}-{number}") for number in itertools.count(1))
+    return draft.replace(next(name for name in names if not name.exists()))
 
 
 @contextlib.contextmanager
@@ -74,6 +103,11 @@ def replacing(path: FilePath) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=final.parent, prefix=".crimecheck-") as folder:
             draft = Path(folder, Path(path).name)
             yield draft
+            if final.exists() and _is_other_document(final, draft):
+                raise CrimecheckError(
+                    f"{path} holds something else, and would be overwritten. It was left as it "
+                    f"is, and the output is in {_kept_beside(final, draft).name} beside it."
+                )
             if final.exists():
                 shutil.copymode(final, draft)
             draft.replace(final)

@@ -14,6 +14,14 @@ from crimecheck.storage.database import Store, StoreError, StorePath
 from crimecheck.storage.writing import StoreSession
 
 
+class Selected(list[Recipe]):
+    """The scenarios that a command found, with its `selection`: what it was asked for."""
+
+    def __init__(self, recipes: list[Recipe], selection: str) -> None:
+        super().__init__(recipes)
+        self.selection = selection
+
+
 @contextlib.contextmanager
 def noting_failure(store: StorePath | None, selection: str) -> Iterator[None]:
     """Load the scenarios inside it. If that fails, the store learns that they were asked for.

@@ -7,6 +7,7 @@ import io
 import os
 import random
 from collections.abc import Callable, MappingView
+from contextvars import ContextVar
 from functools import cached_property
 from types import BuiltinMethodType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -121,6 +122,8 @@ class Contents:
             return item.__func__, item.__self__
         if isinstance(item, BuiltinMethodType) and not isinstance(item.__self__, ModuleType):
             return item.__name__, item.__self__
+        if kind is ContextVar:
+            return item.name, item.get()  # one that is not set raises, and counts for nothing
         if kind is property:
             return item.fget, item.fset
         if kind in (staticmethod, classmethod, cached_property):

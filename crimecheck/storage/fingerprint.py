@@ -36,6 +36,7 @@ _BOOKKEEPING = re.compile(
     r"|parameters|static_attributes)__|_abc_impl"
 )
 _FILE_NAME = re.compile(r"[^\s*?{}%]{0,250}\w\.[A-Za-z]\w{0,7}")
+_STEM = re.compile(r"[A-Za-z]\w+_")
 _LONGEST_PATH = 1000
 _MOST_TEXTS = 5000  # each is looked for on the disk
 _COMPILED = (".so", ".pyd")
@@ -71,7 +72,7 @@ class Fingerprint:
                 while self._waiting:
                     self._add_value(kind, *self._waiting.popleft())
         if self._reads_environment:
-            for name in self._texts & os.environ.keys():
+            for name in self._named_variables():
                 value = Contents(os.environ[name], self._name_of).ingredient
                 self.ingredients["value", f"environment variable {name}"] = value
 
@@ -94,6 +95,11 @@ class Fingerprint:
             if _FILE_NAME.fullmatch(text) or os.path.isfile(os.path.join(folder, text))  # noqa: PTH113, PTH118
         }
         return {path: files.digest_of(path) for path in sorted(paths) if files.matters(path)}
+
+    def _named_variables(self) -> list[str]:
+        """The environment variables that the code spells out, or builds from a stem: "MINE_"."""
+        stems = tuple(text for text in self._texts if _STEM.fullmatch(text))
+        return [name for name in os.environ if name in self._texts or name.startswith(stems)]
 
     def _add_value(self, kind: str, name: str, holder: Any, value: Any) -> None:
         """`holder` is the namespace or cell in which a run could replace the value."""

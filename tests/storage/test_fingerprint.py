@@ -283,3 +283,18 @@ def test_a_solvers_own_counter_is_no_change_but_the_users_edit_is(tmp_path):
     assert len(calls) <= made + 3
     settings["offset"] = 1.0
     assert cc.run(scenario, 5, store=tmp_path / "runs.db").reused == 0
+
+
+def test_settings_that_only_a_rare_branch_reads_count(run, monkeypatch):
+    code = """
+    import contextvars
+    SETTING = contextvars.ContextVar("setting", default=7)
+    def read(name): return float(os.environ[f"MINE_{name}"])
+    def offset(y): return SETTING.get() + read("K") if y[0] > 1e9 else 0
+    """
+    monkeypatch.setenv("MINE_K", "7")
+    run({"main": code})
+    assert run().reused == 3
+    monkeypatch.setenv("MINE_K", "8")
+    assert run().reused == 0
+    assert run({"main": code.replace("7", "8")}).reused == 0

@@ -21,7 +21,7 @@ from crimecheck.storage.paths import located, within
 
 def unseen(name, default):
     """A setting whose name the code never spells out."""
-    return float(os.environ.get(f"UNSEEN_{name}", default))
+    return float(os.environ.get(f"unseen_{name}".upper(), default))
 
 
 def mean_of(x, y):

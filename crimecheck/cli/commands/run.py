@@ -99,10 +99,16 @@ def command(
     as_json: options.AsJson = False,
 ) -> Reply:
     """Score a solver's recovery of the truth beside the audit's verdict, or rank several."""
+    from crimecheck.runner.several import Selected, noting_failure, run_several
+
     solvers = solvers or []
     _refuse_clashes(context.params, ranks=len(solvers) > 1)
     swapped = solvers[0] if len(solvers) == 1 else None
-    recipes = options.select(targets, knobs, swapped, tags, options.lifting(context.params))
+    store = None if no_store or replay is not None else store
+    rivals = [sorted(solvers)] if len(solvers) > 1 else []
+    selection = json.dumps([sorted(targets), sorted(tags or []), *rivals])
+    with noting_failure(store, selection):
+        recipes = options.select(targets, knobs, swapped, tags, options.lifting(context.params))
     if replay is not None:
         return _replayed(recipes, replay, seed, level, bool(twin))
     shared: dict[str, Any] = {
@@ -113,7 +119,7 @@ def command(
         "timeout": timeout,
         "rebuild": rebuild,
         "allow_crime": allow_crime,
-        "store": None if no_store else store,
+        "store": store,
         "fresh": fresh,
         "holdout": holdout,
         "scheduler": scheduler,
@@ -122,7 +128,7 @@ def command(
         from crimecheck.studies.ranking.api import benchmark
 
         ranked = benchmark(
-            recipes,
+            Selected(recipes, selection),
             solvers,
             rank_by=rank_by,
             stop_early=stop_early,
@@ -131,11 +137,9 @@ def command(
         )
         return reply(ranked, report, "bad-input" if ranked.errors else "passed")
 
-    from crimecheck.runner.several import run_several
-
     runs, errors = run_several(
         recipes,
-        selection=json.dumps([sorted(targets), sorted(tags or [])]),
+        selection=selection,
         twin=None if twin is None and report else bool(twin),
         variance_reduction=variance_reduction,
         will_check=check,

@@ -9,6 +9,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.detection.judge import require_reason
 from crimecheck.runner.run import require_store, workers_for
+from crimecheck.runner.several import Selected
 from crimecheck.runner.stored import keeping
 from crimecheck.storage.database import StorePath
 from crimecheck.studies.ranking.contest import ContestRules, Referee
@@ -109,7 +110,10 @@ def benchmark(
         allow_crime=allow_crime,
     )
     contests, errors = {}, {}
-    selection = json.dumps([sorted(named), sorted(entrants)])
+    if isinstance(scenarios, Selected):
+        selection = scenarios.selection
+    else:
+        selection = json.dumps([sorted(named), sorted(entrants)])
     with (
         workers_for(n_jobs, timeout, scheduler) as workers,
         keeping(store, selection, fresh) as keeper,

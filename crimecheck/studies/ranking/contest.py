@@ -101,6 +101,11 @@ class Referee:
                     raise CrimecheckError(next(iter(self._broken.values())))
                 honest, crime = self._standings(criterion, risk)
                 going = [name for name in self.solvers if not self._may_stop(name, honest, crime)]
+        if all(place.failed == place.fits for place in honest.places.values()):
+            raise CrimecheckError(
+                f"No solver has a value for {criterion.title}, so they cannot be ranked by it. "
+                "Coverage needs intervals, and a metric must give a number."
+            )
         return Contest(
             criterion=criterion,
             replicates=risk.replicates,

@@ -77,13 +77,19 @@ class Criterion:
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
 class RmsError(Criterion):
-    """One parameter's rms error, or the geometric mean of several, in which units do not matter."""
+    """One parameter's rms error, or the geometric mean of several, in which units do not matter.
+
+    is_relative: whether it is one field's, which is scored against the truth's size.
+    """
+
+    is_relative: bool = False
 
     @property
     def title(self) -> str:
         if len(self.names) == 1:
-            return f"rms error of {self.names[0]}"
+            return f"{'relative ' if self.is_relative else ''}rms error of {self.names[0]}"
         return f"geometric mean of the {len(self.names)} parameters' rms errors"
 
     def _read(self, outcomes: Outcomes, name: str) -> Array:
@@ -210,7 +216,7 @@ def criterion_of(rank_by: str, study: Study) -> Criterion:
     if rank_by in metrics:
         return MeanMetric((rank_by,), bool(metrics[rank_by].higher_is_better))
     if rank_by in shapes:
-        return RmsError((rank_by,))
+        rank_by = f"rmse:{rank_by}"
     score, _, parameter = rank_by.partition(":")
     scores = ["rmse", "bias", "coverage"]
     if score not in scores:
@@ -220,7 +226,7 @@ def criterion_of(rank_by: str, study: Study) -> Criterion:
         raise CrimecheckError(f"There is no parameter {parameter!r}. {suggest(parameter, shapes)}")
     names = (parameter,) if parameter else tuple(study.first.target)
     if score == "rmse":
-        return RmsError(names)
+        return RmsError(names, is_relative=len(names) == 1 and bool(shapes[names[0]]))
     if len(names) > 1:
         raise CrimecheckError(f"Say whose {score} to rank by, as in '{score}:{names[0]}'.")
     if score == "coverage":

@@ -73,6 +73,11 @@ def caveat(contests: dict[str, Contest]) -> str:
     leaked = dict.fromkeys(solver for _, solver, audit in failed if audit.leaked)
     rigged = [(scenario, solver) for scenario, solver, audit in failed if not audit.leaked]
     unsure = [(name, solver) for name, solver, audit in audits if audit.status == "undecided"]
+    stateful = [
+        (name, solver)
+        for name, solver, audit in audits
+        if any(finding.rule == "stateful-solver" for finding in audit.findings)
+    ]
 
     def whose(cases: list[tuple[str, str]]) -> str:
         scenarios, solvers = (listed(dict.fromkeys(part)) for part in zip(*cases, strict=True))
@@ -81,6 +86,11 @@ def caveat(contests: dict[str, Contest]) -> str:
     sentences = []
     if leaked:
         sentences.append(f"The truth leaks to {listed(leaked)}, so that rank proves nothing.")
+    if stateful:
+        sentences.append(
+            f"The same data gave two answers from {whose(stateful)}, so that rank may be owed to "
+            "earlier fits."
+        )
     if rigged:
         sentences.append(f"The test is itself an inverse crime for {whose(rigged)}.")
     if unsure:

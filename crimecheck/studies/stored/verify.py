@@ -14,6 +14,9 @@ from crimecheck.core.targets import find_recipes
 from crimecheck.detection.scenario.audit import audit_study
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
+from crimecheck.noise.assumed import default_belief
+from crimecheck.noise.combined import noise_by_output
+from crimecheck.noise.independent import Gaussian
 from crimecheck.runner.replicates import batch_size, twin_of
 from crimecheck.runner.stored_fingerprint import fingerprint_of
 from crimecheck.runner.stored_replay import SAME_FIT, differences, replayed, shielded
@@ -153,7 +156,21 @@ def _why_no_replay(record: Record, study: Study) -> str:
         return "Its generator draws random numbers that no seed fixes, so it cannot be replayed."
     if record.rules != RULES and study.is_random:
         return "Another release made it, which called a random generator only once. Run it again."
+    if record.rules != RULES and record.twin_of and _twin_keeps_counts(study):
+        return (
+            "Another release made this twin, with Gaussian noise. The twin of counts or yes/no "
+            "data now has their own noise, so this one cannot be replayed. Run it again."
+        )
     return ""
+
+
+def _twin_keeps_counts(study: Study) -> bool:
+    """Whether a twin that is told no `assumed_noise` has any but white Gaussian noise."""
+    scenario, clean = study.scenario, study.first.clean
+    if scenario.assumed_noise is not None or scenario.noise is None:
+        return False
+    parts = noise_by_output(default_belief(scenario.noise, clean), clean)
+    return parts is None or not all(isinstance(part, Gaussian) for part in parts.values())
 
 
 @dataclass(frozen=True)

@@ -207,3 +207,20 @@ def test_the_example_reverses_sart_and_fbp():
     solvers = {name: example["solvers"][name] for name in ("SART ×4", "FBP")}
     ranked = cc.benchmark(example["scenario"], solvers, 4, rank_by="ssim")
     assert list(ranked.reversals.iloc[0]) == ["head phantom", "FBP", "SART ×4"]
+
+
+def test_a_solver_that_learns_from_earlier_fits_is_named_in_the_headline():
+    seen = []
+
+    def running_mean(x, y):
+        seen.append(np.median(y))
+        return [np.mean(seen[-50:])]
+
+    for solver, is_named in ((running_mean, True), (median, False)):
+        ranked = cc.benchmark(level, {"own": None, "other": solver}, 40, twin=False)
+        assert ("two answers from other" in ranked.sentence) == is_named
+
+
+def test_solvers_without_intervals_do_not_tie_for_first_by_coverage():
+    with pytest.raises(cc.CrimecheckError, match="No solver has a value for coverage"):
+        cc.benchmark(level, QUANTILES, 10, rank_by="coverage", twin=False)

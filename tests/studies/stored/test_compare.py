@@ -229,16 +229,22 @@ def test_an_unseen_change_on_a_new_seed_is_not_excused_by_a_poor_past(tmp_path, 
     assert ("bias", "worse") in moved(cc.compare(store))
 
 
-@pytest.mark.parametrize("pinned", [False, True])
+@pytest.mark.parametrize(
+    ("pinned", "more"),
+    [(False, []), (True, []), (True, ["--solver", "own", "--solver", "suite.py::fit"])],
+)
 @pytest.mark.parametrize("mishap", ["def (", "import no_such_module", None])
 def test_last_nights_runs_do_not_pass_for_a_night_that_never_ran(
-    tmp_path, monkeypatch, mishap, pinned
+    tmp_path, monkeypatch, mishap, pinned, more
 ):
     def night(text):
-        (tmp_path / "suite.py").write_text(SUITE.format("one", "") + text)
-        CliRunner().invoke(app, ["run", "suite.py", "-n", "100", "--store", "runs.db"])
+        for name in [name for name in sys.modules if name.startswith("suite_")]:
+            del sys.modules[name]  # each night is a new process
+        (tmp_path / "suite.py").write_text(suite + text)
+        CliRunner().invoke(app, ["run", "suite.py", "-n", "20", "--store", "runs.db", *more])
         return cc.compare("runs.db").status
 
+    suite = SUITE.format("one", "") + "def fit(x, y): return [y[0]]\n"
     monkeypatch.chdir(tmp_path)
     night("")
     if pinned:
@@ -246,7 +252,7 @@ def test_last_nights_runs_do_not_pass_for_a_night_that_never_ran(
     assert night("") == "passed"
     if mishap is None:  # killed before the run has left any row
         with monkeypatch.context() as patch:
-            patch.setattr("crimecheck.runner.several.study_of", lambda *_: sys.exit(1))
+            patch.setattr("crimecheck.runner.stored.fingerprint_of", lambda _: sys.exit(1))
             assert night("") == "undecided"
     else:
         assert night(mishap) == "undecided"

@@ -222,3 +222,31 @@ def test_claiming_another_release_does_not_excuse_forged_estimates(monkeypatch):
     monkeypatch.setattr(stored, "RULES", 1)
     stored_with(monkeypatch, lambda c: np.copyto(c["estimate"], 1.0))
     assert list(problems()) == ["replay"]
+
+
+@pytest.mark.parametrize("counts", [True, False])
+def test_an_old_twin_of_counts_is_said_not_to_replay(monkeypatch, counts):
+    noise = "Poisson(100)" if counts else "StudentT(sigma)"
+    Path("claim.py").write_text(CLAIM.replace("Gaussian(sigma)", noise))
+    with monkeypatch.context() as patch:  # as the first release made it
+        patch.setattr(stored, "RULES", 1)
+        patch.setattr("crimecheck.noise.assumed._makes_counts", lambda noise, clean: False)
+        run("--twin")
+    twin = cc.verify("runs.db").runs[1]
+    assert not twin.problems
+    assert any("twin of counts" in doubt for doubt in twin.doubts) == counts
+
+
+def test_a_store_that_cannot_be_written_is_read_and_says_why_it_takes_no_run(monkeypatch):
+    run()
+    run()
+    connect = sqlite3.connect  # file modes do not bind an administrator, so SQLite is told
+    monkeypatch.setattr(
+        sqlite3,
+        "connect",
+        lambda path, **more: connect(f"{path.as_uri()}?mode=ro", uri=True, **more),
+    )
+    assert cc.verify("runs.db").ok and cc.compare("runs.db").ok
+    for line in (["pin", "runs.db"], ["run", "claim.py", "-n", "5", "--store", "runs.db"]):
+        result = CliRunner().invoke(app, line)
+        assert result.exit_code == 2 and "writable" in result.output
