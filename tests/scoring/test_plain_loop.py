@@ -91,6 +91,7 @@ class Drawn:
     known: bool = False
     weighted: bool = False
     fragile: bool = False
+    inflation: float = 1.0  # of the covariance, in the forms that are a bare pair
     level: float = 0.95
     jobs: int = 1
     reduced: bool = False
@@ -106,6 +107,7 @@ def studies(jobs=(1,)):
         known=st.booleans(),
         weighted=st.booleans(),
         fragile=st.booleans(),
+        inflation=st.sampled_from([1.0, 1.0, 0.5, 2.0, 4.0]),
         level=st.sampled_from([0.95, 0.68]),
         jobs=st.sampled_from(jobs),
         reduced=st.booleans(),
@@ -117,6 +119,7 @@ def check(drawn):
     grid = np.linspace(0, 3, drawn.points)
     sigma = SIGMA * (1 + drawn.weighted * grid)
     known = drawn.known and drawn.form != "least_squares"
+    inflation = drawn.inflation if drawn.form in ("curve_fit", "by hand", "labelled") else 1
 
     def averaged(y):
         return y.reshape(drawn.points, -1).mean(axis=1)
@@ -127,7 +130,8 @@ def check(drawn):
     def solver(x, y):
         if gives_up(y):
             raise RuntimeError("no luck")
-        return FORMS[drawn.form](grid, averaged(y), sigma, known)
+        answer = FORMS[drawn.form](grid, averaged(y), sigma, known)
+        return answer if inflation == 1 else (answer[0], inflation * answer[1])
 
     scenario = cc.Scenario(
         truth=TRUTHS[drawn.truth],
@@ -145,7 +149,7 @@ def check(drawn):
     for replicate, y in enumerate(batch.data):
         if not gives_up(y):
             value, cov = closed_form(grid, averaged(y), sigma, known)
-            half = np.nan if drawn.form == "dict" else factor * np.sqrt(cov[1, 1])
+            half = np.nan if drawn.form == "dict" else factor * np.sqrt(inflation * cov[1, 1])
             rows.append((replicate, value[1] - batch.target["b"][replicate], half))
     replicates, errors, halves = np.array(rows).T
 
@@ -168,6 +172,51 @@ def check(drawn):
 @example(Drawn(form="by hand", repeats=3, weighted=True, jobs=2))
 def test_a_run_agrees_with_a_plain_loop(drawn):
     check(drawn)
+
+
+@settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    shape=st.sampled_from([(20,), (5, 4), (3, 2, 4)]),
+    weighted=st.booleans(),
+    drawn=st.booleans(),
+    flat=st.booleans(),
+    seed=st.integers(0, 999),
+)
+def test_a_field_its_metric_and_its_twin_agree_with_a_plain_loop(
+    shape, weighted, drawn, flat, seed
+):
+    rng = np.random.default_rng(seed)
+    base = rng.normal(3, 1, shape)
+    weights = rng.integers(0, 4, shape) * 1.0 if weighted else np.ones(shape)
+
+    def solver(x, y):
+        if y.flat[0] * 1e6 % 1 < 0.1:
+            raise RuntimeError("no luck")
+        return cc.Estimate(value={"u": 0.99 * (y.ravel() if flat else y)}, se={"u": SIGMA})
+
+    scenario = cc.Scenario(
+        truth=(lambda rng: {"u": base * rng.uniform(1, 2)}) if drawn else {"u": base},
+        x=None,
+        generator=lambda x, u: u + 0.02 * np.sin(u),
+        model=lambda x, u: 1.0 * u,
+        noise=NOISES["white"],
+        solver=solver,
+        weights={"u": weights} if weighted else {},
+        metrics={"peak": lambda estimate, truth: np.abs(estimate["u"] - truth["u"]).max()},
+    )
+    honest = cc.run(scenario, 30, seed=seed, twin=True)
+    batches = [run.study.replicates.take(0, 30) for run in (honest, honest.twin)]
+    assert batches[0].data - batches[1].data == pytest.approx(0.02 * np.sin(batches[0].target["u"]))
+    for run, batch in zip((honest, honest.twin), batches, strict=True):
+        rows = []
+        for y, u in zip(batch.data, batch.target["u"], strict=True):
+            if y.flat[0] * 1e6 % 1 >= 0.1:
+                error, centred = 0.99 * y - u, u - np.average(u, weights=weights)
+                points = [error**2, centred**2, np.abs(error) <= stats.norm.ppf(0.975) * SIGMA]
+                square, variation, covered = (np.average(p, weights=weights) for p in points)
+                rows.append([square / variation, covered, np.abs(error).max()])
+        scores = run.summary.loc["u", ["mse", "coverage", "peak"]].to_numpy()
+        assert scores == pytest.approx(np.mean(rows, axis=0))
 
 
 def test_the_loop_would_notice_an_interval_that_the_solver_does_not_mean(monkeypatch):
