@@ -31,7 +31,12 @@ from crimecheck.detection.scenario.patterns import is_rough
 from crimecheck.detection.scenario.probes import Observations, Plan, Request
 from crimecheck.detection.scenario.provenance import BuiltOn
 from crimecheck.detection.scenario.reach import events_reach_the_solver, reaches_the_solver
-from crimecheck.detection.scenario.simulators import Contrast, PairedDraws, compare_draws
+from crimecheck.detection.scenario.simulators import (
+    ONLY_SCATTER,
+    Contrast,
+    PairedDraws,
+    compare_draws,
+)
 from crimecheck.noise.combined import add_noise
 from crimecheck.tracing import criteria
 
@@ -171,6 +176,10 @@ def doubt_about_solver(
         # The run will count the failures. It is a fair test if the solver is known to try.
         tries = is_built_in_pair(seen) or iterates_on_model(seen, forward)
         return "" if tries and seen.clean.y is not None else _NO_FIT
+    if comparison.only_scatter:
+        # More noise leaves the estimate where it was. A memory that the model lacks does not.
+        unbiased_on = yield from side_without_bias(seen, sides)
+        return "" if unbiased_on is BuiltOn.MODEL else ONLY_SCATTER
     if seen.study.model_is_random:
         if not (yield from events_reach_the_solver(seen, sides, fits)):
             return _SAME_EVENTS

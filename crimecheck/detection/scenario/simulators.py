@@ -35,7 +35,7 @@ _RANDOM_EFFECT = (
     "The model is the median of the generator's data and not their mean, and whole data sets move "
     "together: a random effect, or skewed noise. Add physics that moves the median too."
 )
-_ONLY_SCATTER = (
+ONLY_SCATTER = (
     "The generator and the model have the same mean, and differ only in their scatter. That tests "
     "the noise model, and may or may not test the forward model. Add physics that moves the mean."
 )
@@ -46,6 +46,7 @@ class Contrast:
     """δ with the doubts about it. `sides.case` holds the generator's mean data, if it has any.
 
     draws: how many it took to tell, of each random side.
+    only_scatter: the two sides are simulators with the same mean.
     """
 
     sides: Sides
@@ -54,6 +55,7 @@ class Contrast:
     notes: list[str] = field(default_factory=list)
     noise_differs: bool = False
     draws: int = 0
+    only_scatter: bool = False
 
 
 class PairedDraws:
@@ -138,15 +140,17 @@ def _compare_simulators(
     laws = _compare(paired, sides, first, _summaries)
     laws.notes.append("The sizes are of summary statistics: counts, quantiles and correlations.")
     laws_differ = laws.mismatch is not None and not laws.mismatch.same_numbers
-    # In choices or counts the law is all there is; measurements have a mean, and noise beside it.
+    # In a table of choices the law is all there is; measurements have a mean, and noise beside it.
     are_counts = not np.any(numbers_in(first[0][0]) % 1)
-    if not aligned or (laws_differ and are_counts):
+    if not aligned or (laws_differ and are_counts and len(_columns(first[0][0])) > 1):
         return laws
     means = _compare(paired, sides, first, _values)
-    if means.mismatch is None or not means.mismatch.same_numbers:
+    is_unsettled = means.mismatch is None
+    if (is_unsettled and not laws_differ) or (means.mismatch and not means.mismatch.same_numbers):
         return means
-    if laws_differ and _has_mean_curve([_values(modelled) for _, modelled in first]):
-        laws.doubts.append(_ONLY_SCATTER)
+    laws.only_scatter = laws_differ
+    if laws_differ and not are_counts and _has_mean_curve([_values(pair[1]) for pair in first]):
+        laws.doubts.append(ONLY_SCATTER)
     return laws
 
 

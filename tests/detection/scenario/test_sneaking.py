@@ -197,6 +197,13 @@ def test_a_stationary_series_is_judged_by_its_law():
     assert not event_audit(series(0), **fields).ok
 
 
+def test_a_sample_that_only_scatters_more_tests_the_noise_model():
+    def sample(deviation):
+        return lambda x, rng, lifetime: rng.normal(lifetime, deviation, x)
+
+    assert event_audit(sample(2.0), model=sample(1.0)).verdict == "unknown"
+
+
 def test_a_random_effect_that_moves_the_mean_is_not_convicted():
     def varying(t, rng, height, rate):
         return plain(t, height, rate * rng.lognormal(0, 0.4))
