@@ -15,6 +15,7 @@ from crimecheck.tracing.lab.syntax import items_of, names_of
 
 _MOST_PARAMETERS = 12  # a longer vector is a field, and is scored as one
 _FEWEST_DRAWS = 10
+_NO_BETTER_THAN_FLAT = 1.0  # the relative error of a constant
 _MOST_LISTED = 8
 
 
@@ -133,6 +134,12 @@ def pair(subject: Subject) -> Pairing:
         moving = {p: a for p, a in moving.items() if not any(_is_copy(a, kept) for kept in data)}
     wholes = [truth] if _is_plain(subject, "truth") else [{p: a} for p, a in truth.items()]
     choices = [choice for whole in wholes for choice in _choices(whole, moving)]
+
+    def error(choice: Pairing) -> float:
+        return relative_error(choice.point(estimate), joined(choice.truth))
+
+    if len(estimate) > 1:  # among many parts, one may have the truth's size by chance
+        choices = [choice for choice in choices if error(choice) < _NO_BETTER_THAN_FLAT]
     if not choices:
         raise RolesDoNotHold(
             f"The estimate {spelled(subject.places['estimate'])} cannot be compared with the truth "
@@ -140,10 +147,6 @@ def pair(subject: Subject) -> Pairing:
             f"follows the data in the estimate is {_listed(moving)}. Name two expressions with "
             "the same number of values, in the same order."
         )
-
-    def error(choice: Pairing) -> float:
-        return relative_error(choice.point(estimate), joined(choice.truth))
-
     return min(choices, key=error)
 
 

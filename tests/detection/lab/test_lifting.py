@@ -188,3 +188,9 @@ def test_a_truth_of_loose_numbers_is_found_from_the_estimate(script, made, truth
     path = script(f"{made} + 0.01 * rng.normal(size=n)\np = fit(decay, t, y)")
     with Laboratory(ScriptJob((path,))) as lab:
         assert loose_truth(Subject(lab, {"data": "y", "estimate": "p"})) == truth
+
+
+def test_a_part_that_only_has_the_truths_size_is_no_estimate(script):
+    path = script("y = A @ image\nresult = {'weights': 1e3 * np.cos(9 * y), 'top': y.max()}")
+    with pytest.raises(cc.CrimecheckError, match="cannot be compared"):
+        cc.from_script(path, data="y", truth="image", estimate="result")
