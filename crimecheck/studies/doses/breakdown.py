@@ -16,7 +16,7 @@ from crimecheck.execution.workers import Workers
 from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.breakdown_search import Search
 from crimecheck.studies.doses.margins import CoverageSpec
-from crimecheck.studies.doses.point import SearchSetup
+from crimecheck.studies.doses.point import SearchSetup, about_unjudged, unjudged
 from crimecheck.studies.ranges import Range, distinct_texts, dose_text, ranges_of
 
 
@@ -108,11 +108,13 @@ def search_range(setup: SearchSetup, knob: str, knob_range: Range, rtol: float) 
     tables = [point.table().assign(dose=dose) for dose, point in search.points.items()]
     columns = ["dose", "parameter", "score", "value", "mcse", "limit", "fits"]
     low, high = sorted(search.interval)
+    silent = unjudged(search.points.values()) if search.status == "survives" else ()
     return Breakdown(
         name=setup.recipe.name,
         knob=knob,
         range=knob_range,
-        status=search.status,
+        status="undecided" if silent else search.status,
+        unjudged=silent,
         dose=search.dose,
         interval=None if search.dose is None else (low, high),
         criterion=search.criterion,
@@ -131,6 +133,7 @@ class Breakdown(Result):
     criterion: the limit that is broken there.
     precise: False if the search stopped before the dose was known to `rtol`.
     table: every score that was measured on the way.
+    unjudged: the parameters that leave it undecided, for want of intervals.
     """
 
     name: str
@@ -143,6 +146,7 @@ class Breakdown(Result):
     precise: bool
     calls: int
     table: pd.DataFrame
+    unjudged: tuple[str, ...] = ()
 
     json_keys = (
         *("name", "knob", "status", "dose", "interval", "parameter", "precise", "calls"),
@@ -167,6 +171,8 @@ class Breakdown(Result):
         whole = f"{self.knob}, {dose_text(self.range.off)} to {dose_text(self.range.worst)}"
         if self.survives:
             return f"The solver survives the whole range of {whole}."
+        if self.unjudged:
+            return about_unjudged(self.unjudged)
         if self.interval is None or self.criterion is None:
             return (
                 f"Undecided: no dose of {whole}, was shown to break the solver, and not all were "

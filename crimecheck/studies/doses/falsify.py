@@ -16,7 +16,7 @@ from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.falsify_paste import pasteable_test
 from crimecheck.studies.doses.falsify_search import Mixes
 from crimecheck.studies.doses.margins import CoverageSpec
-from crimecheck.studies.doses.point import SearchSetup
+from crimecheck.studies.doses.point import SearchSetup, about_unjudged, unjudged
 from crimecheck.studies.ranges import ranges_of, settings_text
 
 _FOR_CONFIRMING = 0.25  # of the allowance, so that a long search still ends in a checked answer
@@ -115,7 +115,9 @@ def falsify(
     common = recipe.name, mixes.table(), finished, allowance.calls
     if found is None:
         clean = finished and all(point.sound for point in mixes.points.values())
-        return Falsification("survives" if clean else "undecided", *common)
+        silent = unjudged(mixes.points.values()) if clean else ()
+        status = "survives" if clean and not silent else "undecided"
+        return Falsification(status, *common, unjudged=silent)
     mix, point = found
     return Falsification(
         "falsified",
@@ -137,6 +139,7 @@ class Falsification(Result):
     knobs, doses: the smallest mix, as values and as shares of their ranges; None if none is known.
     confirmation: its scores on fresh seeds.
     test: a test to paste, which fails until the solver is mended.
+    unjudged: the parameters that leave it undecided, for want of intervals.
     """
 
     status: str
@@ -149,6 +152,7 @@ class Falsification(Result):
     criterion: Limit | None = None
     confirmation: pd.DataFrame = field(default_factory=pd.DataFrame)
     test: str = ""
+    unjudged: tuple[str, ...] = ()
 
     json_keys = (
         *("name", "status", "sentence", "knobs", "doses", "confirmation", "test", "calls"),
@@ -168,6 +172,8 @@ class Falsification(Result):
         tried = f"{len(self.table):,} mixes"
         if self.status == "survives":
             return f"None of {tried}, the worst corner among them, broke the solver."
+        if self.unjudged:
+            return about_unjudged(self.unjudged)
         if self.knobs is None or self.doses is None or self.criterion is None:
             return (
                 f"Undecided: none of {tried} was confirmed to break the solver, but not all were "

@@ -68,3 +68,26 @@ def test_a_bias_that_cancels_over_drawn_truths_breaks_the_solver():
     with pytest.raises(AssertionError, match="low and high truths"):
         namespace["test_shrinking_survives"]()
     assert cc.breakdown(shrinking, "pull", ranges={"pull": (0.0, 0.04)}, max_bias=0.08).survives
+
+
+def test_a_parameter_without_intervals_has_not_survived_a_limit_on_coverage():
+    def half_judged(error=0.0):
+        def solver(x, y):
+            return cc.Estimate(value={"a": y[0], "b": y[1] + error}, se={"a": 0.1})
+
+        return cc.Scenario(
+            truth={"a": 1.0, "b": 2.0},
+            x=None,
+            generator=lambda x, a, b: np.array([a, b]),
+            noise=cc.noise.Gaussian(0.1),
+            solver=solver,
+        )
+
+    ranges = {"error": UNIT}
+    for found in (
+        cc.breakdown(half_judged, "error", ranges=ranges),
+        cc.falsify(half_judged, ranges=ranges, max_examples=1),
+    ):
+        assert found.status == "undecided"
+        assert "no uncertainty for b" in found.sentence
+    assert cc.breakdown(half_judged, "error", ranges=ranges, min_coverage={"a": 0.85}).survives
