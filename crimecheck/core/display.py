@@ -9,6 +9,7 @@ from typing import Any
 from crimecheck.core.readable import number as number
 from crimecheck.core.readable import plus_minus, share
 
+_TIED_SIGN = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
 _STARTS_AS_NUMBER = re.compile(r"[-+−<>]? ?\d")
 
 # Plain words for the columns whose names are a statistician's shorthand.
@@ -51,13 +52,19 @@ def as_text(block: Any, width: int = 100) -> str:
     """A sentence, wrapped, or a DataFrame, in columns."""
     if not isinstance(block, str):
         return _in_columns(*as_cells(block))
-    # Indented lines are code or commands, which wrapping would break.
-    return "\n".join(
-        line
-        if line.startswith("  ")
-        else textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False)
-        for line in block.splitlines()
-    )
+    return "\n".join(_wrapped(line, width) for line in block.splitlines())
+
+
+def _wrapped(line: str, width: int) -> str:
+    if line.startswith("  "):  # code or a command, which wrapping would break
+        return line
+    wrapped = textwrap.fill(unbroken(line), width, break_long_words=False, break_on_hyphens=False)
+    return wrapped.replace(_TIED_SIGN, " ± ")
+
+
+def unbroken(text: str) -> str:
+    """With each value tied to its error, so that no line ends between them."""
+    return text.replace(" ± ", _TIED_SIGN)
 
 
 def _in_columns(headings: list[str], rows: list[list[str]]) -> str:

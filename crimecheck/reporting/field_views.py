@@ -133,7 +133,9 @@ def _paint_points(axes: Any, points: Array, values: Array) -> None:
 
 
 def _paint_polygons(axes: Any, corners: Array, values: Array) -> None:
-    axes.add_collection(PolyCollection(corners, array=values, antialiased=False, linewidths=0))
+    axes.add_collection(
+        PolyCollection(list(corners), array=values, antialiased=False, linewidths=0)
+    )
     axes.collections[-1].set_rasterized(True)
     axes.autoscale_view()
 

@@ -29,6 +29,11 @@ class Reconstruction(NamedTuple):
     upper: Array
     rmse: Array | None = None
 
+    def within(self, scored: Array) -> "Reconstruction":
+        """With NaN wherever the field is not scored."""
+        parts: list[Any] = [None if a is None else np.where(scored, a, np.nan) for a in self]
+        return Reconstruction(*parts)
+
 
 @styled
 def field_pictures(run: Run) -> list[Picture]:
@@ -101,10 +106,7 @@ def _draw(run: Run, name: str, fits: dict[str, Reconstruction]) -> tuple[Figure,
     """The figure, and what its caption must add."""
     truth = next(iter(fits.values())).truth
     scored = np.asarray(run.scenario.weights.get(name, 1)) > 0
-    fits = {
-        label: fit._make(None if part is None else np.where(scored, part, np.nan) for part in fit)
-        for label, fit in fits.items()
-    }
+    fits = {label: fit.within(scored) for label, fit in fits.items()}
     geometry = geometry_of(run.scenario, name, truth.shape)
     if axis := curve_axis(geometry, truth):
         has_band = any(np.isfinite(fit.lower).any() for fit in fits.values())
@@ -129,7 +131,7 @@ def _curves(name: str, fits: dict[str, Reconstruction], places: Array, axis: str
         panel.plot(across, truth, color=NATURE, marker=marker, label="truth")
         panel.plot(across, estimate, color=colour, marker=marker, lw=1, label="reconstruction")
         panel.set_title(f"{name}: {label}")
-        if has_rmse:
+        if fit.rmse is not None:
             axes[-1].plot(across, np.ravel(fit.rmse)[order], c=colour, marker=marker, label=label)
     _share_heights(axes[: len(fits)])
     if has_rmse:

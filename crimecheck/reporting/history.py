@@ -30,8 +30,9 @@ from crimecheck.studies.stored.compare_result import STATUS_OF_CALL, Comparison
 
 _MOST_PARAMETERS, _MOST_LISTED = 8, 15
 _SCORES = ("coverage", "bias", "rmse")
-# Studies that get a figure, those that moved first. The rest get thumbnails, which cost no time.
-_MOST_FIGURES = 2
+# Up to this many studies, each gets a figure. Of more, the few that need attention do, and the rest
+# get thumbnails, which cost no time.
+_MOST_IN_FULL, _MOST_WITH_FIGURE = 6, 2
 _URGENCY = ("failed", "undecided", "passed", "")
 # The columns of `scores_over_time` that a section reads once for each time.
 _FACTS = [
@@ -97,7 +98,9 @@ def write_history_report(
     studies = dict(list(scores.groupby("scenario")))
     changes = {label: _change(comparison, label, rows, gone) for label, rows in studies.items()}
     repeated = [label for label, rows in studies.items() if rows["session"].nunique() > 1]
-    drawn = sorted(repeated, key=lambda label: _URGENCY.index(changes[label].tone))[:_MOST_FIGURES]
+    drawn = sorted(repeated, key=lambda label: _URGENCY.index(changes[label].tone))
+    if len(drawn) > _MOST_IN_FULL:
+        drawn = drawn[:_MOST_WITH_FIGURE]
     for label, rows in studies.items():
         seen = looks.get(rows["name"].iloc[0], 0)
         sections.append(_section(label, rows, changes[label], seen, has_figure=label in drawn))
@@ -202,8 +205,10 @@ def _sketches(rows: pd.DataFrame, newest: pd.DataFrame) -> Sketches:
     columns = {score: rows[score].to_numpy(float) for score in scores}
     for name, score in itertools.product(names, scores):
         values = columns[score][parameters == name]
-        # From zero, or else a wobble within Monte Carlo error would fill the chart.
-        frame = np.zeros(2), np.array([0.0, 1.0 if score == "coverage" else 0.0]), "none"
+        # An unseen line sets the scale, or else a wobble in the noise would fill the chart.
+        error = newest.at[name, "rmse"]
+        reach = {"coverage": (0.0, 1.0), "bias": (-error, error), "rmse": (0.0, 2 * error)}[score]
+        frame = np.zeros(2), np.array(reach), "none"
         lines = [frame, (np.arange(values.size), values, NATURE)]
         text = share if score == "coverage" else "{:.2g}".format
         ends = ("–" if np.isnan(value) else text(value) for value in values[[0, -1]])
@@ -220,7 +225,7 @@ def _draw(rows: pd.DataFrame, newest: pd.DataFrame) -> Figure:
     # Fixed margins: an automatic layout would double the time, and gains nothing here.
     figure.set_layout_engine(None)
     inch = 1 / figure.get_figheight()
-    figure.subplots_adjust(0.08, 0.5 * inch, 0.99, 1 - 0.25 * inch, wspace=0.35, hspace=0.65)
+    figure.subplots_adjust(0.08, 0.5 * inch, 0.975, 1 - 0.25 * inch, wspace=0.4, hspace=0.65)
     for at, panel in enumerate(axes):
         name, score = names[at // len(scores)], scores[at % len(scores)]
         _draw_score(panel, rows[rows["parameter"] == name], score)

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from crimecheck.core.display import as_cells
+from crimecheck.core.display import as_cells, unbroken
 from crimecheck.reporting.page import OVERVIEW_KEY, Heading, Section, overview
 from crimecheck.reporting.privacy import cleaner
 from crimecheck.reporting.style import save_figure
@@ -30,7 +30,12 @@ def render_page(title: str, sections: Sequence[Section], methods: Sequence[str] 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"png": _png, "cells": as_cells, "by_heading": _by_heading}
+    environment.filters |= {
+        "png": _png,
+        "cells": as_cells,
+        "unbroken": unbroken,
+        "by_heading": _by_heading,
+    }
     environment.tests["a"] = lambda block, kind: type(block).__name__ == kind
     return environment.get_template("page.html").render(
         title=title,

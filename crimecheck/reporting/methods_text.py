@@ -42,9 +42,10 @@ def methods(result: Result) -> str:
     True
     """
     require_result(result)
-    tell = _TELLERS.get(type(result).__name__, lambda result: result.sentence)
+    tell = _TELLERS.get(type(result).__name__)
+    told = tell(result) if tell else result.sentence
     version = sys.modules["crimecheck"].__version__
-    return shareable(f"{tell(result)} The analysis used crimecheck {version}.")
+    return shareable(f"{told} The analysis used crimecheck {version}.")
 
 
 def _listed(names: Iterable[Any]) -> str:

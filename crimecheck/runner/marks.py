@@ -12,7 +12,6 @@ HONESTY, SOLVER = "Is the test honest?", "How did the solver do?"
 # The answer on a page that is about the other question alone.
 NOT_ASKED = "Not asked here"
 
-_HONESTY_WORDS = {"passed": "Yes", "failed": "NO", "undecided": "Cannot tell"}
 _SOLVER_WORDS = {"passed": "Well", "failed": "BADLY", "undecided": "Not settled"}
 
 
@@ -37,14 +36,15 @@ def honesty_mark(audit: Audit) -> Mark:
 
 def verdict_mark(verdict: str, leaked: bool, waived: bool) -> Mark:
     """The same, from the little that a store keeps of an audit."""
+    if verdict in ("independent", "partial") and not leaked:
+        return Mark(HONESTY, f"Yes: {verdict}", "passed")
     if waived:
         return Mark(HONESTY, f"Waived: {verdict}", "undecided")
     if verdict in ("crime", "equivalent"):
-        return Mark(HONESTY, f"{_HONESTY_WORDS['failed']}: {verdict}", "failed")
+        return Mark(HONESTY, f"NO: {verdict}", "failed")
     if leaked:
-        return Mark(HONESTY, f"{_HONESTY_WORDS['failed']}: {verdict}, truth leaked", "failed")
-    status = "passed" if verdict in ("independent", "partial") else "undecided"
-    return Mark(HONESTY, f"{_HONESTY_WORDS[status]}: {verdict}", status)
+        return Mark(HONESTY, f"NO: {verdict}, truth leaked", "failed")
+    return Mark(HONESTY, f"Cannot tell: {verdict}", "undecided")
 
 
 def solver_mark(status: Status, reason: str = "") -> Mark:
