@@ -66,7 +66,7 @@ def read_geometries(given: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict
 
 def _read(form: Any, shape: tuple[int, ...]) -> Geometry:
     size = math.prod(shape)
-    if mesh := _points_and_cells(form):
+    if mesh := _points_and_cells(form, size):
         return _mesh(*mesh, size)
     if callable(form):
         return form  # type: ignore[no-any-return]
@@ -81,15 +81,15 @@ def _read(form: Any, shape: tuple[int, ...]) -> Geometry:
     return _from_axes(_AXIS_NAMES[: len(columns)], columns, shape)
 
 
-def _points_and_cells(form: Any) -> tuple[Any, Any] | None:
+def _points_and_cells(form: Any, size: int) -> tuple[Any, Any] | None:
+    """Of a mesh in any of its forms; None for anything else."""
     for points, cells in _MESH_ATTRIBUTES:
         if hasattr(form, points) and hasattr(form, cells):
             return getattr(form, points), getattr(form, cells)
     if hasattr(form, "get_masked_triangles"):  # Matplotlib's Triangulation
         return np.c_[form.x, form.y], form.triangles
     if isinstance(form, tuple | list) and len(form) == 2 and np.ndim(form[1]) == 2:
-        # The pair that np.meshgrid gives has one shape, and no whole numbers to be corners.
-        is_meshgrid = np.shape(form[0]) == np.shape(form[1]) and min(np.shape(form[1])) > 3
+        is_meshgrid = np.size(form[0]) == np.size(form[1]) == size  # an x and a y for each value
         return None if is_meshgrid else (form[0], form[1])
     return None
 
@@ -121,6 +121,7 @@ def _from_axes(labels: tuple[str, ...], given: list[Any], shape: tuple[int, ...]
 
 
 def _mesh(points: Any, cells: Any, size: int) -> FieldMesh:
+    """A mesh for a field of `size` values. One that has as many cells as points is on its cells."""
     points, cells = _finite(points), _finite(cells)
     if points.ndim != 2 or cells.ndim != 2 or np.any(cells % 1):
         raise ValueError("a mesh is a table of points, and a table of their numbers")

@@ -99,9 +99,3 @@ def overview(sections: Sequence[Section]) -> pd.DataFrame:
     if len(rows) < 2:
         return pd.DataFrame()
     return pd.DataFrame(list(rows.values()), index=list(rows)).fillna("")
-
-
-def write_page(*arguments: Any) -> None:
-    from crimecheck.reporting.writing import write_report
-
-    write_report(*arguments)
