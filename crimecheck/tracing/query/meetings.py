@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from crimecheck.tracing import routines
+from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_plot, is_shown, only_moves
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
@@ -100,11 +101,19 @@ def _weighed(meeting: TruthComparison, data: Data, line: set[Node]) -> list[Trut
     if is_scored and truth in line and line.isdisjoint(estimate.parents):
         return [meeting]  # however bad the estimate
     is_a_trial = truth.depth > data.node.depth and bool(truth.parents)
-    is_an_axis = is_plot(node) and truth.name in routines.GRIDS
+    is_an_axis = is_plot(node) and (truth.name in routines.GRIDS or _is_a_ramp(truth))
     is_another_curve = is_plot(node) and data_sized and truth not in line
     if is_a_trial or is_an_axis or is_another_curve or _is_an_observation(truth, data, line):
         return []
     return as_comparison(node, estimate, truth)
+
+
+def _is_a_ramp(node: Node) -> bool:
+    vector = numbers(node) if node.size >= SMALLEST_FIELD else None
+    return (
+        vector is not None
+        and relative(np.linspace(vector[0], vector[-1], node.size), vector) < EXACT
+    )
 
 
 def _is_an_observation(value: Node, data: Data, line: set[Node]) -> bool:
