@@ -141,6 +141,7 @@ class _Job:
         self.notes: list[str] = []
 
     def main(self, waiver: str | None, replays: int) -> Run:
+        """The study's own run. A stored audit is taken over along with the fits that it judged."""
         earlier = self._earlier({"waiver": waiver, "twin_of": None}, replays)
         if earlier.record and earlier.record.saved:
             with self.store.decoding():
@@ -167,6 +168,7 @@ class _Job:
         return run
 
     def twin(self, run: Run) -> Run:
+        """The twin of `run`, which is kept as a run of its own that points to it."""
         facts = {"waiver": None, "twin_of": run.stored_as}
         earlier = self._earlier(facts, replays=1)
         if earlier.record and earlier.record.saved:
@@ -207,6 +209,7 @@ class _Job:
     def _complete(
         self, study: Study, earlier: _Earlier, audit: Audit | None, facts: dict[str, Any]
     ) -> Run:
+        """Hand back a finished run as it is, or begin or go on with one. A twin has no `audit`."""
         get_audit = deferred_audit(study, TWIN_WAIVER) if audit is None else lambda: audit
         same, saved = earlier.record if earlier.is_wanted_run else None, earlier.outcomes
         if same and same.state == "finished":
@@ -260,6 +263,7 @@ class _Job:
             self.session.visit(study.scenario.name, run, is_held_out(study.seed))
 
     def _record(self, study: Study, earlier: _Earlier, facts: dict[str, Any]) -> Record:
+        """The row for a new run. `facts` are its verdict, waiver and audit, or whose twin it is."""
         key = key_of(study)
         conditions: dict[str, Any] = {
             "machine": machine.identity(),

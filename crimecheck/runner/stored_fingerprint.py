@@ -131,6 +131,7 @@ def target_of(study: Study) -> str | None:
 
 
 def _code_in(fingerprint: Fingerprint) -> dict[str, set[str]]:
+    """The digests of the user's functions, by name. Several closures may share a name."""
     code: dict[str, set[str]] = {}
     for (kind, name), ingredient in fingerprint.ingredients.items():
         if kind == "code":

@@ -84,6 +84,7 @@ def _wildness(stored: Outcomes) -> Array:
 
 
 def _refit(study: Study, replicate: int, workers: Workers) -> tuple[Outcomes, tuple[str, ...]]:
+    """One replicate, and the columns that can be compared. A lost worker is a failed fit."""
     ((_, result),) = workers.spread(study.parcel, _fit_once, [range(replicate, replicate + 1)])
     if isinstance(result, WorkerLost):
         return Outcomes(failures=[Failure(replicate, result.kind, str(result))]), POINT

@@ -58,6 +58,7 @@ def source_digest(code: CodeType) -> str:
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of every function, lambda and comprehension inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

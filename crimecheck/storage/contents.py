@@ -55,6 +55,7 @@ class Contents:
         self._portable.update((text if portable is None else portable).encode(errors="replace"))
 
     def _add(self, item: Any) -> None:
+        """Digest a value. One that was met before counts by its place, so cycles end."""
         kind = type(item)
         if kind is float:
             self._feed(repr(item), None if _is_typed(item) else "computed")
@@ -76,6 +77,7 @@ class Contents:
                 self._add_compound(item)
 
     def _add_compound(self, item: Any) -> None:
+        """A container, an array, a piece of code, or else an object by its parts."""
         kind = type(item)
         if kind in (list, tuple):
             self._feed(f"{kind.__name__} {len(item)}")
@@ -103,6 +105,7 @@ class Contents:
         return Contents(member, self._name_of).ingredient.digest
 
     def _add_array(self, array: Any) -> None:
+        """Its floats count on another computer only if they look typed, and not computed."""
         self._feed(f"{array.dtype} {array.shape}")
         if array.dtype.hasobject or (array.dtype.kind in "UT" and array.size < _MOST_TYPED):
             self._add(array.tolist())

@@ -155,6 +155,7 @@ class Store:
         )
 
     def _check_header(self, create: bool) -> None:
+        """Refuse a file that is no store, or that a later release made."""
         # From the bytes, since SQLite may write to another program's database just by opening it.
         try:
             with self.path.open("rb") as file:
@@ -179,6 +180,7 @@ class Store:
             )
 
     def _check_contents(self, create: bool) -> None:
+        """Check the tables, and for a new run add those that are missing."""
         new = create and not self.path.stat().st_size
         with self._explained():
             self.execute("PRAGMA trusted_schema = OFF")
@@ -191,6 +193,7 @@ class Store:
                     self.execute(f"CREATE TABLE IF NOT EXISTS {name} {columns}")
 
     def _check_tables(self, create: bool, new: bool) -> None:
+        """Make the tables of a new store. In an old one, any change to them is damage."""
         with self.transaction(write=new):
             found = dict(self.execute("SELECT name, sql FROM sqlite_master").fetchall())
             if not found and not create:

@@ -84,6 +84,7 @@ class _Log:
         self.launched = time.time()
 
     def note_file(self, event: str, arguments: tuple[Any, ...], caller: str) -> None:
+        """Sort one use of a file into reading or writing. `caller` is the module that made it."""
         target = arguments[1] if event == "os.rename" else arguments[0]
         if not isinstance(target, str | bytes | os.PathLike):  # a file that is open already
             return
@@ -106,6 +107,7 @@ class _Log:
             self.uses[_key(path)].written = True
 
     def _read(self, path: str) -> None:
+        """Digest a file on its first reading, unless the study or its program has just made it."""
         if (path := _key(path)) in self.uses or not matters(path):
             return
         file = Path(path)
@@ -119,6 +121,7 @@ _log = _Log()
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
+    """Python calls it for every audit event of the process, so it must return quickly."""
     if not _log.watchers or event not in _EVENTS or getattr(_log.thread, "muted", False):
         return
     with unwatched(), contextlib.suppress(OSError, ValueError):  # the caller will meet it too
@@ -142,6 +145,7 @@ def matters(path: str) -> bool:
 
 
 def _files_in_command(command: Any, folder: str) -> list[str]:
+    """The program, and every word of its command line that names a file."""
     parts = [command] if isinstance(command, str | bytes | os.PathLike) else command
     words = [os.fsdecode(part) for part in parts]
     words += [word for part in words for word in re.split(r"""[\s'"=<();]+""", part) if word]

@@ -137,6 +137,7 @@ class Fingerprint:
         return self._names[id(item)][1]
 
     def _function(self, function: FunctionType) -> Any:
+        """A library's function counts by its name. The user's is added, with what it reaches."""
         code = function.__code__
         self._reads_environment |= function is os.getenv
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -177,6 +178,7 @@ class Fingerprint:
             self._add_import("." * level + module, names, namespace)
 
     def _add_global(self, namespace: dict[str, Any], name: str) -> None:
+        """Queue one global, once however many functions read it."""
         if name in namespace and (id(namespace), name) not in self._globals:
             self._globals.add((id(namespace), name))
             if name != "__name__":  # it depends on how the file was loaded
@@ -210,6 +212,7 @@ class Fingerprint:
                 self._name_of(sys.modules[name])
 
     def _class(self, kind: type) -> str:
+        """A library's class counts by its name, and the user's by its bases and members."""
         module = sys.modules.get(kind.__module__)
         methods = [member for member in vars(kind).values() if isinstance(member, FunctionType)]
         # A class that a file defines may outlive the file's place among the modules.
@@ -225,6 +228,7 @@ class Fingerprint:
         return name
 
     def _module(self, module: ModuleType) -> str:
+        """A module of the user's that is passed round whole counts with all its globals."""
         if not _is_users_module(module):
             return f"installed {module.__name__}"
         if _file_of(module).endswith(_COMPILED):
@@ -262,6 +266,7 @@ def _are_users(places: Any) -> bool:
 
 
 def _is_users_module(module: Any) -> bool:
+    """Whether it can change with no version number changing: it is not installed."""
     if not isinstance(module, ModuleType):
         return False
     if file := _file_of(module):

@@ -77,6 +77,7 @@ class StoredRuns(Result):
         )
 
     def _stacked(self, read: Callable[[Store, int], Any], columns: list[str]) -> pd.DataFrame:
+        """One table of what `read` gives for each run. `columns` are for when there are no rows."""
         tables = []
         with Store(self.path) as store:
             for record in self.records:

@@ -139,6 +139,7 @@ class Writer:
         return part
 
     def save(self) -> None:
+        """Write the waiting chunks in one transaction, bar those that another process has saved."""
         parts, self._unsaved, self._saving = self._unsaved, [], True
         with self.store.transaction(write=True):
             if (record := record_of(self.store, self.run)).state == "finished":
@@ -177,6 +178,7 @@ class Writer:
         )
 
     def _save_files(self) -> None:
+        """Record the files read so far, and forget any that proved to be the study's own output."""
         for path, use in files.dependencies(self._named).items():
             if use.digest is None:
                 self.store.execute("DELETE FROM files WHERE run = ? AND path = ?", self.run, path)

@@ -189,6 +189,7 @@ class Referee:
         return run_study(study, count, self.workers, allow_crime=waiver, keeper=keeper)
 
     def _may_have_twin(self, name: str, criterion: Criterion) -> bool:
+        """Whether its twin can be built and has the score. If not, the reason is kept."""
         if not self.rules.twin:
             return False
         try:
@@ -202,6 +203,7 @@ class Referee:
         return not lacking
 
     def _standings(self, criterion: Criterion, risk: Risk) -> tuple[Standings, Standings]:
+        """On the scenario's data, and under the crime among the solvers that have a twin."""
         honest = {
             name: self._runs[name].outcomes if name in self._runs else Outcomes()
             for name in self.solvers

@@ -144,6 +144,7 @@ def ranks_of(solvers: list[str], wins: list[tuple[str, str]]) -> dict[str, int]:
 
 
 def _is_better(criterion: Criterion, mine: Array, theirs: Array, level: float) -> bool:
+    """Whether the first is shown to be better: by failing far less, or else by its score."""
     fewer_failures = _lost(theirs).astype(float) - _lost(mine)
     if fewer_failures.mean() < -MOST_EXTRA_FAILURES:
         return False

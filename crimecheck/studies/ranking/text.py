@@ -121,6 +121,7 @@ def small_print(contest: Contest) -> list[str]:
 
 
 def _about_ties(contest: Contest) -> list[str]:
+    """The wins that a shared rank hides."""
     places, notes = contest.honest.places, []
     within = [
         f"{better} beats {worse}"
@@ -149,6 +150,7 @@ def _about_cost(contest: Contest) -> list[str]:
 
 
 def _about_failures(contest: Contest) -> list[str]:
+    """For each solver that lacks some scores, how many and why."""
     notes = [f"{name} has no score. {why}" for name, why in contest.broken.items()]
     for name, run in contest.runs.items():
         place = contest.honest.places[name]

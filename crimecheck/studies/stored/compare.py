@@ -87,6 +87,7 @@ def compare(old: Any, new: Any = None) -> Comparison:
 
 
 def _changes(pair: Pair) -> list[Change]:
+    """A row for each score; or one for the whole scenario, where the two cannot be compared."""
     old, new = pair.old, pair.new
     if pair.doubt:
         call, note = "undecided", pair.doubt

@@ -61,6 +61,7 @@ def changes_between(old: Side, new: Side) -> list[Change]:
 
 
 def _verdict(old: Side, new: Side) -> Change:
+    """A test that shows less than it did is a regression, however good the scores are."""
     was, now = (0 if side.leaked else _RANKS.get(side.verdict, 3) for side in (old, new))
     call = "same" if was == now else "better" if was < now else "worse"
     words = [f"{s.verdict} with a truth leak" if s.leaked else s.verdict for s in (old, new)]
@@ -82,6 +83,7 @@ def call_all(studies: list[list[Change]], levels: list[float]) -> list[list[Chan
 
 
 def _called(change: Change, risks: dict[str, float], level: float) -> Change:
+    """A change must be significant and large enough to matter. Same must exclude a large one."""
     if np.isnan(change.p):
         return change
     size, excluded = SIZES[change.score]

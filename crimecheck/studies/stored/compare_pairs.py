@@ -105,6 +105,7 @@ def _other_solver(old: StudyKey) -> str:
 
 
 def _since_pin(pinned: list[Side], latest: list[Side], path: StorePath) -> list[Pair]:
+    """Pinned runs against those asked for after the pin. An earlier one says nothing new."""
     pinned_at = {side.key.name: side.session for side in pinned}
     since = [side for side in latest if side.session > pinned_at.get(side.key.name, 0)]
     pairs = []
@@ -134,6 +135,7 @@ def _within(path: StorePath) -> list[Pair]:
 
 
 def _against_earlier(store: Store) -> list[Pair]:
+    """With no baseline: each study's latest run against its own past."""
     visits, stale, pairs = history.visits(store), history.unreached(store), []
     for last in history.latest(store):
         namesakes = [visit for visit in visits if visit.name == last.name]
@@ -196,6 +198,7 @@ def _looking_back(
 
 
 def _is_worse(old: Side, new: Side) -> bool:
+    """Whether any score of this one pair would be called worse."""
     if new.outcomes is None:
         return False
     (called,) = call_all([changes_between(old, new)], [new.level])

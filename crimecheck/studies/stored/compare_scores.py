@@ -104,6 +104,7 @@ def _missing(
 
 
 def _coverage(name: str, old: Outcomes, new: Outcomes, groups: Array) -> list[Change]:
+    """Coverage over all attempts. To stop giving intervals is worse without any test."""
     had, has = (not np.isnan(side.of(name)["covered"]).all() for side in (old, new))
     before, after = (covered_by_attempt(side, name)[: groups.size] for side in (old, new))
     if not had:
@@ -134,6 +135,7 @@ def _intervals(name: str, old: Array, new: Array, groups: Array, floor: float) -
 def _metric(
     name: str, old: Array, new: Array, groups: Array, higher_is_better: bool
 ) -> list[Change]:
+    """The change in a metric's mean, and in the share of fits that lack it."""
     found, known = _missing(name, "failed", old, new, groups)
     if known.sum() < 2:
         return [*found, Change(name, "metric", note="too few fits in common")]
@@ -162,6 +164,7 @@ def _paired(differences: Array, groups: Array, unseen: float = 0) -> tuple[float
 
 
 def _share(name: str, score: str, old: Array, new: Array, groups: Array) -> Change:
+    """The change in a share of the fits. A rise is harm, except in coverage."""
     binary = np.isin(old, (0, 1)).all() and np.isin(new, (0, 1)).all()  # a field's are not
     worsening = old - new if score == "coverage" else new - old
     harm, margin, p = _paired(worsening, groups, _UNSEEN_FLIPS if binary else 0.0)

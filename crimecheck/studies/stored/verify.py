@@ -247,6 +247,7 @@ class _CodeChecker:
         check_replay(record, outcomes, again, setting._replace(repeatable=repeatable), result)
 
     def _refit(self, study: Study, workers: Workers, outcomes: Outcomes) -> Outcomes:
+        """Fit a random sample of the stored replicates again."""
         there = numbers_of(outcomes)
         chosen = np.sort(self.rng.choice(there, min(self.sample, there.size), replace=False))
         again = replayed(study, [range(at, at + 1) for at in chosen.tolist()], workers)

@@ -55,6 +55,7 @@ def rebuilt(record: Record, given: list[Scenario | Recipe], folder: str, store: 
 def _source(
     record: Record, given: list[Scenario | Recipe], folder: str, store: Path
 ) -> Scenario | Recipe:
+    """The run's scenario among those given, or else from the file that the store names."""
     if not given and record.target is None:
         raise CrimecheckError(
             "The store does not know where its scenario is defined. Name it: crimecheck verify "
@@ -77,6 +78,7 @@ def _source(
 
 
 def _located(target: str, folder: str, store: Path) -> str:
+    """The target, with the path of its file as it is on this computer."""
     path, separator, function = target.partition("::")
     return (
         f"{located(path, folder, store)}{separator}{function}" if path.endswith(".py") else target
@@ -84,6 +86,7 @@ def _located(target: str, folder: str, store: Path) -> str:
 
 
 def _knobs(record: Record, recipe: Recipe) -> dict[str, Any]:
+    """The stored knobs as values. One that is no plain value must be the recipe's default."""
     knobs = {}
     for knob, text in record.knobs.items():
         default = recipe.defaults.get(knob)
