@@ -104,6 +104,7 @@ def _whitener(pilot: Array, noise_variance: Array | float, counts: bool) -> Whit
 
 
 def _test(rows: Array, whiten: Whitener, whiten_signs: Whitener | None) -> MeanDifference:
+    """Whether the rows' mean, and that of their signs, is further from zero than chance allows."""
     square, error, chance = _squared_mean(whiten(rows))
     bound = square + _BOUND_ERRORS * error
     mean_moves = chance < _CHANCE

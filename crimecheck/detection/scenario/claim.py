@@ -4,38 +4,28 @@ The best evidence is to see the solver use one side. Failing that, a solver is a
 data of the model that it was built on.
 """
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
-
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import Layout
-from crimecheck.core.types import Array, Parameters
+from crimecheck.core.types import Parameters
 from crimecheck.detection.scenario import provenance
-from crimecheck.detection.scenario.averaging import chance_of_mean
 from crimecheck.detection.scenario.bias import side_without_bias
 from crimecheck.detection.scenario.forward import Forward, calls_of_model, is_built_in_pair
 from crimecheck.detection.scenario.observed_model import has_loss_centred_on
 from crimecheck.detection.scenario.probes import Observations, Pairs, Plan, Probe, Request, error_of
 from crimecheck.detection.scenario.provenance import BuiltOn
-from crimecheck.detection.scenario.truths import drawn_truths, moved, smoothed, step_between
+from crimecheck.detection.scenario.trials import (
+    CLEARLY_BETTER,
+    can_be_smoothed,
+    errors_over_truths,
+    size_or_one,
+)
 from crimecheck.detection.scenario.values import SMALLEST_FIELD
 from crimecheck.tracing import criteria
 
-# Ratios of the errors on the two sides' data.
-_EXACT = 0.01  # no accident at one truth makes an error this much smaller
-_CLEARLY_BETTER = 0.6  # over several truths, enough to say where stored numbers came from
-_BETTER = 0.8  # enough to doubt a formula
+_EXACT = 0.01  # a ratio of errors; no accident at one truth makes one this much smaller
 _ITERATING = 3  # calls in one fit
-_NEARBY_TRUTHS = 3
-_NEARBY_STEPS = (2.0, -2.0, -1.0)  # times the step to the audit's second truth
-_SMOOTHING = (0.05, 0.09, 0.15)  # of a field's side
-_MOST_DRAWN, _FIRST_LOOK = 24, 4
-_STEADY_BY_CHANCE = 0.05
-_ERRORS = 3.0  # standard errors between the solver's best data and the side that is ruled out
 
 _OTHER_MODEL = (
     "so `model` is not the model that it uses, and δ was measured on the wrong one. Give as model= "
@@ -91,7 +81,7 @@ def doubt_about_model(
     is_formula = holds is None and not provenance.stores_numbers(seen)
     if is_formula and _is_beyond_suspicion(seen, on_generator, on_model):
         return ""
-    errors = yield from _errors_over_truths(seen, fits, pairs, is_formula)
+    errors = yield from errors_over_truths(seen, fits, pairs, is_formula)
     if errors.favour_the_generator:
         return _REFUTED
     if errors.favour_the_model or (is_formula and errors.on_model):
@@ -111,7 +101,7 @@ def _doubt_about_simulator(
         return "" if unbiased_on is BuiltOn.MODEL else _REFUTED
     if holds is BuiltOn.MODEL or (holds is None and not provenance.stores_numbers(seen)):
         return ""
-    errors = yield from _errors_over_truths(seen, fits, pairs, is_formula=False)
+    errors = yield from errors_over_truths(seen, fits, pairs, is_formula=False)
     if errors.favour_the_generator:
         return _REFUTED
     return "" if errors.favour_the_model and errors.drawn else _UNCONFIRMED
@@ -130,12 +120,12 @@ def _makes_up_for_delta(
         if has_loss_centred_on(fit.trace, fit.y, fit.estimate, target, delta):
             return True
     on_generator, on_model = (error_of(fit.value, target) for fit in fits)
-    if _can_be_smoothed(seen):
+    if can_be_smoothed(seen):
         return (yield from _expects_background(seen, forward, pairs))
-    if not on_generator < _CLEARLY_BETTER * on_model or on_model < criteria.EXACT:
+    if not on_generator < CLEARLY_BETTER * on_model or on_model < criteria.EXACT:
         return False
-    errors = yield from _errors_over_truths(seen, fits, pairs, is_formula=True)
-    return errors.ratio > 1 / _CLEARLY_BETTER
+    errors = yield from errors_over_truths(seen, fits, pairs, is_formula=True)
+    return errors.ratio > 1 / CLEARLY_BETTER
 
 
 def _expects_background(seen: Observations, forward: Forward, pairs: Pairs) -> Plan[bool]:
@@ -146,7 +136,9 @@ def _expects_background(seen: Observations, forward: Forward, pairs: Pairs) -> P
         pair, target = pairs(empty, 0, False), seen.study.scenario.target(empty)
     except CrimecheckError:
         return False
-    if pair is None or _size(forward.sides.delta) * criteria.SMALL > np.linalg.norm(background):
+    if pair is None or size_or_one(forward.sides.delta) * criteria.SMALL > np.linalg.norm(
+        background
+    ):
         return False
     fits = (yield Request(pair[0])), (yield Request(pair[1]))
     on_generator, on_model = (error_of(fit.value, target, seen.case.target) for fit in fits)
@@ -164,13 +156,13 @@ def _is_beyond_suspicion(seen: Observations, on_generator: float, on_model: floa
     # Back-projection, say, inverts the continuous transform. A generator on a finer grid may come
     # nearer to that than the model does, and cannot be what the solver uses on its own.
     on_other_grid = Layout.of(seen.case.truth) != Layout.of(seen.case.target)
-    return on_other_grid and on_generator > _CLEARLY_BETTER * on_model
+    return on_other_grid and on_generator > CLEARLY_BETTER * on_model
 
 
 def _error_bars(fit: Probe, target: Parameters) -> float:
     """The fit's standard errors, relative to the truth. NaN if it gave none."""
     errors = fit.estimate.se if fit.estimate else {}
-    sizes = [np.linalg.norm(errors[n]) / _size(target[n]) for n in target if n in errors]
+    sizes = [np.linalg.norm(errors[n]) / size_or_one(target[n]) for n in target if n in errors]
     return float(max(sizes)) if sizes and np.isfinite(sizes).all() else np.nan
 
 
@@ -180,118 +172,3 @@ def iterates_on_model(seen: Observations, forward: Forward) -> bool:
         return False
     # With other settings, the same function may be the generator.
     return id(seen.declared.users[0].code) not in seen.nature[0].functions
-
-
-@dataclass
-class _Errors:
-    """The solver's errors on each side's data, a vector for each truth."""
-
-    drawn: bool
-    on_generator: list[Array] = field(default_factory=list)
-    on_model: list[Array] = field(default_factory=list)
-
-    @property
-    def ratio(self) -> float:
-        """The error on the model's data over that on the generator's."""
-        return float(np.linalg.norm(self.on_model) / (np.linalg.norm(self.on_generator) or 1e-300))
-
-    @property
-    def _best_data(self) -> tuple[float, float]:
-        """Where the solver does best, and ±: from the model's data (0) to the generator's (1).
-
-        Over the truths that it was trained on, a solver's errors on its own model's data are
-        uncorrelated with the shift that δ causes, however large they are.
-        """
-        if not self.drawn or len(self.on_model) < _FIRST_LOOK:
-            return np.nan, np.nan
-        errors = np.array(self.on_model)
-        shifts = np.array(self.on_generator) - errors
-        along, squares = -np.sum(errors * shifts, axis=1), np.sum(shifts**2, axis=1)
-        total, count = squares.sum() or 1e-300, len(errors)
-        best = along.sum() / total
-        # Widened for few truths, about as Student's law is.
-        error = np.linalg.norm(along - best * squares) / total * count / (count - 3)
-        return float(best), float(error)
-
-    @property
-    def favour_the_model(self) -> bool:
-        if len(self.on_model) < _NEARBY_TRUTHS + self.drawn:
-            return False
-        best, error = self._best_data
-        if self.ratio < _CLEARLY_BETTER:
-            return True
-        return abs(best) < 0.5 and best + _ERRORS * error < 1 and self._looks_trained
-
-    @property
-    def _looks_trained(self) -> bool:
-        """`_best_data` holds for what was trained on these truths, which leaves no steady error.
-
-        A regulariser's does stay, and may by accident point against the shift that δ causes.
-        """
-        steady = [np.mean(errors, axis=0) for errors in (self.on_model, self.on_generator)]
-        is_less = np.linalg.norm(steady[0]) < _CLEARLY_BETTER * np.linalg.norm(steady[1])
-        return bool(is_less) or chance_of_mean(np.array(self.on_model)) > _STEADY_BY_CHANCE
-
-    @property
-    def favour_the_generator(self) -> bool:
-        best, error = self._best_data
-        return bool(self.on_model) and self.ratio > 1 / _BETTER and not best - error < 0.5
-
-
-def _errors_over_truths(
-    seen: Observations, fits: tuple[Probe, Probe], pairs: Pairs, is_formula: bool
-) -> Plan[_Errors]:
-    # What was learned from noisy data over drawn truths is at its best only on such data.
-    learned = seen.study.scenario.truth_varies and not is_formula
-    scale, layout, errors = seen.case.target, Layout.of(seen.case.target), _Errors(drawn=learned)
-
-    def record(target: Parameters, *both: Probe) -> None:
-        if not all(fit.value for fit in both):
-            return
-        on_generator, on_model = (
-            layout.flatten({n: (fit.value[n] - target[n]) / _size(scale[n]) for n in scale})
-            for fit in both
-        )
-        # Chosen truths count alike, or the smooth ones, where errors are small, would not count.
-        size = float(np.linalg.norm([on_generator, on_model]))
-        if size < criteria.EXACT:  # exact on both sides' data, which favours neither
-            on_generator = on_model = np.full(layout.size, criteria.EXACT)
-        weight = 1.0 if learned else 1 / max(size, criteria.EXACT)
-        errors.on_generator.append(weight * on_generator)
-        errors.on_model.append(weight * on_model)
-
-    if learned or not _can_be_smoothed(seen):
-        record(scale, *fits)
-    most = _MOST_DRAWN if learned else _NEARBY_TRUTHS
-    for number, truth in enumerate(itertools.islice(_truths(seen, learned), most), 1):
-        try:
-            pair, target = pairs(truth, number, learned), seen.study.scenario.target(truth)
-        except CrimecheckError:  # outside the generator's domain
-            continue
-        if pair:
-            record(target, (yield Request(pair[0])), (yield Request(pair[1])))
-        if errors.favour_the_model:
-            break
-    return errors
-
-
-def _size(values: Any) -> float:
-    return float(np.linalg.norm(values)) or 1.0
-
-
-def _can_be_smoothed(seen: Observations) -> bool:
-    has_field = any(np.size(value) >= SMALLEST_FIELD for value in seen.case.truth.values())
-    return has_field and not seen.study.scenario.is_stored
-
-
-def _truths(seen: Observations, learned: bool) -> Iterator[Parameters]:
-    """Of a field, smooth ones: a solver recovers those well, so that a wrong model shows."""
-    first = seen.case.truth
-    if _can_be_smoothed(seen) and not learned:
-        yield from (smoothed(first, share) for share in _SMOOTHING)
-    elif seen.study.scenario.truth_varies:
-        yield from drawn_truths(seen.study)
-    else:
-        step = step_between(first, seen.other.truth) if seen.other else 0.0
-        for turn, factor in enumerate(_NEARBY_STEPS, 1):
-            yield moved(first, factor * step, turn)

@@ -52,6 +52,7 @@ def _numbers(traces: list[Trace]) -> set[float]:
 
 
 def _has_rounded_number(typed: set[float], others: set[float], least_gap: float) -> bool:
+    """Whether one of `typed` is a known number, cut short by a share of more than `least_gap`."""
     exact = np.array([*others, *_WELL_KNOWN, *np.reciprocal(_WELL_KNOWN)])
     for value in typed:
         digits = significant_digits(value)
@@ -70,6 +71,7 @@ def _arrays(traces: list[Trace]) -> list[Array]:
 
 
 def _has_rounded_array(ours: list[Array], theirs: list[Array], least_gap: float) -> bool:
+    """Whether an array of one side's is one of the other's with fewer digits."""
     for first, second in itertools.product(ours, theirs):
         if first.shape != second.shape or np.array_equal(first, second):
             continue

@@ -63,6 +63,7 @@ def behind_wrappers(callables: Iterable[Any], ran: Iterable[int]) -> dict[int, F
 
 
 def _named_by(function: FunctionType) -> Iterator[Any]:
+    """What a function could call: its closure, and the globals that it or an inner one names."""
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # not yet assigned
             yield cell.cell_contents

@@ -78,6 +78,7 @@ class Inquiry:
 
 
 def _gather(study: Study) -> Plan[Evidence]:
+    """The whole audit, as a plan: watch, look for leaks, weigh δ, then look for sharing."""
     scenario = study.scenario
     seen = yield from _observe(study)
     # A built-in solver is better known by the model that it was given.
@@ -115,6 +116,7 @@ def _gather(study: Study) -> Plan[Evidence]:
 
 
 def _observe(study: Study) -> Plan[Observations]:
+    """The two calls of the generator and the four fits that every audit makes."""
     simulator = Simulator(study.scenario, study.seed, study.twin)
     data = _first_data(study)
     # The first truth comes last, so that a generator that leaves it behind leaves the real one.

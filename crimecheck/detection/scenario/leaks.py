@@ -67,6 +67,7 @@ def _suspects(trace: Trace, seen: Observations, *, in_objects: bool = True) -> l
 
 
 def _candidates(trace: Trace, x: Any, in_objects: bool) -> Iterator[tuple[InHand, Array]]:
+    """Each set of numbers that the solver had in hand, with where it was seen."""
     # A design that is one array holds no prior; a dict may.
     skip = None if isinstance(x, dict) else x
     for held in held_by([_without_numpy(trace)], in_objects=in_objects, skip=skip):
@@ -93,6 +94,7 @@ def _without_numpy(trace: Trace) -> Trace:
 
 
 def _as_vector(value: Any) -> Array | None:
+    """Real numbers as an array; a list of priors gives their medians. None for anything else."""
     if isinstance(value, dict):
         value = list(dict.values(value))
     if isinstance(value, list | tuple) and value and all(map(_is_prior, value)):

@@ -95,6 +95,7 @@ def has_loss_centred_on(
 def _replays(
     trace: Trace, y: Data, data: Array, estimate: Estimate, value: Parameters
 ) -> Iterator["_Replay"]:
+    """The traced functions that were given the estimate, and whose result could be a fit's."""
     se = {name: draws.std(axis=0) for name, draws in estimate.draws.items()} | estimate.se
     for watched in trace.users:
         size = flat_numbers(watched.calls[-1].result).size if watched.calls else 0
@@ -175,6 +176,8 @@ class _Replay:
 def _operators(
     trace: Trace, other: Trace, data: Array, value: Parameters
 ) -> Iterator[tuple[Predict, str, str]]:
+    """Each fixed matrix that could take the parameters to the data, with its name and place."""
+
     def flat(parameters: Parameters) -> Array:
         return np.concatenate([np.ravel(parameters[name]) for name in value])
 

@@ -30,7 +30,8 @@ from crimecheck.tracing.values import kind_of
 # and the other side is out by _CLEARLY times more.
 _HOLDS, _CLEARLY = 1e-4, 100.0
 _HOLDS_IF_ROUNDED = 1e-2  # for the generator, which may round what it gives
-_RESCALED, _ROUNDING_MARGIN = 0.997, 3.0
+_RESCALED = 0.997  # far enough to round anew, and too near for a nonlinearity to show
+_ROUNDING_MARGIN = 3.0
 _MOST_APPLICATIONS = 6  # calls that are tried against both sides
 _SHORTEST_KERNEL = 3
 
@@ -153,6 +154,7 @@ def by_application(seen: Observations, sides: Sides) -> BuiltOn | None:
 
 
 def _calls_from_field_to_data(trace: Trace, size: int, data: Data) -> Iterator[tuple[Array, Array]]:
+    """The argument and the result of late calls that have the sizes of a forward model's."""
     count = numbers_in(data).size
     for watched in trace.functions.values() if size >= SMALLEST_FIELD else ():
         # Not the first call, which is often on a flat start.

@@ -7,7 +7,8 @@ from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario.mismatch import Geometry, Sides
 from crimecheck.detection.scenario.patterns import is_mostly_zero
 from crimecheck.detection.scenario.probes import Observations, Plan, Probe, Request, error_of
-from crimecheck.detection.scenario.simulators import is_event_list, values_differ
+from crimecheck.detection.scenario.simulators import values_differ
+from crimecheck.detection.scenario.summaries import is_event_list
 
 # δ did not arrive if it moves the estimate by less than this share of what it should. An
 # optimiser's own tolerance stays below it.

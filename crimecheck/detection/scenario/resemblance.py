@@ -116,6 +116,8 @@ def _moved_as_one(vector: Array, truth: Array, tolerance: float) -> str:
 
 
 class _Field:
+    """A true field, with blurred copies of it that are made when first needed."""
+
     def __init__(self, name: str, values: Array) -> None:
         self.name, self.values = name, values
 
@@ -148,6 +150,7 @@ class _Field:
         return [self._blurred(self.values, width) for width in self._widths]
 
     def is_blurred_in(self, array: Array) -> bool:
+        """Whether `array` has this field's own detail, as it is or after some blur."""
         if array.size != self.values.size or (detail := self._detail(array)) is None:
             return False
         is_wide = self._widths > _WIDE_BLUR * max(self.values.shape)

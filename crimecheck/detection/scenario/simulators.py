@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -18,14 +17,13 @@ from crimecheck.detection.scenario.mismatch import Sides, Yardstick
 from crimecheck.detection.scenario.noise import is_white_gaussian
 from crimecheck.detection.scenario.patterns import is_rough
 from crimecheck.detection.scenario.probes import Observations
+from crimecheck.detection.scenario.summaries import columns_of, summarise
 from crimecheck.execution.simulation import Simulator
 from crimecheck.tracing import criteria
 
 _FIRST_DRAWS = 32  # which show the data's form and their scatter
 _AGREE_WITHIN = 0.5  # a distance; two means that are not known to be closer are not convicted
-_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _CURVED = 4.0  # the variance of the points' means, over that which chance gives them
-_MOST_COLUMNS = 8  # a wider array is a picture, not a table
 
 _NO_COMMON_FORM = (
     "The generator's data and the model's have different forms, so they cannot be set against each "
@@ -66,6 +64,7 @@ class PairedDraws:
         self.truth, self.target = truth, study.scenario.target(truth)
         self.nature = seen.simulator
         self.belief = Simulator(sides.scenario, study.seed, sides.nuisance)
+        self._first: dict[int, tuple[Data, Data]] = {}  # which several steps ask for
         self.fixed = None if study.model_is_random else sides.predict(self.target)
 
     def take(self, start: int, stop: int) -> Iterator[tuple[Data, Data]]:
@@ -73,15 +72,19 @@ class PairedDraws:
         with self.nature.session(), self.belief.session():
             for replicate in range(start, stop):
                 with contextlib.suppress(CrimecheckError):
-                    made = self.nature.clean(self.truth, self.target, replicate, random=True)
-                    modelled = self.fixed
-                    if modelled is None:
-                        modelled = self.belief.clean(
-                            self.truth, self.target, replicate, random=True
-                        )
-                    if isinstance(made, dict) and isinstance(modelled, dict):
-                        made = dict.fromkeys(modelled) | made  # in the same order
-                    yield self._measured(made), modelled
+                    pair = self._first.get(replicate) or self._draw(replicate)
+                    if replicate < _FIRST_DRAWS:
+                        self._first[replicate] = pair
+                    yield pair
+
+    def _draw(self, replicate: int) -> tuple[Data, Data]:
+        made = self.nature.clean(self.truth, self.target, replicate, random=True)
+        modelled = self.fixed
+        if modelled is None:
+            modelled = self.belief.clean(self.truth, self.target, replicate, random=True)
+        if isinstance(made, dict) and isinstance(modelled, dict):
+            made = dict.fromkeys(modelled) | made  # in the same order
+        return self._measured(made), modelled
 
     def _measured(self, made: Data) -> Data:
         """A table also holds its design. The model predicts the column that is nearest to it."""
@@ -92,13 +95,14 @@ class PairedDraws:
         return min(fitting, key=lambda column: np.nansum((column - self.fixed) ** 2), default=made)
 
     def differences(self, vector: Callable[[Data], Array]) -> Callable[[int, int], Array]:
+        """A function that gives a row for each of a stretch of draws, for `mean_difference`."""
+
         def rows(start: int, stop: int) -> Array:
             pairs = [(vector(made), vector(modelled)) for made, modelled in self.take(start, stop)]
             if len({side.size for pair in pairs for side in pair}) != 1:
                 raise CrimecheckError("Too many simulations failed, or their data changed form.")
-            return np.nan_to_num(
-                [made - modelled for made, modelled in pairs]
-            )  # a gap adds nothing
+            # A gap adds nothing.
+            return np.nan_to_num([made - modelled for made, modelled in pairs])
 
         return rows
 
@@ -137,12 +141,12 @@ def _compare_simulators(
     paired: PairedDraws, sides: Sides, first: list[tuple[Data, Data]], aligned: bool
 ) -> Contrast:
     """By statistics that a data set of any length has, and if it can be done, point by point."""
-    laws = _compare(paired, sides, first, _summaries)
+    laws = _compare(paired, sides, first, summarise)
     laws.notes.append("The sizes are of summary statistics: counts, quantiles and correlations.")
     laws_differ = laws.mismatch is not None and not laws.mismatch.same_numbers
     # In a table of choices the law is all there is; measurements have a mean, and noise beside it.
     are_counts = not np.any(numbers_in(first[0][0]) % 1)
-    if not aligned or (laws_differ and are_counts and len(_columns(first[0][0])) > 1):
+    if not aligned or (laws_differ and are_counts and len(columns_of(first[0][0])) > 1):
         return laws
     means = _compare(paired, sides, first, _values)
     is_unsettled = means.mismatch is None
@@ -166,6 +170,10 @@ def _compare(
     first: list[tuple[Data, Data]],
     vector: Callable[[Data], Array],
 ) -> Contrast:
+    """Average `vector` of the generator's data less that of the model's, until it is settled.
+
+    The outcome is a δ, a doubt, or the finding that the two differ only by scatter.
+    """
     made = np.array([vector(pair[0]) for pair in first])
     centre = np.nan_to_num(np.nanmean([vector(pair[1]) for pair in first], axis=0))
     # On common streams, differences scatter less than the data, which are the yardstick.
@@ -216,58 +224,11 @@ def _unsettled(found: MeanDifference) -> str:
     )
 
 
-def _columns(data: Data) -> list[Array]:
-    if isinstance(data, dict) or hasattr(data, "columns"):
-        return [numbers_in(data[name]) for name in sorted(data, key=str)]
-    if isinstance(data, tuple):
-        return [numbers_in(part) for part in data]
-    if isinstance(data, np.ndarray) and data.ndim == 2:
-        for table in (data.T, data):
-            if len(table) <= _MOST_COLUMNS:
-                return [numbers_in(column) for column in table]
-    return [numbers_in(data)]
-
-
-def is_event_list(data: Data) -> bool:
-    """Whether the data could be one: a vector, or a table with a row for each event."""
-    if isinstance(data, np.ndarray):
-        return data.ndim == 1 or (data.ndim == 2 and data.shape[1] <= _MOST_COLUMNS < len(data))
-    return hasattr(data, "iloc")
-
-
 def values_differ(seen: Observations, sides: Sides, *, with_count: bool) -> bool:
     """Whether two simulators differ in more than the order of their rows, and their number."""
     paired = PairedDraws(seen, sides, sides.case.truth)
-    summaries = functools.partial(_summaries, with_order=False, with_count=with_count)
+    summaries = functools.partial(summarise, with_order=False, with_count=with_count)
     try:
         return mean_difference(paired.differences(summaries), needs_shape=False).is_systematic
     except CrimecheckError:
         return False
-
-
-def _quantiles(column: Array) -> Array:
-    """Between the middles of the levels, so that those of counts do not move in rare jumps."""
-    levels, counts = np.unique(column, return_counts=True)
-    if levels.size <= 2:  # the mean says it all
-        return np.full(len(_QUANTILES), column.mean())
-    middles = (np.cumsum(counts) - counts / 2) / column.size
-    return np.asarray(np.interp(_QUANTILES, middles, levels))
-
-
-def _summaries(data: Data, *, with_order: bool = True, with_count: bool = True) -> Array:
-    """Each column's length and distribution, and how it goes with the others and the row before."""
-    columns = [c if c.size else np.zeros(1) for c in _columns(data)[:_MOST_COLUMNS]]
-    centred = [column - column.mean() for column in columns]
-    found = []
-    for column, about_mean in zip(columns, centred, strict=True):
-        # Where the counts differ, the spread and the quantiles must not follow them.
-        deviation = np.sqrt(about_mean @ about_mean / max(column.size - 1, 1))
-        found += [with_count * column.size, column.mean(), deviation, *_quantiles(column)]
-    for first, second in itertools.combinations(centred, 2):
-        found.append(first @ second / first.size if first.size == second.size else 0.0)
-    for earlier, later in itertools.product(centred, repeat=2) if with_order else ():
-        in_step = earlier.size == later.size > 1
-        # What follows, and how far it jumps: a player stays after a win, and shifts after a loss.
-        for sequel in (later[1:], np.abs(np.diff(later))):
-            found.append(earlier[:-1] @ sequel / sequel.size if in_step else 0.0)
-    return np.array(found, dtype=float)

@@ -115,6 +115,7 @@ def _moving(calls: list[Call], size: int) -> set[Path]:
 def _options(
     places: dict[Path, Any], moving: set[Path], name: str, estimate: Any, se: Any
 ) -> Iterator[tuple[float, Slot]]:
+    """Each place that could hold this parameter, with a cost: the lower, the likelier."""
     flat = np.ravel(estimate)
     allowed = max(
         _CONVERGED * float(np.linalg.norm(flat)) or 1e-12,

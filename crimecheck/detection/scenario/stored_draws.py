@@ -83,6 +83,7 @@ def could_be_noise(delta: Array, sides: Sides, correlations: Sequence[float] = (
 
 
 def _noisy_powers(delta: Array, sides: Sides, correlations: Sequence[float]) -> list[float]:
+    """The powers of the signal by which `delta` could be noise scaled."""
     signal = sides.yardstick.flat - sides.delta
     patterns = {power: _pattern(delta, signal, power) for power in _SIGNAL_POWERS}
     # A drift is added as it is. A smooth δ over a signal near zero could pass for one.

@@ -36,9 +36,8 @@ def is_noise_of_runs(seen: Observations, sides: Sides) -> bool:
 
 def _is_in_question(seen: Observations, sides: Sides) -> bool:
     """A smooth δ is trusted where the runs are too few to show that it follows their truths."""
-    is_dense = (seen.study.scenario.members or 0) >= _DENSE * 2 ** min(
-        Layout.of(sides.case.truth).size, 30
-    )
+    runs, parameters = seen.study.scenario.members or 1, Layout.of(sides.case.truth).size
+    is_dense = np.log2(runs / _DENSE) >= parameters
     if is_dense or could_be_noise(sides.delta, sides, CORRELATIONS):
         return True
     if sides.yardstick.relative(sides.delta) > _PRINTED_TRUTH:
@@ -65,6 +64,7 @@ def _shared_by_runs(seen: Observations, sides: Sides) -> Array | None:
 
 
 def _shared(deltas: Array, signals: Array) -> Array | None:
+    """The runs' mean δ or its trend, if either is beyond chance. Each row is a run."""
     scale = np.sqrt(np.mean(deltas**2, axis=0))
     scaled = deltas / np.where(scale > 0, scale, 1.0)
     # Truths on both sides of zero give a δ whose mean is nil, but which changes sign with them.

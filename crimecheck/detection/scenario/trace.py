@@ -144,6 +144,7 @@ class Trace:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Record the calls that are made inside this block, in any thread that it starts."""
         try:
             with profiling(self._event):
                 yield

@@ -81,6 +81,7 @@ def held_by(
 
 
 def _search(trace: Trace, in_objects: bool, skip: Any, depth: int) -> Iterator[InHand]:
+    """Go through the arguments, locals, globals and results of each function's first calls."""
     seen = {id(skip)}
     for watched in trace.functions.values():
         place, own = watched.location, not watched.plumbing
