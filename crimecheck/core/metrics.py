@@ -22,7 +22,7 @@ _IMAGE_SIMILARITIES = (
 
 @dataclass(frozen=True)
 class Metric:
-    """A score for each fit, for `Scenario(metrics=)`. A bare function serves if lower is better.
+    """A score for each fit, for `Scenario(metrics=)`. A bare function serves as well.
 
     Parameters
     ----------
@@ -30,7 +30,7 @@ class Metric:
         `function(estimate, truth)` -> a number. Both are dicts by name. A function from
         `skimage.metrics`, or a `functools.partial` of one, is given the field itself instead.
     higher_is_better : bool, optional
-        By default False, but True for scikit-image's PSNR, SSIM and mutual information.
+        By default, whether it is higher near the truth than far from it on either side.
     field : str, optional
         The field for a function of scikit-image's, if the estimand has several.
 
@@ -57,7 +57,7 @@ class Metric:
             raise CrimecheckError(
                 "field= is for scikit-image's functions. Your own is given dicts by name."
             )
-        if self.higher_is_better is None:
+        if self.higher_is_better is None and self._image_function:
             similarity = self._image_function in _IMAGE_SIMILARITIES
             object.__setattr__(self, "higher_is_better", similarity)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,15 @@ from crimecheck.scoring.scores import MORE_SCORES, SCORES
 _TAKEN = {*SCORES, *MORE_SCORES, *COLUMNS, "n", "replicate", "parameter", "seconds"}
 # How far from the truth a metric is first tried. At the truth itself, many divide by zero.
 _TRIAL_ERROR = 0.01
+# Errors, as shares of the truth's size, that any metric should call good, and bad.
+_NEAR, _FAR = 1e-6, 0.5
 
 
 def checked_metrics(metrics: Mapping[str, Any], truth: Parameters) -> dict[str, Metric]:
-    """The metrics, each tried once, so that a mistake in one shows before any fit."""
+    """The metrics, each tried once, so that a mistake in one shows before any fit.
+
+    One that does not say which way is better has that measured.
+    """
     checked = as_metrics(metrics)
     near = {name: value * (1 + _TRIAL_ERROR) for name, value in truth.items()}
     for name, metric in checked.items():
@@ -32,7 +38,27 @@ def checked_metrics(metrics: Mapping[str, Any], truth: Parameters) -> dict[str, 
             continue  # it may want a nuisance parameter, which only a fit supplies
         except Exception as error:
             raise _broken(name, error) from error
+        if metric.higher_is_better is None:
+            checked[name] = replace(metric, higher_is_better=_rewards_accuracy(metric, truth))
     return checked
+
+
+def _rewards_accuracy(metric: Metric, truth: Parameters) -> bool:
+    """Whether it is higher near the truth than far from it, on either side, as a PSNR is."""
+    rng, steps = np.random.default_rng(0), {}
+    for name, value in truth.items():
+        step = rng.standard_normal(np.shape(value))  # rough, so that a correlation moves too
+        steps[name] = step / np.abs(step).max() * (np.abs(value).max() or 1.0)
+
+    def at(error: float) -> float:
+        wrong = {name: value + error * steps[name] for name, value in truth.items()}
+        return metric(_copied(wrong), _copied(truth))
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return all(at(side * _NEAR) > at(side * _FAR) for side in (1, -1))
+    except Exception:  # such errors lie outside its domain
+        return False
 
 
 def measure(

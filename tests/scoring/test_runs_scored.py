@@ -227,3 +227,23 @@ def test_numbers_are_written_as_people_read_them():
     assert plus_minus(1.0, 0.0, percent=True) == "100%"
     assert [share(value) for value in (0.0004, 0.5, 0.9999)] == ["0.04%", "50%", "99.9%"]
     assert [duration(value) for value in (1.34e-4, 0.02, 312)] == ["130 µs", "20 ms", "310 s"]
+
+
+def test_a_metric_that_rewards_accuracy_is_found_to_be_better_when_higher():
+    metrics = {
+        "psnr": lambda got, true: -10 * np.log10(np.mean((got["u"] - true["u"]) ** 2)),
+        "correlation": lambda got, true: np.corrcoef(got["u"], true["u"])[0, 1],
+        "close": lambda got, true: np.allclose(got["u"], true["u"], atol=0.1),
+        "worst": lambda got, true: np.abs(got["u"] - true["u"]).max(),
+        "signed": lambda got, true: np.mean(got["u"] - true["u"]),
+        "declared": Metric(lambda got, true: -np.std(got["u"] - true["u"]), higher_is_better=False),
+    }
+    scenario = cc.Scenario(
+        truth={"u": np.linspace(1, 2, 20)},
+        x=None,
+        generator=lambda x, u: u,
+        noise=cc.noise.Gaussian(0.01),
+        solver=lambda x, y: y,
+        metrics=metrics,
+    )
+    assert cc.run(scenario, 3).metrics["higher_is_better"].tolist() == [True] * 3 + [False] * 3
