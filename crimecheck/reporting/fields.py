@@ -169,7 +169,7 @@ def _images(name: str, fits: dict[str, Reconstruction], views: list[View]) -> Fi
         column[0].set_title(title)
         if painted[0] is not None:
             bar = figure.colorbar(painted[0], ax=list(column), location="bottom", shrink=0.85)
-            bar.ax.locator_params(nbins=4)
+            bar.ax.locator_params(nbins=3)
     for row, (_, label, view) in zip(grid, rows, strict=True):
         lines = [f"{name}: {label}", view.label, row[0].get_ylabel()]
         row[0].set_ylabel("\n".join(filter(None, lines)))
