@@ -224,3 +224,14 @@ def test_a_solver_that_learns_from_earlier_fits_is_named_in_the_headline():
 def test_solvers_without_intervals_do_not_tie_for_first_by_coverage():
     with pytest.raises(cc.CrimecheckError, match="No solver has a value for coverage"):
         cc.benchmark(level, QUANTILES, 10, rank_by="coverage", twin=False)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_bare_metric_ranks_the_accurate_solver_first_whichever_way_it_runs(sign):
+    def decibels(got, true):
+        return sign * np.log10(abs(got["a"] - true["a"]))
+
+    scenario = level().replace(metrics={"decibels": decibels})
+    solvers = {"far": lambda x, y: [np.median(y) + 5], "near": median}
+    ranked = cc.benchmark(scenario, solvers, 40, rank_by="decibels", twin=False)
+    assert ranked.table[["solver", "rank"]].to_numpy().tolist() == [["near", 1], ["far", 2]]
