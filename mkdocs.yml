@@ -30,6 +30,7 @@ nav:
   - Benchmark and publish:
       - ranking.md
       - nightly.md
+      - reports.md
   - Explain a bias:
       - discrepancy.md
       - doses.md

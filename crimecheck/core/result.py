@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from crimecheck.core.display import as_html, as_text
+from crimecheck.core.display import as_html, as_text, jsonable
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.status import Status
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Result:
     """An answer that prints well, and turns into a sentence, a table and a JSON document.
 
-    A subclass supplies `sentence`, `describe`, `to_frame`, and `json_keys` or its own `to_dict`.
+    A subclass supplies `sentence`, `describe`, `to_frame`, and `json_keys` or its own `json_items`.
     As a dataclass it needs `repr=False`.
     """
 
@@ -35,9 +35,13 @@ class Result:
         """The main table."""
         raise NotImplementedError
 
-    def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints. Its values may be tables and other results."""
+    def json_items(self) -> dict[str, Any]:
+        """What `to_dict` gives, by key. The values may still be tables and other results."""
         return {key: getattr(self, key) for key in self.json_keys}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints, in JSON's own types. Missing values are None."""
+        return dict(jsonable(self.json_items()))
 
     def __repr__(self) -> str:
         return "\n\n".join(as_text(block) for block in self.describe())

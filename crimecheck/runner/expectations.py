@@ -87,7 +87,7 @@ class Check(Judgement):
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(map(asdict, self.items), columns=[part.name for part in fields(Item)])
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         return {"name": self.name, "status": self.status, "items": list(map(asdict, self.items))}
 
 

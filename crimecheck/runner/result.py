@@ -229,7 +229,7 @@ class Run(Result):
             expect = recipe.expect if recipe else {}
         return check(expect, self.study, self.audit, self.outcomes, self.summary)
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         origin, twin = self.scenario.origin, self.twin
         return {
             "name": self.scenario.name,

@@ -69,7 +69,7 @@ class Checks(Judgement):
     def to_frame(self) -> "pd.DataFrame":
         return self.table.copy()
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         return {"ok": self.ok, "status": self.status, "statistics": self.table.to_dict("index")}
 
 

@@ -134,5 +134,5 @@ class FunctionalPosterior(Posterior):
     def describe(self) -> list[Any]:
         return [*super().describe(), "Shares of the best estimate's misfit:", self.shares()]
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"shares": self.shares().to_dict("index")}
+    def json_items(self) -> dict[str, Any]:
+        return super().json_items() | {"shares": self.shares().to_dict("index")}

@@ -64,7 +64,7 @@ class Band(Result):
     def describe(self) -> list[Any]:
         return [self.to_frame(), self.sentence]
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         return dict(self.to_frame().to_dict("list"))
 
 
@@ -190,7 +190,7 @@ class Posterior(Estimate):
             *split,
         ]
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         return {
             "value": self.value,
             "mean": self.mean,

@@ -77,7 +77,7 @@ class ScriptAudit(Judgement):
         columns = ["name", "verdict", "ok", "relative", "distance", "findings", *_SITE_LABELS]
         return pd.DataFrame(rows, columns=columns)
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
             "ok": self.ok,

@@ -119,7 +119,7 @@ class Recovery(Judgement):
         columns = ["parameter", "score", "value", "lower", "upper", "limit", "status"]
         return pd.DataFrame(rows, columns=columns)
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         names = ("name", "status", "seed", "calls", "causes", "notes")
         return {name: getattr(self, name) for name in names} | {"checks": self.to_frame()}
 

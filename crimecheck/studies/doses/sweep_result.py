@@ -143,7 +143,7 @@ class Sweep(Result):
     def to_frame(self) -> pd.DataFrame:
         return self.table
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         parts = "name", "grid", "replicates", "seed", "level", "sentence", "table", "differences"
         document = {part: getattr(self, part) for part in (*parts, "failures", "errors")}
         return document | {"verdict": self.audit.verdict, "audited": self.audited}

@@ -165,7 +165,7 @@ class Benchmark(Result):
         """The table."""
         return self.table
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         return {
             "sentence": self.sentence,
             "rank_by": self.rules.rank_by,

@@ -73,7 +73,7 @@ class Comparison(Judgement):
     def to_frame(self) -> pd.DataFrame:
         return self.table
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         return {
             "status": self.status,
             "scores": self.table,

@@ -98,7 +98,7 @@ class Verification(Judgement):
         rows = [[getattr(run, name) for name in columns] for run in self.runs]
         return pd.DataFrame(rows, columns=columns)
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         runs = [
             asdict(run)
             | {"status": run.status}
