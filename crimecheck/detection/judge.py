@@ -112,7 +112,7 @@ class Audit(Judgement):
         columns = [column.name for column in fields(Finding)]
         return pd.DataFrame(map(asdict, self.findings), columns=columns)
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_items(self) -> dict[str, Any]:
         mismatch = self.evidence.mismatch
         return {
             "name": self.evidence.name,
