@@ -148,9 +148,13 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
             share = np.linalg.norm(scaled(left)) / size
             if share < _REMOVED and not sides.scatter:
                 return cause, ""
-            # A small error on top of a stored draw is enough to hide the draw, until it is taken
-            # off.
-            is_cause = share < _REDUCED or (experiments.interpolates(seen) and is_rough(left))
+            # A small error on top of a stored draw hides the draw, until it is taken off.
+            if experiment is experiments.with_tight_tolerances:
+                changed = np.linalg.norm(scaled(left - sides.delta)) > _REMOVED * size
+                may_hide = changed and is_rough(np.sign(left))
+            else:
+                may_hide = experiments.interpolates(seen) and is_rough(left)
+            is_cause = share < _REDUCED or may_hide
             only_noise = is_cause and stored_draws.is_white(left, sides)
             if only_noise or share < min(_REMOVED + 2 * uncertainty, _REDUCED):
                 return "", _DRAW.format(f"{cause} and a random scatter")

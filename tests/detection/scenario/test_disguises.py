@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -359,3 +360,9 @@ def test_no_disguise_passes_a_crime_or_convicts_an_honest_study(disguise):
     crime, honest = verdicts(disguise)
     assert not crime.ok, crime
     assert honest.status != "failed", honest
+
+
+@pytest.mark.parametrize("seed", [347, 397, 543, 2229])
+def test_disguises_that_only_many_draws_find(seed):
+    disguise = draw_disguise(seed)
+    assert not cc.audit(study(disguise, honest=False), seed=disguise.seed).ok
