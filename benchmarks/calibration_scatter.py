@@ -13,6 +13,7 @@ from crimecheck.solvers import calibrate
 
 # An interval that covers less often than this is plainly wrong: three times the misses it claims.
 POOR_COVERAGE = 0.85
+REPLICATES = 500  # of the check of coverage
 
 # Name -> the standard deviation at a level u from 0 to 1, which grows `ratio`-fold.
 LAWS = {
@@ -72,12 +73,14 @@ def outcomes(laws, tables, seed):
         ratio = 1.0 if number % 3 == 0 else np.exp(rng.uniform(np.log(2), np.log(300)))
         x, y, degree, curve, deviation = draw_table(rng, laws[name], ratio)
         fit, inputs = calibrate(x, y, degree), np.quantile(x, [0.0, 0.5, 1.0])
+        is_silent = not (fit.learnt_weights or fit.caution)
         rows.append(
             {
                 "law": name,
                 "ratio": ratio,
                 "points": x.size,
-                "ruled out": not fit.scatter.is_possible,
+                "assumed": bool(fit.assumption),
+                "holds": is_silent and fit.coverage(inputs, replicates=REPLICATES).ok,
                 "weighted": fit.learnt_weights,
                 "cautioned": bool(fit.caution),
                 "textbook": unweighted_coverage(x, degree, deviation, inputs, rng),
@@ -97,10 +100,11 @@ def figures(table):
     silent = ~table["weighted"] & ~table["cautioned"]
     poor = table["textbook"] < POOR_COVERAGE
     counted = {
-        "tables whose unweighted interval covers under 85% that pass": silent[poor],
-        "those of them whose scatter grows over 5-fold": silent[poor & (table["ratio"] > 5)],
-        "those whose uneven scatter is even ruled out": table.loc[poor, "ruled out"],
-        "even tables that pass": silent[table["ratio"] == 1],
+        "poor tables that get neither weights nor a caution": silent[poor],
+        "poor tables with no word on their scatter": (silent & ~table["assumed"])[poor],
+        "poor tables whose intervals are said to hold": table.loc[poor, "holds"],
+        "even tables that get neither weights nor a caution": silent[table["ratio"] == 1],
+        "even tables whose intervals are said to hold": table.loc[table["ratio"] == 1, "holds"],
         "even tables that are weighted": table.loc[table["ratio"] == 1, "weighted"],
         "uneven tables that are weighted": table.loc[table["ratio"] > 1, "weighted"],
     }

@@ -29,7 +29,7 @@ def read_arrays(
 
     A .npy file is named by its stem, or by its fields if it has any. What lies in an HDF5 group or
     a MATLAB structure is named `group/name`. MATLAB's arrays lose their axes of length one, and a
-    cell array becomes an array of arrays.
+    cell array becomes an array of arrays. netCDF's scale, offset and marks for gaps are applied.
 
     Parameters
     ----------
@@ -152,7 +152,7 @@ def _hdf5_contents(path: Path, *, matlab: bool) -> Contents:
         if array.dtype.names == ("real", "imag"):
             array = array["real"] + 1j * array["imag"]
         if not matlab:
-            return array
+            return _unpacked(array, file[name].attrs)
         if file[name].attrs.get("MATLAB_empty"):  # what it then holds is its shape
             return np.zeros(0)
         if array.dtype == object:  # a cell array holds references
@@ -165,3 +165,15 @@ def _hdf5_contents(path: Path, *, matlab: bool) -> Contents:
         for name in names:
             if isinstance(file[name], h5py.Dataset) and not name.startswith("#"):
                 yield name, file[name].nbytes, partial(load, name)
+
+
+def _unpacked(array: Array, attributes: Any) -> Array:
+    """The values meant, where netCDF's attributes say that they are scaled or mark gaps."""
+    if array.dtype.kind not in "fiu":
+        return array
+    marks = [np.ravel(attributes.get(key, [])) for key in ("_FillValue", "missing_value")]
+    is_gap = np.isin(array, [mark for some in marks if some.dtype.kind in "fiu" for mark in some])
+    if "scale_factor" in attributes or "add_offset" in attributes:
+        scale, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
+        array = array.astype(float) * np.squeeze(scale) + np.squeeze(offset)
+    return np.where(is_gap, np.nan, array) if is_gap.any() else array

@@ -53,6 +53,8 @@ def _badge(coverage: Any) -> str:
         return "another form fits better"
     if coverage.holds:
         return "holds"
+    if coverage.caveat:
+        return "depends on the scatter"
     return "does not hold" if coverage.scatter else "depends on the form"
 
 

@@ -162,7 +162,7 @@ class Calibration(Result):
 
     @property
     def caution(self) -> str:
-        """Why the intervals may not hold, as far as the scatter shows; empty if they should."""
+        """Why the intervals may not hold, if the scatter looks uneven. See also `assumption`."""
         if self.learnt_weights or not self.scatter.is_uneven:
             return ""
         text = f"The scatter of the standards looks uneven: it {self.scatter.in_words}"
@@ -174,6 +174,18 @@ class Calibration(Result):
             f"{text}. With such scatter the intervals do not hold, and are too narrow where it is "
             "largest. Weight the fit (sigma= or --sigma), or have the weights learnt "
             "(weights='auto' or --weights auto)."
+        )
+
+    @property
+    def assumption(self) -> str:
+        """What the intervals take for granted, if the standards neither doubt nor confirm it."""
+        scatter = self.scatter
+        if self.learnt_weights or self.caution or not (scatter.is_possible or scatter.is_untested):
+            return ""
+        law = "follows the sigma or weights given" if np.ptp(self.curve.sigma) else "is even"
+        return (
+            f"The intervals assume that the scatter {law} along the range, which these standards "
+            "are too few to confirm. Repeats at both ends would tell."
         )
 
     def standard_error(self, x: Any) -> Array:
@@ -282,6 +294,7 @@ class Calibration(Result):
                 "weighted_for": self.learnt_weights,
             },
             "caution": self.caution,
+            "assumption": self.assumption,
         }
 
     @property
@@ -311,8 +324,8 @@ class Calibration(Result):
         # Four digits past the error, since correlated coefficients must cancel when they are used.
         digits = list(map(resolved, self.coefficients, self.se * 1e-4))
         blocks = [self.sentence, self.to_frame().assign(coefficient=digits)]
-        if self.caution:
-            blocks.append(self.caution)
+        if doubt := self.caution or self.assumption:
+            blocks.append(doubt)
         if len(stretches := self.stretches()) > 1:
             blocks.append(f"The curve turns. It can be inverted on each of: {_spans(stretches)}.")
         return blocks

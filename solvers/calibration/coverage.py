@@ -31,6 +31,7 @@ _CLEARLY_BETTER = 12.0  # in χ², with the rival's own noise
 # By default: enough replicates for ±0.5%, but fewer where they are fitted one by one, or where
 # they would draw more values than this for each rival.
 _REPLICATES, _SLOW_REPLICATES, _FEWEST_REPLICATES, _MOST_VALUES = 2000, 300, 100, 10**7
+_NOT_SHOWN = "The intervals are not shown to hold: these standards"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +39,7 @@ class Coverage(Judgement):
     """`shares` has a row for each rival, the fitted curve first, and a column for each input.
 
     scatter: the uneven scatter that the rivals were given, if the standards suggest any.
-    caveat: on scatter that they neither suggest nor rule out; or empty.
+    caveat: on scatter that they neither suggest nor rule out, and that would matter; or empty.
     """
 
     rivals: list[AlternativeCurve]
@@ -61,8 +62,8 @@ class Coverage(Judgement):
 
     @property
     def holds(self) -> bool:
-        """Whether no rival doubles the share of misses."""
-        return self.worst >= _least_that_holds(self.level)
+        """Whether no rival, nor scatter that the standards allow, doubles the share of misses."""
+        return self.worst >= _least_that_holds(self.level) and not self.caveat
 
     @property
     def status(self) -> Status:
@@ -78,6 +79,8 @@ class Coverage(Judgement):
             doubt = f"the scatter {self.scatter.in_words}, as the standards suggest"
         else:
             doubt = "the true curve is another that fits this table as well"
+        if self.caveat:
+            doubt = f"the scatter is as assumed, and {doubt}"
         text = (
             f"If {doubt}, a {100 * self.level:g}% "
             f"interval covers at worst {self.worst:.1%} ± {self.mcse[row + 1, column]:.1%} "
@@ -85,7 +88,7 @@ class Coverage(Judgement):
         )
         if self.better:
             text += f" The table is fitted clearly better by {self.better}."
-        return f"{text} {self.caveat}".strip()
+        return f"{self.caveat} {text}".strip()
 
     @property
     def better(self) -> str | None:
@@ -159,11 +162,13 @@ def simulate_coverage(
         if scatter and scatter.is_uneven:
             rivals.insert(1, replace(rivals[0], name="the fitted curve, with uneven scatter"))
             factors[1:] = [scatter.factor] * (len(rivals) - 1)
+        elif scatter and scatter.is_untested:
+            note = f"{_NOT_SHOWN} say nothing of how the noise changes along the range."
         elif scatter and scatter.is_possible:
             least = np.fmin.reduce(hits(rivals[0], scatter.factor)) / replicates
             if least < _least_that_holds(question.level):
                 note = (
-                    f"These standards are too few to rule out a {scatter.fold} change in the noise "
+                    f"{_NOT_SHOWN} are too few to rule out a {scatter.fold} change in the noise "
                     f"along the range, under which the coverage would be {least:.0%}."
                 )
         shares = np.array(list(map(hits, rivals, factors))) / replicates

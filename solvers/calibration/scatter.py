@@ -62,6 +62,11 @@ class Scatter:
         return self.odds > _ODDS_TO_MENTION and self.ratio > _RATIO_THAT_MATTERS
 
     @property
+    def is_untested(self) -> bool:
+        """Whether the standards are too few, or fit too exactly, to show anything of it."""
+        return self.odds == 1 and self.ratio == 1
+
+    @property
     def is_uneven(self) -> bool:
         """Whether that is likelier than not, which calls for a caution."""
         return self.is_possible and self.odds > _ODDS_TO_DOUBT

@@ -10,6 +10,7 @@ guessed at, and nothing in it is run. `read.read_table` takes a file through the
     dialect, header   the separator of the chosen block, its first row and its names
     decimal_mark      a point or a comma
     parse             pandas reads the rows, and the result is checked
+    summary           a total or a mean under the rows is refused
 
 `arrays` makes a table of NumPy, MATLAB and HDF5 files, which need none of that. `cells` says what a
 number looks like, and `columns` finds a column and its numbers in the finished table.

@@ -17,9 +17,9 @@ SEPARATORS = {
     ONE_COLUMN: "nothing (one column)",
 }
 
-# How spreadsheets, R, pandas, SQL, Stata and C write a missing number.
+# How spreadsheets, R, pandas, SQL, Stata, Julia and C write a missing number.
 MISSING = frozenset(
-    {"", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null"}
+    {"", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "missing"}
     | {"NaN", "nan", "NAN", "-nan", "-nan(ind)"}
 )
 # Fortran writes an exponent with D.

@@ -5,18 +5,17 @@ import codecs
 import gzip
 import lzma
 import re
+import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from crimecheck.core.errors import CrimecheckError
 
 # Reading takes about ten times a file's size in memory, and some fifty bytes more for each line.
 MOST_BYTES = 500_000_000
 MOST_LINES = 20_000_000
-
-UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 # The first of these that fits the bytes is used; UTF-16 and UTF-32 fit by their byte-order mark.
 # Digits are the same in every one-byte code page, so at worst a name comes out wrong.
@@ -58,12 +57,32 @@ def read_text(path: Path, encoding: str | None) -> str:
     return text
 
 
+def _open_zipped(path: Path, mode: str) -> IO[bytes]:
+    """The one file in an archive. macOS adds a folder of its own, which does not count."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
+        if len(names) != 1:
+            raise CrimecheckError(f"{path} holds {len(names):,} files. Unpack it, and name one.")
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise zipfile.BadZipFile(error) from None
+
+
+UNPACKERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zipped,
+}
+
+
 def _read_bytes(path: Path) -> bytes:
     try:
         with UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
             # A packed file or a pipe may hold any amount, so reading stops just past the limit.
             content: bytes = file.read(MOST_BYTES + 1)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         reason = getattr(error, "strerror", None) or error
         raise CrimecheckError(f"Cannot read {path}: {reason}.") from None
     require_small(len(content), str(path))

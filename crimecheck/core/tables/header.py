@@ -1,6 +1,7 @@
 """The names of a table's columns, from the lines above its first row."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crimecheck.core.tables.cells import SPACES, counts_from, is_number, is_word, split, tidy
@@ -54,7 +55,6 @@ def find_header(
         is_marker = len(split(plain[-1], separator)) == 1
         if is_marker and all(map(is_word, split(plain[-2], separator)[:width])):
             del plain[-1]
-    plain = plain[-2:]
     commented = [line for line in written[-2:] if NOT_A_ROW.match(line)]
     if not written or not NOT_A_ROW.match(written[-1]):
         commented = []
@@ -70,7 +70,12 @@ def find_header(
         )
         return tuple(names) if names and 2 * named >= len(numeric) else None
 
-    plain_header = _from_two_lines([names_in(line) for line in plain], numeric)
+    last_lines = [names_in(line) for line in plain[-3:]]
+    if len(last_lines) == 3 and len(numeric) == width:
+        names, units, remarks = last_lines  # as Origin writes them
+        if names and units and remarks and _are_units(units) and not _are_units(remarks):
+            return Header(names, remarks)
+    plain_header = _from_two_lines(last_lines[-2:], numeric)
     comment_header = _from_two_lines([names_in(line) for line in commented], numeric)
     if plain_header and comment_header and not plain_header.aliases:
         return Header(plain_header.names, comment_header.names)  # the plain line may be a title
@@ -91,13 +96,21 @@ def _from_two_lines(lines: list[tuple[str, ...] | None], numeric: list[int]) -> 
     if before is None or not all(is_word(before[index]) for index in numeric):
         return Header(last)
     named = [last[index] for index in numeric if last[index]]
-    units = [cell for cell in named if _UNIT.fullmatch(tidy(cell))]
-    if 2 * len(units) > len(named):
+    if _are_units(named):
         return Header(before, last)
     # Among labelled rows the last line may be a faulty row, which asking for a name above would
     # hide.
-    could_be_a_row = not units and any(name for at, name in enumerate(last) if at not in numeric)
+    has_a_unit = any(_UNIT.fullmatch(tidy(cell)) for cell in named)
+    could_be_a_row = not has_a_unit and any(
+        name for at, name in enumerate(last) if at not in numeric
+    )
     return Header(last) if could_be_a_row else Header(last, before)
+
+
+def _are_units(cells: Sequence[str]) -> bool:
+    """Whether most of the cells that are filled hold a unit."""
+    filled = [tidy(cell) for cell in cells if cell]
+    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in filled) > len(filled)
 
 
 def _fitted(line: str, rows: list[list[str]], width: int, separator: str) -> list[str] | None:

@@ -24,6 +24,11 @@ _MOST_LINES_IN_A_CELL = 50
 _LEAST_SAMPLED, _MOST_SAMPLED, _CHARACTERS_SAMPLED = 10, 300, 200_000
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
+# With more shapes than this, the rows have ids of their own, and a word of four characters or more
+# counts as any other. Those that spell a number or a missing one, or follow a #, are kept.
+_MOST_SHAPES = 10_000
+_WORD = re.compile(rb"(?<![\w#])(?!inf|nan|null|missing)\w[\w-]{3,}", re.I)
+
 
 class Lines:
     """A text's lines, grouped so that a million need not each be looked at.
@@ -53,8 +58,9 @@ class Lines:
         # does that much faster than indexing with a mask.
         is_dropped = (is_digit | (codes == ord("-")))[:-1] & is_digit[1:]
         kept = (codes[:-1] * ~is_dropped).tobytes().translate(None, b"\0")
-        shapes = np.array(kept.split(b"\n"), dtype=object)
-        self.shape: Array = pd.factorize(shapes)[0]  # numbered in the order of first appearance
+        self.shape: Array = _numbered(kept)
+        if self.shape.max() > _MOST_SHAPES:
+            self.shape = _numbered(_WORD.sub(b"word", kept))
         self.examples: Array = np.flatnonzero(
             np.diff(np.maximum.accumulate(self.shape), prepend=-1)
         )
@@ -81,3 +87,8 @@ class Lines:
         for at in remarked.tolist():
             self.text[at] = _NUMBERS_THEN_REMARK.sub(r"\1", self.text[at], count=1)
         return bool(remarked.size)
+
+
+def _numbered(text: bytes) -> Array:
+    """For each line, the number of its kind, in the order of first appearance."""
+    return np.asarray(pd.factorize(np.array(text.split(b"\n"), dtype=object))[0])

@@ -18,11 +18,9 @@ from crimecheck.core.tables.columns import as_texts, column
 from crimecheck.core.tables.decimal_mark import choose_decimal, to_floats
 from crimecheck.core.tables.dialect import Dialect
 from crimecheck.core.tables.lines import Lines
+from crimecheck.core.tables.summary import summary_row
 from crimecheck.core.types import Array
 
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.I)
-# A spreadsheet's summary may go on after its mean, with a standard deviation and a count.
-_ROWS_OF_A_SUMMARY = 4
 _MOST_QUOTED = 200  # characters of a faulty line
 
 
@@ -139,17 +137,12 @@ class BlockParser:
         return cells if all(old == new for old, new in changes.items()) else cells.map(changes)
 
     def _refuse_summary(self, table: pd.DataFrame) -> None:
-        """A spreadsheet's total would pass for one more measurement."""
-        for index in self.dialect.text_columns:
-            for row, label in table[index].iloc[1:].tail(_ROWS_OF_A_SUMMARY).items():
-                is_last = row == len(table) - 1
-                is_alone = _SUMMARY.fullmatch(str(label)) and (table[index] == label).sum() == 1
-                # Above the last row, "mean" may be one method among others that each come once.
-                if is_alone and (is_last or table[index].duplicated().any()):
-                    raise CrimecheckError(
-                        f"{self.source}, line {self.rows[row] + 1}: {label!r} looks like a summary "
-                        "of the rows above. Delete the row, or give it another label if it is data."
-                    )
+        if found := summary_row(table):
+            row, label = found
+            raise CrimecheckError(
+                f"{self.source}, line {self.rows[row] + 1}: {label} looks like a summary of the "
+                "rows above. Delete the summary, or give the row another label if it is data."
+            )
 
     def _name_columns(self, table: pd.DataFrame) -> dict[str, int]:
         """Name the columns, drop the wholly empty ones, and give each one's position."""

@@ -41,8 +41,9 @@ def read_table(
     Parameters
     ----------
     path
-        Text (also packed as .gz, .bz2 or .xz), a Touchstone file, a workbook, or a .npy, .npz,
-        .mat or HDF5 file. A sheet, variable or block may follow, as in ``"runs.xlsx::Monday::2"``.
+        Text (also packed as .gz, .bz2, .xz or .zip), a Touchstone file, a workbook, or a .npy,
+        .npz, .mat or HDF5 file. A sheet, variable or block may follow, as in
+        ``"runs.xlsx::Monday::2"``.
     sheet
         A workbook's sheet, by name or by number from 1. Needed if several hold numbers.
     variable

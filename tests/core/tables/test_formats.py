@@ -2,6 +2,8 @@ import bz2
 import gzip
 import lzma
 import pickle
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import scipy
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.tables import arrays, files
 from crimecheck.core.tables.columns import numbers, x_and_y
+from crimecheck.core.tables.lines import Lines
 from crimecheck.core.tables.read import read_table
 
 T, SIGNAL = np.array([1.234, 2.345, 3.0, 4.5]), np.array([0.125, 1200.0, -1e-9, 7.0])
@@ -178,3 +181,76 @@ def test_a_touchstone_record_may_run_over_several_lines(tmp_path):
     (tmp_path / "t.s3p").write_text(f"# GHz S RI R 50\n5 {record}6 11 0\n")
     with pytest.raises(CrimecheckError, match="line 5: a record of 3 ports has 19"):
         read_table("t.s3p")
+
+
+def written(text):
+    Path("table.csv").write_text(text)
+    return "table.csv"
+
+
+FITS = "1,2.1,0.1\n2,1.9,0.2\n3,2.6,0.3\n"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        f"{FITS}mean,2.2,0.2\nsd,0.36,0.1\n",
+        f"{FITS}SD,0.36,0.1\n",
+        f"{FITS},2.2,0.2\n,0.36,0.1\n",
+        f"{FITS},6.6,\n",
+        "a,2.1,0.1\nb,1.9,0.2\nc,2.6,0.3\nMittelwert,2.2,0.2\n",
+        "a,2.1,0.1\nb,1.9,0.2\nc,2.6,0.3\nAvg.,2.2,0.2\nStd. Dev.,0.36,0.1\nn,3,3\n",
+    ],
+)
+def test_a_summary_under_the_rows_is_not_taken_for_data(rows):
+    with pytest.raises(CrimecheckError, match=r"line 5: .* looks like a summary"):
+        read_table(written(f"fit,estimate,se\n{rows}"))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        f"{FITS},2.4,0.2\n",
+        "mle,2.1,0.1\nmean,1.9,0.2\nhuber,2.6,0.3\nmedian,2.4,0.2\n",
+        "ND,2.1,0.1\nNE,1.9,0.2\nSC,2.6,0.3\nSD,2.4,0.2\n",
+        "mean,2.1,0.1\nsd,1.9,0.2\nmean,2.6,0.3\nsd,2.4,0.2\n",
+    ],
+)
+def test_rows_that_only_resemble_a_summary_are_data(rows):
+    table = read_table(written(f"fit,estimate,se\n{rows}"))
+    assert table["estimate"].tolist() == [2.1, 1.9, 2.6, 2.4]
+
+
+def test_names_above_units_and_remarks_still_name_the_columns():
+    table = read_table(written("Time\tSignal\ns\tV\nrun 1\tsample A\n1\t2.5\n2\tmissing\n3\t4\n"))
+    assert list(table) == ["Time", "Signal"]
+    np.testing.assert_equal(numbers(table, "sample A", allow_missing=True), [2.5, np.nan, 4])
+
+
+def test_a_zip_is_read_if_it_holds_one_file():
+    with zipfile.ZipFile("runs.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("monday.csv", "x,y\n1,2.5\n2,4\n")
+        archive.writestr("__MACOSX/._monday.csv", "")
+    assert read_table("runs.zip")["y"].tolist() == [2.5, 4]
+    with zipfile.ZipFile("runs.zip", "a") as archive:
+        archive.writestr("tuesday.csv", "x,y\n1,3\n2,4\n")
+    with pytest.raises(CrimecheckError, match="holds 2 files"):
+        read_table("runs.zip")
+
+
+def test_packed_netcdf_values_are_scaled_and_their_gaps_are_missing():
+    with pytest.importorskip("h5py").File("scan.nc", "w") as file:
+        file["t"], file["signal"] = [1, 2, 3], np.array([100, 30_000, -9999], "i2")
+        file["signal"].attrs.update(scale_factor=[0.25], add_offset=5.0, _FillValue=[-9999])
+    np.testing.assert_equal(read_table("scan.nc")["signal"].to_numpy(), [30, 7505, np.nan])
+
+
+def test_rows_with_ids_of_their_own_are_grouped_and_read_whole():
+    rng = np.random.default_rng(0)
+    ids = ["".join(letters) for letters in rng.choice(list("abcdefgh12"), (15_000, 9))]
+    values = rng.normal(size=len(ids)).tolist()
+    rows = "".join(f"{name},1,{value}\n" for name, value in zip(ids, values, strict=True))
+    text = f"Bench three\nid,x,y\n{rows}\nEnd of the run\n"
+    assert len(Lines(text).examples) < 500
+    table = read_table(written(text))
+    assert (table["id"].tolist(), table["y"].tolist()) == (ids, values)

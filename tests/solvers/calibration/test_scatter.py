@@ -105,3 +105,26 @@ def test_every_result_has_a_sentence_a_table_and_a_document():
         assert result.sentence.endswith(".")
         assert len(result.to_frame())
         assert json.loads(json.dumps(jsonable(result)))
+
+
+def test_intervals_are_not_said_to_hold_where_uneven_scatter_cannot_be_ruled_out():
+    x = np.array([1.0, 2, 5, 10, 20, 50])
+    fits = [calibrate(x, x + (0.05 + 0.02 * x) * noise[:6]) for noise in NOISE[:30]]
+    quiet = [fit for fit in fits if not (fit.caution or fit.learnt_weights)]
+    bands = np.array([fit.band(48.0) for fit in quiet]).reshape(-1, 2)
+    assert np.diff(stats.norm.cdf(bands, 48, 0.05 + 0.02 * 48)).mean() < 0.7
+    for fit in quiet:
+        assert "assume that the scatter is even" in fit.assumption
+        report = fit.coverage([48.0], replicates=300)
+        assert not report.ok
+        assert report.sentence.startswith("The intervals are not shown to hold")
+
+
+def test_four_standards_confirm_nothing_and_many_do():
+    few = calibrate([1, 2, 3, 4], [1.01, 1.98, 3.02, 3.99])
+    assert few.assumption
+    assert not few.coverage([2.5], replicates=300).ok
+    x = np.repeat(np.arange(1.0, 9), 12)
+    many = calibrate(x, x + 0.05 * NOISE[:4].ravel())
+    assert not many.assumption
+    assert many.coverage([2.0, 7.0], replicates=300).ok
