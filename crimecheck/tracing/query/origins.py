@@ -175,12 +175,19 @@ def _own_part(data: Data, source: Node | None, design: set[Node]) -> set[Node]:
 
 def _meets_its_origin(case: Inversion, source: Node | None, own: set[Node]) -> bool:
     """Whether the result is compared with something that has a hand in the data."""
+    if _recovers_its_origin(case):
+        return True
     for _, _, truth in case.comparisons:
         line = ancestors([truth])
         is_made_from_the_table = source in line and truth not in case.data.signal
         if truth is source or not (own.isdisjoint(line) or is_made_from_the_table):
             return True
     return False
+
+
+def _recovers_its_origin(case: Inversion) -> bool:
+    """A stored phantom is a truth too, if the data are computed from it and it comes back."""
+    return case.resembles_truth and case.truth in case.data.signal - {case.data.node}
 
 
 def _is_recovered(node: Node, estimates: list[Any]) -> bool:
@@ -196,7 +203,8 @@ def follow_measurements(cases: list[Inversion]) -> None:
     measured = [case.data for case in cases if case.no_validation]
     tables = {stored_source(data) or _table_behind(data, set()) for data in measured}
     for case in cases:
-        is_open = not (case.no_validation or case.data.noise or case.asserted)
+        has_truth = case.data.noise or case.asserted or _recovers_its_origin(case)
+        is_open = not (case.no_validation or has_truth)
         if is_open and not tables.isdisjoint(case.data.signal):
             case.no_validation = (
                 f"The numbers inverted at {case.site.location} are computed from stored data."
