@@ -51,6 +51,7 @@ class Campaign:
         self.referee: DoseReferee | None = None
         self.searches: dict[str, EffectSearch] = {}
         self._plain_tolerances: Tolerances | None = None
+        self._plain_undosed: Mapping[Any, Any] = {}
 
     def start(self) -> None:
         """Make the undosed fits, which set the limits. It may raise `BudgetSpent`."""
@@ -71,8 +72,13 @@ class Campaign:
                 return
         self.referee = None
         count = allowance.take(int(min(_PLAIN_UNDOSED, share)))
-        undosed = summarise(collect(study, count, self.workers)).to_dict("index")
-        self._plain_tolerances = tolerances_of(self.given, study, undosed)
+        self._plain_undosed = summarise(collect(study, count, self.workers)).to_dict("index")
+        self._plain_tolerances = tolerances_of(self.given, study, self._plain_undosed)
+
+    @property
+    def undosed(self) -> Mapping[str, Any]:
+        """A summary's rows at no dose, by parameter."""
+        return self.referee.undosed if self.referee else self._plain_undosed
 
     def _can_pair(self) -> bool:
         """A forecast needs one noise-free signal, and limits on scores that it follows."""
@@ -165,6 +171,8 @@ class Campaign:
         for name in dict.fromkeys(limit.parameter for limit in referee.tolerances.limits):
             if response := referee.forecast.responses.get(Quantity(name, "error")):
                 pull = ranges * referee.experiment.mimic.gradient(response.weights)
+                if not pull.any():  # such as a noise level, which has no gradient to follow
+                    return []
                 shape = ranges * pull * np.sqrt(points) / np.linalg.norm(pull)
                 directions += [Direction({}, _WORST_OF_ANY_SHAPE, sign * shape) for sign in (1, -1)]
         return directions

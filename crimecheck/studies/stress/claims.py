@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.metrics import as_metrics
 from crimecheck.execution.study import Study
 from crimecheck.studies.doses.margins import Tolerances
 
@@ -46,7 +45,7 @@ def tolerances_of(given: Mapping[str, Any], study: Study, undosed: Mapping[str, 
             "cannot be using them. cc.audit would say where the truth leaks in."
         )
     row = next(iter(undosed.values()))
-    for name, metric in as_metrics(study.scenario.metrics).items():
+    for name, metric in study.tabulator.metrics.items():
         if errors and not metric.higher_is_better and row.get(name, 0) > 0:
             limits[f"max_{name}"] = GROWTH * row[name]
     return Tolerances.of({**given, **limits}, study)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from crimecheck.studies.stress.result import Stress, dose_phrase
 _MOST_FITS = 64 * FIRST_FITS
 # Where the mimic cannot rank them, every choice of signs is fitted: up to this many.
 _MOST_CORNERS = 64
+# With a bias of this share of the truth, an error that may double may be as large as the truth.
+_GROSS_BIAS = 0.5
 
 
 def assert_withstands(
@@ -84,9 +87,13 @@ def assert_withstands(
             raise AssertionError(" ".join(["The solver was given the truth.", *leaks]))
         with contextlib.suppress(BudgetSpent):
             campaign.start()
-            if len(ways) > 1:  # with one effect, the mixes are its two signs
+            _require_a_claim(campaign)
+            if len(ways) > 1:
                 _require_each_alone(campaign, ways)
-            return _require_together(campaign, ways)
+            _require_together(campaign, ways)
+            if len(ways) == 1:  # its mixes were its two signs, at the full dose
+                _require_below(campaign, ways[0])
+            return
     raise Undecided(
         f"{study.scenario.name}: undecided after {campaign.allowance.calls:,} solver calls. Raise "
         "max_calls or max_time."
@@ -96,7 +103,9 @@ def assert_withstands(
 def _ways(doses: Mapping[str, Any], campaign: Campaign) -> list[list[Direction]]:
     """For each effect, or each wandering parameter, its signs at the stated dose."""
     if not isinstance(doses, Mapping) or not (stated := checked_doses(doses)):
-        raise CrimecheckError(f"Give the doses as a dict, such as {{'gain': 0.01}}; got {doses!r}.")
+        raise CrimecheckError(
+            f"Give a dict with a dose other than zero, such as {{'gain': 0.01}}; got {doses!r}."
+        )
     ways = []
     for effect, dose in stated.items():
         if reason := why_not(effect, campaign.study, campaign.signal):
@@ -108,6 +117,34 @@ def _ways(doses: Mapping[str, Any], campaign: Campaign) -> list[list[Direction]]
         else:
             ways.append([Direction({effect: sign}, abs(dose)) for sign in signs])
     return ways
+
+
+def _require_a_claim(campaign: Campaign) -> None:
+    """An error that is gross to begin with would never double, and so would pass at any dose."""
+    if not uses_defaults(campaign.given):
+        return
+    study = campaign.study
+    for limit in campaign.plain.tolerances.limits:
+        if limit.score != "rmse" or study.tabulator.shapes[limit.parameter]:
+            continue
+        row = campaign.undosed[limit.parameter]
+        is_systematic = row["bias"] ** 2 > row["rmse"] ** 2 / 2
+        if is_systematic and abs(row["rel_bias"]) > _GROSS_BIAS:
+            raise Undecided(
+                f"{study.scenario.name}: Even with no effect, {limit.parameter} is off by "
+                f"{abs(row['rel_bias']):.0%}, so it means little that this error does not double. "
+                "State the error that you accept: max_rmse= or max_rel_bias=."
+            )
+
+
+def _require_below(campaign: Campaign, signs: list[Direction]) -> None:
+    """The full dose may cancel the solver's own bias, or set off a defence that less would not."""
+    if campaign.referee:
+        _require_each_alone(campaign, [signs])
+        return
+    _require_at(campaign, NO_DOSE)
+    for direction in signs:
+        _require_at(campaign, _mix([replace(direction, worst=direction.worst / 2)]))
 
 
 def _require_each_alone(campaign: Campaign, ways: list[list[Direction]]) -> None:

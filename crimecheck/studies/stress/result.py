@@ -83,7 +83,7 @@ class Stress(Result):
         if first.limit is None:
             return (
                 "Undecided: no effect was shown to break the solver, and not all were shown to be "
-                "safe. Raise max_calls or max_time."
+                "safe. Raise max_calls or max_time, or the largest dose if it is near the limit."
             )
         if first.status == "already-broken":
             return f"Even with no effect, {first.limit.breach}: the cause lies elsewhere."

@@ -200,3 +200,51 @@ def test_a_scenario_without_a_model_is_still_cheap(max_calls):
     assert abs(result.table.loc["gain", "dose"]) == pytest.approx(SHIFT * SE / SLOPE, rel=0.08)
     assert result.table.loc["tails", "status"] == "survives"
     assert result.table["noticed"].isna().all()
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_failures": 0.05}], ids=["forecast", "plain"])
+def test_the_gate_does_not_let_a_full_dose_hide_a_smaller_one(limits):
+    def wary(x, y):  # it widens its intervals once it sees a gross misfit
+        misfit = np.std(y - x * (x @ y) / (x @ x))
+        return fit(x, y, se=SE if misfit < 4 * SIGMA else 1.0)
+
+    # An offset leaves residuals of half its size: 0.3 at the full dose, and 0.15 at half of it.
+    with pytest.raises(AssertionError, match="offset") as failure:
+        cc.assert_withstands(scenario(wary), {"offset": 0.3}, **limits)
+    assert not isinstance(failure.value, cc.Undecided)
+    cc.assert_withstands(scenario(wary), {"offset": 0.0005}, **limits)
+
+
+def test_a_gross_error_does_not_pass_because_it_cannot_double():
+    def scaled(factor):
+        return scenario(lambda x, y: {"slope": factor * x @ y / (x @ x)})
+
+    with pytest.raises(cc.Undecided, match="off by 400%"):
+        cc.assert_withstands(scaled(5), {"gain": 0.05})
+    cc.assert_withstands(scaled(1.02), {"gain": 0.005})
+
+
+def test_a_noise_level_may_be_among_the_estimates():
+    def with_level(x, y):
+        slope = x @ y / (x @ x)
+        level = np.sqrt(np.sum((y - slope * x) ** 2) / 39)
+        return cc.Estimate(
+            value={"slope": slope, "level": level}, se={"slope": SE, "level": SIGMA / 78**0.5}
+        )
+
+    both = scenario().replace(
+        truth={"slope": SLOPE, "level": SIGMA},
+        solver=with_level,
+        **dict.fromkeys(["model", "generator"], lambda x, slope, level: slope * x),
+    )
+    dose = cc.stress(both, ["gain"]).table.loc["gain", "dose"]
+    assert abs(dose) == pytest.approx(SHIFT * SE / PULL["gain"], rel=0.1)
+
+
+def test_a_metric_for_which_higher_is_better_need_not_stay_low():
+    def decibels(estimate, truth):
+        return -10 * np.log10((estimate["slope"] - truth["slope"]) ** 2)
+
+    bare = scenario(lambda x, y: {"slope": x @ y / (x @ x)}, metrics={"decibels": decibels})
+    row = cc.stress(bare, ["gain"]).table.loc["gain"]
+    assert abs(row["dose"]) == pytest.approx(3**0.5 * SE / PULL["gain"], rel=0.1)
