@@ -9,7 +9,7 @@ import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.frameworks import to_numpy
-from crimecheck.core.layout import copy_of, is_numeric, numbers_in, outputs
+from crimecheck.core.layout import copy_of, has_mask, is_numeric, numbers_in, outputs, with_gaps
 from crimecheck.core.types import Data
 
 # Two calls gave the same data if they differ by less than this share of the data's range, which
@@ -35,12 +35,22 @@ def checked_draw(data: Any, who: str) -> Data:
     return data
 
 
+def is_irregular_by_design(data: Any, noise: Any) -> bool:
+    """Whether even a formula means these data to be no plain array.
+
+    That is so for masked points, and for a table that has text or gets its noise by column.
+    """
+    if hasattr(type(data), "columns") and hasattr(data, "to_numpy"):
+        return isinstance(noise, Mapping) or not is_numeric(data.to_numpy())
+    return any(has_mask(part) and np.ma.is_masked(part) for part in outputs(data).values())
+
+
 def _plain(value: Any) -> Any:
     value = to_numpy(value)
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, np.ma.MaskedArray):
-        return np.where(value.mask, np.nan, value.data)
+    if has_mask(value):  # with NaN beneath, so that code which drops the mask still sees the gaps
+        return np.ma.array(with_gaps(value), mask=value.mask, copy=True)
     if type(value) is tuple and not _alike(parts := tuple(map(_plain, value))):
         return parts  # as one array, (choices, rewards) would lose its integers
     if isinstance(value, Number | np.generic | np.ndarray) or type(value) in (list, tuple):
@@ -74,6 +84,7 @@ def same_data(one: Data, other: Data) -> bool:
 
 
 def _same(one: Any, other: Any) -> bool:
+    one, other = with_gaps(one), with_gaps(other)
     if not is_numeric(one) or not is_numeric(other):
         return bool(_digest(one) == _digest(other))
     if one.shape != other.shape:
@@ -94,5 +105,5 @@ def _digest(value: Any) -> Any:
 
     try:
         return joblib.hash(value)  # which is the same for equal contents, however they were built
-    except pickle.PicklingError:  # an instance of a class that was defined inside a function
+    except (pickle.PicklingError, ValueError):  # it holds a local class, or a masked array
         return cloudpickle.dumps(value)

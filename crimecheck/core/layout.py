@@ -17,6 +17,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.frameworks import to_numpy
 from crimecheck.core.types import Array, Data, Parameters
 
+_NUMPY_VALUES = (np.ndarray, np.generic)
 _STACKABLE = (np.ndarray, np.generic, int, float, complex, list)
 
 
@@ -77,8 +78,21 @@ def from_outputs(arrays: Mapping[str | None, Any]) -> Data:
 
 
 def is_numeric(value: Any) -> bool:
-    """Whether this is a NumPy array of numbers, or one NumPy number."""
-    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"
+    """Whether this is a NumPy array of numbers with no mask, or one NumPy number."""
+    is_array = isinstance(value, _NUMPY_VALUES) and not has_mask(value)
+    return is_array and value.dtype.kind in "biufc"
+
+
+def has_mask(value: Any) -> bool:
+    """Whether this is a masked array. NumPy's own conversions drop the mask without a word."""
+    return type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray)
+
+
+def with_gaps(value: Any) -> Any:
+    """A masked array as a plain one with NaN for its gaps, and anything else as it is."""
+    if not has_mask(value):
+        return value
+    return np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else value.data
 
 
 def copy_of(data: Data) -> Data:
@@ -100,7 +114,7 @@ def numbers_in(data: Data, *, finite: bool = True) -> Array:
         data = whole if whole.dtype.kind in "biuf" else [c.to_numpy() for _, c in data.items()]
     if isinstance(data, list | tuple):
         return np.concatenate([np.zeros(0), *(numbers_in(part, finite=finite) for part in data)])
-    array = np.asarray(data)
+    array = np.asarray(with_gaps(data))
     if not is_numeric(array):
         return np.zeros(0)
     flat = np.ravel([array.real, array.imag] if array.dtype.kind == "c" else array).astype(float)
@@ -138,7 +152,8 @@ def stack(data_sets: list[Data]) -> Data:
         return Ragged(data_sets)
     for name in names:
         rows = [parts[name] for parts in by_output]
-        if not all(issubclass(kind, _STACKABLE) for kind in set(map(type, rows))):
+        kinds = set(map(type, rows))
+        if np.ma.MaskedArray in kinds or not all(issubclass(kind, _STACKABLE) for kind in kinds):
             return Ragged(data_sets)
         try:
             arrays[name] = np.array(rows)
@@ -216,7 +231,7 @@ def checked_data(data: Data, who: str) -> Data:
     for name, value in outputs(data).items():
         where = who if name is None else f"{who} (output {name!r})"
         try:
-            array = np.array(to_numpy(value))
+            array = np.array(with_gaps(to_numpy(value)))
         except ValueError:
             array = np.array(None)
         if array.dtype.kind not in "biufc" or array.size == 0:

@@ -102,9 +102,9 @@ class Program:
         self._writes_seed = write is not None and "seed" in inspect.signature(write).parameters
         scripts = [word for word in self.command[1:] if isinstance(word, Path) and _is_script(word)]
         self.__name__ = (scripts or [Path(executable)])[0].name
+        self.__signature__ = self._signature()
 
-    @property
-    def __signature__(self) -> inspect.Signature:
+    def _signature(self) -> inspect.Signature:
         """So that a scenario can check the truth's names, and sees `rng` only if it is used."""
         part = inspect.Parameter
         parts = [part("x", part.POSITIONAL_ONLY), part("y", part.POSITIONAL_ONLY, default=None)]

@@ -19,7 +19,8 @@ _SEPARATORS = re.compile(r"\s*(?:\+/-|±|[,;=:])\s*|\s+")
 _COMMENT = re.compile(r"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
 _COMMA_IN_NUMBER = re.compile(r"\d,\d")
 _OTHER_SEPARATOR = re.compile(r"\w[\s;=:]+[-+.\d]")
-_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)")
+# Fortran writes 1.5D-03, and leaves the letter out of an exponent of three digits: 1.5-103.
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)|(?<=\.\d)(\d*)(?=[-+]\d{3}$)")
 _FORMS = "Print numbers alone, lines of `name value`, or JSON; or give the Program read="
 
 
@@ -102,7 +103,7 @@ def _parsed(word: str) -> Any:
     try:
         return float("nan" if word == "NA" else word)  # R's gap
     except ValueError:
-        return _parsed(plain) if (plain := _FORTRAN_EXPONENT.sub("e", word)) != word else word
+        return _parsed(plain) if (plain := _FORTRAN_EXPONENT.sub(r"\1e", word)) != word else word
 
 
 def _table(rows: list[list[Any]], width: int) -> Array:

@@ -25,8 +25,6 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import QuickStreams, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Data, Parameters
 from crimecheck.execution.simulation import Habits, Simulator, TruthAndData
-from crimecheck.execution.simulation import missing_arguments as missing_arguments
-from crimecheck.execution.simulation import model_arguments as model_arguments
 from crimecheck.noise.assumed import default_belief
 from crimecheck.noise.combined import add_noise, add_noise_once, is_built_in
 
@@ -224,7 +222,7 @@ class Replicates:
 
     def _checked_clean(self, truth: Parameters, target: Parameters, replicate: int) -> Data:
         clean = self.simulator.clean(truth, target, replicate, random=self.habits.random)
-        if not self.habits.random and not self.habits.irregular:
+        if self.habits.fixed:
             who = f"The {self.simulator.side}"
             self.layout.require(clean, who, "the generator, at the first truth,")
         return clean

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.irregular import are_regular, checked_draw, same_data
+from crimecheck.core.irregular import are_regular, checked_draw, is_irregular_by_design, same_data
 from crimecheck.core.layout import checked_data
 from crimecheck.core.program import ProgramError
 from crimecheck.core.scenario import Scenario
@@ -56,6 +56,11 @@ class Habits:
     random: bool = False
     irregular: bool = False
     repeatable: bool = True
+
+    @property
+    def fixed(self) -> bool:
+        """Whether one truth always gives the same plain arrays."""
+        return not self.random and not self.irregular
 
 
 def missing_arguments(scenario: Scenario, target: Parameters) -> list[str]:
@@ -140,9 +145,10 @@ class Simulator:
         return truth if self.twin is None else model_arguments(self.scenario, target, self.twin)
 
     def checked(self, output: Any, *, random: bool) -> Data:
-        """Only a random function, or a file of runs, may give irregular data."""
-        check = checked_draw if random or self.is_stored else checked_data
-        return check(output, self._who)
+        """NaN from a formula is a mistake, where a random function's or a file's is a gap."""
+        if random or self.is_stored or is_irregular_by_design(output, self.scenario.noise):
+            return checked_draw(output, self._who)
+        return checked_data(output, self._who)
 
     def costs_one_replicate(self, error: CrimecheckError, *, random: bool) -> bool:
         """Whether a run goes on after this error. A formula that fails is the scenario's fault."""
@@ -180,7 +186,7 @@ def examine(
         with preserved_globals():
             if case := _deterministic_case(simulator):
                 irregular = simulator.is_stored and scenario.generator.is_irregular  # type: ignore[attr-defined]
-                return case, Habits(irregular=irregular)
+                return case, Habits(irregular=irregular or not are_regular([case.clean]))
         simulator = Simulator(scenario, seed, twin)  # by now it may hold a generator
     with simulator.session():
         return _examine_random(simulator)

@@ -118,10 +118,11 @@ class Study:
 
     @cached_property
     def model_is_random(self) -> bool:
+        """Whether the model has no one curve. Masked data and tables count too, as a draw does."""
         if self.scenario.model is None:
             return False
         try:
-            return self.but(twin=self.twin or {}).is_random
+            return not examine(self.scenario, self.seed, self.twin or {})[1].fixed
         except CrimecheckError:  # it cannot be called until a fit has given its other parameters
             return self.scenario.model_caller.is_random
 
@@ -195,7 +196,7 @@ class Study:
             self.first,
             self._habits,
             self._noise,
-            one_by_one=self.scenario.truth_varies or self.nature.random or self.is_random,
+            one_by_one=self.scenario.truth_varies or not (self.nature.fixed and self._habits.fixed),
             antithetic=self.antithetic,
         )
 

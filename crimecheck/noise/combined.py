@@ -15,11 +15,13 @@ from crimecheck.core.layout import (
     checked_data,
     copy_of,
     from_outputs,
+    has_mask,
     is_numeric,
     numbers_in,
     outputs,
     row_of,
     stack,
+    with_gaps,
 )
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Data, Function
@@ -106,6 +108,8 @@ def add_noise_once(noise: Any, clean: Data, rng: np.random.Generator) -> Data:
             name: add_noise_once(None if parts[name] is SILENCE else parts[name], part, rng)
             for name, part in clean.items()
         }
+    if has_mask(clean):
+        return np.ma.array(add_noise_once(noise, with_gaps(clean), rng), mask=clean.mask, copy=True)
     if not is_numeric(clean) or not isinstance(noise, Noise):
         raise CrimecheckError(
             f"The generator gave {type(clean).__name__}, so the noise must say where it goes: a "

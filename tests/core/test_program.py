@@ -119,3 +119,9 @@ def test_an_estimate_is_read_by_its_names(text, tmp_path):
 def test_a_mistake_is_named(make, cause):
     with pytest.raises(cc.CrimecheckError, match=cause):
         make()
+
+
+def test_fortran_exponents_of_three_digits_have_no_letter(tmp_path):
+    (tmp_path / "out").write_text("0.15-102 2.5D+00\n1.0+100 -0.25-300\n", encoding="utf-8")
+    table = read_output(tmp_path / "out", is_estimate=False)
+    assert table.tolist() == [[0.15e-102, 2.5], [1e100, -0.25e-300]]

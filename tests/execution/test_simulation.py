@@ -281,3 +281,35 @@ def test_the_twin_of_events_needs_a_model_that_makes_events():
     assert run.replicates.estimate.tolist() == (2 * run.twin.replicates.estimate).tolist()
     with pytest.raises(cc.CrimecheckError, match="assumed_noise"):
         cc.run(scenario.replace(model=chance), 50, twin=True)
+
+
+def with_a_dead_pixel(n, level, excess=0.0):
+    return np.ma.masked_greater([*np.full(n, level + excess), 99.0], 90)
+
+
+def in_a_table(n, level, excess=0.0):
+    return pd.DataFrame({"y": np.full(n, level + excess), "kind": "a"})
+
+
+@pytest.mark.parametrize(
+    ("formula", "noise", "read"),
+    [
+        (with_a_dead_pixel, cc.noise.Gaussian(0.02), lambda y: y.compressed()),
+        (in_a_table, {"y": cc.noise.Gaussian(0.02)}, lambda y: y.y[y.kind == "a"]),
+    ],
+)
+def test_a_formula_keeps_its_mask_or_its_table(formula, noise, read):
+    def solver(x, y):
+        return {"level": read(y).mean()}
+
+    crime = level_of(formula, model=formula, noise=noise, solver=solver)
+    assert cc.audit(crime).verdict in ("crime", "equivalent")
+    run = cc.run(crime.replace(generator=partial(formula, excess=0.1)), 100, twin=True)
+    assert run.summary.bias["level"] == pytest.approx(0.1, abs=0.004)
+    assert run.summary.emp_se["level"] == pytest.approx(0.01, rel=0.25)
+    assert run.twin.summary.bias["level"] == pytest.approx(0, abs=0.004)
+
+
+def test_a_simulators_mask_reaches_the_solver():
+    masked = level_of(gaps, x=100, solver=lambda x, y: {"level": y.count() / 80})
+    assert cc.run(masked, 100).summary.bias["level"] == pytest.approx(0, abs=0.02)
