@@ -1,15 +1,16 @@
 """The generator, noise, model and solver of a lifted scenario. Each call runs the script."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crimecheck.core.covariance import Covariance
 from crimecheck.core.errors import CrimecheckError, FitError
 from crimecheck.core.estimate import Estimate
+from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.judge import Audit
 from crimecheck.detection.lab.likeness import joined, relative_error
@@ -24,12 +25,12 @@ from crimecheck.noise.combined import covariance_of
 from crimecheck.tracing.lab.messages import Log, Parts
 from crimecheck.tracing.lab.parts import split
 
-if TYPE_CHECKING:
-    from crimecheck.core.scenario import Scenario
-
 # Doubling the residuals makes a covariance that is estimated from them four times larger.
 _GROWS_WITH_RESIDUALS = 1.5
 _EQUAL_WIDTHS = 1e-3  # relative
+
+# Judges a scenario that is built on a script, given `twin` and `allow_crime` as `cc.audit` is.
+Auditor = Callable[["LiftedScript", Scenario, bool, str | None], Audit]
 
 
 class ScriptCheck(NamedTuple):
@@ -89,8 +90,8 @@ class LiftedScript:
         What a reader should know of how it was lifted.
     """
 
-    def __init__(self, subject: Subject, roles: Mapping[str, str]) -> None:
-        self.subject, self.roles = subject, dict(roles)
+    def __init__(self, subject: Subject, roles: Mapping[str, str], auditor: Auditor) -> None:
+        self.subject, self.roles, self.auditor = subject, dict(roles), auditor
         self.pairing, self.noise = pair(subject), ScriptNoise(subject)
         self.truth = self.pairing.named(joined(self.pairing.truth))
         self.data, self.clean = self.as_data(self.noise.own), self.as_data(self.noise.clean)
@@ -253,12 +254,10 @@ class _ScriptSide:
     script: LiftedScript
 
     def audit_elsewhere(
-        self, scenario: "Scenario", twin: bool = False, allow_crime: str | None = None
+        self, scenario: Scenario, twin: bool = False, allow_crime: str | None = None
     ) -> Audit:
         """`cc.audit` cannot watch code in another process, and asks here instead."""
-        from crimecheck.detection.lab.lifted_audit import audit_lifted
-
-        return audit_lifted(self.script, scenario, twin, allow_crime)
+        return self.script.auditor(self.script, scenario, twin, allow_crime)
 
 
 class ScriptGenerator(_ScriptSide):

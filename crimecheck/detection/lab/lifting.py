@@ -12,6 +12,7 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.detection.judge import Audit
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.lifted import LiftedScript, ScriptGenerator, ScriptModel, ScriptSolver
+from crimecheck.detection.lab.lifted_audit import audit_lifted
 from crimecheck.detection.lab.likeness import joined, resembles
 from crimecheck.detection.lab.loose_truth import loose_truth
 from crimecheck.detection.lab.roles import NEEDED, completed, parse_role, written
@@ -107,7 +108,7 @@ def from_script(
     try:
         subject = _subject(lab, {role: text for role, text in roles.items() if role != "model"})
         placed = {role: written(place, job) for role, place in subject.places.items()}
-        script = LiftedScript(subject, roles | placed)
+        script = LiftedScript(subject, roles | placed, audit_lifted)
         if truth is None or estimate is None:
             _require_likeness(script)
         return Scenario(
