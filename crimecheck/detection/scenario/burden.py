@@ -117,7 +117,9 @@ def _explanation(seen: Observations, comparison: Contrast) -> tuple[str, str]:
     relative = sides.yardstick.relative(sides.delta)
     may_jitter = relative < rounding.LARGEST_ROUNDING or stored_draws.is_plainly_noise(sides)
     jitter = rounding.jitter(seen, sides) if may_jitter else 0.0
-    if jitter > rounding.MOSTLY_JITTER:
+    # Monte Carlo error swells δ, and is no steady part of it.
+    measured = np.sqrt(1 - sides.scatter.uncertainty**2) if sides.scatter else 1.0
+    if jitter > rounding.MOSTLY_JITTER * measured:
         largest = _SINGLE_ROUNDING if rounding.uses_single_precision(seen) else criteria.SMALL
         return ("rounding", "") if relative < largest and not sides.scatter else ("", _JITTER)
     if has_rounded_constant(seen, sides):
@@ -208,7 +210,7 @@ def _pair(
     elif paired.fixed is None or seen.is_deterministic:
         pair = next(iter(list(paired.take(number, number + 1))), None)
     else:
-        pair = paired.mean_data(min(comparison.draws, _MOST_AVERAGED)), paired.fixed
+        pair = paired.mean_data(min(comparison.draws, _MOST_AVERAGED))
     if pair is None or not noisy or study.is_irregular:
         return pair
     made, modelled = (

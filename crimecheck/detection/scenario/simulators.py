@@ -106,11 +106,15 @@ class PairedDraws:
 
         return rows
 
-    def mean_data(self, count: int) -> Data:
-        """The generator's mean, in the form of the model's data, which must not be random."""
-        layout = DataLayout.of(self.fixed)
-        mean = self.differences(_values)(0, count).mean(axis=0)
-        return layout.unflatten(layout.flatten(self.fixed) + mean)
+    def mean_data(self, count: int) -> tuple[Data, Data]:
+        """The generator's mean and the data of the model, which must not be random.
+
+        The latter get as much Monte Carlo error, or a solver that amplifies it would favour them.
+        """
+        layout, rows = DataLayout.of(self.fixed), self.differences(_values)(0, count)
+        modelled = layout.flatten(self.fixed)
+        error = (-1.0) ** np.arange(len(rows)) @ (rows - rows.mean(axis=0)) / len(rows)
+        return layout.unflatten(modelled + rows.mean(axis=0)), layout.unflatten(modelled + error)
 
 
 def _values(data: Data) -> Array:

@@ -45,8 +45,12 @@ def is_stored_draw(seen: Observations, sides: Sides, jitter: float) -> bool:
     A tiny δ need only look like noise: the rounding of a stored matrix does follow the truth.
     `jitter` is the share of δ that is new at each truth anyway.
     """
-    if seen.other is None or sides.yardstick.relative(sides.delta) < criteria.SMALL:
+    if seen.other is None:
         return could_be_noise(sides.delta, sides)
+    if sides.yardstick.relative(sides.delta) < criteria.SMALL and could_be_noise(
+        sides.delta, sides
+    ):
+        return True
     powers = _noisy_powers(sides.delta, sides, CORRELATIONS)
     if not powers:
         return False

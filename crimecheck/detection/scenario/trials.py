@@ -23,8 +23,9 @@ _NEARBY_TRUTHS = 3
 _NEARBY_STEPS = (2.0, -2.0, -1.0)  # times the step to the audit's second truth
 _SMOOTHING = (0.05, 0.09, 0.15)  # of a field's side
 _MOST_DRAWN, _FIRST_LOOK = 24, 4
+_FEWEST_DRAWN = 8  # before stopping early; a ratio over fewer truths may be luck
 _STEADY_BY_CHANCE = 0.05  # a mean error that is less likely than this is taken to be real
-_ERRORS = 3.0  # standard errors between the solver's best data and the side that is ruled out
+_ERRORS = 4.0  # standard errors between the solver's best data and the side that is ruled out
 
 
 @dataclass
@@ -36,9 +37,21 @@ class TrialErrors:
     on_model: list[Array] = field(default_factory=list)
 
     @property
+    def _both(self) -> Array:
+        """The errors on the model's data and on the generator's.
+
+        Over drawn truths each parameter counts alike, though one be known to a part in a million.
+        """
+        both = np.array([self.on_model, self.on_generator])
+        if not self.drawn or not both.size or both.shape[-1] >= SMALLEST_FIELD:
+            return both
+        return np.asarray(both / np.linalg.norm(both, axis=(0, 1)).clip(criteria.DOUBLE_ROUNDING))
+
+    @property
     def ratio(self) -> float:
         """The error on the model's data over that on the generator's."""
-        return float(np.linalg.norm(self.on_model) / (np.linalg.norm(self.on_generator) or 1e-300))
+        on_model, on_generator = map(np.linalg.norm, self._both)
+        return float(on_model / (on_generator or 1e-300))
 
     @property
     def _best_data(self) -> tuple[float, float]:
@@ -49,8 +62,8 @@ class TrialErrors:
         """
         if not self.drawn or len(self.on_model) < _FIRST_LOOK:
             return np.nan, np.nan
-        errors = np.array(self.on_model)
-        shifts = np.array(self.on_generator) - errors
+        errors, on_generator = self._both
+        shifts = on_generator - errors
         along, squares = -np.sum(errors * shifts, axis=1), np.sum(shifts**2, axis=1)
         total, count = squares.sum() or 1e-300, len(errors)
         best = along.sum() / total
@@ -73,9 +86,9 @@ class TrialErrors:
 
         A regulariser's does stay, and may by accident point against the shift that δ causes.
         """
-        steady = [np.mean(errors, axis=0) for errors in (self.on_model, self.on_generator)]
+        steady = self._both.mean(axis=1)
         is_less = np.linalg.norm(steady[0]) < CLEARLY_BETTER * np.linalg.norm(steady[1])
-        return bool(is_less) or chance_of_mean(np.array(self.on_model)) > _STEADY_BY_CHANCE
+        return bool(is_less) or chance_of_mean(self._both[0]) > _STEADY_BY_CHANCE
 
     @property
     def favour_the_generator(self) -> bool:
@@ -123,7 +136,7 @@ def errors_over_truths(
             continue
         if pair:
             record(target, (yield Request(pair[0])), (yield Request(pair[1])))
-        if errors.favour_the_model:
+        if errors.favour_the_model and (not learned or number >= _FEWEST_DRAWN):
             break
     return errors
 
