@@ -24,7 +24,7 @@ def checked_draw(data: Any, who: str) -> Data:
     NaN marks a gap, and a data set may be empty. Infinities, and nothing but NaN, are the signs of
     a simulation that blew up, and are refused. `who` made the data.
     """
-    if type(data) is np.ndarray and data.dtype.kind in "biufc" and np.isfinite(data).all():
+    if is_finite_array(data):
         return data.copy()  # the usual case, and the quick one
     if data is None or (isinstance(data, Mapping) and not data):
         raise CrimecheckError(f"{who} gave {data}. Return the data.")
@@ -33,6 +33,13 @@ def checked_draw(data: Any, who: str) -> Data:
     if np.isinf(numbers).any() or (numbers.size and np.isnan(numbers).all()):
         raise CrimecheckError(f"{who} gave infinity, or nothing but NaN.")
     return data
+
+
+def is_finite_array(data: Any) -> bool:
+    """Whether these are plain numbers with no gap. It is asked of every replicate."""
+    if type(data) is not np.ndarray or data.dtype.kind not in "biufc":
+        return False
+    return bool(np.count_nonzero(np.isfinite(data)) == data.size)  # quicker than `all`
 
 
 def is_irregular_by_design(data: Any, noise: Any) -> bool:

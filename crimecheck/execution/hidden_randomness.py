@@ -89,7 +89,7 @@ class _NumbaGenerator:
 
 def _numba_generators() -> list[_NumbaGenerator]:
     helpers: Any = sys.modules.get("numba._helperlib")
-    if not hasattr(helpers, "rnd_get_np_state_ptr"):
+    if helpers is None or not hasattr(helpers, "rnd_get_np_state_ptr"):
         return []
     addresses = helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
     return [_NumbaGenerator(helpers, address) for address in addresses]

@@ -8,7 +8,7 @@ import numpy as np
 
 from crimecheck.core.covariance import Blocks, Covariance, Dense, Diagonal
 from crimecheck.core.errors import CrimecheckError, describe_exception, suggest
-from crimecheck.core.irregular import are_regular, checked_draw, same_data
+from crimecheck.core.irregular import are_regular, checked_draw, is_finite_array, same_data
 from crimecheck.core.layout import (
     DataLayout,
     Ragged,
@@ -88,7 +88,7 @@ def add_noise(noise: Any, clean: Data, count: int, rng: np.random.Generator) -> 
 
 def add_noise_once(noise: Any, clean: Data, rng: np.random.Generator) -> Data:
     """One noisy data set, from clean data of any form. A table's outputs are its columns."""
-    if type(clean) is np.ndarray and isinstance(noise, Noise) and _is_whole(clean):
+    if isinstance(noise, Noise) and is_finite_array(clean) and clean.size:
         return noise(clean, rng)  # the usual case, and the quick one
     if are_regular([clean]):
         return row_of(add_noise(noise, clean, 1, rng), 0)
@@ -117,11 +117,6 @@ def add_noise_once(noise: Any, clean: Data, rng: np.random.Generator) -> Data:
         )
     gaps = np.isnan(clean)
     return np.where(gaps, clean, noise(np.where(gaps, 0, clean), rng)) if clean.size else clean
-
-
-def _is_whole(array: Array) -> bool:
-    """Whether it has numbers, and no gap."""
-    return array.dtype.kind in "biufc" and array.size > 0 and not np.isnan(array).any()
 
 
 def _call(function: Function, clean: Data, rng: np.random.Generator) -> Any:
