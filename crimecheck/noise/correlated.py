@@ -72,7 +72,9 @@ class AR1(AlongAxes):
 
     Examples
     --------
-    >>> AR1(1.0, rho=(0.5, 0.2), axis=(0, 1)).covariance(np.zeros((2, 2))).dense()[0].round(2)
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.AR1(1.0, rho=(0.5, 0.2), axis=(0, 1))
+    >>> noise.covariance(np.zeros((2, 2))).dense()[0].round(2)
     array([1. , 0.2, 0.5, 0.1])
     """
 
@@ -119,7 +121,9 @@ class OneOverF(AlongAxes):
 
     Examples
     --------
-    >>> round(float(OneOverF(2.0, axis=(0, 1)).covariance(np.zeros((8, 6))).variance.mean()), 6)
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.OneOverF(2.0, axis=(0, 1))
+    >>> round(float(noise.covariance(np.zeros((8, 6))).variance.mean()), 6)
     4.0
     """
 
@@ -156,7 +160,9 @@ class Drift(AlongAxes):
 
     Examples
     --------
-    >>> Drift(2.0).covariance(np.zeros(3)).variance
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.Drift(2.0)
+    >>> noise.covariance(np.zeros(3)).variance
     array([0., 1., 4.])
     """
 
@@ -196,7 +202,9 @@ class Correlated(AlongAxes):
 
     Examples
     --------
-    >>> Correlated([[4, 1], [1, 9]], axis=0).covariance(np.zeros((2, 3))).variance
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.Correlated([[4, 1], [1, 9]], axis=0)
+    >>> noise.covariance(np.zeros((2, 3))).variance
     array([4., 4., 4., 9., 9., 9.])
     """
 
@@ -241,7 +249,9 @@ class Kernel(Correlated):
 
     Examples
     --------
-    >>> Kernel(lambda a, b: 0.5 ** abs(a - b), [0, 1, 3]).covariance(np.zeros(3)).dense()[0]
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.Kernel(lambda a, b: 0.5 ** abs(a - b), [0, 1, 3])
+    >>> noise.covariance(np.zeros(3)).dense()[0]
     array([1.   , 0.5  , 0.125])
     """
 

@@ -22,7 +22,9 @@ class Gaussian(Noise):
 
     Examples
     --------
-    >>> Gaussian([0.5, 2.0]).covariance(np.array([0.0, 0.0])).variance
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.Gaussian([0.5, 2.0])
+    >>> noise.covariance(np.array([0.0, 0.0])).variance
     array([0.25, 4.  ])
     """
 
@@ -69,7 +71,9 @@ class LevelDependent(Noise):
 
     Examples
     --------
-    >>> LevelDependent(0.1, floor=3.0).covariance(np.array([0.0, 40.0])).variance
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.LevelDependent(0.1, floor=3.0)
+    >>> noise.covariance(np.array([0.0, 40.0])).variance
     array([ 9., 25.])
     """
 
@@ -102,7 +106,9 @@ class LogNormal(Noise):
 
     Examples
     --------
-    >>> bool(LogNormal(3.0)(np.ones(100), np.random.default_rng(0)).min() > 0)
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.LogNormal(3.0)
+    >>> bool(noise(np.ones(100), np.random.default_rng(0)).min() > 0)
     True
     """
 
@@ -135,7 +141,9 @@ class StudentT(Noise):
 
     Examples
     --------
-    >>> StudentT(2.0, df=3).covariance(np.array([0.0])).variance
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.StudentT(2.0, df=3)
+    >>> noise.covariance(np.array([0.0])).variance
     array([4.])
     """
 
@@ -168,7 +176,9 @@ class Outliers(Noise):
 
     Examples
     --------
-    >>> (Gaussian(1.0) + Outliers(0.25, 4.0)).covariance(np.array([0.0])).variance
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.Gaussian(1.0) + cc.noise.Outliers(0.25, 4.0)
+    >>> noise.covariance(np.array([0.0])).variance
     array([5.])
     """
 
@@ -198,7 +208,9 @@ class Poisson(Noise):
 
     Examples
     --------
-    >>> Poisson().covariance(np.array([0.0, 9.0])).variance
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.Poisson()
+    >>> noise.covariance(np.array([0.0, 9.0])).variance
     array([1., 9.])
     """
 
@@ -238,7 +250,9 @@ class Binomial(Noise):
 
     Examples
     --------
-    >>> Binomial()(np.array([0.0, 1.0]), np.random.default_rng(0))
+    >>> import numpy as np, crimecheck as cc
+    >>> noise = cc.noise.Binomial()
+    >>> noise(np.array([0.0, 1.0]), np.random.default_rng(0))
     array([0., 1.])
     """
 
