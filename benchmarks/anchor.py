@@ -14,6 +14,7 @@ import crimecheck as cc
 from crimecheck.solvers import LeastSquares
 
 TOLERANCE = 0.1
+CLEAR, FAINT = (30, 500), (10, 30)  # the signal's top over the noise
 
 
 def gaussian(x, area, centre, width):
@@ -105,8 +106,8 @@ class Measurement(NamedTuple):
     y: np.ndarray
 
 
-def draw(rng, shapes, noises, sound):
-    """60 to 600 points, with a peak 30 to 500 times the noise."""
+def draw(rng, shapes, noises, sound, heights=CLEAR):
+    """60 to 600 points, with a top that is between these `heights` times the noise."""
     shape, noise = rng.choice(list(shapes)), rng.choice(list(noises))
     model, nature = shapes[shape]
     points = int(np.exp(rng.uniform(np.log(60), np.log(600))))
@@ -115,16 +116,16 @@ def draw(rng, shapes, noises, sound):
     else:
         origin, x = 0.0, np.linspace(0, rng.uniform(4, 8), points)
     clean = model(x + origin, **BELIEFS[model][0]) if sound else nature(x, rng.uniform())
-    sigma = clean.max() / np.exp(rng.uniform(np.log(30), np.log(500)))
+    sigma = clean.max() / np.exp(rng.uniform(*np.log(heights)))
     y = clean + sigma * noises[noise](clean, rng)
     return Measurement("sound" if sound else shape, noise, model, x + origin, y)
 
 
-def verdicts(shapes, noises, cases, seed):
+def verdicts(shapes, noises, cases, seed, heights=CLEAR):
     """A row for each case. One in three is sound."""
     rng, rows = np.random.default_rng(seed), []
     for case in range(cases):
-        drawn = draw(rng, shapes, noises, sound=case % 3 == 0)
+        drawn = draw(rng, shapes, noises, sound=case % 3 == 0, heights=heights)
         start, judged = BELIEFS[drawn.model]
         solver = LeastSquares(drawn.model, start)
         result = cc.anchor(drawn.x, drawn.y, solver, judge=[judged], replicates=50, seed=case)
@@ -157,9 +158,13 @@ def figures(table):
 def main(cases=900, seed=0):
     used = figures(verdicts(SHAPES, NOISES, cases // 3, seed))
     aside = figures(verdicts(SHAPES_KEPT_ASIDE, NOISES | NOISES_KEPT_ASIDE, cases, seed))
-    print("| figure | families used in design | families kept aside |\n|---|---|---|")
+    faint = figures(
+        verdicts(SHAPES | SHAPES_KEPT_ASIDE, NOISES | NOISES_KEPT_ASIDE, cases // 2, seed, FAINT)
+    )
+    print("| figure | families used in design | families kept aside | all, with faint signals |")
+    print("|---|---|---|---|")
     for name in used:
-        print(f"| {name} | {used[name]} | {aside[name]} |")
+        print(f"| {name} | {used[name]} | {aside[name]} | {faint[name]} |")
 
 
 if __name__ == "__main__":

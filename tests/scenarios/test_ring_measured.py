@@ -63,6 +63,13 @@ def test_the_measured_doublets_q_cannot_be_trusted(shared):
     assert "0.158 nm apart" in ring_notes(result, "nm")[1]
 
 
+def test_a_ripple_does_not_acquit_a_dip_that_a_doublet_fits_better(shared):
+    # A plain least-squares doublet halves the residuals here, and moves Q by a fifth or more.
+    result = measured(shared, "TER10g200.csv", (1529.49, 1530.29))
+    assert result.status == "undecided"
+    assert "mode splitting" in result.sentence
+
+
 def test_a_measured_single_dip_raises_no_alarm(shared):
     result = measured(shared, "TER10g200.csv", (1547.5, 1548.4))
     assert result.status == "passed"

@@ -147,6 +147,7 @@ class Findings:
             shift = (self.shift(best.fit.values) * self.scales).abs().fillna(np.inf)
             could_hide = could_hide.clip(shift, shift + self._could_hide_behind(best, reach_left))
             seen = [best, *(refit for refit in seen[1:] if not best.fit.beats(refit.fit))]
+            seen += self._unseen_but_better(best)
         scales = self.scales[self.judged]
         return Figures(
             tolerance=self.tolerance,
@@ -159,10 +160,19 @@ class Findings:
             reach=reach[self.judged] / scales,
             reach_left=reach_left[self.judged] / scales,
             could_hide=could_hide[self.judged] / scales,
+            too_faint=self.summary["too_faint"][self.judged] / scales,
             explanations=[self._explanation(refit) for refit in seen],
             closest=self._explanation(self.closest) if self.closest else None,
             tried_any=bool(self.effects),
         )
+
+    def _unseen_but_better(self, best: FittedPhysics) -> list[FittedPhysics]:
+        """Named physics that fits better than `best`, and so cannot be ruled out in its favour.
+
+        It is not "seen" if what it leaves is smooth, since that counts as fewer points.
+        """
+        unseen = (r for r in self.rivals if not (r.effect.seen or r.effect.is_generic))
+        return [refit for refit in unseen if refit.fit.cost < best.fit.cost]
 
     def _could_hide_behind(self, best: FittedPhysics, reach_left: pd.Series) -> Any:
         """The most that the rest of the pattern may add to an explanation's own shift."""

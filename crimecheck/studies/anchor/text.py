@@ -44,7 +44,7 @@ def _unseen_misfit(found: Findings) -> str | None:
             f"The residuals have a smooth pattern, which could mean an error of {size:.1%} in "
             f"{name}. The ± is for the noise alone."
         )
-    name, size = found.worst(found.summary["too_faint"] / found.scales)
+    name, size = largest(found.figures.too_faint)
     if size > found.tolerance:
         return (
             f"The noise is high enough to cover a wrong shape that moves {name} by {size:.0%}. "

@@ -42,12 +42,13 @@ class Figures:
     """All that the verdict rests on. Each series is by judged quantity.
 
     values, spreads: the fit, and its scatter under the learnt noise.
-    scales: what makes a change in each quantity relative. The three series below are relative.
+    scales: what makes a change in each quantity relative. The four series below are relative.
     is_slow: whether the residuals are mostly smooth, be that noise or misfit.
     reach: how far the smooth part of the residuals could pull each quantity, at face value.
     reach_left: the same, once the best explanation has been taken out.
     could_hide: how far a wrong model, of any shape, may have moved it and left these residuals.
-    explanations: the best that the data show, and then each that it does not beat.
+    too_faint: the same, for the largest pattern that the noise would cover.
+    explanations: the best that the data show, and then each that it does not rule out.
     closest: the best explanation, even if it is not clearly shown.
     """
 
@@ -61,6 +62,7 @@ class Figures:
     reach: pd.Series
     reach_left: pd.Series
     could_hide: pd.Series
+    too_faint: pd.Series
     explanations: list[Explanation]
     closest: Explanation | None
     tried_any: bool
@@ -70,8 +72,9 @@ def verdict_on(figures: Figures) -> tuple[Status, str]:
     """The status, and the sentence that gives its reason."""
     if sentence := _physics_that_matters(figures) or _gross_pattern(figures):
         return "failed", sentence
-    if sentence := _hinted_physics(figures) or _pattern_or_noise(figures) or _too_noisy(figures):
-        return "undecided", sentence
+    for doubt in (_hinted_physics, _pattern_or_noise, _too_noisy, _shape_untested):
+        if sentence := doubt(figures):
+            return "undecided", sentence
     return "passed", (
         f"The data show no misfit that moves the fit by more than {_tolerance(figures)}: "
         f"{_values(figures)}."
@@ -141,6 +144,18 @@ def _too_noisy(figures: Figures) -> str | None:
     return (
         f"These data do not fix {name} to {_tolerance(figures)}: noise like their residuals "
         f"moves it by up to {size:.0%} (two standard errors), which could hide a misfit."
+    )
+
+
+def _shape_untested(figures: Figures) -> str | None:
+    """Residuals that look like noise are no evidence, if a gross misfit would look the same."""
+    name, size = largest(figures.too_faint)
+    if size <= _GROSS * figures.tolerance:
+        return None
+    return (
+        f"The fit gives {_values(figures)}, and no misfit that matters shows. But the noise is "
+        f"high enough to cover a wrong shape that moves {name} by {size:.0%}. It takes more points "
+        "or less noise to test the model."
     )
 
 

@@ -115,3 +115,17 @@ def test_a_solver_that_hangs_is_stopped():
 def test_a_bad_effect_is_named(effects, message):
     with pytest.raises(cc.CrimecheckError, match=message):
         anchored(SOUND, effects=effects)
+
+
+def test_a_shape_that_the_noise_leaves_untested_does_not_pass():
+    def peak(x, area, centre, width, base):
+        return area * stats.norm.pdf(x, centre, width) + base
+
+    solver = LeastSquares(peak, {"area": 4, "centre": 5, "width": 1, "base": 1})
+    x, noise = np.linspace(0, 10, 80), np.random.default_rng(1).standard_normal((4, 80))
+    for errors in noise:
+        winged = 5 * special.voigt_profile(x - 5, 0.8, 0.4) + 1 + 0.12 * errors
+        result = cc.anchor(x, winged, solver, replicates=30)
+        assert result.truth["area"] < 4.5
+        assert not result.ok
+    assert cc.anchor(x, peak(x, 5, 5, 1, 1) + 0.02 * noise[0], solver, replicates=30).ok
