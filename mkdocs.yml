@@ -49,4 +49,5 @@ nav:
       - api.md
       - commands.md
       - limits.md
+      - benchmarks.md
       - internals.md
