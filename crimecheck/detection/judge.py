@@ -4,8 +4,10 @@ Every verdict but `unknown` is a claim. A conviction needs the two sides to agre
 or for a stated reason. A pass needs a measured δ, and no doubt left about it.
 """
 
+import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from crimecheck.core.errors import CrimecheckError
@@ -95,9 +97,10 @@ class Audit(Judgement):
         return meaning + (f" Waived: {self.waiver}" if self.waiver else "")
 
     def describe(self) -> list[Any]:
+        here = f"{Path.cwd()}{os.sep}"
         findings = [
             f"[{finding.rule}] {finding.message}"
-            + (f"\n  {finding.location}" if finding.location else "")
+            + (f"\n  {finding.location.removeprefix(here)}" if finding.location else "")
             for finding in self.findings
         ]
         reason = [self.evidence.no_validation] if self.verdict == "no-validation" else []
