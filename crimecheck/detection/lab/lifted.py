@@ -13,7 +13,7 @@ from crimecheck.core.estimate import Estimate
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.judge import Audit
-from crimecheck.detection.lab.likeness import joined, relative_error
+from crimecheck.detection.lab.likeness import joined, worst_error
 from crimecheck.detection.lab.named_model import NamedModel
 from crimecheck.detection.lab.pairing import pair
 from crimecheck.detection.lab.roles import spelled
@@ -51,8 +51,8 @@ class Replay:
     estimate
         None if the script did not get as far as its estimate.
     error
-        The distance from the estimate to the script's own truth: relative to the truth's size, or
-        for a field to its variation. NaN without an estimate.
+        The distance from the estimate to the script's own truth: the largest relative error of a
+        few parameters, or for a field the error over its variation. NaN without an estimate.
     checks
         The script's own assertions. They were recorded, and not raised.
     ending
@@ -171,7 +171,7 @@ class LiftedScript:
         is_cut_short = ending and not self.subject.own["ending"] and not self._is_past_estimate(log)
         if is_cut_short or not all(self._fits(parts, own, path) for path in self.pairing.paths):
             return Replay(None, np.nan, checks, ending or "It gave no estimate of the usual shape.")
-        error = relative_error(self.pairing.point(parts), joined(self.pairing.truth))
+        error = worst_error(self.pairing.point(parts), joined(self.pairing.truth))
         return Replay(self._estimate(parts, log), error, checks, ending)
 
     def _is_past_estimate(self, log: Log) -> bool:

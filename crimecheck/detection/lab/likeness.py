@@ -41,6 +41,15 @@ def relative_error(estimate: Array, truth: Array) -> float:
     return error if np.isfinite(error) else np.inf
 
 
+def worst_error(estimate: Array, truth: Array) -> float:
+    """Like `relative_error`, but each of a few parameters is measured on its own scale."""
+    if truth.size >= _FEWEST_TO_CORRELATE:
+        return relative_error(estimate, truth)
+    scale = np.where(truth == 0, np.linalg.norm(truth) or 1.0, np.abs(truth)).ravel()
+    error = float(np.max(np.abs(np.ravel(estimate) - np.ravel(truth) * 1.0) / scale))
+    return error if np.isfinite(error) else np.inf
+
+
 def resembles(estimate: Array, truth: Array) -> bool:
     """Whether this could be an estimate of that truth, however rough."""
     if truth.size >= _FEWEST_TO_CORRELATE and correlation(estimate, truth) > RESEMBLANCE:

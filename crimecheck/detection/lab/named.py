@@ -29,6 +29,7 @@ from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.predicting import AS_CALLED, AS_WRITTEN
 from crimecheck.tracing.lab.sketches import altered
 from crimecheck.tracing.lab.syntax import names_of
+from crimecheck.tracing.query.similarity import looks_like_outliers
 
 NAMED_ROLES = "named roles"
 
@@ -194,8 +195,19 @@ class NamedValidation:
             ]
         return (
             doubts_about_pattern(*split(self.delta, self.clean).values())
+            or self._doubts_about_the_mean()
             or self._doubts_about_draws()
         )
+
+    def _doubts_about_the_mean(self) -> list[str]:
+        """One-sided noise shifts the data by about its own width, and that is no physics."""
+        mean = self.noise.mean()
+        width = np.linalg.norm(joined(self.own) - joined(self.clean))
+        if mean is None or not np.linalg.norm(mean) <= criteria.RESOLVED * width:
+            return []
+        if np.linalg.norm(self.delta - mean) >= np.linalg.norm(mean):
+            return []
+        return ["δ is mostly the mean of the noise. Centre the noise on zero, and audit again."]
 
     def _doubts_about_draws(self) -> list[str]:
         """δ must not be noise that was taken for a random design."""
@@ -251,6 +263,8 @@ def _is_smooth_to_rounding(data: Array) -> bool:
 def doubts_about_pattern(*outputs: Array) -> list[str]:
     """Noise that could not be switched off, as from a file, must not pass for a discrepancy."""
     sides = [side for delta in outputs for side in (delta.real, delta.imag) if side.any()]
+    if sides and all(looks_like_outliers(side.ravel()) for side in sides):
+        return ["δ is a few outliers, and no physics that the solver lacks."]
     # A few points cannot show that they have a shape.
     if not all(side.size >= _FEWEST_FOR_A_SHAPE and looks_like_noise(side) for side in sides):
         return []

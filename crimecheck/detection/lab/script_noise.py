@@ -95,6 +95,16 @@ class ScriptNoise:
         other = self.subject.read(self._run("centre", truth, turned=True), "data")
         return {path: (data[path] + other[path]) / 2 for path in data if path in other}
 
+    def mean(self) -> Array | None:
+        """What the noise adds on average, as `0.1 * random(n)` does. None if that is not known."""
+        bare = self.subject.read(self._run("zero"), "data") if self.groups else {}
+        if not bare or any(
+            np.shape(bare.get(path, ())) != self.clean[path].shape for path in self.paths
+        ):
+            return None
+        clean, left = (joined({p: parts[p] for p in self.paths}) for parts in (self.clean, bare))
+        return clean - left if correlation(left, clean) > STILL_ALIKE else None
+
     def _reaches_only_data(self, groups: list[str]) -> bool:
         """Change the draws and hold the data: the estimate must stay, or nearly."""
         subject, laws = self.subject, self.subject.own["draws"]

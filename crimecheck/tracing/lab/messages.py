@@ -27,7 +27,7 @@ class Plan(TypedDict, total=False):
     unread: list[str]  # roles that are only counted, and perhaps set
     values: dict[str, dict[str, Parts]]  # role -> number of the visit -> what to put there
     stop_after: dict[str, int]  # end the run once these roles, or "assertions", had so many visits
-    draws: dict[str, str]  # group of draws -> "centre", "mirror", "signs" or "fresh"
+    draws: dict[str, str]  # group of draws -> "centre", "zero", "mirror", "signs" or "fresh"
     seed: int  # of the "fresh" draws and the "signs"
     plots: bool  # whether the user's files get the real plotting libraries
     predict: dict[str, Any]  # see `predicting`

@@ -47,8 +47,10 @@ class RolePlanter(Planter):
     def _block(self, block: list[Any], outermost: bool) -> list[Any]:
         """The statements, each with the visits to the roles that it bears."""
         new = []
-        for statement in block:
-            roles = self._placed_at(statement.lineno, statement.end_lineno)
+        for statement, following in zip(block, [*block[1:], None]):
+            # Of several statements on one line, the last takes its roles.
+            shares_line = following is not None and following.lineno == statement.end_lineno
+            roles = self._placed_at(statement.lineno, statement.end_lineno - shares_line)
             roles += self._searched_at(statement, outermost)
             visits = [planted for role in roles for planted in self._visit(role, statement)]
             new += [*visits, statement] if isinstance(statement, _LEAVES) else [statement, *visits]

@@ -93,6 +93,8 @@ class Draws:
         seed = zlib.crc32(f"{self._seed} {self.groups[name]['calls']} {name}".encode())
         if mode == "fresh":
             return _drawn_afresh(function, args, keywords, seed)
+        if mode == "zero":
+            return numpy.zeros_like(array)
         middle = as_array(centre(function, args, keywords, array))
         if mode == "mirror":
             return 2 * middle - array

@@ -134,7 +134,7 @@ def _other_readings_of_the_noise(history: History, first: Data, design: set[Node
 
 def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
     """A discrepancy that the parameters absorb shows only against the truth that is claimed."""
-    pinned = _claimed_values(fit, case)
+    pinned = _claimed_values(fit, case, found)
     start = found.unknowns.real.astype(float)
     for position, value in pinned.items():
         start[position] = value
@@ -154,16 +154,33 @@ def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
         case.absorbed = math.sqrt(whole**2 - visible**2) / sigma if sigma else None
 
 
-def _claimed_values(fit: Fit, case: Inversion) -> dict[int, float]:
+def _claimed_values(fit: Fit, case: Inversion, found: Refit) -> dict[int, float]:
     """The true value that each unknown's estimate is compared with, by its position."""
     pinned = {}
     for _, estimate, truth in case.comparisons:
         may_be_rounded = case.same_numbers and case.data.signal.isdisjoint(ancestors([truth]))
-        if may_be_rounded or not estimate.size == truth.size <= fit.best.size:
+        if not estimate.size == truth.size <= fit.best.size:
             continue
         for ours, theirs in zip(numbers(estimate).real, numbers(truth).real):
             errors = np.abs(fit.best - ours)
             is_alone = (errors <= _FAR_THE_NEAREST * errors.min()).sum() == 1
             if is_alone and errors.min() <= _SAME_PARAMETER * abs(ours):
-                pinned[int(errors.argmin())] = theirs
+                position = int(errors.argmin())
+                if not may_be_rounded or _is_typed_again(case, theirs, found.unknowns[position]):
+                    pinned[position] = theirs
     return pinned
+
+
+def _is_typed_again(case: Inversion, claimed: float, fitted: float) -> bool:
+    """Whether the claimed value went into the data, and the fitted one did not.
+
+    A whole number proves nothing: it may be there as a power or a count.
+    """
+    signal = case.data.signal
+    typed = [arg for node in signal for arg in node.args if type(arg) is float]
+    for node in signal:
+        if node.kind in ("leaf", "pack") and node.size <= MOST_UNKNOWNS:
+            typed += [] if (values := numbers(node)) is None else list(values)
+    sizes = np.abs(typed)
+    is_fitted_there = np.isclose(sizes, abs(fitted), rtol=_TYPED_TRUTH, atol=0).any()
+    return bool(claimed % 1 and abs(claimed) in sizes and not is_fitted_there)

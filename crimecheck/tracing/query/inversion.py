@@ -98,6 +98,7 @@ class Inversion:
         self.resembles_truth = False
         self.partly_measured = False  # δ is that of one trial, or of a part of the model
         self.measured_on_result = False  # δ is that of a result, or of a guess at an operator
+        self.is_ambiguous = False  # δ was measured, and may as well be meant as not
         # What is to be said.
         self.no_validation: str | None = None
         self.findings: list[tuple[str, str, str]] = []
@@ -155,7 +156,7 @@ class Inversion:
     @property
     def is_well_measured(self) -> bool:
         is_rough = self.agreement is None or self.partly_measured or self.measured_on_result
-        return self.same_numbers or not is_rough
+        return self.same_numbers or self.is_ambiguous or not is_rough
 
     def find(self, rule: str, message: str, location: str) -> None:
         """Add a finding, unless there is one of its kind."""

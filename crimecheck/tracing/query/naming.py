@@ -38,7 +38,10 @@ def _as_written(node: Node) -> Name | None:
     own = [step for step in steps if step.site and step.site.statement is site.statement]
     if not is_its_value or any(step.kind == "draw" or step.random or step.watch for step in own):
         return None
-    text = ast.unparse(site.expression)
+    expression = site.expression
+    if node.name == "store" and isinstance(expression, ast.Subscript):
+        expression = expression.value  # after `image[2:5] = 1`, the node is the whole image
+    text = ast.unparse(expression)
     is_pytests = "@py" in text  # the variables that pytest adds to an assertion
     return None if is_pytests else Name(text, f"{site.file}:{site.statement.lineno}")
 
@@ -66,12 +69,23 @@ def _assigned(node: Node) -> Name | None:
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):  # a, b = 1.0, 2.0
         pairs = zip(target.elts, value.elts)
         target, value = next((pair for pair in pairs if pair[1] is site.expression), (target, None))
+    if _picks_item(value, node):  # x = lstsq(A, y)[0]
+        return Name(ast.unparse(target), f"{site.file}:{statement.lineno}")
     is_its_result = node.kind != "leaf" or site.name == "literal" or node.function is not None
     is_the_whole = site.expression is value or isinstance(site.expression, ast.AugAssign)
     if not is_the_whole or not is_its_result or node.kind == "pack":
         return None
     text = _part_of(target, node)
     return Name(text, f"{site.file}:{statement.lineno}") if text and "@py" not in text else None
+
+
+def _picks_item(value: ast.expr | None, node: Node) -> bool:
+    """Whether the expression takes this item, by its number or key, from a call's result."""
+    if not (isinstance(value, ast.Subscript) and isinstance(value.slice, ast.Constant)):
+        return False
+    is_of_the_call = node.site is not None and value.value is node.site.expression
+    is_an_item = node.kind == "op" and node.name == "call" and len(node.args) == 2
+    return is_of_the_call and is_an_item and node.args[1] == value.slice.value
 
 
 def _part_of(target: ast.expr, node: Node) -> str | None:

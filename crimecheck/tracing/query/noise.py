@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import History, combines_points, only_moves
-from crimecheck.tracing.query.replay import numbers, replay
+from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import (
     flat,
     is_multiple,
@@ -25,11 +25,12 @@ from crimecheck.tracing.query.similarity import (
     varies,
 )
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest
-from crimecheck.tracing.routines import APPLYING, LOADING
+from crimecheck.tracing.routines import APPLYING, LOADING, RESHAPING
 
 # A draw that is smaller than this share of the data is a random truth or a nuisance, and no noise.
 _LEAST_SHARE_OF_THE_DATA = 0.25
 _MOST_SUMS = 6  # the last ones before the data, among which noise is added
+_MOST_STAGES = 4  # of the data on their way to the solver; each costs a replay
 # A stored table is noise only if its mean is within this many standard errors of zero.
 _STANDARD_ERRORS_FROM_ZERO = 4.0
 
@@ -125,6 +126,35 @@ def _added_terms(history: History, data: Node, line: set[Node], sources: set[Nod
                 quiet = without(history, term, list(draws)).clean
                 found += draws if quiet is not None and not varies(quiet) else ()
     return found
+
+
+def noise_mean(data: Data) -> Any:
+    """What the noise adds on average, as `0.1 * random(n)` does. None if that cannot be told."""
+    draws = [draw for draw in data.noise if draw.kind == "draw" and draw.numeric]
+    draws = [draw for draw in draws if _holds_no_signal(draw) and numbers(draw) is not None]
+    zeros = {draw: in_the_form_of(draw, np.zeros(draw.size)) for draw in draws}
+    rest = [source for source in data.noise if source not in zeros]
+    bare = flat(replay(data.node, zeros, rest)) if zeros else data.clean
+    return data.clean - bare if varies(bare) and bare.size == data.clean.size else None
+
+
+def raw_stages(history: History, data: Data) -> list[Data]:
+    """The noisy data before their points were mixed, as by smoothing or taking off a baseline."""
+    steps = history.after(data.noise) & ancestors([data.node])
+    mixing = [
+        step
+        for step in steps
+        if combines_points(step)
+        or (step.kind == "library" and step.name not in RESHAPING and not _is_pointwise(step))
+    ]
+    raw = [node for node in ancestors(mixing) & steps if node.size == data.node.size]
+    raw = [node for node in raw if node.numeric and node is not data.node]
+    stages = (without(history, node, data.noise) for node in latest(raw, _MOST_STAGES))
+    return [stage for stage in stages if stage.has_signal]
+
+
+def _is_pointwise(call: Node) -> bool:
+    return isinstance(call.function, np.ufunc) or call.name in ("clip", "where")
 
 
 def without_last_noise(history: History, node: Node, noise: list[Node]) -> Data:

@@ -130,7 +130,13 @@ def mark_if_not_synthetic(
     few = (node for node in own if node.size <= FEW_PARAMETERS)
     has_typed_truth = by_model or any(_is_recovered(node, estimates) for node in few)
     has_truth = _meets_its_origin(case, source, own) or bool(has_typed_truth and data.noise)
-    if source is not None and (is_the_table or not has_truth):
+    is_checked = any(source not in ancestors([met.truth]) for met in case.comparisons)
+    if source is not None and is_the_table and data.noise and is_checked:
+        case.withhold(
+            f"Noise is added to stored numbers ({source.location}), and the result is compared "
+            "with a known value. Whether a model made them cannot be seen: add the code that did."
+        )
+    elif source is not None and (is_the_table or not has_truth):
         case.no_validation = (
             f"The data inverted at {where} are typed in or read from a file ({source.location}), "
             "and the solver's model does not reproduce them: they come with no synthetic truth."

@@ -17,6 +17,10 @@ FEW_PARAMETERS = 12
 # is no chance.
 _CHANCE_CORRELATION = 3.0
 _LEAST_TO_TELL_NOISE = 12
+# Outliers are at most this share of the points, and hold at least this share of the squared size.
+_MOST_OUTLIERS, _POWER_OF_OUTLIERS = 0.2, 0.7
+_OVER_THE_REST = 3.0  # a quick oscillation leaves its running median too, but at every point
+_NEIGHBOURHOOD = 5  # a running median of so many points removes spikes of one or two
 
 
 class _Borrowed:
@@ -108,6 +112,19 @@ def is_smooth(vector: Any) -> bool:
     """Whether neighbouring values are more alike than chance would make them."""
     chance = _CHANCE_CORRELATION / math.sqrt(vector.size)
     return resemblance(vector[1:], vector[:-1]) > min(chance, 0.7)
+
+
+def looks_like_outliers(vector: Any) -> bool:
+    """Whether a few lone points hold nearly all of it. Those at an end may be a boundary's work."""
+    if not varies(vector) or vector.size < _LEAST_TO_TELL_NOISE:
+        return False
+    values = np.abs(vector) if np.iscomplexobj(vector) else vector
+    padded = np.pad(values, _NEIGHBOURHOOD // 2, mode="edge")
+    level = np.median([padded[i : i + values.size] for i in range(_NEIGHBOURHOOD)], axis=0)
+    heights = np.sort(np.abs(values - level))
+    tallest = norm(heights[-int(_MOST_OUTLIERS * values.size) :])
+    stand_out = tallest > _OVER_THE_REST * norm(heights[: -int(_MOST_OUTLIERS * values.size)])
+    return stand_out and tallest**2 > _POWER_OF_OUTLIERS * norm(values) ** 2
 
 
 def looks_like_noise(vector: Any) -> bool:

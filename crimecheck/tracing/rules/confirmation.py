@@ -11,9 +11,10 @@ import contextlib
 import copy
 from typing import Any
 
+from crimecheck.tracing.criteria import RESOLVED
 from crimecheck.tracing.query.history import History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion, Measured
-from crimecheck.tracing.query.noise import without
+from crimecheck.tracing.query.noise import noise_mean, raw_stages, without
 from crimecheck.tracing.query.origins import is_poorly_measured, stored_source
 from crimecheck.tracing.query.replay import call_again, in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import (
@@ -21,6 +22,7 @@ from crimecheck.tracing.query.similarity import (
     gain,
     is_smooth,
     looks_like_noise,
+    looks_like_outliers,
     norm,
     np,
     varies,
@@ -34,6 +36,7 @@ _SECONDS = 2.0
 _NUDGE = 0.0137
 # The data are altered by much more, so that even a search on a coarse grid must respond.
 _ALTERATION = 0.4
+_MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
 # The default relative tolerances of SciPy's integrators, whose errors add up to some times that.
 _TOLERANCES, _ERROR_GROWTH, _TIGHT = {"solve_ivp": 1e-3, "odeint": 1.5e-8}, 20.0, 1e-11
 
@@ -149,7 +152,18 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
     elif case.delta is not None and _is_like_noise(case.delta, data.clean):
         case.withhold(
             "The data differ from the solver's model only by values with no pattern. That is "
-            "noise whose source was not seen, or rounding, and no test of the model."
+            "outliers, rounding or noise whose source was not seen, and no test of the model."
+        )
+    elif _may_be_the_noises_mean(case):
+        case.withhold(
+            "The noise has a mean, which may be all that the data differ from the solver's model "
+            "by. Centre it on zero, and audit again."
+        )
+    elif _may_be_preparation(history, case):
+        case.is_ambiguous = True  # the filter may stand for an instrument, so no rule may convict
+        case.withhold(
+            "The noisy data were filtered or corrected before the solver got them, and that may "
+            "be all that they differ from its model by. Give it the raw data, and audit again."
         )
     else:
         _allow_for_integrators(history, case)
@@ -174,7 +188,28 @@ def _may_be_a_draw(history: History, case: Inversion) -> bool:
 
 
 def _is_like_noise(delta: Any, signal: Any) -> bool:
-    return varies(signal) and is_smooth(signal) and looks_like_noise(delta)
+    has_no_pattern = looks_like_noise(delta) or looks_like_outliers(delta)
+    return has_no_pattern and varies(signal) and is_smooth(signal)
+
+
+def _may_be_the_noises_mean(case: Inversion) -> bool:
+    """One-sided noise shifts the data by about its own width. A larger shift is meant."""
+    data = case.data
+    mean = noise_mean(data) if case.delta is not None else None
+    if mean is None or norm(mean) > RESOLVED * norm(data.observed - data.clean):
+        return False
+    return _MOST_OF * norm(case.delta) < norm(mean)
+
+
+def _may_be_preparation(history: History, case: Inversion) -> bool:
+    """Whether the solver's model is nearer to the raw data than the prepared ones are."""
+    clean, delta = case.data.clean, case.delta
+    if delta is None or delta.size != clean.size:
+        return False
+    return any(
+        norm(clean + delta - raw.clean) < _MOST_OF * norm(clean - raw.clean)
+        for raw in raw_stages(history, case.data)
+    )
 
 
 def _allow_for_integrators(history: History, case: Inversion) -> None:

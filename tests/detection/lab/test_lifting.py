@@ -60,7 +60,7 @@ def test_assertions_are_recorded_and_one_failure_hides_no_other(line):
     assert script.own.passed and len(script.own.checks) == 2
     replay = script.replay(1.5 + 3 * T)
     assert [check.location[-10:] for check in replay.failed_checks] == ["line.py:10", "line.py:11"]
-    assert replay.error == pytest.approx(np.hypot(1, 1) / np.hypot(0.5, 2))
+    assert replay.error == pytest.approx(1 / 0.5)  # of the offset, which is the worse
     with pytest.raises(cc.CrimecheckError, match=r"own check failed at .*line\.py:10"):
         line.solver.with_its_checks()(None, 1.5 + 3 * T)
 
@@ -194,3 +194,19 @@ def test_a_part_that_only_has_the_truths_size_is_no_estimate(script):
     path = script("y = A @ image\nresult = {'weights': 1e3 * np.cos(9 * y), 'top': y.max()}")
     with pytest.raises(cc.CrimecheckError, match="cannot be compared"):
         cc.from_script(path, data="y", truth="image", estimate="result")
+
+
+@pytest.mark.parametrize(
+    "truth",
+    ["m = 2; x = np.array([3.0, 1.0])", "x = np.ones(2)\nx[:1] = 3.0"],
+    ids=["on a line with another statement", "filled in by parts"],
+)
+def test_roles_are_found_however_they_are_assigned(truth, script):
+    body = (
+        f"{truth}\nX = np.c_[np.exp(-t), t]\ny = X @ x + rng.normal(0, 0.01, n)\n"
+        "best = np.linalg.lstsq(X, y, rcond=None)[0]\nassert np.allclose(best, x, rtol=0.1)"
+    )
+    lifted = cc.from_script(script(body)).solver.script
+    lifted.close()
+    assert [lifted.roles[role].partition("@")[0] for role in ("truth", "estimate")] == ["x", "best"]
+    np.testing.assert_allclose(np.hstack(list(lifted.truth.values())), [3, 1])

@@ -95,3 +95,15 @@ def test_the_command_takes_the_roles(script):
     (validation,) = json.loads(result.stdout)["validations"]
     assert (result.exit_code, validation["relative"]) == (1, 0)
     assert any("rests on your word" in note for note in validation["notes"])
+
+
+@pytest.mark.parametrize(
+    ("added", "verdict"),
+    [
+        ("0.05 * rng.random(n)", "unknown"),
+        (f"0.3 * (np.arange(n) % 13 == 7) + {NOISE}", "unknown"),
+        ("0.02 * rng.random(n) + 0.1 * np.sin(3 * t)", "partial"),
+    ],
+)
+def test_outliers_and_the_mean_of_the_noise_are_no_discrepancy(added, verdict, script):
+    assert named(script(study(f"decay(t, *p0) + {added}"))).verdict == verdict
