@@ -63,6 +63,7 @@ def boxes(
         x=x,
         generator=blurred,
         estimand=lambda heights: {"signal": overlaps(x["edges"], _BOXES) @ heights},
+        geometry={"signal": {"position": x["edges"]}},
         noise=Gaussian(sigma),
         solver=Tikhonov(kernel_matrix(x), rule, sigma=sigma or 1e-12, name="signal"),
     )
@@ -97,6 +98,7 @@ def _register_equation(name: str, noise_level: float, truncate: bool, **limits: 
             x=x,
             generator=closed_form,
             estimand=lambda amplitude: {"signal": amplitude * known.averages(x["edges"])},
+            geometry={"signal": {"position": x["edges"]}},
             noise=Gaussian(sigma),
             solver=method(kernel_matrix(x), rule, sigma=sigma or 1e-12, name="signal"),
         )
@@ -145,6 +147,7 @@ def _rough(cells: int, kernel_error: float, sigma: float, form: str | None) -> S
         x=x,
         generator=blurred,
         estimand=cell_averages,
+        geometry={"signal": {"position": x["edges"]}},
         noise=Gaussian(sigma),
         solver=ApproximationError(
             matrix, kernel_matrix(fine), projection, prior_cov=prior, form=form, **options

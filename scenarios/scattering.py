@@ -54,6 +54,7 @@ def _study(
         x=x,
         generator=generator,
         estimand=first_modes,
+        geometry={"radius": {"angle (rad)": x["angles"]}},
         noise=Gaussian(sigma),
         solver=GaussNewton(
             model,

@@ -13,6 +13,7 @@ OVERVIEW_KEY = (
     "The rms error and the coverage are those of the worst parameter. The twin is the same study "
     "with data from the solver's own model."
 )
+_LAMBDA = "<lambda>"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,13 @@ class Section:
     marks: Sequence[Mark] = ()
     scores: Mapping[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        # A scenario with no name takes its generator's, and a lambda's means nothing to a reader.
+        if self.title.startswith(_LAMBDA):
+            object.__setattr__(self, "title", self.title.replace(_LAMBDA, "Unnamed scenario", 1))
+
     def pictures(self) -> Iterator[Picture]:
+        """In the page's order, so the main one is first."""
         return (block for block in self.blocks if isinstance(block, Picture))
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:

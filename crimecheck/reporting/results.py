@@ -53,6 +53,7 @@ _TITLES = {
 # A store may hold a crime, and a scenario may expect its solver to fail.
 _FAINT_PRAISE = {"Verification": "holds", "Check": "as expected", "Comparison": "no worse"}
 _MOST_ROWS = 300  # of a table that a result does not print itself
+_MOST_ROWS_OPEN = 12  # a longer one would push what follows off the screen, so it is folded
 
 
 def report(path: FilePath | Sequence[FilePath], *results: Result) -> None:
@@ -142,15 +143,17 @@ def _after_sentence(result: Result) -> list[Any]:
     for block in result.describe():
         if not isinstance(block, str):
             blocks.append(block)
-        elif rest := block.rpartition(result.sentence)[2].strip():
+        elif (rest := block.rpartition(result.sentence)[2].strip()) not in result.sentence:
             blocks.append(rest)
     if all(isinstance(block, str) for block in blocks) and len(table := result.to_frame()):
         cut = f", to row {_MOST_ROWS} of {len(table):,}" if len(table) > _MOST_ROWS else ""
-        blocks += [Heading(f"The table{cut}"), table.head(_MOST_ROWS)]
+        heading = Heading(f"The table{cut}", is_open=len(table) <= _MOST_ROWS_OPEN)
+        blocks += [heading, table.head(_MOST_ROWS)]
     return blocks
 
 
 def _marks_of_outsider(scored: Any) -> list[Mark]:
+    """For a solver in another language, whose estimates can be scored but not audited."""
     from crimecheck.runner.sentence import solver_reading
 
     status = solver_reading(scored.summary, scored.summary.iloc[:0], scored.level).status

@@ -22,6 +22,11 @@ _LARGEST_SHORTFALL = 0.1
 _SLIGHT_SHORTFALL = 0.03
 # Error bars this many times the real error throw away three quarters of the data.
 _FAR_TOO_WIDE = 2.0
+# Bars that average this many times the real error are too wide, however often the others miss.
+_HUGE = 10.0
+# If k bars dwarf the rest, the mean width is about √k of its Monte Carlo errors. So this asks for
+# some nine of them, and one wild fit accuses nobody.
+_STEADY_WIDTH = 3.0
 # Past these degrees of freedom Student's interval is within 1% of the normal one.
 _MOST_DF_NAMED = 200
 # Less than the gap between the critical values of any two of those.
@@ -123,11 +128,20 @@ def _too_wide(covered: pd.DataFrame, level: float) -> Remark | None:
     # A few huge bars raise the mean, and Student's interval on few points is rightly long.
     # Neither makes the intervals miss less often than they should.
     rarely_miss = covered["coverage"] + covered["no_interval"] > (1 + level) / 2
-    wide = ratio[(least > _FAR_TOO_WIDE) & rarely_miss & (covered["emp_se"] > 0)]
+    many_huge = (
+        (least > _HUGE)
+        & (implied > _HUGE * covered["rmse"])
+        & (covered["width"] > _STEADY_WIDTH * covered["width_mcse"])
+    )
+    wide = ratio[(least > _FAR_TOO_WIDE) & (rarely_miss | many_huge) & (covered["emp_se"] > 0)]
     if wide.empty:
         return None
-    times = f"{wide.max():.1f}" if wide.max() < 10 else f"{wide.max():,.0f}"
-    text = f"The error bars of {wide.idxmax()} are far too wide: {times} times its real error."
+    name = wide.idxmax()
+    times = f"{wide[name]:.1f}" if wide[name] < 10 else f"{wide[name]:,.0f}"
+    if rarely_miss[name]:
+        text = f"The error bars of {name} are far too wide: {times} times its real error."
+    else:
+        text = f"Many error bars of {name} are far too wide: overall, {times} times its real error."
     return Remark("failed", text)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from crimecheck.core.errors import require_count
+from crimecheck.core.readable import plus_minus
 from crimecheck.core.result import Judgement
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.status import Status
@@ -81,9 +82,10 @@ class Coverage(Judgement):
             doubt = "the true curve is another that fits this table as well"
         if self.caveat:
             doubt = f"the scatter is as assumed, and {doubt}"
+        worst = plus_minus(self.worst, self.mcse[row + 1, column], percent=True)
         text = (
             f"If {doubt}, a {100 * self.level:g}% "
-            f"interval covers at worst {self.worst:.1%} ± {self.mcse[row + 1, column]:.1%} "
+            f"interval covers at worst {worst} "
             f"of the time ({self.rivals[row + 1].name}, at x = {self._label(column)})."
         )
         if self.better:

@@ -82,7 +82,8 @@ def detectability_pictures(result: Detectability) -> list[Picture]:
     bars.plot(usual, rows, "|", color="k", ms=12, label="with nothing wrong")
     bars.set(xlim=(0, 1), title="Misses (orange) and alarms (blue)", xlabel="share of fits")
     bars.invert_yaxis()
-    bars.legend(loc="lower right")
+    # Inside the panel, the legend's tick would be read as one more measurement.
+    figure.legend(*bars.get_legend_handles_labels(), loc="outside lower left")
     percent(bars.xaxis)
     for panel in axes[1:]:
         for name, own in list(result.inflation.groupby("parameter", sort=False))[:_MOST_CURVES]:

@@ -10,6 +10,7 @@ from crimecheck.studies.design.transport import Transport
 
 _MOST_SHOWN, _MOST_CURVES = 5, 7  # regimes or bars, and lines in a panel
 _COLOURS = {ROBUST: GOOD, D_OPTIMAL: BELIEF}
+_LABELS = {ROBUST: "robust", D_OPTIMAL: "D-optimal"}
 
 
 @styled
@@ -51,7 +52,8 @@ def design_pictures(result: Design) -> list[Picture]:
         shape = (exposure[column] / (exposure[column].max() or 1.0)).to_numpy()
         pool.plot(places, shape[order], color=colour, label=column)
     for height, (design, chosen) in zip((-0.08, -0.18), result.indices.items(), strict=True):
-        pool.plot(where[chosen], [height] * len(chosen), "o", color=_COLOURS[design], label=design)
+        heights = [height] * len(chosen)
+        pool.plot(where[chosen], heights, "o", color=_COLOURS[design], label=_LABELS[design])
     name = (result.pool.key or label) if label == "x" else "candidate"
     pool.set(title="The candidates, and those chosen", xlabel=name, yticks=[0, 1])
     figure.legend(*pool.get_legend_handles_labels(), loc="outside lower left", ncols=4)

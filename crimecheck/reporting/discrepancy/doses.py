@@ -147,4 +147,5 @@ def falsification_pictures(result: Falsification) -> list[Picture]:
     panel.set(xlabel="dose, as a share of the knob's range")
     panel.invert_yaxis()
     figure.legend(loc="outside lower left", ncols=4)
-    return [Picture(figure, "Each line is one mix that was tried.")]
+    shown = "line is one mix" if len(knobs) > 1 else "dot is one dose"
+    return [Picture(figure, f"Each {shown} that was tried.")]
