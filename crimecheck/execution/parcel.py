@@ -1,13 +1,17 @@
 """Packing users' objects for workers: lambdas, closures, notebook functions and loose files too."""
 
+import contextlib
 import io
+import marshal
+import pkgutil
 import sys
 import uuid
 from functools import cache, cached_property
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from crimecheck.core.errors import CrimecheckError, describe_exception
 from crimecheck.core.frameworks import apply_precision_settings, precision_settings
@@ -46,11 +50,32 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends by value what a worker could not import by name, such as a file loaded by its path."""
 
     def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, CodeType):
+            # Cloudpickle drops the code's file name, by which an audit places its findings.
+            with contextlib.suppress(ValueError):  # a constant that only pickle can send
+                return marshal.loads, (marshal.dumps(item),)
+        if isinstance(item, np.ufunc) and (home := _home_of(item)):
+            return pkgutil.resolve_name, (f"{home}:{item.__name__}",)
         name = item.__module__ if isinstance(item, FunctionType | type) else None
         module = item if isinstance(item, ModuleType) else sys.modules.get(name or "")
         if module is not None and sys.modules.get(module.__name__) is module and _is_loose(module):
             cloudpickle.register_pickle_by_value(module)
         return super().reducer_override(item)
+
+
+def _home_of(ufunc: np.ufunc) -> str | None:
+    """A module from which a worker can import this ufunc.
+
+    SciPy's do not know their module. Pickle names the first that holds one, which after
+    `from scipy.special import erf` is the user's script.
+    """
+    for name, module in list(sys.modules.items()):
+        # Not getattr, which would set off lazy imports.
+        if type(module) is not ModuleType or vars(module).get(ufunc.__name__) is not ufunc:
+            continue
+        if name == module.__name__ != "__main__" and module.__spec__ and not _is_loose(module):
+            return name
+    return None
 
 
 @cache

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -69,3 +71,22 @@ def test_a_solver_may_keep_hundreds_of_megabytes():
         return y[0]
 
     assert cc.run(first_point(hoarder), 5, timeout=60).summary.at["mean", "n"] == 5
+
+
+def test_a_script_that_imports_a_ufunc_by_name_reaches_a_worker_with_its_file_name(tmp_path):
+    script = tmp_path / "edge.py"
+    script.write_text(
+        "import numpy as np\n"
+        "from scipy.special import erf\n"
+        "import crimecheck as cc\n"
+        "def edge(x, height):\n"
+        "    return height * erf(x)\n"
+        "def fit(x, y):\n"
+        "    return y @ erf(x) / (erf(x) @ erf(x))\n"
+        "mine = cc.Scenario(truth={'height': 2.0}, x=np.linspace(-2, 2, 9), model=edge,\n"
+        "                   noise=cc.noise.Gaussian(0.1), solver=fit)\n"
+        "print(cc.audit(mine, timeout=60))\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "edge.py:4" in done.stdout
