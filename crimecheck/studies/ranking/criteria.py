@@ -36,6 +36,11 @@ class Criterion:
         raise NotImplementedError
 
     @property
+    def definition(self) -> str:
+        """A sentence for a paper, where the title does not say enough."""
+        return ""
+
+    @property
     def best(self) -> str:
         """Which scores are the good ones, in words."""
         return "lower is better"
@@ -81,7 +86,7 @@ class Criterion:
 class RmsError(Criterion):
     """One parameter's rms error, or the geometric mean of several, in which units do not matter.
 
-    is_relative: whether it is one field's, which is scored against the truth's size.
+    is_relative: whether it is one field's, which is scored against the truth's variation.
     """
 
     is_relative: bool = False
@@ -91,6 +96,12 @@ class RmsError(Criterion):
         if len(self.names) == 1:
             return f"{'relative ' if self.is_relative else ''}rms error of {self.names[0]}"
         return f"geometric mean of the {len(self.names)} parameters' rms errors"
+
+    @property
+    def definition(self) -> str:
+        if not self.is_relative:
+            return ""
+        return "A field's error is relative to the truth's variation about its mean."
 
     def _read(self, outcomes: Outcomes, name: str) -> Array:
         columns = outcomes.of(name)

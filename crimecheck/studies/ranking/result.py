@@ -109,9 +109,13 @@ class Benchmark(Result):
         """How the ranking was made, for a paper."""
         contests = self.contests.values()
         titles = text.listed(dict.fromkeys(one.criterion.title for one in contests))
+        scenarios = text.listed(self.contests)
+        where = f"each of the scenarios {scenarios}" if len(contests) > 1 else scenarios
+        solvers = dict.fromkeys(name for one in contests for name in [*one.runs, *one.broken])
         sentences = [
-            f"In each scenario all solvers fitted the same {self._counts} simulated data sets "
-            f"(seed {self.rules.seed}), and were ranked by {titles}.",
+            f"In {where}, the solvers {text.listed(solvers)} fitted the same {self._counts} "
+            f"simulated data sets (seed {self.rules.seed}), and were ranked by {titles}.",
+            *dict.fromkeys(one.criterion.definition for one in contests),
             "A failed fit counted as the worst result seen.",
             "Solvers were given different ranks only where paired tests separated them, at a "
             f"family-wise error rate of 5% over {self.rules.comparisons:,} "
@@ -126,7 +130,7 @@ class Benchmark(Result):
                 "The ranking was repeated, with the same random numbers, on data from the solvers' "
                 "own forward model (the inverse crime)."
             )
-        return " ".join(sentences)
+        return " ".join(filter(None, [*sentences, text.caveat(self.contests).strip()]))
 
     @property
     def _counts(self) -> str:
