@@ -155,9 +155,11 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
                 changed = np.linalg.norm(scaled(left - sides.delta)) > _REMOVED * size
                 may_hide = changed and is_rough(np.sign(left))
             else:
-                may_hide = experiments.interpolates(seen) and is_rough(left)
+                # Correlated noise may look smooth, but its steps do not.
+                rough = is_rough(left) or is_rough(np.diff(left))
+                may_hide = experiments.interpolates(seen) and rough
             is_cause = share < _REDUCED or may_hide
-            only_noise = is_cause and stored_draws.is_white(left, sides)
+            only_noise = is_cause and stored_draws.is_white(left, sides, stored_draws.CORRELATIONS)
             if only_noise or share < min(_REMOVED + 2 * uncertainty, _REDUCED):
                 return "", _DRAW.format(f"{cause} and a random scatter")
     return "", ""

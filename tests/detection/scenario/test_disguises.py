@@ -362,7 +362,7 @@ def test_no_disguise_passes_a_crime_or_convicts_an_honest_study(disguise):
     assert honest.status != "failed", honest
 
 
-@pytest.mark.parametrize("seed", [347, 397, 543, 2229, 2465, 3048, 3060, 3465])
+@pytest.mark.parametrize("seed", [347, 397, 543, 2229, 2465, 3048, 3060, 3465, 4482])
 def test_disguises_that_only_many_draws_find(seed):
     disguise = draw_disguise(seed)
     assert not cc.audit(study(disguise, honest=False), seed=disguise.seed).ok
