@@ -11,13 +11,13 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from matplotlib.artist import Artist
-from matplotlib.axis import Axis
-from matplotlib.category import StrCategoryFormatter
-from matplotlib.figure import Figure
-from matplotlib.text import Text
-from matplotlib.ticker import FixedFormatter, FuncFormatter
+# Matplotlib loads only where a figure is cleaned: `crimecheck compare` cleans nothing but text.
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 # Anybody's home folder, however it is reached. On Windows its name may hold spaces.
 _HOMES = re.compile(
@@ -34,7 +34,6 @@ _FOLDERS = re.compile(
 _IMPERSONAL = frozenset({"root", "user", "admin", "runner", "test", "guest", "data", "model"})
 # A shorter name ("max", "ed") may be a parameter's too, and goes only from paths and addresses.
 _SHORTEST_DISTINCT_NAME = 5
-_WORD_TICKS = (FixedFormatter, FuncFormatter, StrCategoryFormatter)  # the rest write numbers
 
 
 def shareable(text: str) -> str:
@@ -91,13 +90,17 @@ def _cleaner(folder: str, home: str, user: str) -> Callable[[str], str]:
     return clean
 
 
-def make_shareable(figure: Figure) -> Figure:
+def make_shareable(figure: "Figure") -> "Figure":
     """Clean the figure's titles, labels and legends, in place."""
+    from matplotlib.category import StrCategoryFormatter
+    from matplotlib.ticker import FixedFormatter, FuncFormatter
+
+    word_ticks = (FixedFormatter, FuncFormatter, StrCategoryFormatter)  # the rest write numbers
     clean = cleaner()
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             # Tick labels are made anew at each drawing, so they must be fixed to stay clean.
-            if isinstance(axis.get_major_formatter(), _WORD_TICKS):
+            if isinstance(axis.get_major_formatter(), word_ticks):
                 labels = [label.get_text() for label in axis.get_ticklabels()]
                 if (cleaned := list(map(clean, labels))) != labels:
                     axis.set_ticks(axis.get_ticklocs(), cleaned)
@@ -106,8 +109,11 @@ def make_shareable(figure: Figure) -> Figure:
     return figure
 
 
-def _texts_in(artist: Artist) -> Iterator[Text]:
+def _texts_in(artist: "Artist") -> Iterator["Text"]:
     """All but the tick labels, which it would take as long to make as to draw the figure."""
+    from matplotlib.axis import Axis
+    from matplotlib.text import Text
+
     if isinstance(artist, Text):
         yield artist
     for child in [artist.label] if isinstance(artist, Axis) else artist.get_children():

@@ -1,4 +1,6 @@
 import getpass
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -76,3 +78,8 @@ def test_no_format_holds_a_path_whatever_put_it_there(tmp_path):
         text = file.read_text(encoding="utf-8")
         assert "b.csv" in text and "secret-project" not in text and __file__ not in text
     assert "cache.bin is locked" in files[0].read_text(encoding="utf-8")
+
+
+def test_writing_markdown_or_junit_does_not_load_matplotlib():
+    code = "import sys, crimecheck.reporting.formats; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
