@@ -77,6 +77,7 @@ def _study(
         return potentials(medium, x["sources"], sensors, x["width"], elements)
 
     def cell_averages(contrast: float) -> Parameters:
+        """What is scored: the true field, averaged over each of the solver's cells."""
         medium = Medium(contrast, _CENTRE, _RADIUS, heterogeneity)
         return {"log_conductivity": medium.cell_averages(cells)}
 

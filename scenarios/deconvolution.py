@@ -20,7 +20,7 @@ from crimecheck.noise import Gaussian
 from crimecheck.scenarios._control import committed
 from crimecheck.solvers.models.blur import kernel_matrix, midpoints
 
-_BOXES = np.array([[0.2, 0.25], [0.28, 0.3], [0.35, 0.45]])
+_BOXES = np.array([[0.2, 0.25], [0.28, 0.3], [0.35, 0.45]])  # where each starts and ends
 _NATURE_CELLS = 509  # a prime, so that no grid of a solver's is nested in it
 _TRAINING_CELLS = 400  # at least, in the finer model from which the correction learns
 _CORRELATION_LENGTH = 0.2  # of the rough signals, and of the prior that matches them

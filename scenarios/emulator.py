@@ -1,4 +1,8 @@
-"""A pendulum's frequency and damping, fitted through a surrogate for its simulator."""
+"""A pendulum's frequency and damping, fitted through a surrogate for its simulator.
+
+The simulator makes the data, so the surrogate's own error is the discrepancy. `ignored` leaves it
+out of the intervals, and `carried` allows for it.
+"""
 
 from typing import Any
 

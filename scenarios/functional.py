@@ -25,7 +25,8 @@ def _nearest(model: Any, x: Any, clean: Array, start: Parameters) -> Parameters:
     """The constants that fit noise-free data best, each as `NAME_l2`."""
     from crimecheck.solvers.least_squares.solver import LeastSquares
 
-    return {f"{k}_l2": v for k, v in LeastSquares(model, start)(x, clean).value.items()}
+    best = LeastSquares(model, start)(x, clean).value
+    return {f"{name}_l2": value for name, value in best.items()}
 
 
 def _study(
@@ -49,7 +50,8 @@ def _study(
 
     def scored(fit: Any) -> Parameters:
         draws = {f"{name}_l2": fit.draws[f"{name}_mean"] for name in names}
-        draws |= {n: fit.draws[f"{n}_mean"] for n in names if np.ndim(truth[n]) == 0}
+        # A truth that is constant is scored against the average of the fitted curve.
+        draws |= {name: fit.draws[f"{name}_mean"] for name in names if np.ndim(truth[name]) == 0}
         return draws | {"prediction": fit.predict(_BEYOND).draws[:, 0]}
 
     solver = Functional(

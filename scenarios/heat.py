@@ -1,4 +1,8 @@
-"""A rod's diffusivity, and how readily heat leaves its end, from temperatures along it."""
+"""A rod's diffusivity, and how readily heat leaves its end, from temperatures along it.
+
+`series` has numerical error alone. `rod` is a sound test, with separate methods and a fine enough
+grid; `leaky` adds physics that the solver lacks; and `crime` is the control.
+"""
 
 from typing import Any
 

@@ -1,4 +1,8 @@
-"""A drug's clearance and volume, from its level in plasma after one injection."""
+"""A drug's clearance and volume, from its level in plasma after one injection.
+
+The solver always fits one compartment with a constant clearance. Nature breaks the first assumption
+in `tissue`, and the second in `saturable`.
+"""
 
 from typing import Any
 
@@ -48,6 +52,7 @@ def tissue(
             x["times"], x["dose"], clearance, volume, exchange=exchange, saturable=saturable
         )
 
+    # The solver knows that the noise grows with the level, and finds its size from the residuals.
     start, noise = {"clearance": 3.0, "volume": 30.0}, LevelDependent(sigma)
     return Scenario(
         truth={"clearance": 4.0, "volume": 20.0},

@@ -12,7 +12,7 @@ from crimecheck.noise import AR1, Gaussian
 from crimecheck.solvers.models.linear import hooke, line
 
 _LINE = {"intercept": 1.0, "slope": 2.0}
-_FLAT = {"intercept": 0.0, "slope": 0.0}
+_FLAT = {"intercept": 0.0, "slope": 0.0}  # where the fit starts, which owes nothing to the truth
 
 
 @register(

@@ -17,8 +17,8 @@ from crimecheck.noise import Gaussian
 
 _RANGES = {"friction": (0.0, 0.1)}
 _TAGS = ["machine", "bayesian"]
-_EFFORTS = (0.2, 4.0)
-_PREDICTED = {"prediction_inside": 1.5, "prediction_outside": 6.0}
+_EFFORTS = (0.2, 4.0)  # the range of the data
+_PREDICTED = {"prediction_inside": 1.5, "prediction_outside": 6.0}  # at these efforts
 
 
 def _scored(fit: Any) -> Parameters:
@@ -37,6 +37,7 @@ def _machine(method: str, n: int, friction: float, sigma: float, **options: Any)
 
     require_count("n", n, 3, 2000)
     require_between("friction", friction, 0, or_low=True)
+    # Every other method has a discrepancy, whose size and length need priors.
     if method != "Bayesian":
         options |= {"amplitude": InverseGammaVariance(2.6, 0.144), "length": CutGamma(5, 5, 4)}
     solver = getattr(methods, method)(
@@ -138,5 +139,6 @@ def orthogonal(n: int = 31, friction: float = 0.05, sigma: float = 0.01) -> Scen
 )
 def constrained(n: int = 31, friction: float = 0.05, sigma: float = 0.01) -> Scenario:
     """Friction vanishes with the effort, and grows with it: the efficiency comes back."""
+    # Of the discrepancy: it is zero and flat at no effort, and falls at efforts of 0.5 and 1.5.
     facts = {"values": {0: 0}, "slopes": {0: 0}, "slope_signs": {0.5: -1, 1.5: -1}}
     return _machine("Constrained", n, friction, sigma, **facts)

@@ -12,6 +12,7 @@ from crimecheck.generators.ring import ring, rlc_reflection
 from crimecheck.noise import Gaussian
 from crimecheck.solvers.models.ring import guess_notch, lorentzian, slipped_round_trips
 
+# The resonance's place, and the rates at which the ring loses light: inside, and to the guide.
 _TRUTH = {"omega_0": 0.1, "kappa_i": 0.05, "kappa_e": 0.02}
 # With the right model, intervals cover at 95%, and the bias is far below the spread of 0.15%.
 _FLAWLESS = {"min_coverage": 0.91, "max_coverage": 0.985, "max_rel_bias": 5e-4, "max_failures": 0}
@@ -27,6 +28,7 @@ def _notch(generator: Function, model: Function, sigma: float, n: int) -> Scenar
         generator=generator,
         noise=Gaussian(sigma),
         solver=LeastSquares(model, guess_notch),
+        # The dip has the same shape with the two rates swapped, so either order is a right answer.
         interchangeable=[("kappa_i", "kappa_e")],
     )
 

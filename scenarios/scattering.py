@@ -14,11 +14,12 @@ from crimecheck.noise import Gaussian
 from crimecheck.scenarios._control import committed
 from crimecheck.solvers.models.scattering import PointSources
 
-_DISC_CENTRE = 0.25 + 0.15j
+_DISC_CENTRE = 0.25 + 0.15j  # off the origin, so that the radius varies with the angle
 _ANGLES = 64  # at which the radius is estimated: enough for the most modes allowed
 
 
 def _around(count: int) -> Array:
+    """Angles at equal steps around the circle."""
     return np.linspace(0, 2 * np.pi, count, endpoint=False)
 
 
@@ -42,6 +43,7 @@ def _study(
     }
 
     def first_modes(size: float) -> Parameters:
+        """The true radius, cut to the modes that the solver fits: no fit could do better."""
         spectrum = np.fft.rfft(radii(outline(size), _around(1024)), norm="forward")
         return {"radius": np.fft.irfft(spectrum[: modes + 1], _ANGLES, norm="forward")}
 

@@ -1,4 +1,8 @@
-"""Shepp and Logan's head, from its X-ray projections."""
+"""Shepp and Logan's head, from its X-ray projections.
+
+The line integrals of an ellipse are known exactly, so nature has no pixels. The solver is scored
+against the head's average over each of its own.
+"""
 
 from typing import Any
 
@@ -52,6 +56,7 @@ def shepp_logan(
     require_between("offset", offset, -1, 1)
     x = {
         "angles": np.pi * np.arange(angles) / angles,
+        # The centres of equal detectors, from -1 to 1.
         "offsets": (2 * np.arange(detectors) + 1) / detectors - 1,
         "pixels": require_count("pixels", pixels, 2, 256),
     }

@@ -17,17 +17,20 @@ from crimecheck.noise import Gaussian, LevelDependent
 
 _SLIGHT = 0.6  # a saturation that takes a tenth off the top of the range
 _LINEAR = (2.0, 6.0)  # the constant and the slope of a linear transducer
-# What `run --check` expects where the intervals are right. 92% is well clear of Monte Carlo error.
-_SOUND = {"verdict": "independent", "min_coverage": 0.92, "max_failures": 0.01}
+_LEAST_COVERAGE = 0.92  # of sound 95% intervals: well clear of the Monte Carlo error of 2,000 fits
+# What `run --check` expects where the intervals are right.
+_SOUND = {"verdict": "independent", "min_coverage": _LEAST_COVERAGE, "max_failures": 0.01}
 
 case = partial(register, tags=("transducer", "calibration"), replicates=2000)
 
 
 def _standards(n: int) -> Array:
+    """The known inputs at which the transducer is calibrated."""
     return np.linspace(1.5, 10.5, require_count("n", n, 3))
 
 
 def _solver(degree: int, **options: Any) -> Any:
+    """A solver that fits a polynomial to the standards, and inverts it at the reading."""
     from crimecheck.solvers.calibration.solver import InversePrediction
 
     return InversePrediction(degree, **options)
@@ -35,7 +38,7 @@ def _solver(degree: int, **options: Any) -> Any:
 
 def _sound_but_for(failures: float) -> dict[str, Any]:
     """The fits that succeed cover as they should. `min_coverage` counts the others as misses."""
-    coverage = round(0.92 * (1 - failures), 2)
+    coverage = round(_LEAST_COVERAGE * (1 - failures), 2)
     return _SOUND | {"min_coverage": coverage, "max_failures": failures}
 
 
@@ -88,6 +91,7 @@ def deployed(
     nature, x = Transducer(QUARTIC, saturation, foldback, drift, repeats), _standards(n)
 
     def noise(times: float) -> Any:
+        """The laboratory's noise, made so many times as large."""
         if relative_noise:
             return LevelDependent(times * relative_noise, floor=times * sigma)
         return Gaussian(times * sigma)

@@ -30,6 +30,7 @@ class GroupedHelp(TyperGroup):
     """Lists the commands by purpose, each with the whole of its summary."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Called for `--help`, in place of the one list with cut summaries."""
         for title, names in GROUPS.items():
             summaries = [(self.commands[name].help or "").partition("\n\n")[0] for name in names]
             with formatter.section(title):
@@ -49,11 +50,13 @@ app = typer.Typer(
 
 for _names in GROUPS.values():
     for _name in _names:
+        # By name, since `import` and `list` are commands, and no statement could import the first.
         _module = importlib.import_module(f"crimecheck.cli.commands.{_name.replace('-', '_')}")
         app.command(_name, cls=Command)(_module.command)
 
 
 def _show_version(wanted: bool) -> None:
+    """Serve `--version`, which ends the program before any command is looked for."""
     if wanted:
         typer.echo(f"crimecheck {sys.modules['crimecheck'].__version__}")
         raise typer.Exit

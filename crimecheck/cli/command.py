@@ -16,6 +16,7 @@ from crimecheck.core.outputs import guarding
 from crimecheck.core.report_files import report_paths
 from crimecheck.core.settings import SETTINGS, setting
 
+# The settings that name files which no output may replace.
 _STORES = ("store", "baseline")
 
 
@@ -23,6 +24,7 @@ class Command(TyperCommand):
     """Wraps a function that takes options and returns a `Reply`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse an option that is given twice and can take only one value."""
         # The parser would keep the last of two values, and drop the first in silence.
         *_, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
@@ -32,6 +34,11 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> None:
+        """Apply the settings, guard the outputs, run the command, and print its reply.
+
+        A `CrimecheckError` is bad input, and gets one line. Any other error is a bug, and keeps its
+        traceback.
+        """
         as_json = ctx.params.get("as_json", False)
         try:
             _apply_settings(ctx)
@@ -51,6 +58,7 @@ class Command(TyperCommand):
 
 
 def _may_repeat(option: Any) -> bool:
+    """A list gathers its values, and a flag with no opposite means the same each time."""
     is_plain_flag = getattr(option, "is_flag", False) and not option.secondary_opts
     return bool(option.multiple or is_plain_flag)
 

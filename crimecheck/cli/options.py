@@ -1,4 +1,8 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and the scenarios that they select.
+
+Each alias below is a type with its option attached. A command takes the option by giving one of its
+parameters that type, so an option is spelt and explained once.
+"""
 
 import ast
 import re
@@ -31,7 +35,9 @@ def output(context: typer.Context, option: typer.CallbackParam, path: Path | Non
 
 def page(context: typer.Context, option: typer.CallbackParam, given: Any) -> Any:
     """The same, for a report: one path, or a list of them."""
-    paths = given if isinstance(given, list | tuple) else [given] if given else []
+    if not given:
+        return given
+    paths = given if isinstance(given, list | tuple) else [given]
     for count, path in enumerate(map(Path, paths)):
         if path.suffix.lower() not in REPORT_ENDINGS:
             raise typer.BadParameter(
@@ -88,6 +94,7 @@ Report = Annotated[
 
 
 def _role(option: str, meaning: str) -> Any:
+    """An option that names the expression which plays one part in a script's validation."""
     return typer.Option(option, metavar="EXPRESSION", help=f"In a script: {meaning}")
 
 
@@ -187,7 +194,8 @@ def select(
     recipes += [_lifted(target, lifting or {}) for target in code]
     if solver:
         swapped = import_function(solver)
-        recipes = [replace(each, solver=swapped, solver_target=solver) for each in recipes]
+        recipes = [replace(recipe, solver=swapped, solver_target=solver) for recipe in recipes]
+    # A knob that no scenario has is passed on all the same, so that a misspelling is refused.
     known = {knob for recipe in recipes for knob in recipe.defaults}
     return [
         recipe.with_knobs(
@@ -198,6 +206,7 @@ def select(
 
 
 def _lifted(target: str, lifting: Mapping[str, Any]) -> "Recipe":
+    """A script's validation, turned into a scenario with no knobs."""
     from crimecheck.core.registry import Recipe
     from crimecheck.detection.lab.lifting import from_script
 
@@ -208,6 +217,7 @@ def _lifted(target: str, lifting: Mapping[str, Any]) -> "Recipe":
 def select_one(
     target: str, settings: list[str] | None = None, solver: str | None = None
 ) -> "Recipe":
+    """As `select`, for a command that studies one scenario and refuses a glob of several."""
     recipes = select([target], settings, solver)
     if len(recipes) > 1:
         names = ", ".join(str(recipe.target) for recipe in recipes)

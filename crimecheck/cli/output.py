@@ -17,6 +17,8 @@ from crimecheck.core.result import Result
 from crimecheck.core.status import Status
 from crimecheck.core.status import worst_status as worst_status
 
+# 2 is also what the parser gives for bad usage. Undecided has a number of its own, so that a CI job
+# can tell it from both a pass and a failure.
 EXIT_STATUS = {"passed": 0, "failed": 1, "bad-input": 2, "undecided": 3}
 
 
@@ -67,6 +69,7 @@ def _harmless(text: str) -> str:
 def output_to_stderr() -> Iterator[None]:
     """Keep what users' code prints, compiled code and workers too, out of the JSON."""
     sys.stdout.flush()
+    # Compiled code and child processes write to the descriptor, and never see `sys.stdout`.
     saved = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -31,6 +31,7 @@ Markdown = Annotated[
 
 
 def required_store(given: str | None) -> str:
+    """The store that the command line names, or else the one in the settings."""
     if (store := setting("store", given)) is None:
         raise CrimecheckError('Name a store, or set store = "runs.db" under [tool.crimecheck].')
     return str(store)

@@ -29,6 +29,7 @@ _BUDGET_HELP = "Solver calls for one assertion: 'quick' (default), 'nightly' or 
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Declare the options. The seed and the budget may stand in the ini file too."""
     group = parser.getgroup("crimecheck", "crimecheck: inverse crimes and honest recovery tests")
     group.addoption(
         "--crimecheck", action="store_true", help="Audit every test for the inverse crime."
@@ -47,6 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Declare the markers and read the options, so that a bad one stops pytest before any test."""
     config.addinivalue_line(
         "markers", "allow_crime(reason): this test commits the inverse crime on purpose."
     )
@@ -60,6 +62,7 @@ def pytest_configure(config: pytest.Config) -> None:
         seed = worker.get("crimecheck_seed", _read_seed(_setting(config, "seed")))
         budget = read_budget(_setting(config, "budget"))
         config.stash[_CONTEXT] = Context(seed, budget, announce=partial(_announce, config))
+        # Only the process that gathers the reports prints them.
         if not worker:
             config.pluginmanager.register(Summary(seed, _page_path(config)), "crimecheck-summary")
     except CrimecheckError as error:
@@ -87,6 +90,7 @@ def _setting(config: pytest.Config, name: str) -> str:
 
 
 def _read_seed(text: str) -> int:
+    """The seed as a number. A random one is printed in the summary, so a failure can be rerun."""
     if text == "random":
         return int.from_bytes(os.urandom(4))
     if not text.isdecimal():
@@ -165,6 +169,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Fail a test whose waiver gives no reason."""
     if item.get_closest_marker("allow_crime") and not waiver_of(item):
         pytest.fail(
             'allow_crime needs its reason: @pytest.mark.allow_crime("tests the optimiser").',

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from crimecheck.studies.assertions.result import Recovery
 
 _MOST_KEPT = 10  # for one test: under Hypothesis it may assert hundreds of times
+# Kept on each test: the verdicts that no report has taken yet, and whether any ever was.
 _PENDING = pytest.StashKey[list[tuple["Audit", "Recovery | None"]]]()
 _RECORDED = pytest.StashKey[bool]()
 
@@ -45,6 +46,7 @@ def record_audit(item: pytest.Item, audit: "Audit", recovery: "Recovery | None" 
 
 
 def _kind(audit: "Audit", recovery: "Recovery | None") -> tuple[str, str | None, str]:
+    """What makes two verdicts alike, so that one may stand for both."""
     return audit.verdict, audit.waiver, (recovery or audit).status
 
 
@@ -76,6 +78,7 @@ def take_records(item: pytest.Item, *, last: bool) -> list[PytestRecord]:
 
 
 def _record(item: pytest.Item, audit: "Audit", recovery: "Recovery | None") -> PytestRecord:
+    """One verdict as plain data. Its section is made here, where the audit itself still is."""
     section = None
     if item.config.getoption("crimecheck_report") and audit.verdict != "no-validation":
         from crimecheck.reporting.suite import verdict_section
@@ -95,6 +98,7 @@ def _record(item: pytest.Item, audit: "Audit", recovery: "Recovery | None") -> P
 
 
 def _properties(audit: "Audit", recovery: "Recovery | None") -> list[tuple[str, object]]:
+    """One verdict and its scores, as the names and values of JUnit's properties."""
     values: dict[str, Any] = {
         "scenario": audit.evidence.name,
         "verdict": audit.verdict,

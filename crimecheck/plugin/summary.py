@@ -12,6 +12,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.plugin.records import PytestRecord
 
 _MOST_LISTED = 20  # past this, what needs no attention is only counted, unless -v is given
+_WORD_WIDTH, _VERDICT_WIDTH = 12, 14  # one more than "(undecided)" and "no-validation"
 _COLOURS = {"passed": "green", "failed": "red", "undecided": "yellow"}
 
 
@@ -25,11 +26,13 @@ class Summary:
         self.about_page = ""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Gather the verdicts of one phase of one test, from this process or a worker."""
         self.records += getattr(report, "crimecheck_records", [])
         if report.failed:
             self.failed_tests.add(report.nodeid)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Write the page. If that fails, a run that had passed ends in a usage error."""
         self.records.sort(key=lambda record: record["test"])  # workers finish in any order
         if self.page is None or session.config.getoption("collectonly"):
             return
@@ -49,6 +52,7 @@ class Summary:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        """List the verdicts, then their tally, then where the page is."""
         wanted = self.records and terminalreporter.config.getini("crimecheck_summary")
         if not wanted and not self.about_page:
             return
@@ -61,11 +65,11 @@ class Summary:
         for record in _distinct(listed):
             word = self._word(record)
             colour = _COLOURS.get(word)
-            terminalreporter.write(f"{word:<12}", **({colour: True} if colour else {}))
-            terminalreporter.write(f"{record['verdict']:<14}{record['test']}\n")
+            terminalreporter.write(f"{word:<{_WORD_WIDTH}}", **({colour: True} if colour else {}))
+            terminalreporter.write(f"{record['verdict']:<{_VERDICT_WIDTH}}{record['test']}\n")
             waiver = record["waiver"] and f"waived: {record['waiver']}"
             for line in filter(None, [record["detail"], waiver]):
-                terminalreporter.write(f"{'':<12}{line}\n")
+                terminalreporter.write(f"{'':<{_WORD_WIDTH}}{line}\n")
         terminalreporter.write(self._tally() + "\n")
         if any(self._word(record).startswith("(") for record in listed):
             terminalreporter.write("An outcome in brackets did not fail its test.\n")
@@ -82,9 +86,11 @@ class Summary:
         return record["status"] if record["test"] in self.failed_tests else f"({record['status']})"
 
     def _needs_attention(self, record: PytestRecord) -> bool:
+        """A waiver is always listed, so that it is not forgotten."""
         return bool(record["waiver"]) or record["status"] != "passed"
 
     def _tally(self) -> str:
+        """The count of each verdict, and the seed that repeats the run."""
         if not self.records:
             return "No test gave a verdict. Use cc.assert_recovers in a test, or pass --crimecheck."
         verdicts = Counter(record["verdict"] for record in self.records)

@@ -14,7 +14,7 @@ from crimecheck.studies.anchor import text
 from crimecheck.studies.anchor.result import VERDICTS, Anchor
 
 _MOST_MARKERS = 1500  # more points than this are drawn as a line
-_MOST_PANELS = 6
+_MOST_PANELS = 6  # quantities whose shifts are drawn: two rows of three
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ def _along(anchor: Anchor, axes: Axes, panel: Any) -> Array:
 
 @styled
 def _fit(anchor: Anchor, axes: Axes) -> Picture:
+    """The data and the residuals, for the solver and for the closest fit with extra physics."""
     figure, (curves, below) = panels(2, columns=2, height=3.4)
     x, layout = _along(anchor, axes, curves), DataLayout.of(anchor.y)
     _along(anchor, axes, below)
@@ -99,12 +100,14 @@ def _fit(anchor: Anchor, axes: Axes) -> Picture:
 
 @styled
 def _shifts(anchor: Anchor) -> Picture:
+    """A panel for each quantity, with a bar for how far each effect would move it."""
     names, labels = text.shown_quantities(anchor)[:_MOST_PANELS], list(anchor.shifts.index)
     figure, axes = panels(len(names), height=1 + 0.25 * len(labels))
     colours = [BELIEF if effect.traceless else NATURE for effect in anchor.effects]
     for at, (name, panel) in enumerate(zip(names, axes, strict=True)):
         panel.barh(range(len(labels)), 100 * anchor.shifts[name], color=colours)
         panel.axvline(0, color="k", linewidth=0.6)
+        # Only the first panel in each row of three names the effects.
         panel.set_yticks(range(len(labels)), labels if at % 3 == 0 else [""] * len(labels))
         panel.invert_yaxis()
         panel.set_xlabel(f"error of {name}, %")
@@ -113,6 +116,7 @@ def _shifts(anchor: Anchor) -> Picture:
 
 @styled
 def _residuals(anchor: Anchor, axes: Axes) -> Picture:
+    """The real residuals beside synthetic ones on one scale, for the eye to tell them apart."""
     figure, grid = panels(4, columns=2, height=1.9)
     curves = [anchor.residuals, *anchor.synthetic]
     limit = 1.05 * np.abs(curves).max()

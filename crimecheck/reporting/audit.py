@@ -14,6 +14,7 @@ _ROLES = {
     "compared": "The result met the truth",
 }
 
+# A verdict -> what such a validation shows, and what it does not.
 _SCOPE: dict[Verdict, tuple[str, str]] = {
     "crime": (
         "that the solver can undo its own forward model.",
@@ -68,6 +69,7 @@ def evidence_blocks(audit: Audit) -> list[Any]:
 
 
 def _site_blocks(audit: Audit) -> list[Any]:
+    """Where the data were made, inverted and compared, each with its line of source."""
     evidence = audit.evidence
     blocks: list[Any] = [evidence.no_validation] if audit.verdict == "no-validation" else []
     for role, label in _ROLES.items():
@@ -78,6 +80,7 @@ def _site_blocks(audit: Audit) -> list[Any]:
 
 
 def _finding_blocks(audit: Audit) -> list[Any]:
+    """Each finding, with its line of source unless that is on the page already."""
     blocks: list[Any] = []
     quoted = set(audit.evidence.sites.values())
     for finding in audit.findings:

@@ -11,8 +11,8 @@ from crimecheck.reporting.page import Picture, Section
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styled
 
 _MARKED_READINGS = 12  # more would hide the curve
-_POINTS_ON_A_CURVE = 400
-_LOG_MARGIN = 1.5
+_POINTS_ON_A_CURVE = 400  # about one for each pixel of a panel
+_LOG_MARGIN = 1.5  # the factor of room beyond the lowest and the highest standard
 _MOST_TICKS = 5  # long numbers would run into each other
 
 
@@ -45,10 +45,12 @@ def calibration_sections(
 
 
 def _is_said(block: Any, result: Any) -> bool:
+    """Whether the section's sentence already holds this block."""
     return isinstance(block, str) and block in result.sentence
 
 
 def _badge(coverage: Any) -> str:
+    """The check of coverage in a few words: that it holds, or what it depends on."""
     if coverage.better:
         return "another form fits better"
     if coverage.holds:
@@ -72,6 +74,7 @@ def _along(calibration: Any, *panels_of_x: Any) -> Array:
 
 
 def _is_weighted(calibration: Any) -> bool:
+    """Whether the fit takes some standards to scatter more than others."""
     return bool(np.ptp(calibration.curve.sigma) and calibration.curve.scale[0])
 
 
@@ -91,6 +94,7 @@ def _residuals(calibration: Any) -> Array:
 
 @styled
 def _curve(calibration: Any, predictions: Any, labels: tuple[str, str], level: float) -> Picture:
+    """The curve with its band and the first readings, and beside it the residuals."""
     figure, (whole, close) = panels(2, height=3.4)
     x = _along(calibration, whole, close)
     fitted, (below, above) = calibration(x), calibration.band(x, level=level)
@@ -101,6 +105,7 @@ def _curve(calibration: Any, predictions: Any, labels: tuple[str, str], level: f
     close.fill_between(x, -half, half, color=BELIEF, alpha=0.15, linewidth=0)
     close.axhline(0, color=BELIEF)
     close.plot(calibration.x, _residuals(calibration), ".", color=NATURE)
+    # Where the curve turns, one reading has two inputs.
     for _, turn in calibration.stretches()[:-1]:
         for axes in (whole, close):
             axes.axvline(turn, color=MUTED, linestyle=":")
@@ -129,6 +134,7 @@ def _curve(calibration: Any, predictions: Any, labels: tuple[str, str], level: f
 
 @styled
 def _rivals(calibration: Any, rivals: list[Any], labels: tuple[str, str]) -> Picture:
+    """How far each other curve that the standards allow lies from the fitted one."""
     figure, (axes,) = panels(1, height=3.4)
     x = _along(calibration, axes)
     axes.plot(calibration.x, _residuals(calibration), ".", color=MUTED, label="standards")

@@ -16,7 +16,8 @@ from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, panels, styled
 from crimecheck.runner.result import Run
 
-_MOST_OUTPUTS, _MOST_POINTS = 4, 5000
+_MOST_OUTPUTS = 4  # a row of panels each
+_MOST_POINTS = 5000  # longer data are thinned, since a panel could show no more
 _SMALLEST_IMAGE = 8  # an array with a shorter side is a few curves
 _SHORTEST_CURVE = 4  # fewer points get a mark each, or a lone one would not show
 _MANY_POINTS = 100  # more are drawn smaller
@@ -85,6 +86,7 @@ def _outputs_of(run: Run) -> dict[str, Output]:
 
 
 def _draw_curves(axes: Any, x: Any, output: Output) -> None:
+    """The data with both models, and then their difference against the noise."""
     size = output.clean.size
     across, order, label = along(x, size)
     step = -(-size // _MOST_POINTS)
@@ -104,6 +106,7 @@ def _draw_curves(axes: Any, x: Any, output: Output) -> None:
 
 
 def _draw_images(axes: Any, output: Output) -> None:
+    """The data as an image, and then the difference of the models, white where they agree."""
     axes[0].figure.colorbar(axes[0].imshow(output.noisy, aspect="auto"), ax=axes[0])
     if output.modelled is not None:
         delta = output.clean - output.modelled
@@ -158,6 +161,7 @@ def _charts(name: str, sides: list[list[Array]], x: Any) -> list[tuple[str, Any,
 
 
 def _draw_histograms(panel: Any, sides: list[Array]) -> None:
+    """The generator's values and the model's, on the same bins."""
     sides = [values[np.isfinite(values)] for values in sides]
     both = np.concatenate(sides)
     low, high = np.quantile(both, [0.002, 0.998], method="nearest")  # wild ones pile up at the ends
@@ -172,6 +176,7 @@ def _draw_histograms(panel: Any, sides: list[Array]) -> None:
 
 
 def _draw_means(panel: Any, sides: list[list[Array]], x: Any) -> None:
+    """The mean and the spread of the draws at each point, for the generator and the model."""
     across, order, axis = along(x, sides[0][0].size)
     step = -(-order.size // _MOST_POINTS)
     for draws, (label, colour) in zip(sides, _SIDES, strict=False):

@@ -44,6 +44,7 @@ def views_of(geometry: Geometry | None, truth: Array) -> list[View]:
 
 
 def _paint_own(draw: Function, axes: Any, values: Array) -> None:
+    """Call the user's drawing, on a copy, lest it change the run's values."""
     try:
         draw(axes, values.copy())
     except Exception as error:  # a slip in a drawing must not cost the report of a long run
@@ -59,6 +60,7 @@ def _most_varied(variances: Any) -> int:
 
 
 def _slice_of_grid(grid: FieldGrid | None, truth: Array, axis: int) -> View:
+    """The slice across `axis` that varies most. Axes before the last three are held midway."""
     axis += truth.ndim
     fixed = {extra: truth.shape[extra] // 2 for extra in range(truth.ndim - 3)}
     volume = np.moveaxis(truth[tuple(fixed.values())], axis - len(fixed), 0)
@@ -102,11 +104,13 @@ def _paint_plane(
 
 
 def _edges(middles: Array) -> Array:
+    """Of cells with these centres. The two outer cells are symmetric about theirs."""
     between = (middles[1:] + middles[:-1]) / 2
     return np.concatenate([[2 * middles[0] - between[0]], between, [2 * middles[-1] - between[-1]]])
 
 
 def _frame(axes: Any, across: str, up: str) -> None:
+    """Label the axes, and keep the true shape unless it is a thin strip."""
     ratio = np.ptp(axes.get_xlim()) / np.ptp(axes.get_ylim())
     aspect = "equal" if 1 / _MOST_OBLONG <= ratio <= _MOST_OBLONG else "auto"
     axes.set(xlabel=across, ylabel=up, aspect=aspect)
@@ -114,6 +118,7 @@ def _frame(axes: Any, across: str, up: str) -> None:
 
 
 def _paint_mesh(mesh: FieldMesh, axes: Any, values: Array) -> None:
+    """Dots if there are no cells; flat cells if the values are theirs; else shaded triangles."""
     values = values.ravel()
     if mesh.cells is None:
         _paint_points(axes, mesh.points, values)
@@ -141,6 +146,7 @@ def _paint_polygons(axes: Any, corners: Array, values: Array) -> None:
 
 
 def _slice_of_mesh(mesh: FieldMesh, truth: Array, axis: int) -> View:
+    """Of evenly spaced planes across `axis`, the one in which the truth varies most."""
     heights, shown = mesh.points[:, axis], [other for other in range(3) if other != axis]
     planes = np.linspace(heights.min(), heights.max(), _PLANES_TRIED + 2)[1:-1]
     cut = _slab if mesh.cells is None else _cross_section

@@ -120,6 +120,7 @@ def _draw(run: Run, name: str, fits: dict[str, Reconstruction]) -> tuple[Figure,
 
 
 def _curves(name: str, fits: dict[str, Reconstruction], places: Array, axis: str) -> Figure:
+    """A panel for each fit with its band, on one scale, and a last one for the rms errors."""
     order = np.argsort(places, kind="stable")
     has_rmse = all(fit.rmse is not None for fit in fits.values())
     figure, axes = panels(len(fits) + has_rmse)
@@ -144,7 +145,8 @@ def _curves(name: str, fits: dict[str, Reconstruction], places: Array, axis: str
 
 def _images(name: str, fits: dict[str, Reconstruction], views: list[View]) -> Figure:
     """A row for each view of each fit. A column has one scale, so that rows can be compared."""
-    truths, estimates = [fit.truth for fit in fits.values()], [f.estimate for f in fits.values()]
+    truths = [fit.truth for fit in fits.values()]
+    estimates = [fit.estimate for fit in fits.values()]
     errors = list(np.subtract(estimates, truths))
     spreads = [fit.rmse for fit in fits.values() if fit.rmse is not None]
     values = _extremes(truths + estimates)
@@ -193,11 +195,13 @@ def paint_field(
 
 
 def _share_heights(axes: list[Any]) -> None:
+    """Give the panels one vertical scale, wide enough for all."""
     limits = _extremes([panel.get_ylim() for panel in axes])
     for panel in axes:
         panel.set_ylim(limits)
 
 
 def _extremes(arrays: Any) -> tuple[float, float]:
+    """The least and the greatest finite value, or 0 and 1 if there is none."""
     finite = np.ravel(arrays)[np.isfinite(np.ravel(arrays))]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)

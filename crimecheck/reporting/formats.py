@@ -24,6 +24,7 @@ class JUnitCase(NamedTuple):
 
 
 def _cell(text: str) -> str:
+    """Anything that GitHub might read as markup or as a link goes into a code span."""
     is_plain = re.fullmatch(r"[A-Za-z0-9 ,%→–+-]*|[-+.\de%]*( m?s)?", text)  # words, or a number
     return text if is_plain else as_code(text)
 

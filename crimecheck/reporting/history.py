@@ -1,4 +1,8 @@
-"""A store's scores over time."""
+"""A store's scores over time.
+
+`scores_over_time` reads the store into one table. The page opens with the latest comparison, and
+then gives each study its two marks, its charts and its latest runs.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -14,6 +18,7 @@ from matplotlib.ticker import PercentFormatter
 from crimecheck.core.display import heading_of
 from crimecheck.core.readable import share
 from crimecheck.detection.judge import MEANINGS
+from crimecheck.reporting.discrepancy.axes import ERRORS_IN_BAR
 from crimecheck.reporting.page import Heading, Picture, Section
 from crimecheck.reporting.privacy import shareable
 from crimecheck.reporting.sketches import Sketch, Sketches, strokes
@@ -28,11 +33,13 @@ from crimecheck.storage.records import altered, is_intact, sessions, stored_summ
 from crimecheck.studies.stored.compare import compare
 from crimecheck.studies.stored.compare_result import STATUS_OF_CALL, Comparison
 
-_MOST_PARAMETERS, _MOST_LISTED = 8, 15
+_MOST_PARAMETERS = 8  # that are charted for one study, a row of panels each
+_MOST_LISTED = 15  # of its latest runs: two weeks of nightly ones
 _SCORES = ("coverage", "bias", "rmse")
 # Up to this many studies, each gets a figure. Of more, the few that need attention do, and the rest
 # get thumbnails, which cost no time.
 _MOST_IN_FULL, _MOST_WITH_FIGURE = 6, 2
+# The colours of the studies' badges, in the order in which they claim a figure.
 _URGENCY = ("failed", "undecided", "passed", "")
 # The columns of `scores_over_time` that a section reads once for each time.
 _FACTS = [
@@ -131,6 +138,7 @@ def _change(comparison: Comparison, label: str, rows: pd.DataFrame, gone: Any) -
 
 
 def _sentence(count: int, change: _Change, looks: int) -> str:
+    """The line below the scores. Looks at a holdout are counted, since each one wears it out."""
     sentences = [f"Still poor: {'; '.join(change.shortfalls)}."] if change.shortfalls else []
     sentences.append(f"Runs: {count:,}.")
     if looks:
@@ -168,6 +176,7 @@ def _latest_runs(each_time: list[dict[str, Any]]) -> pd.DataFrame:
 def _section(
     label: str, rows: pd.DataFrame, change: _Change, looks: int, *, has_figure: bool
 ) -> Section:
+    """One study. Its marks and its table are its newest run's, and its charts show them all."""
     each_time = rows.drop_duplicates("session")[_FACTS].to_dict("records")
     last = each_time[-1]
     newest = rows[rows["session"] == last["session"]].set_index("parameter")
@@ -196,10 +205,12 @@ def _charted(rows: pd.DataFrame, newest: pd.DataFrame) -> tuple[list[str], list[
 
 
 def _ideal(score: str, level: float) -> float | None:
+    """What a faultless solver would score. The RMSE has no such value."""
     return {"coverage": level, "bias": 0.0}.get(score)
 
 
 def _sketches(rows: pd.DataFrame, newest: pd.DataFrame) -> Sketches:
+    """Thumbnails of the scores over time, for a study that gets no figure."""
     names, scores = _charted(rows, newest)
     parameters, level, sketches = rows["parameter"].to_numpy(), rows["level"].iloc[-1], []
     columns = {score: rows[score].to_numpy(float) for score in scores}
@@ -234,8 +245,9 @@ def _draw(rows: pd.DataFrame, newest: pd.DataFrame) -> Figure:
 
 
 def _draw_score(panel: Any, rows: pd.DataFrame, score: str) -> None:
+    """One score of one parameter over time, with its ideal and its baseline."""
     times = rows["time"].dt.tz_localize(None)
-    errors = 2 * np.nan_to_num(rows[f"{score}_mcse"])
+    errors = ERRORS_IN_BAR * np.nan_to_num(rows[f"{score}_mcse"])
     panel.errorbar(times, rows[score], errors, color=NATURE, marker="o", markersize=3, linewidth=1)
     if (ideal := _ideal(score, rows["level"].iloc[-1])) is not None:
         panel.axhline(ideal, color=MUTED, linewidth=0.8)

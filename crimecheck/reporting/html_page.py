@@ -58,6 +58,7 @@ def _by_heading(blocks: Iterable[Any]) -> list[tuple[Heading | None, list[Any]]]
 
 
 def _png(figure: Figure) -> Markup:
+    """The figure as base64, to be embedded: a page must be one file."""
     buffer = io.BytesIO()
     save_figure(figure, buffer, "png")
     return Markup(base64.b64encode(buffer.getvalue()).decode("ascii"))

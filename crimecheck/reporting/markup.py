@@ -41,6 +41,7 @@ _LATEX = {
 }
 # The capitals that do not look like Latin ones. LaTeX has a command for these alone.
 _GREEK_CAPITALS = "ΓΔΘΛΞΠΣΥΦΨΩ"
+# A hyphen that opens a number, and not one inside a name or an exponent.
 _MINUS = re.compile(r"(?<![^\s(])-(?=\d)")
 # A word that Markdown leaves alone: letters and numbers, with punctuation only around them.
 _PLAIN_WORD = re.compile(r"""[("]?(?:[^\W_]|[-+%±–−→×=,'/]|\.(?=\d))*[)",.;:?]*""")
@@ -61,6 +62,7 @@ def as_latex(text: str) -> str:
 
 
 def _latex_of(letter: str) -> str:
+    """One character. Unicode names a Greek letter as LaTeX does, but for its "lamda"."""
     if letter in _GREEK_CAPITALS or ("α" <= letter <= "ω" and letter not in "ςο"):
         name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
         return f"$\\{name.capitalize() if letter.isupper() else name}$"

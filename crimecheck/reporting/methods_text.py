@@ -10,6 +10,7 @@ from crimecheck.core.result import Result, require_result
 from crimecheck.core.signatures import name_of
 from crimecheck.reporting.privacy import shareable
 
+# Each completes the sentence "An audit for the inverse crime found ...".
 _VERDICTS = {
     "crime": "that the solver's own model made the data (an inverse crime)",
     "equivalent": "that the data, though made by separate code, agree with the solver's model",
@@ -18,7 +19,7 @@ _VERDICTS = {
     "unknown": "no evidence that settles whether the data are independent of the solver's model",
     "no-validation": "that no synthetic truth is recovered",
 }
-_MOST_LISTED = 8
+_MOST_LISTED = 8  # names in one sentence; the rest are counted
 _LONGEST_NOISE = 120  # characters; a longer description holds arrays
 
 
@@ -49,6 +50,7 @@ def methods(result: Result) -> str:
 
 
 def _listed(names: Iterable[Any]) -> str:
+    """As "a, b and c", with no name twice."""
     words = list(dict.fromkeys(map(str, names)))
     if len(words) > _MOST_LISTED:
         words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1:,} more"]
@@ -56,6 +58,7 @@ def _listed(names: Iterable[Any]) -> str:
 
 
 def _noise(noise: Any) -> str:
+    """The noise as it was written, or only its name if that would not read as prose."""
     if noise is None:
         return "none"
     if isinstance(noise, Mapping):
@@ -65,6 +68,7 @@ def _noise(noise: Any) -> str:
 
 
 def _audit(audit: Any) -> str:
+    """The verdict, with any leak or waiver: a paper must not leave those out."""
     text = f"An audit for the inverse crime found {_VERDICTS[audit.verdict]}"
     if (mismatch := audit.evidence.mismatch) and audit.verdict in ("partial", "independent"):
         text += f", the difference being {percentage(mismatch.relative)} of the data's variation"
@@ -83,6 +87,7 @@ def _truths(scenario: Any) -> str:
 
 
 def _run(run: Any) -> str:
+    """What was simulated, how it was scored, and what the audit found."""
     scenario, study, attempted = run.scenario, run.study, run.outcomes.attempted
     knobs = scenario.origin.knobs if scenario.origin else {}
     settings = f" ({', '.join(f'{k} = {value}' for k, value in knobs.items())})" if knobs else ""

@@ -51,6 +51,7 @@ def _captioned(sections: Sequence[Section]) -> Iterator[tuple[str, pd.DataFrame 
 
 
 def _latex_table(caption: str, table: pd.DataFrame) -> str:
+    """A float with booktabs rules, in which only a column of long texts is wrapped."""
     headings, rows = as_cells(table)
     columns = "".join(
         "p{18em}" if max(map(len, column)) > _LONGEST_UNWRAPPED else "l"

@@ -6,7 +6,7 @@ import numpy as np
 
 from crimecheck.core.status import worst_status
 from crimecheck.reporting.audit import evidence_blocks
-from crimecheck.reporting.discrepancy.axes import logarithmic
+from crimecheck.reporting.discrepancy.axes import ERRORS_IN_BAR, logarithmic
 from crimecheck.reporting.page import Heading, Picture, Section
 from crimecheck.reporting.style import MUTED, NATURE, TWIN, panels, styled
 from crimecheck.runner.marks import Mark, honesty_mark, solver_mark
@@ -15,7 +15,6 @@ from crimecheck.studies.ranking.contest import Contest
 from crimecheck.studies.ranking.result import Benchmark, rank_text
 
 _BEST = "How did the best solver do?"
-_ERRORS_IN_BAR = 2
 _MOST_PICTURES = 6  # scenarios that are drawn; those that the crime reverses come first
 _INCHES_PER_SOLVER = 0.42
 _WIDE_RANGE = 20  # scores that differ by this factor get a logarithmic axis
@@ -36,6 +35,7 @@ def benchmark_sections(result: Benchmark) -> list[Section]:
 
 
 def _section(result: Benchmark, name: str, *, is_drawn: bool) -> Section:
+    """One scenario's ranking, with its small print and its audit folded away."""
     contest = result.contests[name]
     blocks: list[Any] = [ranking_picture(contest)] if is_drawn else []
     blocks += [result.brief(name), *text.remarks(contest)]
@@ -78,18 +78,22 @@ def ranking_picture(contest: Contest) -> Picture:
 
 
 def _draw_scores(panel: Any, contest: Contest) -> None:
+    """A row for each solver, with its score and rank; just below, the same under the crime."""
     names = list(contest.honest.places)
     sides = [(contest.honest, "the scenario's data", NATURE, "o", -0.14)]
     if contest.crime.places:
         sides.append((contest.crime, "the solver's own data (the crime)", TWIN, "s", 0.14))
     drawn: list[float] = []
     for standings, label, colour, marker, shift in sides:
-        places = {name: p for name, p in standings.places.items() if np.isfinite(p.score)}
+        places = {
+            name: place for name, place in standings.places.items() if np.isfinite(place.score)
+        }
         rows = [names.index(name) + shift for name in places]
         scores = [place.score for place in places.values()]
-        bars = np.nan_to_num([_ERRORS_IN_BAR * place.mcse for place in places.values()])
+        bars = np.nan_to_num([ERRORS_IN_BAR * place.mcse for place in places.values()])
         panel.errorbar(scores, rows, xerr=bars, fmt=marker, ms=5, color=colour, label=label)
         drawn += scores
+        # If some solver has no twin, the crime's ranks are of a smaller field, and are left off.
         if standings is contest.honest or not contest.no_twin:
             for name, end, row in zip(places, scores + bars, rows, strict=True):
                 _label(panel, rank_text(standings, name), (end, row), colour)
@@ -102,11 +106,12 @@ def _draw_scores(panel: Any, contest: Contest) -> None:
 
 
 def _draw_costs(panel: Any, contest: Contest) -> None:
+    """Each solver's score against its time for one fit."""
     places = {name: contest.honest.places[name] for name in contest.runs}
     places = {name: place for name, place in places.items() if np.isfinite(place.score)}
     times = [1000 * contest.runs[name].seconds for name in places]
     for (name, place), time in zip(places.items(), times, strict=True):
-        bar = np.nan_to_num(_ERRORS_IN_BAR * place.mcse)
+        bar = np.nan_to_num(ERRORS_IN_BAR * place.mcse)
         panel.errorbar(time, place.score, bar, fmt="o", ms=5, color=NATURE)
         _label(panel, name, (time, place.score), "black")
     panel.set(xlabel="milliseconds a fit", ylabel="score")
@@ -123,10 +128,12 @@ def _score_label(contest: Contest) -> str:
 
 
 def _label(panel: Any, label: str, where: tuple[float, float], colour: str) -> None:
+    """Write just to the right of a point."""
     panel.annotate(label, where, (6, 0), textcoords="offset points", va="center", color=colour)
 
 
 def _scale(panel: Any, axis: str, scores: list[float]) -> None:
+    """Choose a logarithmic axis where one bad solver would squeeze the others together."""
     if scores and 0 < _WIDE_RANGE * min(scores) < max(scores):
         logarithmic(panel, axis)
     else:

@@ -75,6 +75,7 @@ def _main_pictures(run: Run) -> list[Any]:
 
 
 def _section(run: Run, pictures: list[Any], folded: list[Any]) -> Section:
+    """A run's section, with `pictures` in view and the blocks of `folded` after the evidence."""
     origin = run.scenario.origin
     knobs = [f"{knob} = {value}" for knob, value in (origin.knobs if origin else {}).items()]
     blocks = [*pictures, _beside_twin(run), *_metrics(run), *run.about_members()]
@@ -98,6 +99,7 @@ def _beside_twin(run: Run) -> pd.DataFrame:
 
 
 def _metrics(run: Run) -> list[Any]:
+    """The table of the user's own metrics, beside the twin's, if there are any."""
     if not run.outcomes.metrics:
         return []
     table = pd.DataFrame(index=run.metrics.index)
@@ -112,6 +114,7 @@ def _metrics(run: Run) -> list[Any]:
 
 
 def _failures(run: Run, label: str) -> list[Any]:
+    """Each kind of failed fit, with the command that replays one."""
     if not run.outcomes.failures:
         return []
     blocks: list[Any] = [Heading(f"{label} ({len(run.outcomes.failures):,})")]

@@ -17,12 +17,14 @@ from crimecheck.runner.overview import relative_error, worst_parameter
 from crimecheck.runner.result import Run
 from crimecheck.scoring.summary import reads_in_percent
 
-_MOST_PARAMETERS, _MOST_POINTS, _MOST_INTERVALS = 9, 5000, 400
+_MOST_PARAMETERS = 9  # three rows of three panels
+# Past these, a panel has no pixels left to show more dots, lines or bars.
+_MOST_POINTS, _MOST_INTERVALS = 5000, 400
 _MOST_BINS, _BINS_OF_SKETCH = 60, 25
 _BULK = (0.002, 0.998)  # the quantiles beyond which an estimate is drawn at the edge
 _FEW_POINTS = 200  # fewer are drawn larger
 _INCHES_PER_RUN = 0.22
-_LONGEST_LABEL = 40
+_LONGEST_LABEL = 40  # characters; the end is kept, since it names the parameter
 _COLOURS = {"twin": TWIN, "this run": NATURE}
 
 
@@ -89,6 +91,7 @@ def _histograms(fits: dict[str, dict[str, Array]], bins: int) -> tuple[Array, di
 
 
 def _draw_errors(panel: Any, fits: dict[str, dict[str, Array]], *, in_percent: bool) -> None:
+    """A histogram of one parameter's errors, over the twin's."""
     bins = min(int(3 * np.sqrt(fits["this run"]["truth"].size)), _MOST_BINS)
     edges, counts = _histograms(fits, bins)
     if in_percent:
@@ -101,6 +104,7 @@ def _draw_errors(panel: Any, fits: dict[str, dict[str, Array]], *, in_percent: b
 
 
 def _draw_against_truth(panel: Any, fits: dict[str, dict[str, Array]]) -> None:
+    """A dot for each fit. Those of a faultless solver would lie on the diagonal."""
     truth = fits["this run"]["truth"]
     dots = 5 if truth.size < _FEW_POINTS else 2
     for label, fit in fits.items():
@@ -142,6 +146,7 @@ def interval_pictures(run: Run) -> list[Picture]:
 
 
 def _draw_zip(panel: Any, columns: dict[str, Array], level: float) -> None:
+    """The intervals, stacked from the best centred to the worst miss."""
     known = ~np.isnan(columns["covered"])
     estimate, lower, upper = (
         (columns[part] - columns["truth"])[known] for part in ("estimate", "lower", "upper")
@@ -150,6 +155,7 @@ def _draw_zip(panel: Any, columns: dict[str, Array], level: float) -> None:
     with np.errstate(all="ignore"):  # how far the truth lies towards the interval's end
         strain = np.nan_to_num(estimate / (estimate - np.where(estimate > 0, lower, upper)))
     order = np.lexsort((strain, ~covered))
+    # Of too many, an even sample of that order keeps the share that miss.
     shown = order[np.linspace(0, order.size - 1, min(order.size, _MOST_INTERVALS)).astype(int)]
     low, high = _reach(np.r_[lower, upper])
     heights = (np.arange(shown.size) + 0.5) * 100 / shown.size
@@ -205,6 +211,7 @@ def overview_picture(runs: Sequence[Run]) -> Picture:
 
 
 def _worst_scores(run: Run | None, name: str) -> tuple[float, float]:
+    """One parameter's coverage and relative error, or NaN where there is no such run or row."""
     if run is None or name not in run.summary.index:
         return np.nan, np.nan
     return run.summary.at[name, "coverage"], relative_error(run.summary)[name]

@@ -9,7 +9,7 @@ from crimecheck.runner.marks import SOLVER, Mark
 from crimecheck.studies.sbc.api import SBCResult
 from crimecheck.studies.sbc.uniformity import POINTS, counts_below
 
-_MOST_PANELS = 18
+_MOST_PANELS = 18  # six rows; of more quantities, those that look least uniform are drawn
 
 
 @styled

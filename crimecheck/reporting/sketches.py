@@ -59,6 +59,7 @@ def strokes(
 
 
 def _limits(arrays: list[Array], also: float | None) -> Array:
+    """The range of the finite values, widened to hold the rule at `also`."""
     values = np.concatenate([*arrays, [np.nan if also is None else also]])
     values = values[np.isfinite(values)]
     low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)

@@ -18,6 +18,7 @@ from crimecheck.studies.stress.result import ANY_SHAPE, Stress
 from crimecheck.studies.stress.script import ScriptStress
 
 _INCHES_PER_ROW, _INCHES_AROUND = 0.27, 1.3
+# What became of an effect -> its colour and marker. The shapes tell them apart in grey too.
 _KEY = {
     "breaks, and the fit looks good": (BELIEF, "o"),
     "breaks, and the residuals show it": (NATURE, "s"),
@@ -93,11 +94,15 @@ def _kind(found: EffectFinding) -> str:
     silent, seen, unchecked, survives = _KEY
     if found.status == "survives":
         return survives
-    return unchecked if np.isnan(found.noticed) else silent if found.noticed < SILENT else seen
+    if np.isnan(found.noticed):
+        return unchecked
+    return silent if found.noticed < SILENT else seen
 
 
 def _draw_group(panel: Any, rows: list[tuple[str, Effect, EffectFinding]]) -> None:
+    """One panel: each effect's dose and its interval, and the outcome in words to the right."""
     sizes = [found.size for _, _, found in rows if found.size > 0] or [0.1]
+    # An interval may reach zero, which a logarithmic axis lacks, so it is cut at the left edge.
     least = min(sizes) / 2
     for place, (_, effect, found) in enumerate(rows):
         text = "undecided"
@@ -119,6 +124,7 @@ def _draw_group(panel: Any, rows: list[tuple[str, Effect, EffectFinding]]) -> No
 
 
 def _label(effect: Effect, found: EffectFinding) -> str:
+    """One effect's outcome in words, such as "0.3% breaks slope"."""
     if found.limit is None:
         return f"survives {effect.size_text(found.size)}"
     dose = effect.size_text(found.direction.sign * found.size)

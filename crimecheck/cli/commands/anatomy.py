@@ -1,3 +1,8 @@
+"""`crimecheck anatomy`: where the difference between generator and model goes.
+
+It explains and does not judge, so any answer exits with 0.
+"""
+
 from crimecheck.cli import options
 from crimecheck.cli.output import Reply, reply
 

@@ -1,3 +1,10 @@
+"""`crimecheck anchor`: how far a fit to measured data can be trusted.
+
+This file reads the trace from a table and chooses the solver: the built-in one for a resonator, or
+the user's own. The study itself is in `studies/anchor`. Its verdict sets the exit status only with
+`--check`.
+"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,6 +32,7 @@ _FUNCTION = "FILE.py::FUNCTION"
 
 
 def _repeated(flag: str, metavar: str, text: str) -> Any:
+    """An option that gathers a list."""
     return option(flag, metavar, f"{text} Repeatable.")
 
 
@@ -91,6 +99,7 @@ def command(
     from crimecheck.scenarios import ring_measured
     from crimecheck.studies.anchor.api import anchor
 
+    # Both were given, or neither.
     if ring == bool(model or solver or start):
         raise CrimecheckError(
             "Say what to fit: either --ring, or your own --model file.py::function (with --start "
@@ -121,6 +130,7 @@ def command(
         db = ring_measured.names_decibels(y_name) if db is None else db
         result = ring_measured.anchor_ring(design, data, unit, db=db, **options)
         notes = ring_measured.ring_notes(result, unit)
+        # The fit works in gigahertz, and the page is drawn in the table's own unit.
         shown = ring_measured.from_gigahertz(result.x, unit)
         if db or imag:
             y_name += ", as linear power"
@@ -180,5 +190,10 @@ def _own_solver(
     if missing := [name for name in required if name not in guesses]:
         flags = " ".join(f"--start {name}=…" for name in missing)
         raise CrimecheckError(f"Least squares needs a first guess of each parameter: add {flags}")
-    defaults = {n: v for n, v in named_parameters(belief, 1).items() if type(v) in (int, float)}
+    # With no --start, every parameter has a default, and those serve as the first guesses.
+    defaults = {
+        name: default
+        for name, default in named_parameters(belief, 1).items()
+        if type(default) in (int, float)
+    }
     return LeastSquares(belief, guesses or defaults), belief

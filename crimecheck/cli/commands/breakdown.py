@@ -1,3 +1,9 @@
+"""`crimecheck breakdown`: the dose of one knob that a solver can take.
+
+Finding that dose is the answer and no failure, so it exits with 0 unless the search was undecided.
+`falsify` is the command that fails.
+"""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,9 @@
+"""`crimecheck calibrate`: a curve from standards, and the inputs behind new readings.
+
+One call can give four results: the curve, the predictions, a lookup table and a check of coverage.
+`_Findings` gathers them into one reply and one page.
+"""
+
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -98,6 +104,7 @@ def command(
         "start": parse_knobs(start) or None,
     }
     calibration = calibrate(degree=degree, absolute_sigma=absolute_sigma, **curve, **standards)
+    # The check of coverage is asked the same question, so it tests the very intervals printed.
     question: dict[str, Any] = {
         "level": level,
         "interval": interval.lower(),
@@ -128,6 +135,7 @@ def command(
 
 
 def _check_sample_options(one_sample: bool, pool: bool, repeats: int) -> None:
+    """Refuse options about repeats that would be ignored, or would contradict each other."""
     if pool and not one_sample:
         raise CrimecheckError("--pool needs --one-sample: it pools the scatter of repeats.")
     if one_sample and repeats != 1:
@@ -164,6 +172,7 @@ class _Findings:
         return {**self.calibration.to_dict(), **predicted, **extras}
 
     def write(self, paths: list[Path], name: str, labels: tuple[str, str], level: float) -> None:
+        """Write the page. `name` is the table's, and `labels` are those of its x and y."""
         from crimecheck.reporting.calibration import calibration_sections
         from crimecheck.reporting.writing import write_report
 

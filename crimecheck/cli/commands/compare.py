@@ -1,3 +1,8 @@
+"""`crimecheck compare`: whether the scores of stored runs got worse.
+
+It is made for CI: a worse score exits with 1, and an undecided one with 3.
+"""
+
 from typing import Annotated
 
 import typer
@@ -25,6 +30,7 @@ def command(
     from crimecheck.studies.stored.compare import compare
 
     old = required_store(old)
+    # A lone store is the newer side, and the baseline in the settings is the older.
     if new is None and "@" not in old and (baseline := setting("baseline")) is not None:
         old, new = str(baseline), old
     comparison = compare(old, new)

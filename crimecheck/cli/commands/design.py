@@ -1,3 +1,5 @@
+"""`crimecheck design`: where to measure, when the model may be wrong."""
+
 from typing import Annotated, Any
 
 import typer
@@ -45,6 +47,7 @@ def command(
     """Choose the sensors or inputs that minimise bias² + variance, beside the D-optimal ones."""
     from crimecheck.studies.design.choose import choose_design
 
+    # A bare name is passed on as it is. Anything else lists values, with a name or without.
     pool: Any = candidates
     if candidates and not candidates.isidentifier():
         named = "=" in candidates

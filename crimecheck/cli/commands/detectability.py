@@ -1,3 +1,5 @@
+"""`crimecheck detectability`: whether the usual checks of a fit would notice the model's error."""
+
 from typing import Annotated
 
 import typer

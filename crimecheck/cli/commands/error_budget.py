@@ -1,3 +1,5 @@
+"""`crimecheck error-budget`: which cause contributes most to each parameter's error."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,8 @@
+"""`crimecheck export`: data for a solver in another language.
+
+It is the first half of an exchange. `crimecheck import` scores what comes back.
+"""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,8 @@
+"""`crimecheck falsify`: a search for a mix of model errors that breaks a solver.
+
+Unlike `breakdown` it is a gate: it exits with 1 if it finds one.
+"""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,8 @@
+"""`crimecheck import`: the scores of an outside solver, on data that `export` wrote.
+
+The folder holds no truth, so the scenario is named again to supply it.
+"""
+
 from pathlib import Path
 from typing import Annotated
 

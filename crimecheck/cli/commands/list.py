@@ -1,3 +1,5 @@
+"""`crimecheck list`: the scenarios that can be run, and their knobs."""
+
 from typing import Annotated
 
 import typer
@@ -17,7 +19,9 @@ def command(
     lines = []
     for recipe in recipes:
         lines.append(f"  {recipe.name:{width}}  {recipe.description}")
-        for knob, default in recipe.defaults.items() if targets else ():
+        if not targets:  # the knobs of every scenario would fill several screens
+            continue
+        for knob, default in recipe.defaults.items():
             ends = recipe.ranges.get(knob)
             span = f"  (off {ends[0]:g}, worst {ends[1]:g})" if ends else ""
             lines.append(f"      {knob}={default!r}{span}")

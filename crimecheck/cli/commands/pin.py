@@ -1,3 +1,9 @@
+"""`crimecheck pin`: a name for a store's latest runs.
+
+Compared only with the night before, a score can decay by steps that are each too small to show. A
+pin stays where it is.
+"""
+
 from typing import Annotated
 
 import typer
@@ -16,5 +22,5 @@ def command(
     from crimecheck.storage.history import pin
 
     pinned = pin(required_store(store), name)
-    lines = [f"Pinned as {name}:", *(f"  run {each.id}: {each.label}" for each in pinned)]
-    return Reply(["\n".join(lines)], {"name": name, "runs": [each.id for each in pinned]})
+    lines = [f"Pinned as {name}:", *(f"  run {run.id}: {run.label}" for run in pinned)]
+    return Reply(["\n".join(lines)], {"name": name, "runs": [run.id for run in pinned]})

@@ -1,3 +1,8 @@
+"""`crimecheck refine`: how much of a bias is due to a coarse grid.
+
+It exits with 3 if any parameter's estimates give no limit.
+"""
+
 from typing import Annotated
 
 import typer

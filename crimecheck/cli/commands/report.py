@@ -31,6 +31,7 @@ def command(store: StoreFile = None, output: Output = None, as_json: AsJson = Fa
     if scores.empty:
         return Reply([f"{path} holds no finished run."], {"scores": []}, "undecided")
     beside = path.with_suffix(".html")
+    # A store that is itself named .html must not be replaced by its page.
     written = output or (beside if beside != path else path.with_suffix(".report.html"))
     write_history_report(written, path, scores)
     # A page that an option named is announced for every command alike.

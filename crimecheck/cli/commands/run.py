@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from crimecheck.core.registry import Recipe
     from crimecheck.runner.result import Run
 
+# Options that mean something in only one of the two modes, and are refused in the other.
 _FOR_ONE_SOLVER = ("check", "junit", "replay", "variance_reduction")
 _FOR_RANKING = ("rank_by", "stop_early")
 
@@ -106,6 +107,7 @@ def command(
     swapped = solvers[0] if len(solvers) == 1 else None
     store = None if no_store or replay is not None else store
     rivals = [sorted(solvers)] if len(solvers) > 1 else []
+    # What was asked for, in one spelling, so that the store knows the same command again.
     selection = json.dumps([sorted(targets), sorted(tags or []), *rivals])
     with noting_failure(store, selection):
         recipes = options.select(targets, knobs, swapped, tags, options.lifting(context.params))
@@ -167,6 +169,7 @@ def _reply(
     junit: Path | None,
     report: list[Path] | None,
 ) -> Reply:
+    """The reply for one solver, with its page and JUnit file. Only `--check` can fail it."""
     from crimecheck.runner.overview import describe_runs
 
     checks = [run.check() for run in runs] if check else []
@@ -189,6 +192,7 @@ def _reply(
 def _replayed(
     recipes: list["Recipe"], replicate: int, seed: int, level: float, twin: bool
 ) -> Reply:
+    """Fit one replicate alone. If the solver fails, its traceback is the answer."""
     import traceback
 
     from crimecheck.core.errors import FitError
@@ -202,6 +206,7 @@ def _replayed(
     try:
         estimate = replay(recipe, replicate, seed=seed, level=level, twin=twin)
     except (Exception, SystemExit) as error:
+        # Bad input is no failure of the fit, and is reported as for any command.
         if isinstance(error, CrimecheckError) and not isinstance(error, FitError):
             raise
         text = "".join(traceback.format_exception(error))

@@ -1,3 +1,5 @@
+"""`crimecheck runs`: what a store holds."""
+
 from pathlib import Path
 from typing import Annotated
 

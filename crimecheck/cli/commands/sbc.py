@@ -1,3 +1,8 @@
+"""`crimecheck sbc`: whether a Bayesian solver's draws are calibrated.
+
+Its `--level` is that of a test and not of an interval, so it is declared here and not shared.
+"""
+
 from typing import Annotated
 
 import typer

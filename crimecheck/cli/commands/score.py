@@ -1,3 +1,8 @@
+"""`crimecheck score`: bias, spread and coverage from a table of estimates.
+
+It needs no scenario, and so gives no audit.
+"""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -44,6 +49,7 @@ def command(
         groups += [word] if find_column(table, word) else word.split(",")
     uncertainty = {"se": se, "lower": lower, "upper": upper, "df": df}
     scores = score_table(table, estimate, truth, uncertainty, groups, level)
+    # On standard error, where they are seen with --json too.
     for warning in scores.warnings():
         typer.echo(f"Warning: {warning}", err=True)
     status: Status = "passed" if scores.fits else "undecided"

@@ -1,3 +1,9 @@
+"""`crimecheck stress`: how much of each generic effect a solver can take.
+
+A scenario and a script take the same options, and go to different studies. Any solver breaks at
+some dose, so the status says only whether the search was decided.
+"""
+
 from typing import Annotated, Any
 
 import typer

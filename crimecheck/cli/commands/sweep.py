@@ -1,4 +1,7 @@
-"""`crimecheck sweep`."""
+"""`crimecheck sweep`: scores over a grid of knobs.
+
+A point that could not be run does not stop the others, but the command then exits with 2.
+"""
 
 from pathlib import Path
 from typing import Annotated

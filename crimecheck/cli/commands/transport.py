@@ -1,3 +1,5 @@
+"""`crimecheck transport`: whether a calibrated model predicts outside the regime of its data."""
+
 import itertools
 from typing import Annotated
 
@@ -33,7 +35,9 @@ def command(
     from crimecheck.studies.design.transport import transport
 
     lists = analysis.parse_lists(to)
-    regimes = [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
+    # Several --to options give every combination of their values.
+    combinations = itertools.product(*lists.values())
+    regimes = [dict(zip(lists, values, strict=True)) for values in combinations]
     result = transport(
         options.select_one(target, knobs, solver),
         regimes if lists else None,

@@ -1,3 +1,8 @@
+"""`crimecheck verify`: whether a store says what its code gives.
+
+It is for a reviewer, who has another's store. So it warns before it runs their code.
+"""
+
 from typing import Annotated
 
 import typer

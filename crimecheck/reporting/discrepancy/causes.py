@@ -1,4 +1,8 @@
-"""Pictures of why a solver is wrong."""
+"""Pictures of why a solver is wrong: anatomy, detectability, refinement and the error budget.
+
+The colours keep their meanings. Orange is the solver's belief and the bias that comes of it, blue
+is nature and what the residuals show of it, and grey is noise.
+"""
 
 from typing import Any
 
@@ -14,7 +18,10 @@ from crimecheck.studies.causes.detectability import Detectability
 from crimecheck.studies.causes.error_budget import CAUSES, ErrorBudget
 from crimecheck.studies.causes.refine import Refinement
 
-_MOST_CURVES, _MOST_ROWS = 6, 4  # in a panel, and of panels
+_MOST_CURVES = 6  # in a panel: the legend of more would cover them
+_MOST_ROWS = 4  # of panels: the table below the picture has every parameter
+_MOST_BARS = 2 * MOST_PANELS  # more names would overlap
+_LOG_MARGIN = 1.2  # the factor of room beyond the coarsest and the finest resolution
 
 
 @styled
@@ -37,7 +44,8 @@ def anatomy_pictures(result: Anatomy) -> list[Picture]:
     if fields and not result.split:
         _draw_field(right, result, fields[0])
         return [Picture(figure, "The discrepancy, and the solver's answer to noise-free data.")]
-    table = result.table.head(2 * MOST_PANELS)
+    table = result.table.head(_MOST_BARS)
+    # Parameters have unlike units, so each bias is measured by its spread, or else by its truth.
     noisy = (table["spread"] > 0).any()
     sizes = table["bias"] / (table["spread"] if noisy else table["truth"].abs())
     right.barh(table.index, sizes.replace([np.inf, -np.inf], np.nan), 0.5, color=BELIEF)
@@ -53,6 +61,7 @@ def anatomy_pictures(result: Anatomy) -> list[Picture]:
 
 
 def _draw_field(panel: Any, result: Anatomy, name: str) -> None:
+    """A field's bias: a curve beside its truth, or anything else as a map of the difference."""
     truth, bias = (np.asarray(part[name]) for part in (result.local.fit.truth, result.bias))
     geometry = geometry_of(result.local.study.scenario, name, bias.shape)
     if axis := curve_axis(geometry, bias):
@@ -63,6 +72,7 @@ def _draw_field(panel: Any, result: Anatomy, name: str) -> None:
         panel.set(title=name, xlabel=axis[1])
         panel.legend()
         return
+    # Limits that are symmetric about zero make white mean no bias.
     view, reach = views_of(geometry, truth)[0], np.abs(bias).max() or 1.0
     if painted := paint_field(panel, view, bias, "RdBu_r", (-reach, reach)):
         panel.figure.colorbar(painted)
@@ -78,6 +88,7 @@ def detectability_pictures(result: Detectability) -> list[Picture]:
     colours = [BELIEF] * len(missed) + [NATURE] * len(checks)
     bars, rows = axes[0], np.arange(len(labels))
     bars.barh(rows, [*missed, *checks["detected"]], 0.6, color=colours, tick_label=labels)
+    # What each bar would be if the model were right.
     usual = [1 - result.level] * len(missed) + list(checks["false_alarms"])
     bars.plot(usual, rows, "|", color="k", ms=12, label="with nothing wrong")
     bars.set(xlim=(0, 1), title="Misses (orange) and alarms (blue)", xlabel="share of fits")
@@ -85,6 +96,7 @@ def detectability_pictures(result: Detectability) -> list[Picture]:
     # Inside the panel, the legend's tick would be read as one more measurement.
     figure.legend(*bars.get_legend_handles_labels(), loc="outside lower left")
     percent(bars.xaxis)
+    # There is a second panel only if the noise was inflated.
     for panel in axes[1:]:
         for name, own in list(result.inflation.groupby("parameter", sort=False))[:_MOST_CURVES]:
             panel.plot(own["factor"], own["coverage"], ".-", label=f"coverage of {name}")
@@ -114,6 +126,7 @@ def refinement_pictures(result: Refinement) -> list[Picture]:
         left.set(title=f"{name}, from noise-free data", xlabel=result.ladder.knob)
         left.legend()
         errors = own["numerical"].abs()
+        # An error of zero has no place on a logarithmic axis.
         right.plot(own["resolution"], errors.where(errors > 0), "o-", color=BELIEF)
         if row["se"] > 0:
             allowed = f"{100 * result.share:g}% of the standard error"
@@ -121,8 +134,9 @@ def refinement_pictures(result: Refinement) -> list[Picture]:
             right.legend()
         order = f", order {row['order']:.2g}" if np.isfinite(row["order"]) else ""
         right.set(title=f"Numerical bias{order}", xlabel=result.ladder.knob, xlim=left.get_xlim())
+        coarsest, finest = own["resolution"].min(), own["resolution"].max()
         for panel in (left, right):
-            panel.set_xlim(own["resolution"].min() / 1.2, own["resolution"].max() * 1.2)
+            panel.set_xlim(coarsest / _LOG_MARGIN, finest * _LOG_MARGIN)
             logarithmic(panel, "x")
         if (errors > 0).any():
             logarithmic(right, "y")
@@ -137,6 +151,7 @@ def budget_pictures(result: ErrorBudget) -> list[Picture]:
     for panel, (name, row) in zip(axes, table.iterrows(), strict=True):
         parts = row[list(CAUSES)].dropna()
         errors = [np.nan_to_num(row.get(f"{cause}_mcse", 0.0)) for cause in parts.index]
+        # The first cause is noise, and the rest are parts of the bias.
         colours = [MUTED] + [BELIEF] * (len(parts) - 1)
         panel.barh(parts.index, parts, 0.6, xerr=errors, color=colours)
         panel.axvline(0, color="k", lw=0.6)

@@ -8,7 +8,9 @@ from crimecheck.reporting.style import BELIEF, GOOD, MUTED, NATURE, panels, styl
 from crimecheck.studies.design.choose import D_OPTIMAL, ROBUST, Design
 from crimecheck.studies.design.transport import Transport
 
-_MOST_SHOWN, _MOST_CURVES = 5, 7  # regimes or bars, and lines in a panel
+_MOST_SHOWN = 5  # regimes or bars: with the panel of drift, five regimes fill two rows
+_MOST_CURVES = 7  # in a panel: the legend of more would cover them
+_MARKER_HEIGHTS = (-0.08, -0.18)  # a row for each design, below curves that run from 0 to 1
 _COLOURS = {ROBUST: GOOD, D_OPTIMAL: BELIEF}
 _LABELS = {ROBUST: "robust", D_OPTIMAL: "D-optimal"}
 
@@ -17,7 +19,9 @@ _LABELS = {ROBUST: "robust", D_OPTIMAL: "D-optimal"}
 def transport_pictures(result: Transport) -> list[Picture]:
     """The error of the prediction in each regime, and how the fitted parameters drift."""
     shown = list(result.curves)[:_MOST_SHOWN]
+    # Four panels make a square, and any other number makes rows of three.
     figure, (*axes, drift) = panels(len(shown) + 1, columns=2 if len(shown) == 3 else 3)
+    # One scale for all, or a small error would look as bad as a large one.
     for panel in axes[1:]:
         panel.sharey(axes[0])
     for panel, label in zip(axes, shown, strict=True):
@@ -29,6 +33,7 @@ def transport_pictures(result: Transport) -> list[Picture]:
         panel.axhline(0, color=NATURE, lw=0.8)
         panel.set(title=f"Prediction − nature: {label}", xlabel=name)
     table = result.drift[result.drift["regime"].isin(shown)]
+    # Standard errors put unlike parameters on one scale, where the solver gives any.
     column = "drift_in_se" if table["drift_in_se"].notna().any() else "drift"
     for name, own in list(table.groupby("parameter", sort=False))[:_MOST_CURVES]:
         drift.plot(own["regime"], own[column], "o-", label=name)
@@ -46,17 +51,19 @@ def design_pictures(result: Design) -> list[Picture]:
     exposure, values = result.exposure, result.pool.values
     flat = np.array(values) if all(map(np.isscalar, values)) else None
     places, order, label = along(flat, len(exposure))
+    # Each candidate's place on the axis, by its index in the pool.
     where = np.empty(len(exposure))
     where[order] = places
     for column, colour in (("leverage", NATURE), ("discrepancy", MUTED)):
         shape = (exposure[column] / (exposure[column].max() or 1.0)).to_numpy()
         pool.plot(places, shape[order], color=colour, label=column)
-    for height, (design, chosen) in zip((-0.08, -0.18), result.indices.items(), strict=True):
+    for height, (design, chosen) in zip(_MARKER_HEIGHTS, result.indices.items(), strict=True):
         heights = [height] * len(chosen)
         pool.plot(where[chosen], heights, "o", color=_COLOURS[design], label=_LABELS[design])
     name = (result.pool.key or label) if label == "x" else "candidate"
     pool.set(title="The candidates, and those chosen", xlabel=name, yticks=[0, 1])
     figure.legend(*pool.get_legend_handles_labels(), loc="outside lower left", ncols=4)
+    # Parameters have unlike units, so each is measured by its error in the D-optimal design.
     unit = result.table.loc[D_OPTIMAL, "rmse"].head(_MOST_SHOWN)
     for shift, design in ((-0.2, ROBUST), (0.2, D_OPTIMAL)):
         own, rows = result.table.loc[design].head(_MOST_SHOWN), np.arange(len(unit)) + shift

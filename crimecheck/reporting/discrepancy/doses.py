@@ -1,5 +1,6 @@
-"""Pictures of how scores change with the knobs."""
+"""Pictures of how scores change with the knobs: a sweep, a breakdown and a falsification."""
 
+import math
 from numbers import Real
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from crimecheck.core.display import heading_of
-from crimecheck.reporting.discrepancy.axes import logarithmic, percent
+from crimecheck.reporting.discrepancy.axes import ERRORS_IN_BAR, logarithmic, percent
 from crimecheck.reporting.page import Picture
 from crimecheck.reporting.style import BELIEF, GOOD, MUTED, panels, styled
 from crimecheck.studies.doses.breakdown import Breakdown
@@ -15,7 +16,12 @@ from crimecheck.studies.doses.falsify import Falsification
 from crimecheck.studies.doses.sweep_result import Sweep
 from crimecheck.studies.ranges import distinct_texts
 
-_MOST_PARAMETERS, _MOST_CURVES, _MOST_MAPS = 4, 7, 4
+# A picture shows only so much as can be read. The result's table has everything.
+_MOST_PARAMETERS = 4  # a row of panels each
+_MOST_CURVES = 7  # in a panel
+_MOST_MAPS = 4  # a figure each, for the values of a third knob or for the solvers
+_MOST_TICKS = 5  # along a side of a map
+_WIDE_RANGE = 10  # a knob that spans this factor gets a logarithmic axis
 
 
 @styled
@@ -29,6 +35,7 @@ def sweep_pictures(result: Sweep) -> list[Picture]:
     knobs = [label for label in varying if label != "solver"]
     if len(knobs) < 2:
         return [_curves(table, texts[varying], scores, result.level)]
+    # The first two knobs span each map, and whatever else varies tells the maps apart.
     rest = _joined(texts[[label for label in varying if label not in knobs[:2]]])
     return [
         _maps(own, texts.loc[own.index, knobs[:2]], scores, label)
@@ -38,7 +45,9 @@ def sweep_pictures(result: Sweep) -> list[Picture]:
 
 def _joined(texts: pd.DataFrame) -> pd.Series:
     """Each row as one label: "knob = value, ..."."""
-    labels = [", ".join(f"{k} = {v}" for k, v in row.items()) for _, row in texts.iterrows()]
+    labels = [
+        ", ".join(f"{knob} = {value}" for knob, value in row.items()) for _, row in texts.iterrows()
+    ]
     return pd.Series(labels, texts.index)
 
 
@@ -53,19 +62,20 @@ def _grid(table: pd.DataFrame, scores: list[str]) -> tuple[Any, list[tuple[Any, 
 
 
 def _curves(table: pd.DataFrame, texts: pd.DataFrame, scores: list[str], level: float) -> Picture:
+    """The scores along the first column of `texts`, with a curve for each value of the others."""
     knob, others = texts.columns[0], _joined(texts.iloc[:, 1:])
-    numeric = all(isinstance(v, Real) and np.isfinite(float(v)) for v in table[knob])
+    numeric = all(isinstance(value, Real) and np.isfinite(float(value)) for value in table[knob])
     places = table[knob].astype(float) if numeric else texts[knob]
     figure, cells = _grid(table.loc[places.sort_values().index] if numeric else table, scores)
     for panel, own, score in cells:
         for label, curve in list(own.groupby(others))[:_MOST_CURVES]:
-            x, errors = places[curve.index], 2 * curve[f"{score}_mcse"]
+            x, errors = places[curve.index], ERRORS_IN_BAR * curve[f"{score}_mcse"]
             panel.errorbar(x, curve[score], errors, fmt=".-" if numeric else "o", label=label)
         panel.axhline(level if score == "coverage" else 0, color=MUTED, lw=0.8)
         panel.set(xlabel=knob)
         if score == "coverage":
             percent(panel.yaxis)
-        if numeric and 0 < 10 * places.min() <= places.max():
+        if numeric and 0 < _WIDE_RANGE * places.min() <= places.max():
             logarithmic(panel, "x")
         elif numeric:
             panel.locator_params(axis="x", nbins=4)
@@ -77,11 +87,13 @@ def _curves(table: pd.DataFrame, texts: pd.DataFrame, scores: list[str], level: 
 
 
 def _maps(table: pd.DataFrame, texts: pd.DataFrame, scores: list[str], label: str) -> Picture:
+    """The scores over the two knobs in `texts`. `label` says where the other knobs are held."""
     across, up = texts.columns
     figure, cells = _grid(table, scores)
     for panel, own, score in cells:
         cut = texts.loc[own.index].assign(_score=own[score]).drop_duplicates([across, up])
         values = cut.pivot(index=up, columns=across, values="_score")
+        # The pivot sorts the labels as text. This puts them back in the order of the sweep.
         values = values.reindex(index=cut[up].unique(), columns=cut[across].unique())
         reach = own[score].abs().max()
         colours, low, high = {
@@ -92,7 +104,7 @@ def _maps(table: pd.DataFrame, texts: pd.DataFrame, scores: list[str], label: st
         image = panel.imshow(values, colours, aspect="auto", origin="lower", vmin=low, vmax=high)
         figure.colorbar(image)
         for axis, ticks in ((panel.xaxis, values.columns), (panel.yaxis, values.index)):
-            every = -(-len(ticks) // 5)
+            every = math.ceil(len(ticks) / _MOST_TICKS)
             axis.set_ticks(range(0, len(ticks), every), ticks[::every])
         panel.set(xlabel=across, ylabel=up)
     return Picture(figure, f"Scores over {across} and {up}{f', at {label}' if label else ''}.")
@@ -107,9 +119,9 @@ def breakdown_pictures(result: Breakdown) -> list[Picture]:
     figure, axes = panels(len(groups), height=3.2)
     for panel, (score, table) in zip(axes, groups, strict=True):
         for name, own in list(table.groupby("parameter", sort=False))[:_MOST_CURVES]:
-            drawn = panel.errorbar(
-                own["dose"], own["value"].abs(), 2 * own["mcse"], fmt=".-", label=name or "fits"
-            )
+            values, errors = own["value"].abs(), ERRORS_IN_BAR * own["mcse"]
+            drawn = panel.errorbar(own["dose"], values, errors, fmt=".-", label=name or "fits")
+            # A limit that all share is black, and a parameter's own takes its colour.
             colour = "k" if table["limit"].nunique() == 1 else drawn[0].get_color()
             panel.axhline(own["limit"].iloc[0], color=colour, ls="--", lw=0.8)
         if result.interval:
@@ -135,6 +147,7 @@ def falsification_pictures(result: Falsification) -> list[Picture]:
     for verdict, colour in (("sound", GOOD), ("unclear", MUTED), ("broken", BELIEF)):
         own = doses[result.table["verdict"] == verdict].to_numpy().clip(floor)
         lines = panel.plot(own.T, np.arange(len(knobs)), ".-", color=colour, alpha=0.45, lw=0.6)
+        # One entry in the legend for each verdict.
         for line in lines[:1]:
             line.set_label(verdict)
     if result.doses:

@@ -18,6 +18,7 @@ from crimecheck.studies.doses.breakdown import Breakdown
 from crimecheck.studies.doses.falsify import Falsification
 from crimecheck.studies.doses.sweep_result import Sweep
 
+# A result's class -> the end of its title, and the function that draws it.
 _KINDS: dict[type, tuple[str, Callable[[Any], list[Picture]]]] = {
     Anatomy: ("where the discrepancy goes", causes.anatomy_pictures),
     Detectability: ("would anyone notice?", causes.detectability_pictures),
@@ -45,6 +46,7 @@ def section_of(result: Any) -> Section:
     blocks = result.describe()[1:]
     paste = []
     if isinstance(result, Falsification) and result.found:
+        # The last block printed is that test, which a page shows as code.
         blocks, paste = blocks[:-1], [Heading("A test to paste"), Code(result.test)]
     evidence = []
     if isinstance(result, Sweep):
