@@ -150,16 +150,17 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
             share = np.linalg.norm(scaled(left)) / size
             if share < _REMOVED and not sides.scatter:
                 return cause, ""
+            # Correlated noise may look smooth, but unlike physics it turns at every other point.
+            zigzags = left.size > 2 and is_rough(np.sign(np.diff(left)))
+            correlations = stored_draws.CORRELATIONS if zigzags else (0.0,)
             # A small error on top of a stored draw hides the draw, until it is taken off.
             if experiment is experiments.with_tight_tolerances:
                 changed = np.linalg.norm(scaled(left - sides.delta)) > _REMOVED * size
                 may_hide = changed and is_rough(np.sign(left))
             else:
-                # Correlated noise may look smooth, but its steps do not.
-                rough = is_rough(left) or is_rough(np.diff(left))
-                may_hide = experiments.interpolates(seen) and rough
+                may_hide = experiments.interpolates(seen) and (is_rough(left) or zigzags)
             is_cause = share < _REDUCED or may_hide
-            only_noise = is_cause and stored_draws.is_white(left, sides, stored_draws.CORRELATIONS)
+            only_noise = is_cause and stored_draws.is_white(left, sides, correlations)
             if only_noise or share < min(_REMOVED + 2 * uncertainty, _REDUCED):
                 return "", _DRAW.format(f"{cause} and a random scatter")
     return "", ""
