@@ -36,8 +36,8 @@ _UNDONE = 1e-9  # a relative error below this is exact recovery
 _SEARCHED_FOR_DATA = 20  # replicates, where simulations may fail
 _ABOUT_THE_SOLVER = ("truth-leak", "stateful-solver", "round-trip")
 _NO_MODEL = (
-    "The solver's forward model could not be evaluated at the truth. Add model= to the Scenario, "
-    "with defaults for any parameters beyond the estimand."
+    "The solver's forward model was not found, or could not be evaluated at the truth. Add model= "
+    "to the Scenario, with defaults for any parameters beyond the estimand."
 )
 
 

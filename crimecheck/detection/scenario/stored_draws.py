@@ -89,7 +89,10 @@ def could_be_noise(delta: Array, sides: Sides, correlations: Sequence[float] = (
 def _noisy_powers(delta: Array, sides: Sides, correlations: Sequence[float]) -> list[float]:
     """The powers of the signal by which `delta` could be noise scaled."""
     signal = sides.yardstick.flat - sides.delta
-    patterns = {power: _pattern(delta, signal, power) for power in _SIGNAL_POWERS}
+    # Noise that is scaled by the signal vanishes with it.
+    vanishes = np.all(np.abs(delta[signal == 0]) <= criteria.EXACT * np.abs(delta).max())
+    powers = _SIGNAL_POWERS if vanishes else (0.0,)
+    patterns = {power: _pattern(delta, signal, power) for power in powers}
     # A drift is added as it is. A smooth δ over a signal near zero could pass for one.
     steady = [correlation for correlation in correlations if correlation < 1]
     return [
