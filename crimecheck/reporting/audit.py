@@ -93,10 +93,17 @@ def _finding_blocks(audit: Audit) -> list[Any]:
 
 def _source_at(audit: Audit, location: str) -> str:
     """The line as it was when the code ran, or else as it is now."""
-    if quote := audit.evidence.quotes.get(location):
-        return quote
+    quote = audit.evidence.quotes.get(location, "")
     file, _, line = location.rpartition(":")
-    return linecache.getline(file, int(line)).strip() if line.isdecimal() else ""
+    if not line.isdecimal():
+        return quote
+    quote = quote or linecache.getline(file, int(line)).strip()
+    # Python places a decorated function at its decorator, which does not say which function it is.
+    if quote.startswith("@"):
+        for later in linecache.getlines(file)[int(line) :]:
+            if later.lstrip().startswith("def "):
+                return later.strip()
+    return quote
 
 
 def _scope(audit: Audit) -> list[str]:

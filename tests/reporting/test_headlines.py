@@ -40,3 +40,9 @@ def test_a_page_names_no_lambda_in_its_title_and_shows_a_short_table(tmp_path):
     cc.report(tmp_path / "check.html", check)
     page = (tmp_path / "check.html").read_text(encoding="utf-8")
     assert "<h2>Unnamed scenario" in page and "<details open><summary>The table" in page
+
+
+def test_a_decorated_function_is_quoted_by_its_name(tmp_path):
+    cc.report(tmp_path / "audit.html", cc.audit("ring/trivial"))
+    page = (tmp_path / "audit.html").read_text(encoding="utf-8")
+    assert "<pre>def trivial(" in page and "<pre>@register" not in page
