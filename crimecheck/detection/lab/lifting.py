@@ -17,6 +17,7 @@ from crimecheck.detection.lab.likeness import joined, resembles
 from crimecheck.detection.lab.loose_truth import loose_truth
 from crimecheck.detection.lab.roles import NEEDED, completed, parse_role, written
 from crimecheck.detection.lab.subject import Subject
+from crimecheck.detection.lab.trial_values import is_trial_value, truth_in_data_line
 from crimecheck.detection.scripts.audit import PathLike, as_words, audit_scripts
 from crimecheck.detection.scripts.launch import DEFAULT_TIMEOUT, ScriptJob
 from crimecheck.detection.scripts.targets import kind_of_target
@@ -134,6 +135,9 @@ def _subject(lab: Laboratory, given: dict[str, str]) -> Subject:
     if "truth" not in given:
         roles["truth"] = _truth(lab, given, roles, audits)
     subject = Subject(lab, roles)
+    if "truth" not in given and is_trial_value(subject):
+        roles["truth"] = truth_in_data_line(subject, roles)
+        subject = Subject(lab, roles)
     if "estimate" not in given and subject.own["visits"]["estimate"] > 1 and not subject.stacked:
         # The audit points at the inversion in a loop. The script may go on to choose among them.
         with contextlib.suppress(CrimecheckError):

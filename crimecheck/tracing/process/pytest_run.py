@@ -72,6 +72,8 @@ class _AuditSettings:
         options = early_config.known_args_namespace
         if hasattr(options, "cov_source"):
             options.cov_source = []  # pytest-cov would start now, and measure rewritten code
+        else:
+            _accept_coverage_options(parser)
         if not hasattr(options, "crimecheck"):
             _accept_our_options(parser)
         yield
@@ -84,6 +86,16 @@ class _AuditSettings:
 
     def pytest_configure(self, config: Any) -> None:
         config.addinivalue_line("markers", "allow_crime(reason): waive the audit")
+
+
+def _accept_coverage_options(parser: Any) -> None:
+    """The suite's settings may name them, though this Python has no pytest-cov."""
+    with contextlib.suppress(ValueError):  # another plugin has taken the name
+        parser.addoption("--cov", nargs="?")
+        for name in ("report", "config", "fail-under", "context"):
+            parser.addoption(f"--cov-{name}")
+        for flag in ("--cov-branch", "--cov-append", "--no-cov", "--no-cov-on-fail"):
+            parser.addoption(flag, action="store_true")
 
 
 def _accept_our_options(parser: Any) -> None:

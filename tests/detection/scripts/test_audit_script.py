@@ -106,3 +106,15 @@ def test_a_suite_with_threads_is_audited_without_a_fork():
         f"def test_honest():\n{textwrap.indent(HONEST, '    ')}"
     )
     assert verdicts(audit_script("test_a.py"))["test_crime"] == "crime"
+
+
+def test_a_suite_may_ask_for_coverage_that_is_not_installed(tmp_path):
+    settings = "[pytest]\naddopts = -p no:pytest_cov --cov=. --cov-report html\n"
+    (tmp_path / "pytest.ini").write_text(settings)
+    (tmp_path / "test_solve.py").write_text(
+        "import numpy as np\n"
+        "def test_solve():\n"
+        "    A, x = np.tri(9), np.sin(np.arange(9.0))\n"
+        "    assert np.allclose(np.linalg.solve(A, A @ x), x)\n"
+    )
+    assert audit_script(tmp_path / "test_solve.py").verdict == "crime"
