@@ -12,6 +12,7 @@ import pandas as pd
 from crimecheck.core.errors import CrimecheckError, require_count
 from crimecheck.core.layout import row_of
 from crimecheck.core.outputs import FilePath
+from crimecheck.core.readable import percentage
 from crimecheck.core.result import Result
 from crimecheck.detection.judge import Audit
 from crimecheck.detection.lab.lifted import LiftedScript
@@ -32,6 +33,7 @@ _FRESH_RUNS = 20
 # assertions fail in this share of the runs with fresh noise.
 _LUCKY_ERROR, _LUCKY_FAILURES = 1 / 3, 0.25
 _FOR_RECOVERY = 0.6  # of the calls and the time, which the assertions must leave
+_WILD = 10  # times the median error, which for a normal one is 6.7 standard deviations
 
 
 def stress_script(
@@ -178,9 +180,17 @@ class ScriptStress(Result):
 
     @property
     def typical_error(self) -> float:
-        """The root mean square over the runs with fresh noise that gave an estimate."""
-        known = [error for error in self.fresh_errors if not math.isnan(error)]
+        """The root mean square over the runs with fresh noise, bar failed and wild ones."""
+        wild = self._wild_errors
+        known = [error for error in self.fresh_errors if not (math.isnan(error) or error in wild)]
         return float(np.sqrt(np.mean(np.square(known)))) if known else math.nan
+
+    @property
+    def _wild_errors(self) -> list[float]:
+        """Those far beyond the rest, as from a wrong minimum. One would swamp a mean square."""
+        known = [error for error in self.fresh_errors if not math.isnan(error)]
+        middle = float(np.median(known)) if known else 0.0
+        return [error for error in known if error > _WILD * middle > 0]
 
     @property
     def lucky(self) -> bool:
@@ -210,14 +220,18 @@ class ScriptStress(Result):
     def about_seed(self) -> str:
         """The script's own error, beside the typical one."""
         runs, noise = len(self.fresh_errors), "the stated" if self.is_noise_free else "fresh"
-        text = f"The script's own estimate is off by {100 * self.own_error:.2g}%."
+        text = f"The script's own estimate is off by {percentage(self.own_error)}."
         if math.isnan(self.typical_error):
             return f"{text} No run with {noise} noise gave an estimate."
-        text += f" With {noise} noise it is typically off by {100 * self.typical_error:.2g}%"
+        text += f" With {noise} noise it is typically off by {percentage(self.typical_error)}"
         if self.fresh_failures is None:
             text += f" ({runs} runs)."
         else:
             text += f", and its assertions fail in {self.fresh_failures} of {runs} runs."
+        if wild := self._wild_errors:
+            text += (
+                f" That leaves out {len(wild)} that went wild, by up to {percentage(max(wild))}."
+            )
         return f"{text} Its seed is a lucky one." if self.lucky else text
 
     def about_roles(self) -> str:
