@@ -36,7 +36,7 @@ def output(context: typer.Context, option: typer.CallbackParam, path: Path | Non
 def page(context: typer.Context, option: typer.CallbackParam, given: Any) -> Any:
     """The same, for a report: one path, or a list of them."""
     if not given:
-        return given
+        return [] if option.multiple else None  # Typer 0.16 takes the length of a list
     paths = given if isinstance(given, list | tuple) else [given]
     for count, path in enumerate(map(Path, paths)):
         if path.suffix.lower() not in REPORT_ENDINGS:

@@ -68,8 +68,7 @@ def test_statsmodels_gives_its_own_interval():
 
 
 def test_orthogonal_regression_with_exact_x_is_least_squares():
-    from odrpack import odr_fit
-
+    odr_fit = pytest.importorskip("odrpack").odr_fit
     fit = odr_fit(lambda x, p: line(x, *p), X, Y, [1.0, 1.0], task="OLS")
     assert read(fit).limits()["slope"] == pytest.approx(STUDENT, rel=1e-4)
 

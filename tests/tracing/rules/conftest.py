@@ -46,6 +46,8 @@ def audit(audit_file, tmp_path):
     """The audits of some source, the worst first. Its own lines are numbered from 2."""
 
     def run(source):
+        if "sklearn" in source:
+            pytest.importorskip("sklearn")
         (tmp_path / "main.py").write_text(PRELUDE + source)
         return audit_file(tmp_path / "main.py")
 

@@ -72,8 +72,6 @@ def test_each_shared_case_gets_its_label(number, shared, audit_file, tmp_path):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_each_kind_of_script_gets_its_label_from_its_rule(name, audit):
     script = SCRIPTS[name]
-    if "sklearn" in script.source:
-        pytest.importorskip("sklearn")
     audits = audit(script.source)
     if name in KNOWN_MISSES:
         assert audits[0].verdict == "unknown"  # to miss a crime is one thing, to pass it another
