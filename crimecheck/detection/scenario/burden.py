@@ -152,7 +152,7 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
                 return cause, ""
             # Correlated noise may look smooth, but unlike physics it turns at every other point.
             zigzags = left.size > 2 and is_rough(np.sign(np.diff(left)))
-            correlations = stored_draws.CORRELATIONS if zigzags else (0.0,)
+            correlations = (0.0, 1.0) if zigzags else (0.0,)  # white, or with white steps
             # A small error on top of a stored draw hides the draw, until it is taken off.
             if experiment is experiments.with_tight_tolerances:
                 changed = np.linalg.norm(scaled(left - sides.delta)) > _REMOVED * size

@@ -15,6 +15,7 @@ from crimecheck.detection.scenario.forward import Forward, calls_of_model, is_bu
 from crimecheck.detection.scenario.observed_model import has_loss_centred_on
 from crimecheck.detection.scenario.probes import Observations, Pairs, Plan, Probe, Request, error_of
 from crimecheck.detection.scenario.provenance import BuiltOn
+from crimecheck.detection.scenario.stored_draws import hides_noise
 from crimecheck.detection.scenario.trials import (
     CLEARLY_BETTER,
     can_be_smoothed,
@@ -39,6 +40,11 @@ _UNCONFIRMED = (
     "The solver is not seen to use `model`, and does no better on its data than on the "
     "generator's, so it may have been built on either. Let the solver call the model, or hold its "
     "matrix; or raise the discrepancy until it outweighs the solver's own error."
+)
+_NOISE_INSIDE = (
+    "The solver is not seen to use `model`. It does worse on the generator's data, but those are "
+    "rough, as if noise had been added inside the generator, which would do the same. Move the "
+    "randomness into noise=, or let the solver call the model or hold its matrix."
 )
 
 
@@ -85,7 +91,9 @@ def doubt_about_model(
     if errors.favour_the_generator:
         return _REFUTED
     if errors.favour_the_model or (is_formula and errors.on_model):
-        return ""
+        # A field's solver amplifies noise, so it would do worse on such data whatever its model.
+        is_noisy = seen.is_deterministic and can_be_smoothed(seen) and hides_noise(forward.sides)
+        return _NOISE_INSIDE if is_noisy else ""
     return _UNCONFIRMED
 
 

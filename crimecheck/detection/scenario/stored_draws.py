@@ -27,6 +27,8 @@ _ENOUGH_POINTS = 20  # on fewer, physics may look rough, and its steps like thos
 _SPIKE = 3.0  # times the median size, which is two standard deviations of Gaussian noise
 _SAME_SIGNS = 0.8  # the share of points
 _DESIGN_NUDGE = 0.2
+_ORDERS_OF_ROUGHNESS = (4, 6, 8)  # such differences leave little of a curve, and swell noise
+_ROUGHER = 3.0  # times the model's own roughness; a finer grid or another kernel changes it less
 # Measures of a signal, of which the noise may be a set share.
 _LEVELS: tuple[Callable[[Array], Any], ...] = (
     np.linalg.norm,
@@ -79,6 +81,22 @@ def is_plainly_noise(sides: Sides) -> bool:
         and not is_rough(signal - signal.mean())
         and len(_noisy_powers(sides.delta, sides, [0.0])) == len(_SIGNAL_POWERS)
     )
+
+
+def hides_noise(sides: Sides) -> bool:
+    """Whether the generator's data are far rougher than the model's, and all along their length.
+
+    That shows a draw beneath a δ which is smooth for the most part.
+    """
+    if sides.scatter is not None or sides.delta.size < _ENOUGH_POINTS:
+        return False
+    made = sides.yardstick.flat
+    for order in _ORDERS_OF_ROUGHNESS:
+        steps = np.diff([made, made - sides.delta], order)
+        ours, models = np.median(np.abs(steps), axis=1)  # a median ignores edges
+        if ours > _ROUGHER * models and is_rough(np.sign(steps[0] - steps[1])):
+            return True
+    return False
 
 
 def could_be_noise(delta: Array, sides: Sides, correlations: Sequence[float] = (0.0,)) -> bool:

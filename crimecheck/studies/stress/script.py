@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,7 @@ _FRESH_RUNS = 20
 # assertions fail in this share of the runs with fresh noise.
 _LUCKY_ERROR, _LUCKY_FAILURES = 1 / 3, 0.25
 _FOR_RECOVERY = 0.6  # of the calls and the time, which the assertions must leave
+_TIME_IN_RUNS = 0.7  # the share of a search's time that goes on running the script
 _WILD = 10  # times the median error, which for a normal one is 6.7 standard deviations
 
 
@@ -93,7 +95,7 @@ def stress_script(
     with contextlib.closing(script):
         study = study_with_noise(scenario, noise, seed, 0.95, None)
         verdict, allowance = audit(scenario), Allowance(max_calls, max_time)
-        errors, passed, checks = [], [], None
+        errors, passed, checks, started = [], [], None, time.perf_counter()
         with contextlib.suppress(BudgetSpent), allowance.keeping(_FOR_RECOVERY):
             fresh = study.replicates.take(0, _FRESH_RUNS).data
             for row in range(_FRESH_RUNS):
@@ -103,13 +105,17 @@ def stress_script(
                 passed.append(replay.passed)
             if script.own.checks and script.own.passed:
                 checks = _own_checks(script, study, worst, allowance)
+        calls, seconds = max_calls - allowance.calls, max_time and max_time * _FOR_RECOVERY
+        if seconds:  # a search shares out its calls, so it must know how many there is time for
+            pace = (time.perf_counter() - started) / max(allowance.calls, 1)
+            calls = min(calls, max(int(_TIME_IN_RUNS * seconds / pace), FEWEST_CALLS))
         recovery = stress(
             scenario,
             worst,
             noise=noise,
             seed=seed,
-            max_calls=max_calls - allowance.calls,
-            max_time=max_time and max_time * _FOR_RECOVERY,
+            max_calls=calls,
+            max_time=seconds,
             **options,
         )
     return ScriptStress(
@@ -243,7 +249,7 @@ class ScriptStress(Result):
         blocks = [f"{self.name}: {self.sentence}", self.audit.sentence, self.about_seed()]
         if self.assertions:
             blocks += ["Where its own assertions fail:", self.assertions.brief()]
-        blocks += [f"Its estimate, over fresh noise: {self.recovery.sentence}"]
+            blocks += [f"Its estimate, over fresh noise: {self.recovery.sentence}"]
         return [*blocks, *self.recovery.describe()[1:-1], self.about_roles(), self.caveat]
 
     def to_frame(self) -> pd.DataFrame:

@@ -362,7 +362,9 @@ def test_no_disguise_passes_a_crime_or_convicts_an_honest_study(disguise):
     assert honest.status != "failed", honest
 
 
-@pytest.mark.parametrize("seed", [347, 397, 543, 2229, 2465, 3048, 3060, 3465, 4482])
+@pytest.mark.parametrize(
+    "seed", [347, 397, 543, 2229, 2465, 3048, 3060, 3465, 4482, 6304, 6311, 6924, 7648]
+)
 def test_disguises_that_only_many_draws_find(seed):
     disguise = draw_disguise(seed)
     assert not cc.audit(study(disguise, honest=False), seed=disguise.seed).ok
