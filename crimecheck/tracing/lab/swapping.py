@@ -17,17 +17,14 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from crimecheck.tracing.lab.frames import arguments_of, call_again, scope_of, stack
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import parts_of
 from crimecheck.tracing.lab.sketches import equal, gap, sketch, varies
-from crimecheck.tracing.lab.trials import SwapTrial, with_named_inputs
+from crimecheck.tracing.lab.trials import SwapTrial, Watching, with_named_inputs
 from crimecheck.tracing.values import as_array, fingerprint, kind_of
-
-if TYPE_CHECKING:
-    from crimecheck.tracing.lab.watching import Watcher
 
 FEWEST_DATA = 5  # fewer numbers than this are equal by chance, or by symmetry
 _MOST_TRIALS = 6  # arrays that are tried in one input's place, the most similar first
@@ -64,7 +61,7 @@ class Repetition:
 class Swapper:
     """With no `seconds`, it only has the varying inputs logged."""
 
-    def __init__(self, watcher: Watcher, seconds: float) -> None:
+    def __init__(self, watcher: Watching, seconds: float) -> None:
         self.watcher, self.seconds = watcher, seconds
         self.cut_short = False
         self.hits: list[dict[str, Any]] = []

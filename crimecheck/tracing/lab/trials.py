@@ -8,27 +8,37 @@ import functools
 import time
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from crimecheck.tracing.lab.hooking import HookPlanter, InputNamer
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split, with_parts
 from crimecheck.tracing.values import as_array
 
-if TYPE_CHECKING:
-    from crimecheck.tracing.lab.watching import Watcher
+
+class Watching(Protocol):
+    """What a trial, and the search for trials, need of the watcher that starts them."""
+
+    clock: int
+    until: float
+    collected: list[Any] | None
+    swapper: Any
+    is_users: Any
+    finish: Any
+
+    def note(self, site: str, count: int, path: str, array: Any) -> None: ...
 
 
 class SwapTrial:
     """One expression or call, ready to be evaluated on other inputs."""
 
-    def __init__(self, watcher: Watcher, inputs: Any, parts: Parts, evaluate: Any) -> None:
+    def __init__(self, watcher: Watching, inputs: Any, parts: Parts, evaluate: Any) -> None:
         self.watcher, self.inputs, self.evaluate = watcher, inputs, evaluate
         self.seconds = 0.0
         self.parts = {path: array.copy() for path, array in parts.items()}
 
     @staticmethod
-    def quietly(watcher: Watcher, function: Callable[[Any], Any], argument: Any) -> Any:
+    def quietly(watcher: Watching, function: Callable[[Any], Any], argument: Any) -> Any:
         watcher.collected = []
         try:
             return function(argument)

@@ -10,7 +10,8 @@ from crimecheck.tracing.criteria import DOUBLE_ROUNDING, is_change_of_units
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import flat, np, relative
 from crimecheck.tracing.record.library_calls import MOST_ARGUMENTS, SampledCall
-from crimecheck.tracing.record.probing import Spy, spying
+from crimecheck.tracing.record.probing import spying
+from crimecheck.tracing.record.spy import Spy
 from crimecheck.tracing.record.tape import Node, Site
 from crimecheck.tracing.values import as_array, is_table, kind_of, like
 

@@ -29,7 +29,7 @@ from crimecheck.tracing.routines import PLOTTING, SHAPE_ONLY
 from crimecheck.tracing.values import attributes, is_resource, kind_of
 
 if TYPE_CHECKING:
-    from crimecheck.tracing.record.probing import Spy
+    from crimecheck.tracing.record.spy import Spy
 
 __tracebackhide__ = True
 

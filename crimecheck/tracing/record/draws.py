@@ -76,11 +76,6 @@ _NO_DRAWS = frozenset(
         *("key", "PRNGKey", "split", "fold_in", "key_data", "clone", "sample"),
     }
 )
-# A library function that names one of these is taken to draw.
-DRAWING_NAMES = frozenset(
-    {"normal", "randn", "standard_normal", "multivariate_normal", "poisson", "rvs", "gauss"}
-    | {"randn_like", "standard_t"}
-)
 
 
 def is_draw(function: Any) -> bool:

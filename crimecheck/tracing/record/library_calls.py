@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from crimecheck.tracing.plumbing import is_plumbing
-from crimecheck.tracing.record.draws import DRAWING_NAMES
 from crimecheck.tracing.routines import SOLVING
 from crimecheck.tracing.values import as_array, bare, copy_of, is_resource, kind_of
 
@@ -24,6 +23,11 @@ _EVENTS = 150_000
 _SAMPLED_BYTES = 16 * 2**20
 _THINNING = 8  # the gap between the sampled calls of a function grows by one in this many
 LARGEST_COPIED = 4096  # entries of an argument; a larger one is kept by reference
+# A library function that names one of these is taken to draw.
+DRAWING_NAMES = frozenset(
+    {"normal", "randn", "standard_normal", "multivariate_normal", "poisson", "rvs", "gauss"}
+    | {"randn_like", "standard_t"}
+)
 MOST_ARGUMENTS = 64  # a longer list is data, and no bundle of parameters
 # A function that is called again gets this many times as long as it took the first time.
 _PATIENCE, _LEAST_SECONDS, _FIRST_SECONDS = 30, 0.5, 30.0

@@ -21,7 +21,7 @@ from crimecheck.tracing.query.replay import numbers, value_of
 from crimecheck.tracing.query.similarity import np
 from crimecheck.tracing.query.steering import given_to
 from crimecheck.tracing.query.steps import is_library_work, solves
-from crimecheck.tracing.record.draws import DRAWING_NAMES
+from crimecheck.tracing.record.library_calls import DRAWING_NAMES
 from crimecheck.tracing.record.tape import (
     Node,
     Span,
