@@ -15,7 +15,6 @@ from crimecheck.core.display import as_text, jsonable
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.result import Result
 from crimecheck.core.status import Status
-from crimecheck.core.status import worst_status as worst_status
 
 # 2 is also what the parser gives for bad usage. Undecided has a number of its own, so that a CI job
 # can tell it from both a pass and a failure.

@@ -6,8 +6,7 @@ import re
 import textwrap
 from typing import Any
 
-from crimecheck.core.readable import number as number
-from crimecheck.core.readable import plus_minus, share
+from crimecheck.core.readable import number, plus_minus, share
 
 _TIED_SIGN = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
 _STARTS_AS_NUMBER = re.compile(r"[-+−<>]? ?\d")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
+from crimecheck.core.readable import number
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Parameters

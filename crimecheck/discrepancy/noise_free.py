@@ -11,7 +11,7 @@ from crimecheck.core.layout import stack
 from crimecheck.core.readings import stack_readings
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Data, Parameters
-from crimecheck.execution.fitting import MOST_EXTRA_CALLS
+from crimecheck.execution.freedom import MOST_EXTRA_CALLS
 from crimecheck.execution.simulation import missing_arguments, model_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers

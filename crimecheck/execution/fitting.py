@@ -21,10 +21,8 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import GlobalWatch, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.design_guard import DesignGuard
-from crimecheck.execution.freedom import MOST_EXTRA_CALLS as MOST_EXTRA_CALLS
 from crimecheck.execution.freedom import FreedomFinder, size_of_data
-from crimecheck.execution.piles import Fitted as Fitted
-from crimecheck.execution.piles import PairPile, Piles
+from crimecheck.execution.piles import Fitted, PairPile, Piles
 from crimecheck.execution.replicates import Batch
 from crimecheck.execution.simulation import TruthAndData
 

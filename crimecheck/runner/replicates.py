@@ -10,7 +10,7 @@ from crimecheck.core.layout import row_of
 from crimecheck.core.outcomes import Failure, Outcomes, join
 from crimecheck.core.signatures import name_of
 from crimecheck.core.types import Parameters
-from crimecheck.execution.fitting import Fitted
+from crimecheck.execution.piles import Fitted
 from crimecheck.execution.replicates import Batch
 from crimecheck.execution.simulation import missing_arguments
 from crimecheck.execution.study import Study

@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import Outcomes
-from crimecheck.core.readable import duration, plus_minus
+from crimecheck.core.readable import duration, number, plus_minus
 from crimecheck.core.registry import Recipe, registered
 from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario

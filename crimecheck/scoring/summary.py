@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import heading_of, number
+from crimecheck.core.display import heading_of
 from crimecheck.core.outcomes import Outcomes
-from crimecheck.core.readable import plus_minus
+from crimecheck.core.readable import number, plus_minus
 from crimecheck.scoring.fields import field_scores
 from crimecheck.scoring.scores import mean_of, score_parameter
 

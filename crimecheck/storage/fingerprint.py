@@ -21,8 +21,7 @@ from typing import Any, TypeAlias
 from crimecheck.core.seeds import preserved_globals
 from crimecheck.storage import files
 from crimecheck.storage.bytecode import Reach, reach_of, source_digest
-from crimecheck.storage.contents import Contents
-from crimecheck.storage.contents import Ingredient as Ingredient
+from crimecheck.storage.contents import Contents, Ingredient
 from crimecheck.storage.environment import is_installed
 
 # By kind and name. The kinds are "code", "value", and "built": a value that follows from those.

@@ -11,8 +11,9 @@ import pandas as pd
 from crimecheck.core.display import jsonable
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.storage.contents import Ingredient
 from crimecheck.storage.database import Store, StoreError, storable
-from crimecheck.storage.fingerprint import Ingredient, Ingredients
+from crimecheck.storage.fingerprint import Ingredients
 from crimecheck.storage.identity import StudyKey, label_of
 from crimecheck.storage.replicates import load_outcomes
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from crimecheck.core.display import number
 from crimecheck.core.errors import require_between
 from crimecheck.core.estimate import Estimate, equal_tailed
 from crimecheck.core.layout import DataLayout
+from crimecheck.core.readable import number
 from crimecheck.core.result import Result
 from crimecheck.core.types import Array, Data
 from crimecheck.solvers.bayes.checks import Checks, count_modes, predictive_checks

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.optimize import curve_fit, least_squares, leastsq
 
 import crimecheck as cc
-from crimecheck.execution.fitting import MOST_EXTRA_CALLS
+from crimecheck.execution.freedom import MOST_EXTRA_CALLS
 from crimecheck.execution.study import Study
 
 X = np.linspace(0, 4, 12)

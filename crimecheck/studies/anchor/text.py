@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
-from crimecheck.core.readable import plus_minus
+from crimecheck.core.readable import number, plus_minus
 from crimecheck.scoring.scores import wilson
 from crimecheck.studies.anchor.findings import Findings
 from crimecheck.studies.anchor.rivals import ExtraPhysics

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.readable import number
 from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario

@@ -17,7 +17,7 @@ from crimecheck.core.residuals import autocorrelation_p, runs_p
 from crimecheck.core.seeds import Analysis, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.signatures import required_parameters
 from crimecheck.core.types import Array, Data, Function
-from crimecheck.execution.fitting import Fitted
+from crimecheck.execution.piles import Fitted
 from crimecheck.execution.replicates import Batch, assumed_noise
 from crimecheck.execution.simulation import model_arguments
 from crimecheck.execution.study import Study

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError, require_count, suggest
 from crimecheck.core.linear import span_of
+from crimecheck.core.readable import number
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.core.result import Result
 from crimecheck.core.seeds import Stream, stream

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.estimate import critical_value
+from crimecheck.core.readable import number
 from crimecheck.core.registry import ScenarioLike, as_recipe
 from crimecheck.core.result import Result
 from crimecheck.core.scenario import Scenario

@@ -7,8 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from crimecheck.core.display import number
-from crimecheck.core.readable import plus_minus
+from crimecheck.core.readable import number, plus_minus
 from crimecheck.core.result import Result
 from crimecheck.detection.judge import Audit
 from crimecheck.scoring.scores import MORE_SCORES, SCORES

@@ -11,7 +11,7 @@ from crimecheck.core.layout import Layout, row_of
 from crimecheck.core.outcomes import Failure
 from crimecheck.core.seeds import Stream, stream
 from crimecheck.core.types import Array, Parameters
-from crimecheck.execution.fitting import Fitted
+from crimecheck.execution.piles import Fitted
 from crimecheck.execution.replicates import Batch
 from crimecheck.execution.simulation import missing_arguments, model_arguments
 from crimecheck.execution.study import Study

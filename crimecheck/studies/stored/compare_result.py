@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.display import number
-from crimecheck.core.readable import duration
+from crimecheck.core.readable import duration, number
 from crimecheck.core.result import Judgement
 from crimecheck.core.status import Status, worst_status
 

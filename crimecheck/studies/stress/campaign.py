@@ -11,7 +11,7 @@ from crimecheck.core.layout import from_outputs
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Data, Parameters
 from crimecheck.effects.signal import Signal
-from crimecheck.execution.fitting import MOST_EXTRA_CALLS
+from crimecheck.execution.freedom import MOST_EXTRA_CALLS
 from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
