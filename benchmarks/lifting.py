@@ -38,7 +38,7 @@ def beside(row, given):
     try:
         with contextlib.chdir((root / row["path"]).parent):
             target = "::".join(filter(None, [Path(row["path"]).name, row["test"]]))
-            yield target, given.python.format(environment=row.get("environment", "frameworks"))
+            yield target, given.python.format(environment=row.get("environment") or "frameworks")
     finally:
         os.environ["PYTHONPATH"] = before
 
@@ -116,12 +116,13 @@ def main():
                 words.append(f"{cost[0]:.3f} s a replicate, against {cost[1]:.3f} s.")
             print(*words, *script.notes, file=sys.stderr)
             script.close()
-    print("| figure | measured | target |\n|---|---|---|")
-    print(f"| lifted | {sum(lifted)} of {len(lifted)} | 80% |")
+    print("| figure | measured |\n|---|---|")
+    print(f"| lifted | {sum(lifted)} of {len(lifted)} |")
     if ratios:
         within = sum(ratio <= 1.5 for ratio in ratios)
-        print(f"| a replicate over its own work, median | {statistics.median(ratios):.2f}× | |")
-        print(f"| worst | {max(ratios):.2f}× | 1.5× at most: {within} of {len(ratios)} are |")
+        print(f"| a replicate over its own work, median | {statistics.median(ratios):.2f}× |")
+        print(f"| worst | {max(ratios):.2f}× |")
+        print(f"| within 1.5× | {within} of {len(ratios)} |")
 
 
 if __name__ == "__main__":

@@ -116,13 +116,7 @@ def _with_roles(
     """
     waiver, given = audits[0].waiver, roles
     roles = completed(given, audits)
-    try:
-        subject = Subject(lab, {role: roles[role] for role in NEEDED}, faithful=False)
-        if "model" not in roles:
-            raise RolesDoNotHold("To measure δ, name the solver's forward model too: --model.")
-        named = judge(NamedValidation(subject, roles["model"]).evidence(name), waiver)
-    except RolesDoNotHold as problem:
-        named = judge(Evidence(name, doubts=[str(problem)]), waiver)
+    named = audit_with_roles(lab, name, roles, waiver)
     named.evidence.roles = dict(roles)
     if found := [f"the {role} `{text}`" for role, text in roles.items() if role not in given]:
         named.evidence.notes.append(f"The audit itself proposed {' and '.join(found)}.")
@@ -132,6 +126,19 @@ def _with_roles(
     if named.leaked or all(audit.verdict == "unknown" for audit in audits):
         return _joined(audits, named)
     return [_noted(audit, reason) for audit in audits]
+
+
+def audit_with_roles(
+    lab: Laboratory, name: str, roles: Mapping[str, str], waiver: str | None = None
+) -> Audit:
+    """What the named roles show by themselves."""
+    try:
+        subject = Subject(lab, {r: roles[r] for r in NEEDED if r in roles}, faithful=False)
+        if "model" not in roles:
+            raise RolesDoNotHold("To measure δ, name the solver's forward model too: --model.")
+        return judge(NamedValidation(subject, roles["model"]).evidence(name), waiver)
+    except RolesDoNotHold as problem:
+        return judge(Evidence(name, doubts=[str(problem)]), waiver)
 
 
 def _noted(audit: Audit, note: str) -> Audit:
