@@ -114,6 +114,24 @@ def register(
     callable
         The decorator.
 
+    Notes
+    -----
+    `expect` may hold these keys. A limit on a score is one number, or a dict by parameter.
+
+    - `verdict`: the audit's verdict. Without it, the audit must pass.
+    - `min_coverage`, `max_coverage`: the first counts a failed fit or a missing interval as a miss.
+    - `max_bias`, `max_rel_bias`, `max_rmse`: a field's are relative. A bias that follows a drawn
+      truth, or belongs to one member of a list, fails too.
+    - `max_width`: how many times wider than needed the intervals may be; 5 beside `min_coverage`.
+    - `max_failures`: the share of fits that may fail; 0.05 by default, and no limit with None.
+    - `min_NAME`, `max_NAME`: the mean of the metric NAME.
+
+    A limit fails when the score is beyond it by more than Monte Carlo error explains, with a risk
+    of 1% shared among the limits. It passes when the score is within it and the run excludes a
+    gross breach with 95% confidence: 0.05 in coverage, 0.25 in failed fits, or 1.5 times a limit on
+    bias or RMSE. Anything else is undecided, as is a scenario with no `expect`, or a solver that
+    carries state and is not rebuilt.
+
     Examples
     --------
     >>> import crimecheck as cc

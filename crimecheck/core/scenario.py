@@ -103,6 +103,27 @@ class Scenario:
     name
         What reports and stores call it, unless it is registered. By default the generator's name.
 
+    Notes
+    -----
+    A random generator is seeded for each replicate through a parameter `rng` (a NumPy generator,
+    which is the surest way) or `key` or `rng_key` (a JAX key). The global generators of NumPy,
+    Python, Numba and PyTorch, an unseeded `default_rng()`, and generators that the function holds
+    are seeded too, and are restored afterwards. With a source that cannot be seeded, the run notes
+    that it cannot be replayed. Give the noise of a DataFrame as a dict by column. If `model` gives
+    only a mean and there is no `noise`, the twin adds the kind that the generator shows (yes/no,
+    Poisson or Gaussian); for any other kind, give `assumed_noise`.
+
+    Every name of the estimand is scored. Other names that the solver returns are nuisance
+    parameters; where `model` takes one, it gets its default, or else the solver's answer on
+    noise-free data. Derived quantities are scored through draws, or by the delta method.
+
+    A solver may have the attributes `model`, `fit_many(x, ys)` (which fits a batch of at most
+    `batch_size` and returns `Estimates`), and `at_level(level)` (which returns a solver whose own
+    intervals have that level). It may change `y`, and its changes to `x` are undone.
+
+    Functions are first given NumPy arrays. One that uses PyTorch or JAX and refuses them is given
+    that library's arrays from then on. A truth may be a tensor, or a distribution of either.
+
     Examples
     --------
     >>> import numpy as np, crimecheck as cc

@@ -130,6 +130,17 @@ class Anatomy(Result):
     """`distance`, `absorbed` and `visible` are the whitened norms of δ, Pδ and (I − P)δ.
 
     The dicts are by parameter, and pointwise for a field. What has no meaning is NaN.
+
+    Notes
+    -----
+    `pseudo_true` is the solver's answer to noise-free data, and `bias` is that less the truth.
+    `crossover` is the number of data values beyond which bias outweighs noise. `unidentifiable`
+    lists the combinations of parameters that the data hardly determine, and pairs that can be
+    exchanged. `table` has a row for each parameter.
+
+    The bias comes from your solver. The spread and `coverage` assume that it acts like least
+    squares weighted by `assumed_noise`, on Gaussian noise of mean zero. For a regularised field,
+    `absorbed` and `visible` have no meaning.
     """
 
     json_keys = (

@@ -71,6 +71,18 @@ def read_table(
     CrimecheckError
         If the file can be read in two ways, or not at all. The message gives the line and the fix.
 
+    Notes
+    -----
+    The header is the last line above the data. It may be a comment, and may have a line of units
+    under it. Comments begin with `#`, `%`, `!` or `//`. Missing values are empty cells, NA, N/A,
+    NaN, NULL, "missing" and ".". Exponents may be written with e or D. Sweeps that follow each
+    other with no heading between them are one table.
+
+    In a workbook, a formula gives the value that was saved with it. In a file of arrays, vectors of
+    one length are the columns of one table, a complex `s` becomes `s_real` and `s_imag`, and
+    netCDF's scaling and fill values are applied. HDF5 and MATLAB 7.3 files need h5py. Touchstone
+    columns are named from the option line, as `freq (GHz)`, `ReS21`, `magS21` or `S21 (dB)`.
+
     Examples
     --------
     >>> import pathlib, tempfile

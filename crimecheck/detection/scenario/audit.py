@@ -50,6 +50,29 @@ def audit(
     Audit
         With `.verdict`, `.findings`, `.ok` and `.sentence`.
 
+    Notes
+    -----
+    The discrepancy δ is generator(truth) − model(estimand). Its `relative` size is its norm over
+    that of the data about their mean, for the output where that is largest. Its `distance` is its
+    norm after whitening by the noise. The two sides give the same numbers if `relative` < 1e-6 with
+    `distance` < 3 or no noise, or if `relative` < 1e-3 with `distance` < 0.1. So they do if δ is
+    shown to be only rounding, single precision, an integrator's tolerance, interpolation in a table
+    of the model's output, or random scatter. If only the noise differs from what the solver
+    assumes, the verdict is `crime` or `equivalent`.
+
+    Shared code is a function that both sides run and whose result responds to the truth. NumPy,
+    SciPy, PyTorch, JAX, the standard library, wrappers and changes of units do not count.
+
+    Without `model`, δ is measured on a function or a matrix that the solver is seen to use. A
+    `model` that is given is believed if the solver is seen to use it, or recovers the truth exactly
+    from its data. Otherwise the solver is tried on both sides' data at further truths. A trained
+    solver must then do clearly better on the model's data, so draw the truth from what it was
+    trained on.
+
+    A leak is anything that still matches the truth while the solver works on data from another
+    truth: its values, a multiple, a smoothed copy or tight bounds. Starts of zeros and ones are not
+    leaks, nor is reading the truth's names or shape.
+
     Examples
     --------
     >>> import crimecheck as cc

@@ -105,6 +105,24 @@ def anchor(
         With ``.status`` ("passed", "failed" or "undecided"), ``.sentence``, ``.summary``, and
         ``.scenario()`` for further studies.
 
+    Notes
+    -----
+    The residuals are split into a slow pattern and a rough remainder. The noise is learnt from the
+    remainder as white, level-dependent, AR(1), or AR(1) plus white. In `summary`, `misfit_reach` is
+    the shift of a quantity if the smooth residuals all pulled one way. `could_hide` is the shift if
+    the fit has absorbed three times the misfit that shows, as wrong line shapes do. `too_faint` is
+    the same for the largest pattern that the noise would cover.
+
+    Extra physics is seen if fitting its doses lowers the residuals by more than chance. The fit
+    fails if such physics moves a judged quantity by more than the tolerance, and either explains
+    nearly all the misfit or the misfit reaches twice the tolerance. It also fails if residuals that
+    are unlike noise reach that far. It is undecided if two standard errors and what could hide
+    exceed the tolerance, or if the evidence for such physics is mixed. Only physics in `extras` can
+    explain a pattern away.
+
+    A parameter near zero has no relative error, so unless `judge` names it, its shifts are measured
+    against the change that would alter the whole signal.
+
     Examples
     --------
     >>> import numpy as np

@@ -194,6 +194,11 @@ class Detectability(Result):
         `coverage_inflated`, once the noise is scaled up to match each fit's residuals; and
         `factor_needed`, the widening that would restore the nominal coverage.
     inflation: coverage, and the χ² check's rate, with the noise taken `factor` times as large.
+
+    Notes
+    -----
+    The checks are `chi-square` (the residuals are too large), `autocorrelation` (neighbours are
+    alike), `runs` (they change sign too seldom), one for each feature, and `any` of them.
     """
 
     name: str

@@ -67,6 +67,11 @@ def refine(
     Refinement
         The observed `order`, the `limit` of each estimate, and the resolution `needed`.
 
+    Notes
+    -----
+    The order and the Richardson limit come from the three finest values, at any ratios. Estimates
+    that do not settle get no limit, and the command then exits with 3.
+
     Examples
     --------
     >>> import crimecheck as cc

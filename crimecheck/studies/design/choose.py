@@ -69,6 +69,12 @@ def choose_design(
     Design
         The `robust` and the `d_optimal` choice, and a `table` of their predicted errors.
 
+    Notes
+    -----
+    Small problems are searched exhaustively, and larger ones by exchange from several starts. A
+    candidate is used at most once, so list it twice to allow repeats. The predictions are
+    linearised at the truth, and take the noise to be independent.
+
     Examples
     --------
     >>> import crimecheck as cc

@@ -169,6 +169,11 @@ def score_estimates(
     Scored
         With the `summary` and `replicates` of a run, and a `sentence`.
 
+    Notes
+    -----
+    Derived quantities are scored too, but one of several parameters has no interval, since the
+    table holds no covariances.
+
     Examples
     --------
     >>> import tempfile

@@ -155,6 +155,11 @@ def score(
         A score that has the name of a `by` column gets the ending `_scored`. `emp_se_mcse_normal`
         is the error that Stata and rsimsum give, which assumes normal errors.
 
+    Notes
+    -----
+    A row of bare separators is a failed fit, unless the other rows have labels or a count, or it is
+    padding at the end of the file. A warning says which it was taken for.
+
     Examples
     --------
     >>> import pandas as pd

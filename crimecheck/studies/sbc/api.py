@@ -133,6 +133,12 @@ def sbc(
     SBCResult
         Its `verdict`, and a `summary` that diagnoses each quantity.
 
+    Notes
+    -----
+    If the scenario has a `model`, the misfit is ranked too, which catches a solver that returns its
+    prior. Fewer than 50 fits, or more than 5% that fail, leave the verdict undecided. Run a chain
+    long enough to give `draws` independent draws.
+
     Examples
     --------
     >>> import crimecheck as cc
