@@ -42,6 +42,25 @@ class Estimate(Result):
         Draws along the first axis, or by chain and draw along the first two, for an equal-tailed
         interval.
 
+    Notes
+    -----
+    A solver need not return this class. These results are read as they are:
+
+    - Without uncertainty: a dict, array, list, Series, one-row table, named tuple or dataclass, and
+      the results of `minimize`, SciPy's other optimisers, `root_scalar` and `stats.fit`.
+    - With their uncertainty: `(popt, pcov)`, the results of `least_squares` (Huber's covariance for
+      a robust loss), `linregress`, xarray's `curvefit`, lmfit, iminuit, ODRPACK and statsmodels,
+      and numbers of `uncertainties`.
+    - As posterior draws: ArviZ's `InferenceData`, xarray with `chain` and `draw`, and NumPyro's
+      `MCMC`.
+
+    Quantities of pint or astropy are converted to the truth's unit, if it has one. An unsuccessful
+    result or None is a failed fit. A result that could be read in two ways is refused.
+
+    A bare covariance does not say whether its interval is normal or Student's, so the solver is
+    called up to three more times to find out, and to count its residuals. If it drops points by
+    their value, every fit is taken to drop as many. Give `df` to leave nothing open.
+
     Examples
     --------
     >>> import crimecheck as cc

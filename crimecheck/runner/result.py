@@ -46,6 +46,17 @@ class Run(Result):
     reused : int
         How many replicates were read from the store, and not fitted now.
 
+    Notes
+    -----
+    `replicates` has a row for each replicate and parameter, `failures` one for each failed fit, and
+    `metrics` one for each metric. `fields` has each field's scores point by point, and
+    `reconstructions` every estimate of it, with `keep_fields=True`. `members` and `worst` describe
+    a family of truths. `seconds` is the mean time of a fit.
+
+    The solver's status is "failed" if its coverage is surely short and may be so by 3 points, its
+    error bars are surely over twice its real error, over 5% of its fits fail or lack an interval,
+    or its field is no better than a flat one. It is undecided if the solver gives no uncertainty.
+
     Examples
     --------
     >>> import numpy as np, crimecheck as cc

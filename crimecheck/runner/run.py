@@ -90,6 +90,22 @@ def run(
     Run
         With `.summary`, `.replicates`, `.failures`, `.audit` and `.twin`.
 
+    Notes
+    -----
+    A failure's kind is `simulation`, `exception`, `unsuccessful`, `non-finite`, `unreadable`,
+    `timeout` or `crash`. A run in which no fit succeeds is an error. For a solver that cannot be
+    pickled, pass the scenario function, which each worker then calls itself.
+
+    A stored run is reused only if its fingerprint is unchanged, and up to three of its replicates,
+    fitted again, agree to 1e-4 of the typical error. The fingerprint covers the code that the
+    scenario can reach, the values that it captures, the files and environment variables that it
+    reads, the versions of Python and all packages, and the run's settings. It leaves out comments,
+    the git commit and the number of workers. Several processes may write to one store, on a file
+    system whose locks work.
+
+    A holdout moves each fixed truth by 5% to 15% (less where that would change the data by over
+    30%), and is refused for a list of truths.
+
     Examples
     --------
     >>> import numpy as np, crimecheck as cc

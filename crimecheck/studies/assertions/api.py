@@ -131,6 +131,20 @@ def assert_recovers(
     AssertionError
         If the audit or the solver fails. If the budget runs out, the error is `cc.Undecided`.
 
+    Notes
+    -----
+    Coverage and failures are tested by betting martingales, which are exact, and the bias by a
+    confidence sequence, which is exact for normal errors. A bias whose estimate is beyond the
+    tolerance never passes. For a truth of zero, give `atol`.
+
+    With drawn truths, a bias that follows the truth and cancels in the mean fails too. With a list,
+    so does one bad member. Where intervals have under eight degrees of freedom, the scatter must
+    also be within 1.25 standard errors. A solver that carries state must pass both as a fresh copy
+    and straight after data from another truth. Without noise, three equal answers settle it.
+
+    Before a short run passes, ten fits are made of hard data, such as four times the noise. If one
+    goes astray, or no such data can be made, the run goes on to 300 fits.
+
     Examples
     --------
     >>> import crimecheck as cc

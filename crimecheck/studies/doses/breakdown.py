@@ -77,6 +77,14 @@ def breakdown(
     Breakdown
         Its `status`, and if the solver breaks, the `dose` and the `parameter` that gives way.
 
+    Notes
+    -----
+    "Survives" means sound at nine doses across the range, so a narrower break can be missed.
+    Without a `model` the search takes many times the calls. `rtol` is relative to the dose, or to
+    its distance from off if that is smaller. A knob whose default and both ends are `int` takes
+    whole values only; write 0.0 for one that does not. With drawn or listed truths, a bias that
+    follows the truth counts in place of the mean, once it is surely larger.
+
     Examples
     --------
     >>> import crimecheck as cc

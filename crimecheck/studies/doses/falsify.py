@@ -82,6 +82,12 @@ def falsify(
     Falsification
         Its `status`, and if the solver breaks, the smallest mix of `knobs` and a `test` to paste.
 
+    Notes
+    -----
+    The mix is made smaller in steps of 19%, down to 0.03% of a range, and plain Monte Carlo on
+    fresh seeds must confirm it. "Survives" means that every mix that was tried was sound, the worst
+    corner among them. The command exits with 1 for "falsified" and 3 for "undecided".
+
     Examples
     --------
     >>> import crimecheck as cc

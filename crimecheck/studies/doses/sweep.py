@@ -68,6 +68,12 @@ def sweep(
     Sweep
         With `.table`, `.differences`, `.failures`, `.errors` and `.audit`.
 
+    Notes
+    -----
+    A point at which every fit fails is listed in `errors`, and the rest go on. A knob that is named
+    like a score gets the column `knob_NAME`. The rms error and the metrics are compared as in
+    `benchmark`; bias, coverage and width, over the data sets that both solvers fitted.
+
     Examples
     --------
     >>> import crimecheck as cc

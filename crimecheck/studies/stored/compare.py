@@ -42,6 +42,25 @@ def compare(old: Any, new: Any = None) -> Comparison:
         With `.ok`, `.status`, a `.table` of the scores and their calls, and `.shortfalls`: what is
         poor, though no worse than before.
 
+    Notes
+    -----
+    Runs are matched by name, knobs and solver, or else by name and solver, and their replicates are
+    paired. Two solvers are compared only if both runs are named. A run is never compared with
+    itself, and a scenario whose latest run did not happen is undecided.
+
+    "Worse" needs a significant change of the first size below, and "same" excludes the second with
+    97.5% confidence, which takes at least 75 replicates. The risk of any false "worse" is about 1%.
+
+    - Coverage: 0.03 and 0.05. A fall from above its level to that level is "better".
+    - Absolute bias: 0.25 and 0.5 of the old RMSE.
+    - RMSE and width: 10% and 25%.
+    - Failed fits, and missing or useless intervals: 0.005 and 0.05.
+    - A metric: 0.25 and 0.5 of its old spread between fits.
+
+    A worse verdict, a new truth leak and a scenario that is broken or gone are "worse" too, as are
+    fits that take 2.5 times as long on the same computer. A difference that an upgrade of
+    crimecheck may explain is undecided: pin the new runs.
+
     Examples
     --------
     >>> import crimecheck as cc

@@ -78,6 +78,17 @@ def verify(
         With `.ok`, `.status`, and `.runs`, each with its stored `verdict` and its `problems`. A
         store that truly records a crime is `ok`, and says that it is a crime.
 
+    Notes
+    -----
+    A replay must agree to 1e-4 of the typical error, or to 1e-2 with other package versions. On
+    another processor, or for a solver that carries state, scatter within a quarter of the typical
+    error passes with a note, and differences that are gross or lean one way fail. Away from the
+    author's folder, only the code, data files and typed numbers must be the same.
+
+    A store from an earlier release is undecided where this release scores the same estimates
+    differently, makes its data differently, or gives `unknown` for a stored pass: run it again. It
+    fails if a stored pass is now a crime or a truth leak.
+
     Examples
     --------
     >>> import tempfile, crimecheck as cc
