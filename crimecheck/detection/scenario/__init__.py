@@ -7,7 +7,8 @@ then asks four questions.
 2. Was the solver given the truth? `leaks`, `ignored_data`, `side_channels`.
 3. How large is δ, the generator's data less the model's? `forward`, `mismatch`, `simulators`.
 4. If δ is not nil, has it earned a pass? `burden` holds it to three things: it is systematic
-   (`rounding`, `constants`, `experiments`, `seeded_draws`, `stored_draws`, `stored_runs`), it
-   reaches the solver (`reach`), and it was measured on the model that the solver uses (`claim`,
-   with evidence from `provenance`, `trials` and `bias`).
+   (`rounding`, `constants`, `experiments`, `seeded_draws`, `stored_draws`, `stored_runs`,
+   `noise_off`, `approximations`), it reaches the solver (`reach`), and it was measured on the
+   model that the solver uses (`claim`, with evidence from `provenance`, `trials`, `round_trips`,
+   `roughness` and `bias`).
 """

@@ -14,17 +14,19 @@ import numpy as np
 
 from crimecheck.core.layout import numbers_in, row_of
 from crimecheck.core.seeds import Stream, stream
-from crimecheck.core.types import Data, Parameters
+from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario import (
     experiments,
+    noise_off,
     rounding,
     seeded_draws,
     stored_draws,
     stored_runs,
 )
+from crimecheck.detection.scenario.approximations import approximation_in
 from crimecheck.detection.scenario.bias import side_without_bias
 from crimecheck.detection.scenario.claim import doubt_about_model, iterates_on_model
-from crimecheck.detection.scenario.constants import has_rounded_constant
+from crimecheck.detection.scenario.constants import has_noisy_copy, has_rounded_constant
 from crimecheck.detection.scenario.forward import Forward, is_built_in_pair, measure
 from crimecheck.detection.scenario.mismatch import Geometry, Sides
 from crimecheck.detection.scenario.patterns import is_rough
@@ -53,6 +55,10 @@ _EXPERIMENTS = {
 _UNTESTED_TABLE = (
     "δ is small, and may be the error of the generator's interpolation. Give the solver's own "
     "function as model=, so that the two can be compared at the table's nodes."
+)
+_APPROXIMATION = (
+    "δ is small, and looks like the error of an approximation: {}. That is no physics. Add physics "
+    "that the model lacks, and let it outweigh this error."
 )
 _ROUNDED_CONSTANT = (
     "One side holds a rounded copy of a constant that the other uses, and δ is no larger than that "
@@ -114,6 +120,8 @@ def _explanation(seen: Observations, comparison: Contrast) -> tuple[str, str]:
             sides = comparison.sides = sides.averaged(found, seen.study.seed)
     if any(outcome := _by_experiment(seen, sides)):
         return outcome
+    if noise_off.is_made_by_drawn_noise(seen, sides):
+        return "", _DRAW.format("the mean effect of noise that is drawn inside the generator")
     relative = sides.yardstick.relative(sides.delta)
     may_jitter = relative < rounding.LARGEST_ROUNDING or stored_draws.is_plainly_noise(sides)
     jitter = rounding.jitter(seen, sides) if may_jitter else 0.0
@@ -122,16 +130,29 @@ def _explanation(seen: Observations, comparison: Contrast) -> tuple[str, str]:
     if jitter > rounding.MOSTLY_JITTER * measured:
         largest = _SINGLE_ROUNDING if rounding.uses_single_precision(seen) else criteria.SMALL
         return ("rounding", "") if relative < largest and not sides.scatter else ("", _JITTER)
+    return "", _doubt_about_steady_part(seen, comparison, jitter)
+
+
+def _doubt_about_steady_part(seen: Observations, comparison: Contrast, jitter: float) -> str:
+    """δ is no rounding. Could it still be a constant, a stored draw or a table's error?"""
+    sides, mismatch = comparison.sides, comparison.mismatch
     if has_rounded_constant(seen, sides):
-        return "", _ROUNDED_CONSTANT
-    if sides.scatter is None and _is_stored_draw(seen, sides, jitter):
-        return "", _DRAW.format("a pattern with no shape, like a stored random draw")
-    if relative < _SINGLE_ROUNDING and not sides.declared and experiments.interpolates(seen):
-        return "", _UNTESTED_TABLE
-    mismatch = comparison.mismatch
+        return _ROUNDED_CONSTANT
+    if sides.scatter is None:
+        if _is_stored_draw(seen, sides, jitter):
+            return _DRAW.format("a pattern with no shape, like a stored random draw")
+        if noise_off.is_made_by_stored_noise(seen, sides):
+            return _DRAW.format("the effect of an array of noise that only the generator reads")
+        if has_noisy_copy(seen):
+            return _DRAW.format("the effect of noise on the generator's copy of the model's array")
+        if kind := approximation_in(seen, sides):
+            return _APPROXIMATION.format(kind)
+    is_small = sides.yardstick.relative(sides.delta) < _SINGLE_ROUNDING
+    if is_small and not sides.declared and experiments.interpolates(seen):
+        return _UNTESTED_TABLE
     if mismatch and mismatch.distance is None and mismatch.relative < _TOO_SMALL:
-        return "", _NO_SCALE
-    return "", ""
+        return _NO_SCALE
+    return ""
 
 
 def _is_stored_draw(seen: Observations, sides: Sides, jitter: float) -> bool:
@@ -147,23 +168,37 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
     uncertainty = sides.scatter.uncertainty if sides.scatter else 0.0
     for cause, experiment in _EXPERIMENTS.items():
         for left in experiment(seen, sides):
-            share = np.linalg.norm(scaled(left)) / size
+            share = np.linalg.norm(scaled(left.delta)) / size
             if share < _REMOVED and not sides.scatter:
                 return cause, ""
-            # Correlated noise may look smooth, but unlike physics it turns at every other point.
-            zigzags = left.size > 2 and is_rough(np.sign(np.diff(left)))
-            correlations = (0.0, 1.0) if zigzags else (0.0,)  # white, or with white steps
-            # A small error on top of a stored draw hides the draw, until it is taken off.
-            if experiment is experiments.with_tight_tolerances:
-                changed = np.linalg.norm(scaled(left - sides.delta)) > _REMOVED * size
-                may_hide = changed and is_rough(np.sign(left))
-            else:
-                may_hide = experiments.interpolates(seen) and (is_rough(left) or zigzags)
-            is_cause = share < _REDUCED or may_hide
-            only_noise = is_cause and stored_draws.is_white(left, sides, correlations)
-            if only_noise or share < min(_REMOVED + 2 * uncertainty, _REDUCED):
+            is_averaging_error = share < min(_REMOVED + 2 * uncertainty, _REDUCED)
+            is_cause = share < _REDUCED or _may_hide_a_draw(seen, sides, experiment, left.delta)
+            if is_averaging_error or (is_cause and _is_noise(seen, sides, left)):
                 return "", _DRAW.format(f"{cause} and a random scatter")
     return "", ""
+
+
+def _may_hide_a_draw(seen: Observations, sides: Sides, experiment: object, left: Array) -> bool:
+    """A small error on top of a stored draw hides the draw, until it is taken off."""
+    if experiment is experiments.at_table_nodes:
+        return experiments.interpolates(seen) and (is_rough(left) or _zigzags(left))
+    change, size = np.linalg.norm(
+        sides.yardstick.scaled(np.array([left - sides.delta, sides.delta])), axis=1
+    )
+    return bool(change > _REMOVED * size) and is_rough(np.sign(left))
+
+
+def _zigzags(values: Array) -> bool:
+    """Correlated noise may look smooth, but unlike physics it turns at every other point."""
+    steps = np.sign(np.diff(values))
+    return values.size > 2 and is_rough(steps[steps != 0])  # two points may go to one node
+
+
+def _is_noise(seen: Observations, sides: Sides, left: experiments.WhatIsLeft) -> bool:
+    correlations = (0.0, 1.0) if _zigzags(left.delta) else (0.0,)  # white, or with white steps
+    if not stored_draws.is_white(left.delta, sides, correlations):
+        return False
+    return left.design is None or not stored_draws.follows_the_truth(seen, sides, left.design)
 
 
 def doubt_about_solver(
@@ -213,7 +248,7 @@ def _pair(
     elif paired.fixed is None or seen.is_deterministic:
         pair = next(iter(list(paired.take(number, number + 1))), None)
     else:
-        pair = paired.mean_data(min(comparison.draws, _MOST_AVERAGED))
+        pair = paired.mean_data(min(comparison.draws, _MOST_AVERAGED), number)
     if pair is None or not noisy or study.is_irregular:
         return pair
     made, modelled = (

@@ -15,7 +15,8 @@ from crimecheck.detection.scenario.forward import Forward, calls_of_model, is_bu
 from crimecheck.detection.scenario.observed_model import has_loss_centred_on
 from crimecheck.detection.scenario.probes import Observations, Pairs, Plan, Probe, Request, error_of
 from crimecheck.detection.scenario.provenance import BuiltOn
-from crimecheck.detection.scenario.stored_draws import hides_noise
+from crimecheck.detection.scenario.roughness import is_moved_by_roughness
+from crimecheck.detection.scenario.round_trips import is_steadier_with_model
 from crimecheck.detection.scenario.trials import (
     CLEARLY_BETTER,
     can_be_smoothed,
@@ -63,7 +64,11 @@ def doubt_about_model(
     for generators, models in ((on_generator, on_model), bars):
         if generators < _EXACT * models and models > criteria.EXACT:
             return _REFUTED
-    if is_built_in_pair(seen) or on_model < _EXACT * on_generator:
+    if is_built_in_pair(seen):
+        return ""
+    # A trained solver's own error may cancel a wrong model's by luck, but not to the last digits.
+    is_far_better = on_model < _EXACT * on_generator
+    if is_far_better and (on_model < criteria.EXACT or not provenance.stores_numbers(seen)):
         return ""
     if (yield from _makes_up_for_delta(seen, forward, fits, pairs)):
         return _REFUTED
@@ -87,14 +92,39 @@ def doubt_about_model(
     is_formula = holds is None and not provenance.stores_numbers(seen)
     if is_formula and _is_beyond_suspicion(seen, on_generator, on_model):
         return ""
+    return (yield from _doubt_after_trials(seen, forward, fits, pairs, is_formula))
+
+
+def _doubt_after_trials(
+    seen: Observations, forward: Forward, fits: tuple[Probe, Probe], pairs: Pairs, is_formula: bool
+) -> Plan[str]:
+    """For a solver that shows nothing of its model: on whose data does it do better?"""
     errors = yield from errors_over_truths(seen, fits, pairs, is_formula)
+    favoured = errors.favour_the_model or (is_formula and bool(errors.on_model))
     if errors.favour_the_generator:
         return _REFUTED
-    if errors.favour_the_model or (is_formula and errors.on_model):
-        # A field's solver amplifies noise, so it would do worse on such data whatever its model.
-        is_noisy = seen.is_deterministic and can_be_smoothed(seen) and hides_noise(forward.sides)
-        return _NOISE_INSIDE if is_noisy else ""
-    return _UNCONFIRMED
+    if not favoured and not errors.drawn:
+        # The further truths may all lie outside the range that the solver was trained on.
+        if can_be_smoothed(seen):
+            favoured = yield from is_steadier_with_model(seen, fits, pairs)
+        else:
+            favoured = _is_better_in_each_parameter(seen, fits)
+    if not favoured:
+        return _UNCONFIRMED
+    amplifies_noise = seen.is_deterministic and (can_be_smoothed(seen) or not is_formula)
+    if amplifies_noise and (yield from is_moved_by_roughness(forward.sides, fits)):
+        return _NOISE_INSIDE
+    return ""
+
+
+def _is_better_in_each_parameter(seen: Observations, fits: tuple[Probe, Probe]) -> bool:
+    """A solver's own bias may cancel a wrong model's in one parameter, but hardly in several."""
+    on_generator, on_model = (
+        np.array([error_of(fit.value, {name: true}) for name, true in seen.case.target.items()])
+        for fit in fits
+    )
+    ratios = on_model / on_generator.clip(criteria.DOUBLE_ROUNDING)
+    return bool(ratios.max() < CLEARLY_BETTER and np.sort(ratios)[:2].prod() < _EXACT)
 
 
 def _doubt_about_simulator(

@@ -1,4 +1,4 @@
-"""A δ that is a constant with too few digits: a rounded matrix, or 3.14 for π."""
+"""A δ that is a constant which one side has spoilt: 3.14 for π, or a rounded or noisy matrix."""
 
 import itertools
 import math
@@ -7,6 +7,7 @@ import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.scenario.mismatch import Sides
+from crimecheck.detection.scenario.patterns import is_noise
 from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.rounding import LARGEST_ROUNDING, is_rounded
 from crimecheck.detection.scenario.trace import Trace
@@ -14,6 +15,7 @@ from crimecheck.detection.scenario.values import SMALLEST_FIELD, as_numbers, hel
 from crimecheck.tracing.criteria import significant_digits
 
 _ERROR_GROWTH = 10.0  # from a constant's relative error to the data's
+_LARGEST_NOISE = 0.5  # of an array's norm; with more, the two are different arrays
 _FEWEST_DIGITS = 3  # of a typed number; 1.4 is anybody's, and 1.41 is √2
 _LN2, _TURN = math.log(2), 2 * math.pi
 # What one side may compute, and so never hold, while the other has it typed out.
@@ -68,6 +70,20 @@ def _arrays(traces: list[Trace]) -> list[Array]:
     arrays = map(as_numbers, _fixed(traces))
     real = (array for array in arrays if array is not None and array.dtype.kind == "f")
     return [array for array in real if array.size >= SMALLEST_FIELD and not is_grid(array)]
+
+
+def has_noisy_copy(seen: Observations) -> bool:
+    """Whether one of the generator's arrays is one of the model's with a draw of noise on it."""
+    ours, theirs = _arrays(seen.nature), _arrays([seen.declared])
+    for noisy, plain in itertools.product(ours, theirs):
+        if noisy.shape != plain.shape or any(noisy is array for array in theirs):
+            continue
+        added = noisy - plain
+        if 0 < np.linalg.norm(added) < _LARGEST_NOISE * np.linalg.norm(plain):
+            factors = np.divide(added, plain, out=np.zeros(plain.shape), where=plain != 0)
+            if any(is_noise(pattern) for pattern in (added, factors[plain != 0])):
+                return True
+    return False
 
 
 def _has_rounded_array(ours: list[Array], theirs: list[Array], least_gap: float) -> bool:

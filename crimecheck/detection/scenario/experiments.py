@@ -8,7 +8,7 @@ import inspect
 import itertools
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from crimecheck.core.types import Array, Parameters
 from crimecheck.detection.scenario.mismatch import Sides
 from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.rounding import LARGEST_ROUNDING
-from crimecheck.detection.scenario.trace import profiling
-from crimecheck.detection.scenario.truths import moved
+from crimecheck.detection.scenario.trace import Trace, profiling
+from crimecheck.detection.scenario.truths import past_a_cache
 from crimecheck.detection.scenario.values import as_numbers, flat_numbers, held_by
-from crimecheck.tracing import criteria
 from crimecheck.tracing.values import like
 
 _INTEGRATORS = ("scipy.integrate", "scipy.sparse.linalg._isolve", "torchdiffeq")
@@ -30,24 +29,28 @@ _ODEINT_DEFAULT = 1.5e-8  # what `None` stands for there
 _TIGHTEST_RELATIVE = 1e-12
 
 _FEWEST_NODES = 4
-_MOST_TABLES = 16
+_MOST_TRUTHS = 9  # on one design
 _NEAREST_NODE = 0.7  # of their spread: the most that the data change on the way to a node
 
 
-def with_tight_tolerances(seen: Observations, sides: Sides) -> Iterator[Array]:
+class WhatIsLeft(NamedTuple):
+    """What an experiment leaves of δ. `design` is the one that it used, if it changed only that."""
+
+    delta: Array
+    design: Any = None
+
+
+def with_tight_tolerances(seen: Observations, sides: Sides) -> Iterator[WhatIsLeft]:
     """δ when the library's integrators are told to work harder, if either side uses one."""
     functions = (w for trace in [*seen.nature, *seen.belief] for w in trace.functions.values())
     if not any(_is_integrator(watched.namespace) for watched in functions):
         return
-    # Not quite the same truth, or a cache would answer with the loose result.
-    is_index = sides.scenario.truth_varies and sides.scenario.estimand is not None
-    truth = sides.case.truth if is_index else moved(sides.case.truth, criteria.DOUBLE_ROUNDING)
     try:
         with _tightened():
-            left = sides.delta_at(truth)
+            left = sides.delta_at(past_a_cache(sides.scenario, sides.case.truth))
     except CrimecheckError:
         return
-    yield left
+    yield WhatIsLeft(left)
 
 
 def _is_integrator(namespace: dict[str, Any]) -> bool:
@@ -75,19 +78,19 @@ def _tightened() -> Iterator[None]:
         yield
 
 
-def at_table_nodes(seen: Observations, sides: Sides) -> Iterator[Array]:
+def at_table_nodes(seen: Observations, sides: Sides) -> Iterator[WhatIsLeft]:
     """δ at the nodes of each table that a side may hold. It is nil if one looks the other up."""
     yardstick = sides.yardstick
     if yardstick.relative(sides.delta) > LARGEST_ROUNDING:
         return
-    for truth, x in itertools.islice(_at_nodes(sides, _axes(seen)), _MOST_TABLES):
+    for truth, x in _at_nodes(sides, _axes(seen, sides)):
         try:
             made, predicted = sides.at(truth, x)
         except CrimecheckError:
             continue
         # If the data are no longer recognisable, that vector was no axis of a table.
         if yardstick.relative(made - yardstick.flat) < _NEAREST_NODE:
-            yield made - predicted
+            yield WhatIsLeft(made - predicted, x if truth is sides.case.truth else None)
 
 
 def interpolates(seen: Observations) -> bool:
@@ -100,35 +103,54 @@ def interpolates(seen: Observations) -> bool:
     )
 
 
-def _axes(seen: Observations) -> list[Array]:
-    """The increasing vectors that the generator or the model held, bar the design itself."""
-    found: dict[bytes, Array] = {}
-    design = flat_numbers(seen.study.scenario.x)
-    for held in held_by([*seen.nature, seen.declared]):
-        axis = as_numbers(held.value)
-        if axis is None or axis.ndim != 1 or axis.dtype.kind != "f" or axis.size < _FEWEST_NODES:
-            continue
-        if np.all(np.diff(axis) > 0) and not np.array_equal(axis, design):
-            found.setdefault(axis[:: axis.size // 64 + 1].tobytes(), axis)
+def _axes(seen: Observations, sides: Sides) -> list[Array]:
+    """The increasing vectors that the generator or the model held, bar the design and the data."""
+    # What changes with the truth is a table's content. A call that a cache answered holds less.
+    calls = sorted(map(_increasing, seen.nature), key=len)
+    full = [found for found in calls if len(found) == len(calls[-1])]
+    axes = {key: axis for key, axis in full[0].items() if key in full[-1]} | _increasing(
+        seen.declared
+    )
+    known = flat_numbers(sides.scenario.x), sides.signal, sides.yardstick.flat
+    unknown = (a for a in axes.values() if not any(np.array_equal(a, other) for other in known))
     # Nodes are evenly spaced more often than anything else that happens to increase.
-    return sorted(found.values(), key=lambda axis: np.std(np.diff(axis)) / np.mean(np.diff(axis)))
+    return sorted(unknown, key=lambda axis: np.std(np.diff(axis)) / np.mean(np.diff(axis)))
+
+
+def _increasing(trace: Trace) -> dict[bytes, Array]:
+    """The increasing vectors in a trace, by a sample of their content."""
+    arrays = (as_numbers(held.value) for held in held_by([trace]))
+    vectors = (a for a in arrays if a is not None and a.ndim == 1 and a.dtype.kind == "f")
+    return {
+        axis[:: axis.size // 64 + 1].tobytes(): axis
+        for axis in vectors
+        if axis.size >= _FEWEST_NODES and np.all(np.diff(axis) > 0)
+    }
 
 
 def _at_nodes(sides: Sides, axes: list[Array]) -> Iterator[tuple[Parameters, Any]]:
     """Truths and designs on the nodes, for tables over the design, the parameters or both."""
     truth, x = sides.case.truth, sides.scenario.x
     points = as_numbers(x)
-    designs = []
+    spanning, designs = [], []
     if sides.declared and points is not None and points.ndim == 1 and points.dtype.kind == "f":
-        spanning = [axis for axis in axes if axis[0] <= points.min() < points.max() <= axis[-1]]
-        designs = [like(x, axis[np.searchsorted(axis, points)]) for axis in spanning[:2]]
+        spanning = [axis for axis in axes if axis[0] <= points.min() < points.max() <= axis[-1]][:2]
+        designs = [like(x, axis[np.searchsorted(axis, points)]) for axis in spanning]
     yield from ((truth, design) for design in designs)
+    yield from ((on_nodes, x) for on_nodes in _truths_at_nodes(truth, axes))
+    for used, design in zip(spanning, designs, strict=True):
+        others = [axis for axis in axes if axis is not used]
+        yield from ((on_nodes, design) for on_nodes in _truths_at_nodes(truth, others))
+
+
+def _truths_at_nodes(truth: Parameters, axes: list[Array]) -> list[Parameters]:
+    """Each value at the next node of one of the axes that span it, in the first few ways."""
     options = {
         name: [float(axis[axis > value][0]) for axis in axes if axis[0] < value < axis[-2]][:3]
         for name, value in truth.items()
         if np.ndim(value) == 0
     }
     tabulated = {name: nodes for name, nodes in options.items() if nodes}
-    for nodes in itertools.product(*tabulated.values()) if tabulated else ():
-        on_nodes = truth | dict(zip(tabulated, nodes, strict=True))
-        yield from ((on_nodes, design) for design in [x, *designs])
+    ways = itertools.product(*tabulated.values()) if tabulated else ()
+    first_ways = itertools.islice(ways, _MOST_TRUTHS)
+    return [truth | dict(zip(tabulated, nodes, strict=True)) for nodes in first_ways]

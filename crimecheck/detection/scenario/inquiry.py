@@ -36,8 +36,12 @@ _UNDONE = 1e-9  # a relative error below this is exact recovery
 _SEARCHED_FOR_DATA = 20  # replicates, where simulations may fail
 _ABOUT_THE_SOLVER = ("truth-leak", "stateful-solver", "round-trip")
 _NO_MODEL = (
-    "The solver's forward model was not found, or could not be evaluated at the truth. Add model= "
-    "to the Scenario, with defaults for any parameters beyond the estimand."
+    "The solver is not seen to use a forward model, so there is nothing to set the generator "
+    "against. Give the Scenario model=, the function that the solver assumes made the data."
+)
+_INCOMPLETE_MODEL = (
+    "`model` has parameters beyond the estimand that the solver does not report, so it cannot be "
+    "evaluated at the truth. Give them defaults."
 )
 
 
@@ -156,7 +160,7 @@ def _weigh_discrepancy(seen: Observations, evidence: Evidence) -> Plan[list[Find
     """Put δ and the doubts about it into `evidence`. Returns the findings about the model."""
     forward = forward_model(seen)
     if forward is None:
-        evidence.doubts.append(_NO_MODEL)
+        evidence.doubts.append(_INCOMPLETE_MODEL if seen.study.scenario.model else _NO_MODEL)
         return []
     comparison = burden.systematic_part(seen, forward.sides)
     mismatch = evidence.mismatch = comparison.mismatch

@@ -99,12 +99,12 @@ def _as_vector(value: Any) -> Array | None:
         value = list(dict.values(value))
     if isinstance(value, list | tuple) and value and all(map(_is_prior, value)):
         value = [float(np.mean(prior.median())) for prior in value]
-    array = as_numbers(value)
-    # Whole numbers in a tuple or an array are shapes and indices.
-    kinds = "fiu" if isinstance(value, list) else "f"
-    if array is None or array.dtype.kind not in kinds:
+    is_mask = type(value) is np.ndarray and value.dtype == bool
+    array = value.view(np.uint8) if is_mask else as_numbers(value)
+    if array is None or array.dtype.kind == "c":
         return None
-    return array if array.dtype.kind == "f" else array.astype(float)
+    # Whole numbers in a list may be a start. In a tuple or an array they are shapes and indices.
+    return array.astype(float) if isinstance(value, list) and array.dtype.kind != "f" else array
 
 
 def _is_prior(value: Any) -> bool:
@@ -115,7 +115,8 @@ def _is_changeable(holder: Any) -> bool:
     if isinstance(holder, dict | list):
         entries = holder.values() if isinstance(holder, dict) else holder
         return all(isinstance(entry, int | float) for entry in entries)
-    return kind_of(holder) in ("array", "foreign") and write_into(holder, as_numbers(holder))
+    array = as_numbers(holder) if kind_of(holder) in ("array", "foreign") else None
+    return array is not None and array.dtype.kind == "f" and write_into(holder, array)
 
 
 @contextlib.contextmanager

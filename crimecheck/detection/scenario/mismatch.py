@@ -111,8 +111,13 @@ class Sides:
         return Yardstick(self.scenario.noise, self.case.clean)
 
     @cached_property
+    def signal(self) -> Array:
+        """`modelled`, as one vector."""
+        return self.yardstick.layout.flatten(self.modelled)
+
+    @cached_property
     def delta(self) -> Array:
-        return np.asarray(self.yardstick.flat - self.yardstick.layout.flatten(self.modelled))
+        return np.asarray(self.yardstick.flat - self.signal)
 
     def at(self, truth: Parameters, x: Any = None) -> tuple[Array, Array]:
         """The generator's flat data and the model's, at another truth and with `x` another design.

@@ -8,6 +8,7 @@ from crimecheck.core.types import Array
 # Each of some twenty tests is held to this, so noise shows a shape about once in 50,000 tries.
 _CHANCE = 1e-6
 _MOST_PEAKS = 4  # a ripple between two frequencies spreads over a few of them
+_ENOUGH_TO_TELL = 4096  # values, of an array of any size
 _NEGLIGIBLE = 1e-6  # of the largest entry
 
 
@@ -18,6 +19,12 @@ def is_mostly_zero(values: Array) -> bool:
 def is_rough(values: Array) -> bool:
     """Whether neighbours are more unlike than alike. Few points can show no more."""
     return bool(values[1:] @ values[:-1] < 0.5 * (values @ values))
+
+
+def is_noise(values: Array) -> bool:
+    """Whether they are rough and have no shape, about their mean."""
+    start = values.real.flat[:_ENOUGH_TO_TELL]
+    return is_rough(np.sign(start - start.mean())) and looks_like_noise(start - start.mean())
 
 
 def looks_like_noise(values: Array) -> bool:

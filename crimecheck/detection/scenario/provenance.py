@@ -20,6 +20,7 @@ from crimecheck.detection.scenario.values import (
     as_matrix,
     as_numbers,
     held_by,
+    is_fitted_object,
     is_grid,
     is_sparse,
     within,
@@ -217,14 +218,9 @@ def stores_numbers(seen: Observations) -> bool:
     for key in first.keys() & second.keys() - design:
         value = first[key]
         array = as_numbers(value.tocsr().data if is_sparse(value) else value)
-        if kind_of(value) == "object" and _is_fitted_object(value):
+        if kind_of(value) == "object" and is_fitted_object(value):
             return True
         if array is not None and array.dtype.kind in "fc" and not is_grid(array):
             is_design = any(np.array_equal(array, part) for part in within(seen.study.scenario.x))
             count = max(count, 0 if is_design else array.size)
     return count >= max(numbers_in(seen.case.clean).size / 2, SMALLEST_FIELD)
-
-
-def _is_fitted_object(value: object) -> bool:
-    """A regressor, a network or a factorisation, whose numbers may be out of sight."""
-    return any(hasattr(type(value), name) for name in ("get_params", "state_dict", "perm_r"))

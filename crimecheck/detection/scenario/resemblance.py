@@ -21,6 +21,8 @@ _ALIKE_WHEN_WIDE = 0.997  # a wide blur leaves little that is the field's own
 _LEAST_DETAIL = 0.2  # of a field's spread; with less it is a trend that anyone might guess
 _NARROWEST_BLUR, _SLIGHT_BLURS = 0.3, (1.0, 2.0)  # in cells
 _WIDE_BLUR, _WIDEST_BLUR = 0.06, 0.14  # of the field's longest side
+# A field that fills more of its grid than this may just be zero outside a known domain.
+_SPARSE, _FEWEST_CELLS = 0.5, 2
 _LARGEST_FACTOR = 100  # a start that is further from the truth than this gives nothing away
 
 
@@ -45,11 +47,16 @@ class TruthMatcher:
 
     def may_match(self, array: Array) -> bool:
         """A quick test by size alone."""
-        sizes = [field.values.size for field in self.fields]
+        sizes = [size for field in self.fields for size in (field.values.size, field.support.size)]
         return array.size in sizes or any(_is_few(array, truth) for truth in self.scalars)
 
     def match(self, array: Array) -> str:
         """What `array` is, in words; empty if it owes nothing to the truth."""
+        for field in self.fields if self.loosely else ():
+            if field.has_support(array):
+                return f"the places where the true {field.name} is not zero"
+        if array.dtype.kind != "f":  # other whole numbers are shapes and indices
+            return ""
         for field in self.fields:
             if is_affine(field.values, array.astype(float)):
                 return f"the true {field.name}"
@@ -119,7 +126,18 @@ class _Field:
     """A true field, with blurred copies of it that are made when first needed."""
 
     def __init__(self, name: str, values: Array) -> None:
-        self.name, self.values = name, values
+        self.name, self.values, self.support = name, values, np.flatnonzero(values)
+
+    def has_support(self, array: Array) -> bool:
+        """Whether `array` marks just the cells of a sparse field, as a mask or by indices."""
+        if not _FEWEST_CELLS <= self.support.size <= _SPARSE * self.values.size:
+            return False
+        if array.size == self.values.size:
+            is_mask = bool(np.isin(array, (0, 1)).all())
+            return is_mask and np.array_equal(np.flatnonzero(array), self.support)
+        # Evenly spaced indices may be any count.
+        is_telling = np.ptp(np.diff(self.support)) > 0
+        return is_telling and np.array_equal(np.sort(array, axis=None), self.support)
 
     @cached_property
     def _trends(self) -> ColumnSpace:

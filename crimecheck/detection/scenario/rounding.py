@@ -11,6 +11,7 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.linear import span_of
 from crimecheck.core.types import Array, Parameters
 from crimecheck.detection.scenario.mismatch import Sides
+from crimecheck.detection.scenario.patterns import is_noise
 from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.truths import moved
 from crimecheck.detection.scenario.values import as_numbers, held_by
@@ -86,11 +87,15 @@ def uses_single_precision(seen: Observations) -> bool:
 def jitter(seen: Observations, sides: Sides) -> float:
     """How much δ jumps about as the truth or the design moves a little, as a share of its size.
 
-    Physics changes smoothly; a rounding error is new at every step.
+    Physics changes smoothly; a rounding error, or a hash of the design, is new at every step.
     """
     truth, x = sides.case.truth, sides.scenario.x
     share = _jitter_along(sides, lambda step: (moved(truth, step), x))
-    if share < MOSTLY_JITTER and sides.declared and uses_single_precision(seen):
+    if (
+        share < MOSTLY_JITTER
+        and sides.declared
+        and (is_noise(sides.delta) or uses_single_precision(seen))
+    ):
         share = max(share, _jitter_along(sides, lambda step: (truth, contracted(x, step))))
     return share
 

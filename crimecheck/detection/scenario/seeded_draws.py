@@ -40,7 +40,7 @@ def over_other_seeds(seen: Observations, sides: Sides) -> MeanDifference | None:
         for salt in range(start + 1, stop + 1):
             with _reseeded(salt, list(namespaces.values())):
                 made.append(layout.flatten(sides.scenario.generate(truth)))
-        return np.asarray(np.array(made) - (sides.yardstick.flat - sides.delta))
+        return np.asarray(np.array(made) - sides.signal)
 
     try:
         change = np.linalg.norm(draws(0, 1)[0] - sides.delta)

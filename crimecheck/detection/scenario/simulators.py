@@ -106,12 +106,14 @@ class PairedDraws:
 
         return rows
 
-    def mean_data(self, count: int) -> tuple[Data, Data]:
+    def mean_data(self, count: int, turn: int) -> tuple[Data, Data]:
         """The generator's mean and the data of the model, which must not be random.
 
         The latter get as much Monte Carlo error, or a solver that amplifies it would favour them.
+        Each `turn` has draws of its own, so that one unlucky mean does not count at every truth.
         """
-        layout, rows = DataLayout.of(self.fixed), self.differences(_values)(0, count)
+        layout = DataLayout.of(self.fixed)
+        rows = self.differences(_values)(turn * count, (turn + 1) * count)
         modelled = layout.flatten(self.fixed)
         error = (-1.0) ** np.arange(len(rows)) @ (rows - rows.mean(axis=0)) / len(rows)
         return layout.unflatten(modelled + rows.mean(axis=0)), layout.unflatten(modelled + error)

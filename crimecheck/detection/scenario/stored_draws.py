@@ -21,14 +21,13 @@ _SIGNAL_POWERS = (0.0, 0.5, 1.0)
 # Of a pattern's norm. One that is made from the truth changes by far more at a distant one.
 _SAME_PATTERN = 0.02
 _SAME_SIZE = 0.15  # of a pattern, on a design that has shrunk by a fifth
+_ALIKE = 0.7  # a cosine, which two patterns of a dozen random values seldom reach
 _JITTER_MARGIN = 3.0
 CORRELATIONS = (0.0, 0.7, 1.0)  # between neighbours: white noise, coloured, and a random walk
 _ENOUGH_POINTS = 20  # on fewer, physics may look rough, and its steps like those of a walk
 _SPIKE = 3.0  # times the median size, which is two standard deviations of Gaussian noise
 _SAME_SIGNS = 0.8  # the share of points
 _DESIGN_NUDGE = 0.2
-_ORDERS_OF_ROUGHNESS = (4, 6, 8)  # such differences leave little of a curve, and swell noise
-_ROUGHER = 3.0  # times the model's own roughness; a finer grid or another kernel changes it less
 # Measures of a signal, of which the noise may be a set share.
 _LEVELS: tuple[Callable[[Array], Any], ...] = (
     np.linalg.norm,
@@ -72,7 +71,7 @@ def is_stored_draw(seen: Observations, sides: Sides, jitter: float) -> bool:
 def is_plainly_noise(sides: Sides) -> bool:
     """Whether δ is white and rough at many points, on a smooth curve with no second covariate."""
     has_field = any(np.size(value) >= SMALLEST_FIELD for value in sides.case.target.values())
-    signal, x = sides.yardstick.flat - sides.delta, sides.scenario.x
+    signal, x = sides.signal, sides.scenario.x
     is_curve = x is None or ((points := as_numbers(x)) is not None and points.ndim == 1)
     if has_field or not is_curve or signal.size < _ENOUGH_POINTS:
         return False
@@ -83,20 +82,24 @@ def is_plainly_noise(sides: Sides) -> bool:
     )
 
 
-def hides_noise(sides: Sides) -> bool:
-    """Whether the generator's data are far rougher than the model's, and all along their length.
+def follows_the_truth(seen: Observations, sides: Sides, design: Any) -> bool:
+    """Whether a δ on few points is like itself at a far truth, without being the same pattern.
 
-    That shows a draw beneath a δ which is smooth for the most part.
+    On so few, any shape could be noise. But a stored draw would stay, and rounding would be new.
     """
-    if sides.scatter is not None or sides.delta.size < _ENOUGH_POINTS:
+    far = far_truth(seen) if sides.delta.size < _ENOUGH_POINTS else None
+    if far is None:
         return False
-    made = sides.yardstick.flat
-    for order in _ORDERS_OF_ROUGHNESS:
-        steps = np.diff([made, made - sides.delta], order)
-        ours, models = np.median(np.abs(steps), axis=1)  # a median ignores edges
-        if ours > _ROUGHER * models and is_rough(np.sign(steps[0] - steps[1])):
-            return True
-    return False
+    try:
+        (made, signal), (far_made, far_signal) = (
+            sides.at(case.truth, design) for case in (sides.case, far)
+        )
+    except CrimecheckError:
+        return False
+    delta, far_delta = made - signal, far_made - far_signal
+    expected = (_pattern(delta, signal, p) * _weights(far_signal, p) for p in _SIGNAL_POWERS)
+    stays = any(_is_same(pattern, far_delta, _SAME_PATTERN) for pattern in expected)
+    return not stays and bool(delta @ far_delta > _ALIKE * _size(delta) * _size(far_delta))
 
 
 def could_be_noise(delta: Array, sides: Sides, correlations: Sequence[float] = (0.0,)) -> bool:
@@ -106,7 +109,7 @@ def could_be_noise(delta: Array, sides: Sides, correlations: Sequence[float] = (
 
 def _noisy_powers(delta: Array, sides: Sides, correlations: Sequence[float]) -> list[float]:
     """The powers of the signal by which `delta` could be noise scaled."""
-    signal = sides.yardstick.flat - sides.delta
+    signal = sides.signal
     # Noise that is scaled by the signal vanishes with it.
     vanishes = np.all(np.abs(delta[signal == 0]) <= criteria.EXACT * np.abs(delta).max())
     powers = _SIGNAL_POWERS if vanishes else (0.0,)
@@ -129,7 +132,7 @@ def _without_spikes(pattern: Array) -> Array:
 
 def _with_own_noise(truth: Parameters, sides: Sides) -> Parameters:
     """`truth`, but with the first truth's noise, where that was passed as one of its entries."""
-    signal = sides.yardstick.flat - sides.delta
+    signal = sides.signal
     patterns = [_pattern(sides.delta, signal, power) for power in _SIGNAL_POWERS]
     return truth | {
         name: value
@@ -144,7 +147,7 @@ def _stays(sides: Sides, power: float, far: _Both, nudged: _Both | None, jitter:
 
     A function of several covariates looks like noise in any order, but changes with them.
     """
-    signal = sides.yardstick.flat - sides.delta
+    signal = sides.signal
     pattern = _pattern(sides.delta, signal, power)
     growths = []
     for made, predicted in filter(None, [far, nudged]):

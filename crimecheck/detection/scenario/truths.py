@@ -9,13 +9,14 @@ import scipy
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import numbers_in
+from crimecheck.core.scenario import Scenario
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario.probes import Observations, watch_generator
 from crimecheck.detection.scenario.trace import Trace
 from crimecheck.detection.scenario.values import SMALLEST_FIELD
 from crimecheck.execution.simulation import Simulator, TruthAndData
 from crimecheck.execution.study import Study
-from crimecheck.tracing.criteria import is_affine, spread
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, is_affine, spread
 
 NEAR = 0.1  # the share by which a truth is moved, where the data stay recognisable
 # Failing that: the other way, for a truth at the edge of its domain, and then ever less far.
@@ -45,6 +46,12 @@ def moved(truth: Parameters, step: float, turn: int = 0) -> Parameters:
         shift = step * (1 + 0.6 * np.cos(phases)).reshape(np.shape(value))
         result[name] = (value * (1 + shift) + all_zero * shift)[()]
     return result
+
+
+def past_a_cache(scenario: Scenario, truth: Parameters) -> Parameters:
+    """Not quite the same truth, so that a cache cannot answer for it. An index must stay whole."""
+    is_index = scenario.truth_varies and scenario.estimand is not None
+    return truth if is_index else moved(truth, DOUBLE_ROUNDING)
 
 
 def smoothed(truth: Parameters, share: float) -> Parameters:

@@ -28,6 +28,15 @@ def is_sparse(value: Any) -> bool:
     return type(value).__module__.startswith("scipy.sparse") and hasattr(value, "tocsr")
 
 
+def is_fitted_object(value: Any) -> bool:
+    """A regressor, a network, an interpolant or a factorisation, whose numbers may be unseen."""
+    kind = type(value)
+    is_interpolant = kind.__module__.startswith("scipy.interpolate")
+    return is_interpolant or any(
+        hasattr(kind, name) for name in ("get_params", "state_dict", "perm_r")
+    )
+
+
 def as_numbers(value: Any) -> Array | None:
     """`value` as an array, if it is a number or a regular collection of them, in any library."""
     array: Array | None = as_array(value)

@@ -363,8 +363,18 @@ def test_no_disguise_passes_a_crime_or_convicts_an_honest_study(disguise):
 
 
 @pytest.mark.parametrize(
-    "seed", [347, 397, 543, 2229, 2465, 3048, 3060, 3465, 4482, 6304, 6311, 6924, 7648]
+    "seed", [347, 397, 543, 2229, 2465, 3048, 3060, 3465, 4482, 6304, 6311, 6924, 7648, 9664]
 )
 def test_disguises_that_only_many_draws_find(seed):
     disguise = draw_disguise(seed)
     assert not cc.audit(study(disguise, honest=False), seed=disguise.seed).ok
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [9179, 9781, 9077, 9048],
+    ids=["a trained field solver", "a narrow training range", "printed digits", "a dozen points"],
+)
+def test_honest_studies_that_are_hard_to_confirm(seed):
+    disguise = draw_disguise(seed)
+    assert cc.audit(study(disguise, honest=True), seed=disguise.seed).ok
