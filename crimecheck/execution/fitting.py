@@ -1,5 +1,6 @@
 """Calling the user's solver: seeded, shielded from other replicates, and with failures counted."""
 
+import contextlib
 import math
 import sys
 import time
@@ -55,6 +56,8 @@ class Fitter:
         self.x, self.seed, self.level = scenario.x, seed, level
         self.timeout, self.fresh_solver = timeout or math.inf, fresh_solver
         self.solver = self._at_level(scenario.solver)
+        if scenario.truth_varies and hasattr(self.solver, "for_varied_truths"):
+            self.solver = self.solver.for_varied_truths()
         self.reader = Reader(
             first.target,
             scenario.model,
@@ -102,6 +105,15 @@ class Fitter:
         finally:
             self._seconds = time.perf_counter() - started
             self._guard.restore()
+
+    @contextlib.contextmanager
+    def calling(self, solver: Function) -> Iterator[None]:
+        """Inside, single fits are made by this copy of the solver."""
+        own, self._caller.function = self._caller.function, solver
+        try:
+            yield
+        finally:
+            self._caller.function = own
 
     def replay(self, y: Data, replicate: int) -> Estimate:
         """One fit as a run makes it, but with the solver's own errors let through."""

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import marshal
+import math
 import pkgutil
 import sys
 import uuid
@@ -26,17 +27,35 @@ class Pickled:
 
     @cached_property
     def payload(self) -> bytes:
-        buffer = io.BytesIO()
-        try:
-            cloudpickle.dump(precision_settings(), buffer)
-            _Pickler(buffer).dump(self.subject)
-        except Exception as error:
-            raise CrimecheckError(
-                f"The scenario cannot be sent to a worker ({describe_exception(error)}). Pass the "
-                "scenario function instead of its result, and build what cannot be pickled inside "
-                "it: each worker then calls it itself."
-            ) from error
-        return buffer.getvalue()
+        return pickled(self.subject)
+
+
+class _Buffer(io.BytesIO):
+    """It refuses to grow past `most` bytes."""
+
+    def __init__(self, most: float) -> None:
+        super().__init__()
+        self._most = most
+
+    def write(self, data: Any, /) -> int:
+        if self.tell() + memoryview(data).nbytes > self._most:
+            raise MemoryError(f"It takes over {self._most:,} bytes.")
+        return super().write(data)
+
+
+def pickled(subject: Any, most_bytes: float = math.inf) -> bytes:
+    """What `unpickled` makes a copy from."""
+    buffer = _Buffer(most_bytes)
+    try:
+        cloudpickle.dump(precision_settings(), buffer)
+        _Pickler(buffer).dump(subject)
+    except Exception as error:
+        raise CrimecheckError(
+            f"The scenario cannot be sent to a worker ({describe_exception(error)}). Pass the "
+            "scenario function instead of its result, and build what cannot be pickled inside "
+            "it: each worker then calls it itself."
+        ) from error
+    return buffer.getvalue()
 
 
 def unpickled(payload: bytes) -> Any:

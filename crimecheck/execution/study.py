@@ -131,6 +131,11 @@ class Study:
         """How many different data sets there are, where a list of truths is all that varies."""
         return self.replicates.most
 
+    @property
+    def has_one_data_set(self) -> bool:
+        """Whether every replicate has the same data."""
+        return not (self.is_random or self.scenario.truth_varies or self._noise is not None)
+
     def why_not(self, *needs: Need) -> str:
         """Why an analysis with these needs cannot be made of this study; "" if it can."""
         lacking = {

@@ -43,6 +43,11 @@ _GROSS_COVERAGE, _GROSS_EXCESS = 0.05, 0.5
 # And this far in the share of failed fits, which lets ten fits of a slow solver pass.
 _GROSS_FAILURES = 0.25
 
+CARRIED_STATE = (
+    "The same data gave two answers, so each fit may have had the help of those before it. "
+    "Run with rebuild=True (--rebuild), and let the solver draw only from rng=."
+)
+
 
 @dataclass(frozen=True)
 class Item:
@@ -116,7 +121,9 @@ def check(
     name = study.scenario.name
     limits = require_expectations(name, expect, summary.index, outcomes.metrics)
     risk = _FALSE_FAILURE / max(len(limits), 1)
-    items = [_verdict(expect.get("verdict"), audit), *_carried_state(audit)]
+    items = [_verdict(expect.get("verdict"), audit)]
+    if carries_state(audit) and not audit.waiver:
+        items.append(Item("solver", "", "undecided", CARRIED_STATE))
     for limit in limits:
         if limit.score == "metric":
             items.append(_metric(limit, outcomes, risk))
@@ -150,15 +157,9 @@ def _verdict(expected: str | None, audit: Audit) -> Item:
     return Item("verdict", "", status, message)
 
 
-def _carried_state(audit: Audit) -> list[Item]:
+def carries_state(audit: Audit) -> bool:
     """A run's fits share a truth, so a solver that starts from its last answer starts there."""
-    if audit.waiver or not any(finding.rule == "stateful-solver" for finding in audit.findings):
-        return []
-    message = (
-        "The same data gave two answers, so each fit may have had the help of those before it. "
-        "Run with rebuild=True (--rebuild), and let the solver draw only from rng=."
-    )
-    return [Item("solver", "", "undecided", message)]
+    return any(finding.rule == "stateful-solver" for finding in audit.findings)
 
 
 @dataclass(frozen=True)

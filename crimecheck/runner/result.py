@@ -17,7 +17,7 @@ from crimecheck.core.status import Status
 from crimecheck.core.types import Array
 from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
-from crimecheck.runner.expectations import Check, check
+from crimecheck.runner.expectations import CARRIED_STATE, Check, carries_state, check
 from crimecheck.runner.marks import Mark, honesty_mark, solver_mark
 from crimecheck.runner.replicates import replay_command
 from crimecheck.runner.sentence import Remark, kind_of_interval, solver_reading
@@ -55,7 +55,8 @@ class Run(Result):
 
     The solver's status is "failed" if its coverage is surely short and may be so by 3 points, its
     error bars are surely over twice its real error, over 5% of its fits fail or lack an interval,
-    or its field is no better than a flat one. It is undecided if the solver gives no uncertainty.
+    or its field is no better than a flat one. It is undecided if the solver gives no uncertainty,
+    if it carries state from fit to fit, or if every replicate has the same data.
 
     Examples
     --------
@@ -143,7 +144,19 @@ class Run(Result):
     @cached_property
     def _reading(self) -> Remark:
         twin = self.twin.summary if self.twin else pd.DataFrame()
-        return solver_reading(self.summary, twin, self.study.level)
+        reading = solver_reading(self.summary, twin, self.study.level)
+        if reading.status == "failed" or not (doubt := self._doubt()):
+            return reading
+        return Remark("undecided", f"{doubt} {reading.text}")
+
+    def _doubt(self) -> str:
+        """Why good scores would not show that the solver is good; "" if they would."""
+        if self.study.twin is None and carries_state(self.audit):
+            return CARRIED_STATE
+        covered = self.summary["coverage"].notna().any()
+        if covered and self.outcomes.attempted > 1 and self.study.has_one_data_set:
+            return "Every replicate has the same data, so coverage is untested: add noise=."
+        return ""
 
     @property
     def solver_status(self) -> Status:

@@ -6,6 +6,7 @@ from crimecheck.core.status import Status
 from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
+from crimecheck.runner.expectations import carries_state
 from crimecheck.runner.variance.means import LONG_RUN, about_wild_fits
 from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.assertions.causes import likely_cause, what_was_shown, why_open
@@ -42,7 +43,7 @@ class Gate:
 
     def judge(self) -> Recovery:
         """One test for most solvers. One that carries state must pass cold, and after a decoy."""
-        if not any(finding.rule == "stateful-solver" for finding in self.audit.findings):
+        if not carries_state(self.audit):
             trial, status = self._test(Fits(self.study, self.workers, self.allowance))
             if status != "passed" or not self._has_changed(trial):
                 return self._result(trial, status)

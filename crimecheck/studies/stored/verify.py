@@ -17,6 +17,7 @@ from crimecheck.execution.workers import Workers
 from crimecheck.noise.assumed import default_belief
 from crimecheck.noise.combined import noise_by_output
 from crimecheck.noise.independent import Gaussian
+from crimecheck.runner.expectations import carries_state
 from crimecheck.runner.replicates import batch_size, twin_of
 from crimecheck.runner.stored_fingerprint import fingerprint_of
 from crimecheck.runner.stored_replay import SAME_FIT, differences, replayed, shielded
@@ -240,7 +241,7 @@ class _CodeChecker:
         if record.twin_of is None:
             audit = audit_study(study, workers)
             check_verdict(record, audit, result)
-            if any(finding.rule == "stateful-solver" for finding in audit.findings):
+            if carries_state(audit):
                 self._unrepeatable.add(record.id)
         else:
             study = twin_of(study, workers)

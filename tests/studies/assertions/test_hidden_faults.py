@@ -263,7 +263,7 @@ def test_a_small_budget_says_what_it_can_show_before_any_fit_and_its_advice_work
     with pytest.warns(SmallBudgetWarning):
         found = outcome(scenario(), rtol=0.01, max_calls=60)
     assert found.startswith("undecided") and "did show: the bias of a" in found
-    assert calls["solver"] == 60
+    assert "after 60 solver calls" in found and calls["solver"] <= 60
     with warnings.catch_warnings(action="error"):
         assert (
             outcome(scenario(), rtol=0.01, max_calls=60, level=None, max_failures=0.12) == "passed"

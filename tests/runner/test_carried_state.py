@@ -1,0 +1,49 @@
+"""A run does not vouch for a solver whose fits had the help of earlier ones."""
+
+import numpy as np
+import pytest
+
+import crimecheck as cc
+
+X = np.linspace(-1, 1, 25)
+SE = 0.1 / np.sqrt(X @ X)
+
+
+def scenario(solver, **fields):
+    defaults = {"noise": cc.noise.Gaussian(0.1), "model": lambda x, b: b * x}
+    return cc.Scenario(
+        truth={"b": 2.0},
+        x=X,
+        generator=lambda x, b: b * x + 0.05 * x**2,
+        solver=solver,
+        **defaults | fields,
+    )
+
+
+def exact(x, y):
+    return cc.Estimate(value={"b": x @ y / (x @ x)}, se={"b": SE})
+
+
+class Remembering:
+    """Its answer is pulled a little towards the last one."""
+
+    kept = None
+
+    def __call__(self, x, y):
+        b = x @ y / (x @ x)
+        answer = b if self.kept is None else b + 1e-4 * (self.kept - b)
+        self.kept = b
+        return cc.Estimate(value={"b": answer}, se={"b": SE})
+
+
+def test_good_scores_of_a_solver_with_a_memory_settle_nothing_until_it_is_rebuilt():
+    run = cc.run(scenario(Remembering()), 300)
+    assert run.solver_status == "undecided" and "rebuild=True" in run.sentence
+    assert cc.run(scenario(Remembering()), 300, rebuild=True).solver_status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("noise", "status"), [(None, "undecided"), (cc.noise.Gaussian(0.1), "passed")]
+)
+def test_one_data_set_does_not_show_coverage(noise, status):
+    assert cc.run(scenario(exact, noise=noise), 300).solver_status == status
