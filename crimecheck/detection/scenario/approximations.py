@@ -9,7 +9,7 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import Layout
 from crimecheck.core.types import Array
-from crimecheck.detection.scenario.mismatch import Sides
+from crimecheck.detection.scenario.mismatch import Sides, local_geometry
 from crimecheck.detection.scenario.patterns import is_mostly_zero
 from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.truths import far_truth, moved, step_between
@@ -25,6 +25,8 @@ _LARGEST_ERROR = 0.05  # `relative`; nobody would put up with a worse approximat
 _FAINT_TAIL = 0.05  # of a kernel's peak
 # From one truth to a near one, physics keeps its direction (a cosine) and its size (a factor).
 _SAME_DIRECTION, _SAME_SIZE = 0.3, 4.0
+_NUDGE = 1e-9  # of the truth
+_ALL_ABSORBED = 0.995  # of δ's norm; the rest is the model's curvature
 _SAME_CURVE = 0.9  # a correlation
 
 
@@ -35,6 +37,8 @@ def approximation_in(seen: Observations, sides: Sides) -> str:
     try:
         if _is_projection(seen, sides):
             return "a projection of the model's data, as on a few polynomials or modes"
+        if _rounds_the_truth(sides):
+            return "the model at a truth that was rounded, or looked up on a grid"
         if _has_lost_tails(sides):
             return "the model's kernel with its faint tails dropped"
         if _holds_fitted_numbers(seen, sides) and _is_unsteady(seen, sides):
@@ -56,6 +60,17 @@ def _is_projection(seen: Observations, sides: Sides) -> bool:
     # An alternating or odd δ is so too, by symmetry. But it is no part of the model's data.
     share_dropped = -sides.delta @ sides.signal / (sides.delta @ sides.delta)
     return at_right_angles and bool(share_dropped > 0.5) and not is_mostly_zero(sides.delta)
+
+
+def _rounds_the_truth(sides: Sides) -> bool:
+    """Whether the generator ignores a small change of the truth, and δ is such a change."""
+    scenario = sides.scenario
+    if scenario.is_stored or (scenario.truth_varies and scenario.estimand is not None):
+        return False  # the truth is an index
+    if not np.array_equal(sides.at(moved(sides.case.truth, _NUDGE))[0], sides.yardstick.flat):
+        return False
+    geometry = local_geometry(sides)
+    return geometry is not None and geometry.absorbed > _ALL_ABSORBED
 
 
 def _has_lost_tails(sides: Sides) -> bool:

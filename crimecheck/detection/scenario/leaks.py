@@ -10,14 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from crimecheck.core.layout import numbers_in
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Finding
 from crimecheck.detection.scenario.probes import Observations, Plan, Request, differ
 from crimecheck.detection.scenario.resemblance import TruthMatcher
 from crimecheck.detection.scenario.trace import Trace, label_of
-from crimecheck.detection.scenario.values import InHand, as_numbers, held_by
-from crimecheck.tracing.criteria import leak_text
+from crimecheck.detection.scenario.values import SMALLEST_FIELD, InHand, as_numbers, held_by
+from crimecheck.tracing.criteria import leak_text, significant_digits
 from crimecheck.tracing.values import kind_of, write_into
+
+# Ranges of factors. Both sides are tried, since to pick the fit nearest the truth may give the same
+# answer for all values that are too low.
+_WRONG_BY = ((0.37, 0.6), (1.7, 2.6))
+_TELLING_DIGITS = 4  # in all the typed values together; fewer may match by chance
 
 
 class LeakSuspect(NamedTuple):
@@ -35,11 +41,33 @@ def held_truth(seen: Observations) -> Plan[list[Finding]]:
     if found and all(suspect.holder is not None for suspect in found):
         # A solver that reads only the truth's names or shape, or logs its own error, gives the
         # same answer when the values are wrong.
-        scrambled = _scrambled([suspect.holder for suspect in found])
-        blind = yield Request(seen.elsewhere.data, watch=True, around=scrambled)
-        if not differ(seen.elsewhere, blind):
+        for factors in _WRONG_BY:
+            scrambled = _scrambled([suspect.holder for suspect in found], factors)
+            blind = yield Request(seen.elsewhere.data, watch=True, around=scrambled)
+            if differ(seen.elsewhere, blind):
+                break
+        else:
             found = _beyond_reach(blind.trace, found, seen)
-    return [suspect.finding for suspect in found[:1]]
+    return [suspect.finding for suspect in found[:1]] or _typed_truth(seen)
+
+
+def _typed_truth(seen: Observations) -> list[Finding]:
+    """Every true value spelt out in one of the solver's own functions, as in a penalty."""
+    truth = np.abs(numbers_in(seen.case.target))
+    if seen.study.scenario.truth_varies or truth.size >= SMALLEST_FIELD:
+        return []
+    digits = [significant_digits(value) for value in set(truth) if value]
+    if sum(count for count in digits if count > 1) < _TELLING_DIGITS:
+        return []
+    models = {id(watched.code) for watched in seen.declared.users}  # whose defaults may be these
+    for watched in seen.clean.trace.users:
+        typed = [abs(value) for value in watched.code.co_consts if type(value) in (int, float)]
+        if id(watched.code) not in models and np.isin(truth, typed).all():
+            text = (
+                f"The true values are typed into {label_of(watched.code)}, which the solver runs."
+            )
+            return [Finding("truth-leak", leak_text(text), watched.location)]
+    return []
 
 
 def _beyond_reach(
@@ -120,18 +148,18 @@ def _is_changeable(holder: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _scrambled(holders: list[Any]) -> Iterator[None]:
+def _scrambled(holders: list[Any], factors: tuple[float, float]) -> Iterator[None]:
     """Other values in those holders that can be changed, and their own back afterwards."""
     with contextlib.ExitStack() as undo:
         for holder in {id(holder): holder for holder in filter(_is_changeable, holders)}.values():
             if isinstance(holder, dict | list):
                 keys = list(holder) if isinstance(holder, dict) else range(len(holder))
-                for key, factor in zip(keys, np.linspace(0.37, 0.6, len(keys)), strict=True):
+                for key, factor in zip(keys, np.linspace(*factors, len(keys)), strict=True):
                     undo.callback(holder.__setitem__, key, holder[key])
                     holder[key] = holder[key] * float(factor)
                 continue
             before = np.array(as_numbers(holder))
             undo.callback(write_into, holder, before)
-            factors = np.linspace(0.3, 0.6, before.size).reshape(before.shape)
-            write_into(holder, np.roll(before, before.size // 3) * factors)
+            ramp = np.linspace(*factors, before.size).reshape(before.shape)
+            write_into(holder, np.roll(before, before.size // 3) * ramp)
         yield

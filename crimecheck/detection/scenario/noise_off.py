@@ -132,10 +132,12 @@ def _columns(design: Any) -> list[Any]:
 
 
 def _is_noisy(value: Any) -> bool:
-    array = as_numbers(value) if kind_of(value) in ("array", "foreign") else None
-    if array is None or array.dtype.kind not in "fc" or array.size < SMALLEST_FIELD:
-        return False
-    return is_noise(array)
+    array = (
+        as_numbers(value)
+        if isinstance(value, list) or kind_of(value) in ("array", "foreign")
+        else None
+    )
+    return array is not None and array.size >= SMALLEST_FIELD and is_noise(array)
 
 
 def _is_in_each_call(array: Any, seen: Observations) -> bool:

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from numpy.polynomial import Chebyshev
 from scipy.interpolate import RBFInterpolator
-from scipy.optimize import curve_fit
+from scipy.optimize import curve_fit, least_squares
 
 import crimecheck as cc
 
 T = np.linspace(0, 6, 48)
 NOISE = np.random.default_rng(3).normal(0, 0.02, (2, T.size))
+TICKS = np.random.default_rng(3).integers(-3, 4, T.size).tolist()
 HELD = np.random.default_rng(4)
 TRAINING = np.random.default_rng(5).uniform([1.5, 1.2], [3.0, 2.2], (40, 2))
 
@@ -58,6 +59,7 @@ ARTEFACTS = {
     "the same from a held generator": lambda f: lambda t, **truth: modulus(f(t, **truth), HELD),
     "noise from 0 to 1": lambda f: lambda t, rng, **truth: f(t, **truth) + rng.random(48) / 20,
     "stored jitter": lambda f: lambda t, **truth: f(t + NOISE[0], **truth),
+    "stored whole numbers": lambda f: lambda t, **truth: f(t + np.multiply(TICKS, 0.01), **truth),
     "stored spikes": lambda f: lambda t, **truth: f(t, **truth) + NOISE[0] * (NOISE[1] > 0.01),
     "a hash": lambda f: lambda t, **truth: f(t, **truth) + np.sin(12345.678 * t) * 43758.5 % 0.02,
     "a polynomial": lambda f: lambda t, **truth: Chebyshev.fit(t, f(t, **truth), 8)(t),
@@ -98,6 +100,33 @@ def test_a_generator_that_cannot_end_without_its_noise_does_not_hang_the_audit()
         return (1 + gain) * stretched(t, height, rate) + rng.normal(0, 0.02, t.size)
 
     assert audit(generator).ok
+
+
+@pytest.mark.parametrize(("curve", "passes"), [(ringing, False), (stretched, True)])
+def test_a_truth_that_is_rounded_on_its_way_in(curve, passes):
+    found = audit(
+        lambda t, height, rate: curve(t, round(height, 1), round(rate, 1)),
+        truth={"height": 2.3156, "rate": 1.7034},
+    )
+    assert found.ok == passes
+
+
+def test_the_truth_leaks_through_a_typed_penalty_or_the_choice_of_a_fit():
+    truth = {"height": 2.3, "rate": 1.7}
+
+    def towards_the_truth(t, y):
+        return least_squares(lambda p: np.r_[ringing(t, *p) - y, p[0] - 2.3, p[1] - 1.7], [2, 2]).x
+
+    def towards_a_guess(t, y):
+        return least_squares(lambda p: np.r_[ringing(t, *p) - y, p[0] - 2.5, p[1] - 1.5], [2, 2]).x
+
+    def best_of_five(t, y):
+        fits = [fit(t[skip:], y[skip:])[0] for skip in range(5)]
+        return min(fits, key=lambda values: abs(values[0] - truth["height"]))
+
+    assert audit(stretched, solver=towards_the_truth).leaked
+    assert audit(stretched, solver=best_of_five, truth=truth).leaked
+    assert not audit(stretched, solver=towards_a_guess).leaked
 
 
 CELLS = np.arange(40.0)
