@@ -28,6 +28,7 @@ from crimecheck.detection.scenario.sharing import shared_code
 from crimecheck.detection.scenario.side_channels import carried_state, truth_in_data
 from crimecheck.detection.scenario.trace import Trace
 from crimecheck.detection.scenario.truths import another_truth, moved
+from crimecheck.execution.memory import SolverMemory
 from crimecheck.execution.simulation import Simulator, TruthAndData
 from crimecheck.execution.study import Study
 from crimecheck.tracing.criteria import EXACT, round_trip_text
@@ -84,6 +85,7 @@ class Inquiry:
 def _gather(study: Study) -> Plan[Evidence]:
     """The whole audit, as a plan: watch, look for leaks, weigh δ, then look for sharing."""
     scenario = study.scenario
+    memory = SolverMemory(study.fitter)
     seen = yield from _observe(study)
     # A built-in solver is better known by the model that it was given.
     solver = first_place(study, scenario.solver, getattr(scenario.solver, "model", None))
@@ -95,7 +97,7 @@ def _gather(study: Study) -> Plan[Evidence]:
     # Leaks come first, while a generator that leaves its truth behind has left the real one.
     leak = (yield from ignored_data(seen)) or (yield from held_truth(seen))
     leak = leak or (yield from truth_in_data(seen))
-    state = yield from carried_state(seen)
+    state = yield from carried_state(seen, memory)
     about_solver = leak + [found for found in state if not leak or found.rule != "truth-leak"]
     about_noise, evidence.noise_differs = compare_noise(seen)
     about_model = yield from _weigh_discrepancy(seen, evidence)
