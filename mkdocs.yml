@@ -3,6 +3,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false # it would be fetched from another site
+extra_css: [style.css]
 exclude_docs: |
   *.py
   *.toml
@@ -11,18 +12,21 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - index.md
-  - tutorial.md
-  - concepts.md
-  - glossary.md
-  - Test a solver:
+  - Start:
+      - Home: index.md
+      - Tutorial: tutorial.md
+      - concepts.md
+      - glossary.md
+  - Test your solver:
       - stress.md
       - scenarios.md
-      - simulators.md
       - estimates.md
+      - simulators.md
       - pytest.md
       - variance-reduction.md
-  - Review a claim:
+      - discrepancy.md
+      - How much error it can take: doses.md
+  - Review others' work:
       - auditing.md
       - lifting.md
       - audit-safety.md
@@ -31,23 +35,21 @@ nav:
       - ranking.md
       - nightly.md
       - reports.md
-  - Explain a bias:
-      - discrepancy.md
-      - doses.md
-  - Measured data:
+  - Work with measured data:
       - anchor.md
       - calibration.md
       - tables.md
-  - Built in:
+  - Use what is built in:
       - gallery.md
       - ring.md
       - least-squares.md
       - field-solvers.md
-      - bayesian.md
+      - Bayesian fits: bayesian.md
   - Reference:
       - reference.md
       - api.md
       - commands.md
+      - formats.md
       - limits.md
-      - benchmarks.md
+      - Measured figures: benchmarks.md
       - internals.md

@@ -1,14 +1,21 @@
-"""The manual's examples run and print what it shows, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere.
 
+Each page runs from top to bottom in a new folder that holds a copy of `examples/`. A block whose
+first line is a comment with a file's name is saved as that file. Other `python` blocks are
+executed, and so is each line of a `sh` or `console` block. A `text` block shows what the block
+before printed.
+"""
+
+import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import types
 from pathlib import Path
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
 import crimecheck as cc
@@ -17,69 +24,109 @@ from crimecheck.core import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
+# The commands on the page of figures take minutes, and many need outside data.
+RUNNABLE = [page for page in PAGES if page.name != "benchmarks.md"]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+FILE_NAME = re.compile(r"# (\w+\.\w+)\n")
+NEED_THE_NETWORK = ("pip install ", "python bootstrap.py ")
+FAILED, UNDECIDED = 1, 3  # exit statuses that are answers, where 2 is a mistake in the command
 
 
-def blocks(page, language):
-    """Each block's line, its code, and the output that is shown straight after it."""
-    text = page.read_text(encoding="utf-8")
-    found = (match for match in FENCE.finditer(text) if match[1] == language)
-    return [(text.count("\n", 0, match.start(2)), match[2], match[3]) for match in found]
-
-
-def command_lines(code):
-    lines = code.replace("\\\n", " ").splitlines()
-    return [
-        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("crimecheck ")
-    ]
+def blocks(page):
+    """Each block's language, its code, and the output that is shown straight after it."""
+    return FENCE.findall(page.read_text(encoding="utf-8"))
 
 
 def assert_shows(printed, shown):
     """Line breaks do not count, and … stands for anything."""
-    pieces = [re.escape(" ".join(piece.split())) for piece in (shown or "").split("…")]
+    pieces = [re.escape(" ".join(piece.split())) for piece in shown.split("…")]
     assert re.search(".*".join(pieces), " ".join(printed.split())), printed
 
 
-@pytest.fixture
-def empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "_recipes", registry.registered())  # what they register goes
-    return tmp_path
+def run_line(line):
+    """The exit status and the output of one shell line."""
+    program, *words = shlex.split(line, comments=True)
+    if program == "cd":
+        os.chdir(*words)
+        return 0, ""
+    if program == "crimecheck":  # in this process, which has its libraries imported already
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+        return result.exit_code, result.output
+    start = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}[program]
+    done = subprocess.run([*start, *words], capture_output=True, encoding="utf-8", timeout=300)
+    return done.returncode, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_examples_run_in_order_and_print_what_is_shown(page, empty_folder, capsys, monkeypatch):
-    examples = blocks(page, "python")
-    script = empty_folder / "page.py"  # an audit quotes its lines, and a store names its file
-    script.write_text("".join(code for _, code, _ in examples), encoding="utf-8")
-    module, line = types.ModuleType("page"), 0
+def run_shell(code, shown):
+    """Run each line. Only a block that shows its output may end in a failed or undecided check."""
+    printed = ""
+    for line in code.replace("\\\n", " ").splitlines():
+        if line and not line.startswith(("#", *NEED_THE_NETWORK)):
+            status, output = run_line(line)
+            assert status in ((0, FAILED, UNDECIDED) if shown else (0,)), f"{line}\n{output}"
+            printed += output
+    return printed
+
+
+def split_console(text):
+    """The lines that were typed after `$ `, and those that were printed."""
+    typed = re.findall(r"^\$ (.*\n)", text, re.M)
+    return "".join(typed), re.sub(r"^\$ .*\n", "", text, flags=re.M)
+
+
+def run_page(page, capsys, monkeypatch):
+    """Run the blocks in order, and yield what each printed beside what the page shows."""
+    sources = [code for kind, code, _ in blocks(page) if kind == "python"]
+    script = Path("page.py").resolve()  # an audit quotes its lines, and a store names its file
+    script.write_text("".join(c for c in sources if not FILE_NAME.match(c)), encoding="utf-8")
+    module, lines_before = types.ModuleType("page"), 0
     module.__file__ = str(script)
     monkeypatch.setitem(sys.modules, "page", module)
-    for _, code, shown in examples:
-        exec(compile("\n" * line + code, str(script), "exec"), vars(module))
-        assert_shows(capsys.readouterr().out, shown)
-        line += code.count("\n")
+    for kind, code, shown in blocks(page):
+        if named := FILE_NAME.match(code):
+            Path(named[1]).write_text(code, encoding="utf-8")
+        elif kind == "python":
+            exec(compile("\n" * lines_before + code, str(script), "exec"), vars(module))
+            lines_before += code.count("\n")
+            yield capsys.readouterr().out, shown
+        elif kind in ("sh", "console"):
+            if kind == "console":
+                code, shown = split_console(code)
+            yield run_shell(code, shown), shown
     for name, value in list(vars(module).items()):
-        if name.startswith("test_") and not value.__code__.co_argcount:
+        if name.startswith("test_"):
             value()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
-def test_shell_lines_parse_and_those_with_an_output_print_it(page, empty_folder):
-    shutil.copytree(ROOT / "examples", "examples")
-    commands = typer.main.get_command(app).commands
-    for _, code, shown in blocks(page, "sh"):
-        for name, *words in command_lines(code):
-            commands[name].make_context(name, words)  # it raises on an unknown option
-        if shown:
-            printed = [CliRunner().invoke(app, words).output for words in command_lines(code)]
-            assert_shows("".join(printed), shown)
+@pytest.fixture
+def folder_with_examples(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "_recipes", registry.registered())  # what a page registers goes
+    return tmp_path
 
 
-def test_an_output_that_is_not_printed_is_noticed():
-    assert_shows("covers 95%\nof the time", "covers … of the time")
+@pytest.mark.parametrize("page", [p for p in RUNNABLE if blocks(p)], ids=lambda page: page.name)
+def test_a_page_runs_and_prints_what_it_shows(page, folder_with_examples, capsys, monkeypatch):
+    for printed, shown in run_page(page, capsys, monkeypatch):
+        assert_shows(printed, shown)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```python\nprint('covers 95%')\n```\n\n```text\ncovers 10%\n```\n",
+        "```console\n$ crimecheck list ring/exact\nring/typo\n```\n",
+        "```sh\ncrimecheck run no-such-file.py\n```\n",
+        "```sh\ncrimecheck audit ring/trivial\n```\n",
+    ],
+    ids=["wrong output", "wrong console output", "wrong command", "a failure that is not shown"],
+)
+def test_a_wrong_page_is_noticed(text, folder_with_examples, capsys, monkeypatch):
+    page = folder_with_examples / "page.md"
+    page.write_text(text, encoding="utf-8")
     with pytest.raises(AssertionError):
-        assert_shows("covers 95% of the time", "covers 10% of the time")
+        test_a_page_runs_and_prints_what_it_shows(page, folder_with_examples, capsys, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -90,5 +137,6 @@ def test_links_lead_to_files(page):
 
 def test_the_reference_names_every_public_call_and_command():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    names = [f"cc.{name}" for name in cc.__all__] + [each.name for each in app.registered_commands]
+    names = [f"cc.{name}" for name in cc.__all__]
+    names += [command.name for command in app.registered_commands]
     assert [name for name in names if f"`{name}`" not in reference] == []

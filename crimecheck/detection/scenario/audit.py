@@ -69,9 +69,13 @@ def audit(
     solver must then do clearly better on the model's data, so draw the truth from what it was
     trained on.
 
+    δ does not count if it vanishes when the noise inside the generator is switched off, if it is
+    noise on a copy of the model's matrix, or if it is under 5% and looks like the error of an
+    approximation to the model: a projection on a few modes, a kernel cut short, or an emulator.
+
     A leak is anything that still matches the truth while the solver works on data from another
-    truth: its values, a multiple, a smoothed copy or tight bounds. Starts of zeros and ones are not
-    leaks, nor is reading the truth's names or shape.
+    truth: its values, a multiple, a smoothed copy, a mask of its support, or tight bounds. Starts
+    of zeros and ones are not leaks, nor is reading the truth's names or shape.
 
     Examples
     --------

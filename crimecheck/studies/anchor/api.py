@@ -120,6 +120,10 @@ def anchor(
     exceed the tolerance, or if the evidence for such physics is mixed. Only physics in `extras` can
     explain a pattern away.
 
+    Each of the result's `effects` has `.seen`, `.traceless` (it would leave no residual) and
+    `.rival` (the fit with its doses free). `residuals_alike` says whether the measured residuals
+    look like synthetic ones.
+
     A parameter near zero has no relative error, so unless `judge` names it, its shifts are measured
     against the change that would alter the whole signal.
 
