@@ -18,6 +18,8 @@ from crimecheck.tracing import criteria
 
 # Ratios of the errors on the two sides' data.
 CLEARLY_BETTER = 0.6  # over several truths, enough to say where stored numbers came from
+# A few values at chosen truths may be right by luck at two truths of four, but hardly at three.
+_FAR_BETTER = 0.5
 _BETTER = 0.8  # enough to doubt a formula
 _NEARBY_TRUTHS = 3
 _NEARBY_STEPS = (2.0, -2.0, -1.0)  # times the step to the audit's second truth
@@ -76,7 +78,8 @@ class TrialErrors:
         if len(self.on_model) < _NEARBY_TRUTHS + self.drawn:
             return False
         best, error = self._best_data
-        if self.ratio < CLEARLY_BETTER:
+        are_few_values = not self.drawn and self.on_model[0].size < SMALLEST_FIELD
+        if self.ratio < (_FAR_BETTER if are_few_values else CLEARLY_BETTER):
             return True
         return abs(best) < 0.5 and best + _ERRORS * error < 1 and self._looks_trained
 
