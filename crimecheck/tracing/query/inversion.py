@@ -101,6 +101,8 @@ class Inversion:
         self.is_ambiguous = False  # δ was measured, and may as well be meant as not
         # What is to be said.
         self.no_validation: str | None = None
+        # Why that is not sure. It holds no crime that was seen, so it stops no other from passing.
+        self.may_validate = ""
         self.findings: list[tuple[str, str, str]] = []
         self.doubts: list[str] = []  # one is enough to keep it from passing
         self.notes: list[str] = []

@@ -45,6 +45,19 @@ def compares(node: Node) -> bool:
     return node.kind == "library" and len(node.inputs) > 1 and not computes
 
 
+def is_scored(history: History, node: Node) -> bool:
+    """Whether it is looked at as an error, and is not just one more step of a calculation."""
+    if node.kind == "library":
+        gives_an_error = node.size <= 1 or "close" in node.name or "err" in node.name
+        return gives_an_error and not is_plot(node)
+    if node.name not in ("sub", "truediv"):
+        return True
+    users = history.children(node)
+    users = users + [n for user in users if user.name == "item" for n in history.children(user)]
+    less_one = node.name == "truediv" and any(u.name == "sub" and len(u.inputs) == 1 for u in users)
+    return less_one or any(user.name in routines.SCORING or is_plot(user) for user in users)
+
+
 def operands(node: Node) -> list[Node]:
     """The numeric inputs, also those that come wrapped, as in `pytest.approx(truth)`."""
     found = []
@@ -97,8 +110,8 @@ def _weighed(meeting: TruthComparison, data: Data, line: set[Node]) -> list[Trut
     data_sized = truth.size == data.node.size
     if data_sized and relative(numbers(truth), data.observed) == 0:
         return []  # a residual
-    is_scored = node.name == "sub" and estimate.size == truth.size > 3
-    if is_scored and truth in line and line.isdisjoint(estimate.parents):
+    is_an_error = node.name == "sub" and estimate.size == truth.size > 3
+    if is_an_error and truth in line and line.isdisjoint(estimate.parents):
         return [meeting]  # however bad the estimate
     is_a_trial = truth.depth > data.node.depth and bool(truth.parents)
     is_an_axis = is_plot(node) and (truth.name in routines.GRIDS or _is_a_ramp(truth))

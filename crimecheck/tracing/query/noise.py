@@ -29,6 +29,7 @@ from crimecheck.tracing.routines import APPLYING, LOADING, RESHAPING
 
 # A draw that is smaller than this share of the data is a random truth or a nuisance, and no noise.
 _LEAST_SHARE_OF_THE_DATA = 0.25
+FAINTEST_SIGNAL = 0.02  # of the data: less is a step for a derivative, and no signal
 _MOST_SUMS = 6  # the last ones before the data, among which noise is added
 _MOST_STAGES = 4  # of the data on their way to the solver; each costs a replay
 # A stored table is noise only if its mean is within this many standard errors of zero.

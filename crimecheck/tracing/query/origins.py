@@ -5,18 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 from crimecheck.tracing.criteria import spread
-from crimecheck.tracing.query.history import History, combines_points
+from crimecheck.tracing.query.history import History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.meetings import TruthComparison
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
     FEW_PARAMETERS,
+    has_few_digits,
     is_constant,
     is_rescaled,
+    looks_like_noise,
     norm,
     np,
     relative,
+    scaled_error,
 )
+from crimecheck.tracing.query.steps import solves, solves_a_forward_problem
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
 from crimecheck.tracing.routines import ARITHMETIC, GRIDS, LOADING, RESHAPING
 
@@ -24,6 +29,8 @@ _LONGEST_WAY_BACK = 60  # steps from the data to their table
 _PARSED_NUMBERS = 8  # this many calls of `float(text)` are the reading of a table
 # A typed number within this share of an estimate is taken to be the truth behind it.
 _RECOVERED = 0.15
+# An expected value that is met more nearly than this was not missed through noise.
+_REPRODUCED = 1e-3
 # Rounding leaves an error of 0.29 units in the last place; a fit to a few points, a little more.
 _UNITS_IN_THE_LAST_PLACE = 0.45
 # Coarser tables are matched to their last digit by chance, as good measurements often are.
@@ -141,6 +148,7 @@ def mark_if_not_synthetic(
             f"The data inverted at {where} are typed in or read from a file ({source.location}), "
             "and the solver's model does not reproduce them: they come with no synthetic truth."
         )
+        case.may_validate = _why_not_measured(case, source, design)
     elif not (data.noise or data.may_hold_noise or case.comparisons or case.resembles_truth):
         case.resembles_truth = has_typed_truth
         if not has_typed_truth:
@@ -148,6 +156,41 @@ def mark_if_not_synthetic(
                 f"The numbers fitted at {where} have no noise, and the result is neither compared "
                 "with a truth nor like any value that they were made from."
             )
+            if not any(map(solves_a_forward_problem, case.solver_steps)):
+                case.may_validate = (
+                    f"Computed numbers with no noise are fitted at {where}. Whether that tests the "
+                    "solver, or only approximates a curve, cannot be seen."
+                )
+
+
+def _why_not_measured(case: Inversion, source: Node, design: set[Node]) -> str:
+    """A sign that stored data were simulated, or "" if they look measured."""
+    stored = numbers(source) if source.numeric else case.data.observed
+    if any(may_be_a_truth(met, design | case.data.signal) for met in case.comparisons):
+        sign = "the result is compared with a known value, which it misses as it would a truth"
+    elif has_few_digits(stored):
+        return ""
+    elif source.kind in ("leaf", "summary"):
+        sign = "where they came from was not seen"
+    elif case.delta is not None and looks_like_noise(case.delta):
+        sign = "they have a program's digits, and differ from the solver's model by noise alone"
+    else:
+        return ""
+    return (
+        f"The data at {source.location} may have been simulated: {sign}. Add the code that made "
+        "them, if there is any."
+    )
+
+
+def may_be_a_truth(met: TruthComparison, inputs: set[Node]) -> bool:
+    """Whether a known value could be what stored data were simulated from.
+
+    A certified or an earlier result is met to several digits. A start or a design is in `inputs`.
+    """
+    is_an_input = not inputs.isdisjoint(node for node in sources_of(met.truth) if node.numeric)
+    error = scaled_error(numbers(met.estimate), numbers(met.truth))
+    is_a_result = any(map(solves, ancestors([met.truth])))
+    return not (is_an_input or is_a_result) and error > _REPRODUCED
 
 
 def _table_of(data: Data, design: set[Node]) -> Node | None:

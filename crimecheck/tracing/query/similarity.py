@@ -6,7 +6,13 @@ import importlib
 import math
 from typing import TYPE_CHECKING, Any
 
-from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT, spread
+from crimecheck.tracing.criteria import (
+    DOUBLE_ROUNDING,
+    EXACT,
+    SINGLE_PRECISION,
+    significant_digits,
+    spread,
+)
 from crimecheck.tracing.values import as_array
 
 __all__ = ["np"]
@@ -20,6 +26,7 @@ _LEAST_TO_TELL_NOISE = 12
 # Outliers are at most this share of the points, and hold at least this share of the squared size.
 _MOST_OUTLIERS, _POWER_OF_OUTLIERS = 0.2, 0.7
 _OVER_THE_REST = 3.0  # a quick oscillation leaves its running median too, but at every point
+_DIGITS_COUNTED = 40  # of so many values
 _NEIGHBOURHOOD = 5  # a running median of so many points removes spikes of one or two
 
 
@@ -106,6 +113,37 @@ def is_multiple(vector: Any, reference: Any) -> bool:
     if not is_rescaled(vector, reference):
         return False
     return relative(vector * gain(vector, reference), reference) < EXACT
+
+
+def is_grid(vector: Any, shape: tuple[int, ...] = ()) -> bool:
+    """Whether it is constant, or coordinates that are evenly spaced on a linear or a log scale."""
+    if not varies(vector):
+        return vector is not None
+    values = vector.reshape(shape) if math.prod(shape) == vector.size else vector
+    with np.errstate(all="ignore"):
+        scales = [values, np.log(values)]
+    return any(
+        all(norm(np.diff(scale, 2, axis)) < EXACT * norm(scale) for axis in range(scale.ndim))
+        for scale in scales
+        if norm(scale) < math.inf and max(scale.shape) > 2
+    )
+
+
+def has_few_digits(vector: Any) -> bool:
+    """Whether the numbers are as an instrument gives them, and not as a program does."""
+    if vector is None:
+        return False
+    parts = np.concatenate([vector.real, vector.imag])
+    values = np.unique(parts[np.isfinite(parts) & (parts != 0)])
+    picked = values[:: values.size // _DIGITS_COUNTED + 1]
+    is_single = np.array_equal(values, values.astype(np.float32))
+    precision = SINGLE_PRECISION if is_single else DOUBLE_ROUNDING
+    most = -math.log10(precision) - 1
+    is_written = (
+        not values.size or np.median([significant_digits(v, precision) for v in picked]) < most
+    )
+    # Counts that were scaled have all their digits, and take only a few levels.
+    return bool(is_written or values.size * 2 < np.count_nonzero(parts))
 
 
 def is_smooth(vector: Any) -> bool:

@@ -173,6 +173,10 @@ def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
             f"The data at {data.node.location} are the truth itself plus noise: denoising or "
             "averaging, with no forward model."
         )
+        if any(_is_inverse_call(node) or loop_of(node) for node in route.inverse):
+            case.may_validate = (
+                f"A model of the signal may be fitted at {case.site.location}, but none was found."
+            )
         return case
     if not data.noise and relative(data.clean, target) < SMALL:
         return None  # nothing was undone

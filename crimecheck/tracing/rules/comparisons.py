@@ -11,7 +11,6 @@ from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
     first_per_site,
-    is_plot,
     only_moves,
     place,
     sources_of,
@@ -21,13 +20,13 @@ from crimecheck.tracing.query.meetings import (
     as_comparison,
     bystanders,
     compares,
+    is_scored,
     operands,
 )
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import relative, resemblance, scaled_error
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.tape import Node, ancestors, latest
-from crimecheck.tracing.routines import SCORING
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.values import as_array, attributes
 
@@ -47,7 +46,7 @@ def claims(book: Casebook) -> Iterator[TruthComparison]:
     """Comparisons of two like values, of which one has the longer history."""
     history = book.history
     nodes = [
-        n for n in first_per_site(filter(compares, _unexplained(book)), 2) if _scores(history, n)
+        n for n in first_per_site(filter(compares, _unexplained(book)), 2) if is_scored(history, n)
     ]
     for node in history.at_most(_MOST_COMPARISONS, nodes, "comparisons"):
         inputs = operands(node)[:4]
@@ -57,19 +56,6 @@ def claims(book: Casebook) -> Iterator[TruthComparison]:
             is_later = truth in ours or (estimate not in theirs and len(ours) > len(theirs))
             if is_later and estimate not in book.explained():
                 yield from as_comparison(node, estimate, truth)
-
-
-def _scores(history: History, node: Node) -> bool:
-    """Whether it is looked at as an error, and is not just one more step of a calculation."""
-    if node.kind == "library":
-        gives_an_error = node.size <= 1 or "close" in node.name or "err" in node.name
-        return gives_an_error and not is_plot(node)
-    if node.name not in ("sub", "truediv"):
-        return True
-    users = history.children(node)
-    users = users + [n for user in users if user.name == "item" for n in history.children(user)]
-    less_one = node.name == "truediv" and any(u.name == "sub" and len(u.inputs) == 1 for u in users)
-    return less_one or any(user.name in SCORING or is_plot(user) for user in users)
 
 
 def likenesses(book: Casebook) -> Iterator[TruthComparison]:

@@ -24,17 +24,14 @@ from crimecheck.tracing.query.history import (
 from crimecheck.tracing.query.inversion import functions_called, identity
 from crimecheck.tracing.query.meetings import (
     as_comparison,
-    bystanders,
     compares,
-    is_asserted,
     operands,
 )
-from crimecheck.tracing.query.noise import Data, data_at, noise_sources
+from crimecheck.tracing.query.noise import FAINTEST_SIGNAL, Data, data_at, noise_sources
 from crimecheck.tracing.query.opaque_calls import (
     before_its_adjoint,
     given_to_call,
     is_a_misfit_to_readings,
-    is_given_a_formula,
     is_its_operator,
     is_opaque,
     is_the_table,
@@ -62,12 +59,12 @@ from crimecheck.tracing.record.tape import (
     loop_of,
 )
 from crimecheck.tracing.routines import APPLYING
+from crimecheck.tracing.rules.absence import signs_of_a_validation
 from crimecheck.tracing.rules.casebook import Casebook
 
 _MOST_SUSPECTS = 200
 _MOST_INPUTS = 12  # of one step, that are tried as its data
 _SOON_AFTER = 40  # the nodes after a draw, among which it is added to a signal
-_FAINTEST = 0.02  # of the data's spread: less is a step for a derivative, and no signal
 
 
 class Suspect(NamedTuple):
@@ -114,7 +111,14 @@ class Unread:
         """Those with no noise to mark their data, of which the roles are far less sure."""
         yield from self._loops(self._is_models_output)
         yield from self._calls(self._modelled_data)
-        yield from self._chains()
+        cases = self.book.cases
+        if all(case.no_validation for case in cases):
+            for case in cases:
+                if case.may_validate:
+                    case.no_validation = None
+                    case.withhold(case.may_validate)
+            if all(case.no_validation for case in cases):
+                yield from itertools.starmap(Suspect, signs_of_a_validation(self.book, self.known))
 
     def _calls(self, data_of: Callable[[Node, list[Node]], Node | None]) -> Iterator[Suspect]:
         """Library calls that solve, iterate or run a model of their own."""
@@ -145,7 +149,9 @@ class Unread:
     def _is_simulated(self, data: Data) -> bool:
         if not data.noise or data.clean is None:
             return bool(data.noise) and data.node in self.modelled
-        is_visible = data.has_signal and spread(data.clean) > _FAINTEST * spread(data.observed)
+        is_visible = data.has_signal and spread(data.clean) > FAINTEST_SIGNAL * spread(
+            data.observed
+        )
         return is_visible and not self._is_measured(data)
 
     def _is_measured(self, data: Data) -> bool:
@@ -154,56 +160,12 @@ class Unread:
         return source is not None and data.node not in self.modelled and is_the_table(data, source)
 
     def _modelled_data(self, call: Node, given: list[Node]) -> Node | None:
-        """Without noise: the output of a model goes in, or what comes out is set beside a truth."""
+        """Without noise: the output of a model goes into a call that solves or iterates."""
         given = [before_its_adjoint(node) for node in given if not is_its_operator(node, call)]
-        if self._is_accounted_for(call, given):
+        is_read = call in self.forward or call in self.set_up or call in self.stored
+        if is_read or not iterates(call) or any(map(is_a_misfit_to_readings, given)):
             return None
-        made = [node for node in given if node in self.modelled and node.size != 1]
-        arrays = [node for node in made if node.numeric]
-        if arrays and iterates(call):
-            return arrays[0]
-        # The other signs are weak, and the scoring of a result that was cleared gives them too.
-        if any(case.clears for case in self.book.cases) or not (
-            made or is_given_a_formula(call, given)
-        ):
-            return None
-        if self._meets_its_origin(call) or self._meets_a_curve(call):
-            return next(iter(arrays + made + [n for n in given if n.size >= FEWEST_DATA]), call)
-        return None
-
-    def _is_accounted_for(self, call: Node, given: list[Node]) -> bool:
-        """It solves a forward problem, sets up a solver that was read, or works on readings."""
-        if call in self.forward or call in self.set_up or any(map(is_a_misfit_to_readings, given)):
-            return True
-        return call in self.stored and not self._meets_its_origin(call)
-
-    def _meetings(self, call: Node) -> Iterator[tuple[Node, Node, Node]]:
-        """Comparisons of its results with other values that they are like."""
-        results = self.history.after([call])
-        for node in first_per_site(filter(compares, in_order(results - {call})), 1)[
-            :_MOST_SUSPECTS
-        ]:
-            inputs = operands(node) if not is_plot(node) else []
-            for estimate in (given for given in inputs if given in results):
-                for truth in (given for given in inputs if given not in results):
-                    yield from as_comparison(node, estimate, truth)
-
-    def _meets_its_origin(self, call: Node) -> bool:
-        """A result is like something from which the call's input was made, and is no input."""
-        given = given_to_call(call)
-        origins = ancestors(given) - ancestors((n for n in given if n.numeric), through=only_moves)
-        return any(not origins.isdisjoint(sources_of(t)) for _, _, t in self._meetings(call))
-
-    def _meets_a_curve(self, call: Node) -> bool:
-        """A result is compared with, or shown beside, a like value that was computed apart."""
-        if any(t.size > 1 and not is_typed(t) for _, _, t in self._meetings(call)):
-            return True
-        results = self.history.after([call])
-        shown = list(bystanders(self.history, set()))[:_MOST_SUSPECTS]
-        ours = [node for node in shown if node in results][:_MOST_INPUTS]
-        inputs = ancestors(call.parents, through=only_moves)
-        theirs = [n for n in shown if n not in results and n not in inputs and not is_typed(n)]
-        return any(as_comparison(a, a, b) for a in ours for b in theirs if a.size == b.size)
+        return next((n for n in given if n in self.modelled and n.numeric and n.size != 1), None)
 
     def _loops(self, are_data: Callable[[Node, Span], bool]) -> Iterator[Suspect]:
         """Loops that are steered by simulated data, or that iterate the function that made them."""
@@ -292,23 +254,6 @@ class Unread:
                         None,
                     )
                     return
-
-    def _chains(self) -> Iterator[Suspect]:
-        """An object goes through two models, and the outcome is checked against it."""
-        checks = (node for node in self.open if compares(node) and is_asserted(node))
-        for check in first_per_site(checks, 1)[:_MOST_SUSPECTS]:
-            objects = [node for node in check.inputs if not node.numeric and node.parents]
-            for result, truth in itertools.permutations(objects[:3], 2):
-                origins = {node for node in sources_of(truth) if node.kind in ("library", "user")}
-                path = self.history.after(origins) & ancestors([result]) - origins
-                models = {node.site for node in path if node.watch and node.watch.model_code}
-                if len(models) > 1 and check not in self.stored:
-                    yield Suspect(
-                        f"At {check.location} an object is compared with what was computed from "
-                        "it in several steps, which could not be read.",
-                        check,
-                        None,
-                    )
 
     def _comes_from(self, estimate: Node, truth: Node) -> bool:
         """By way of noise that the truth is free of."""

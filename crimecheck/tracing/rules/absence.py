@@ -1,0 +1,191 @@
+"""What stands in the way of saying that a run holds no validation.
+
+    frames = waves(x, t, speed=2.3)
+    u, s, v = np.linalg.svd(frames)           # no rule reads what follows, so it is unknown
+
+`no-validation` is a claim. It holds if all that was inverted was measured, or if nothing that was
+simulated went into anything that could estimate. This is asked only where no rule found a
+validation, so it can be far stricter than `unread`, whose doubts keep an honest study from passing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
+    first_per_site,
+    is_plot,
+    is_shown,
+    only_moves,
+)
+from crimecheck.tracing.query.meetings import comparisons, is_scored
+from crimecheck.tracing.query.noise import FAINTEST_SIGNAL, Data, noise_sources
+from crimecheck.tracing.query.opaque_calls import (
+    before_its_adjoint,
+    given_to_call,
+    is_a_misfit_to_readings,
+    is_its_operator,
+    is_opaque,
+    is_typed,
+    iterates,
+    loads,
+)
+from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.origins import may_be_a_truth
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.returns import returned_fields, returned_parameters
+from crimecheck.tracing.query.similarity import has_few_digits, is_grid, norm
+from crimecheck.tracing.query.steps import FEWEST_DATA, is_library_work, solves_a_forward_problem
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, module_of
+from crimecheck.tracing.routines import APPLYING, ARITHMETIC
+from crimecheck.tracing.rules.casebook import Casebook
+
+Sign = tuple[str, Node, "Node | None"]  # what was seen, the step, and what may be its data
+
+_MOST_STEPS = 60
+_DECOMPOSING = frozenset({"svd", "eig", "eigh", "eigvals", "eigvalsh", "svds", "eigs", "qr"})
+
+
+def signs_of_a_validation(book: Casebook, known: set[Node]) -> Iterator[Sign]:
+    """`known` are the nodes of the inversions that were read, none of which is a validation."""
+    run = _Remainder(book, known)
+    yield from run.solvers()
+    yield from run.readings()
+    yield from run.returns()
+
+
+class _Remainder:
+    """The nodes that belong to no inversion and to no forward solve."""
+
+    def __init__(self, book: Casebook, known: set[Node]) -> None:
+        self.history = history = book.history
+        solved = list(filter(solves_a_forward_problem, history.nodes))
+        self.forward = ancestors(solved)
+        applied = (n for solve in solved for n in history.children(solve) if n.name in APPLYING)
+        self.known = known.union(solved, applied)
+        self.open = [n for n in book.loose() if n not in self.known and n not in self.forward]
+        self.stored = history.after(filter(loads, history.nodes))
+
+    def solvers(self) -> Iterator[Sign]:
+        """Calls that could estimate, and are given something other than measurements."""
+        calls = (n for n in self.open if not n.depth and (is_opaque(n) or n.name in _DECOMPOSING))
+        for call in self.history.at_most(_MOST_STEPS, first_per_site(calls, 2), "library calls"):
+            if isinstance(call.function, type) and not iterates(call):
+                continue  # the object that it builds is looked at where it is used
+            given = [before_its_adjoint(n) for n in given_to_call(call)]
+            given = [n for n in given if not _is_only_its_operator(n, call)]
+            if any(map(is_a_misfit_to_readings, given)) or (is_shown(call) and not iterates(call)):
+                continue
+            if not self.stored.isdisjoint(given):  # a matrix beside measurements is their operator
+                given = [node for node in given if node in self.stored or not is_operator(node)]
+            for node in given:
+                if origin := self._origin(node, call):
+                    where = call.location
+                    yield (
+                        f"{origin} reach the call at {where}, which could not be read.",
+                        call,
+                        node,
+                    )
+                    break
+
+    def _origin(self, node: Node, call: Node) -> str:
+        """In words, if this input of the call may be synthetic data."""
+        if not node.numeric or node.size < FEWEST_DATA:
+            is_made = node.kind == "library" and not isinstance(node.function, type)
+            is_simulated = is_made and is_library_work(node) and node not in self.stored
+            return "The results of a library" if is_simulated and iterates(call) else ""
+        if (node.kind == "pack" and node.shape[1:]) or is_grid(numbers(node), node.shape):
+            return ""  # a bundle's parts are looked at one by one
+        if node in self.stored or is_typed(node):
+            return self._doubt_about_stored(node, call)
+        is_only_a_matrix = call.name in _DECOMPOSING and self._is_applied_to_readings(call)
+        is_computed = any(map(_computes_a_curve, ancestors([node])))
+        return "Computed numbers" if is_computed and not is_only_a_matrix else ""
+
+    def _doubt_about_stored(self, node: Node, call: Node) -> str:
+        unseen = [n for n in ancestors([node]) if n.kind == "leaf" and n.size >= SMALLEST_FIELD]
+        if not all(has_few_digits(numbers(leaf)) for leaf in unseen):
+            return "Numbers whose origin was not seen"
+        results = self.history.after([call])
+        met = comparisons(self.history, results, Data.as_they_are(node), call.index + 1)
+        met = [one for one in met if is_plot(one.node) or is_scored(self.history, one.node)]
+        is_checked = any(may_be_a_truth(one, ancestors([call])) for one in met)
+        return "Stored numbers, whose result is checked against a known value," * is_checked
+
+    def _is_applied_to_readings(self, call: Node) -> bool:
+        """The factors of an operator go on to meet stored data."""
+        return not self.stored.isdisjoint(self.history.after([call]) - {call}) and (
+            call not in self.stored
+        )
+
+    def readings(self) -> Iterator[Sign]:
+        """A computed value gets noise, and then goes into more than its own next step."""
+        history = self.history
+        draws = [draw for draw in noise_sources(history) if draw not in self.known]
+        pure = descendants(draws, filter(_only_scales, history.nodes))
+        sums = (n for n in self.open if n.name == "add" and not pure.isdisjoint(n.parents))
+        for reading in first_per_site(sums, 2)[:_MOST_STEPS]:
+            signal = [term for term in reading.inputs if term not in pure]
+            if not signal or reading in self.stored or is_typed(signal[0]):
+                continue
+            if _is_faint(signal[0], reading):
+                continue
+            later = history.after([reading]) - {reading}
+            if any(node.site is reading.site for node in later):
+                continue  # the noise of a process, and no reading of one
+            step = next(filter(_mixes, in_order(later)), None)
+            if step is not None:
+                yield (
+                    f"Data are simulated at {reading.location} and used at {step.location}, but "
+                    "what is done with them could not be read.",
+                    step,
+                    reading,
+                )
+
+    def returns(self) -> Iterator[Sign]:
+        """Whatever lies between, a result is like something that it was computed from."""
+        history, apart = self.history, self.known | self.forward
+        for search in (returned_fields, returned_parameters):
+            for origin, result in search(history, apart):
+                yield (
+                    f"The result at {result.location} is like a value at {origin.location} that it "
+                    "was computed from, by steps that could not be read.",
+                    result,
+                    None,
+                )
+
+
+def _is_only_its_operator(given: Node, call: Node) -> bool:
+    """What is decomposed may be data, and so may a regression's targets, however they were made."""
+    is_a_target = call.name == "lstsq" and given not in call.inputs[:1]
+    return is_its_operator(given, call) and not (is_a_target or call.name in _DECOMPOSING)
+
+
+def _computes_a_curve(node: Node) -> bool:
+    if node.kind == "op":
+        return node.name in ARITHMETIC and node.size >= FEWEST_DATA
+    if node.kind in ("user", "summary") or is_library_work(node):
+        return True
+    is_a_formula = node.kind == "library" and not only_moves(node)
+    return is_a_formula and any(given.size >= FEWEST_DATA for given in node.inputs)
+
+
+def _is_faint(signal: Node, reading: Node) -> bool:
+    ours, whole = numbers(signal), numbers(reading)
+    return ours is not None and whole is not None and norm(ours) < FAINTEST_SIGNAL * norm(whole)
+
+
+def _only_scales(node: Node) -> bool:
+    """As in `sigma * draw`."""
+    return node.name in ("mul", "truediv") or only_moves(node)
+
+
+def _mixes(node: Node) -> bool:
+    """Whether the step sets numbers against others, and does more than show or save them."""
+    if is_plot(node) or is_shown(node) or only_moves(node) or node.kind in ("pack", "summary"):
+        return False
+    if node.kind == "library" and not module_of(node.function).startswith("numpy"):
+        return node.numeric or node.watch is not None
+    is_a_product = node.kind == "op" and node.name in ARITHMETIC and len(node.inputs) == 2
+    return is_a_product and all(given.kind != "leaf" for given in node.inputs)
