@@ -24,7 +24,7 @@ from crimecheck.core.outcomes import Failure
 from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import QuickStreams, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Data, Parameters
-from crimecheck.execution.simulation import Habits, Simulator, TruthAndData
+from crimecheck.execution.simulation import Habits, PinnedSimulator, Simulator, TruthAndData
 from crimecheck.noise.assumed import default_belief
 from crimecheck.noise.combined import add_noise, add_noise_once, is_built_in
 
@@ -173,6 +173,13 @@ class Replicates:
         for name, array in outputs(data).items():
             array[odd] = 2 * outputs(clean)[name][odd] - array[odd]
         return Batch(start, target, clean, data)
+
+    def at_truth_of(self, replicate: int, *, antithetic: bool) -> "Replicates":
+        """The same streams of noise, with that replicate's truth for all. The truth must vary."""
+        pinned = PinnedSimulator(self.simulator, replicate)
+        return Replicates(
+            pinned, self.first, self.habits, self.noise, one_by_one=True, antithetic=antithetic
+        )
 
     def targets(self, start: int, stop: int) -> Parameters:
         """The `target` of that batch, with no call of the generator."""

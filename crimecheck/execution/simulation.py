@@ -174,6 +174,17 @@ class Simulator:
                 yield self.clean(truth, target, replicate, random=True)
 
 
+class PinnedSimulator(Simulator):
+    """Every replicate has the truth that `simulator` gives to this one."""
+
+    def __init__(self, simulator: Simulator, replicate: int) -> None:
+        super().__init__(simulator.scenario, simulator.seed, simulator.twin)
+        self._pinned = replicate
+
+    def truth_at(self, replicate: int) -> tuple[Parameters, Parameters]:
+        return super().truth_at(self._pinned)
+
+
 def examine(
     scenario: Scenario, seed: int, twin: Parameters | None = None
 ) -> tuple[TruthAndData, Habits]:

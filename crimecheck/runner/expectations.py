@@ -32,7 +32,7 @@ from crimecheck.core.result import Judgement
 from crimecheck.core.status import Status, worst_status
 from crimecheck.detection.judge import MEANINGS, Audit
 from crimecheck.execution.study import Study
-from crimecheck.runner.trends import surest_part
+from crimecheck.runner.trends import surest_part, worst_stretch
 from crimecheck.scoring.scores import clopper_pearson, mean_of, wilson
 from crimecheck.scoring.widths import excess_width
 
@@ -42,6 +42,8 @@ _MISSED_BREACH = 0.05  # the chance that a gross breach passes
 _GROSS_COVERAGE, _GROSS_EXCESS = 0.05, 0.5
 # And this far in the share of failed fits, which lets ten fits of a slow solver pass.
 _GROSS_FAILURES = 0.25
+# A limit on bias is for the mean over drawn truths, so a few of them fail it only at this multiple.
+_GROSS_IN_STRETCH = 2.0
 
 CARRIED_STATE = (
     "The same data gave two answers, so each fit may have had the help of those before it. "
@@ -254,7 +256,11 @@ def _trend(limit: Limit, study: Study, outcomes: Outcomes, risk: float) -> Item 
         return None
     columns = outcomes.of(limit.parameter)
     part = surest_part(study, outcomes, limit, columns["estimate"] - columns["truth"], risk)
-    if part is None or part.size - part.doubt <= limit.value:
+    most = limit.value
+    is_drawn = study.scenario.truth_varies and not study.scenario.members
+    if is_drawn and (part is None or part.size - part.doubt <= most):
+        part, most = worst_stretch(outcomes, limit, risk), _GROSS_IN_STRETCH * limit.value
+    if part is None or part.size - part.doubt <= most:
         return None
     message = (
         f"The part of the {limit.score} of {limit.parameter} that {part.clause} is "

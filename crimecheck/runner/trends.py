@@ -15,11 +15,15 @@ import scipy
 
 from crimecheck.core.limits import Limit, smallest_size
 from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.readable import number
 from crimecheck.core.types import Array
 from crimecheck.execution.study import Study
 from crimecheck.scoring.scores import mean_of
 
 _MOST_PAIRED = 5  # truths whose products are tried: each further pattern costs a few more fits
+# The share of the fits in one stretch of a truth's range. A narrower one would reach ever further
+# into a distribution's tails as the run grew.
+_STRETCH, _FEWEST_IN_STRETCH = 0.015, 10
 
 
 class BiasPart(NamedTuple):
@@ -53,6 +57,31 @@ def surest_part(
             found.append(BiasPart(clause, abs(value), 0.0, 0.0))
         elif values.size > 1:
             factor = -scipy.special.stdtrit(values.size - 1, risk / len(samples))
+            found.append(BiasPart(clause, abs(value), mcse, factor * mcse))
+    return max(found, key=lambda part: part.size - part.doubt, default=None)
+
+
+def worst_stretch(outcomes: Outcomes, limit: Limit, risk: float) -> BiasPart | None:
+    """The narrow stretch of a drawn truth's range where the bias is most surely large."""
+    columns = outcomes.of(limit.parameter)
+    known = np.isfinite(columns["estimate"])
+    errors, sizes = (columns["estimate"] - columns["truth"])[known], np.abs(columns["truth"][known])
+    length = max(_FEWEST_IN_STRETCH, round(_STRETCH * errors.size))
+    if errors.size < 2 * length or (limit.score == "rel_bias" and not sizes.any()):
+        return None
+    if limit.score == "rel_bias":
+        errors = errors / np.fmax(sizes, smallest_size(sizes))
+    truths = zip(outcomes.parameters, outcomes.columns["truth"][known].T, strict=True)
+    drawn = {name: values for name, values in truths if np.ptp(values) > 0}
+    # Stretches overlap by half, so that a fault of twice their length fills one.
+    starts = np.linspace(0, errors.size - length, 2 * errors.size // length).astype(int)
+    found = []
+    for name, values in drawn.items():
+        factor = -scipy.special.stdtrit(length - 1, risk / len(drawn) / starts.size)
+        for rows in np.argsort(values)[starts[:, None] + np.arange(length)]:
+            value, mcse = mean_of(errors[rows])
+            low, high = (number(values[row]) for row in rows[[0, -1]])
+            clause = f"belongs to truths of {name} from {low} to {high}"
             found.append(BiasPart(clause, abs(value), mcse, factor * mcse))
     return max(found, key=lambda part: part.size - part.doubt, default=None)
 

@@ -47,3 +47,23 @@ def test_good_scores_of_a_solver_with_a_memory_settle_nothing_until_it_is_rebuil
 )
 def test_one_data_set_does_not_show_coverage(noise, status):
     assert cc.run(scenario(exact, noise=noise), 300).solver_status == status
+
+
+class Keeping:
+    """It works one thing out from its first data set, and keeps it."""
+
+    def __init__(self, what):
+        self.what, self.kept = what, {}
+
+    def __call__(self, x, y):
+        b = x @ y / (x @ x)
+        found = {"start": b, "noise": np.std(y - b * x), "design": x @ x}
+        use = found | {self.what: self.kept.setdefault(self.what, found[self.what])}
+        se = use["noise"] / np.sqrt(use["design"])
+        return cc.Estimate(value={"b": b + 1e-6 * (use["start"] - b)}, se={"b": se})
+
+
+@pytest.mark.parametrize(("what", "found"), [("start", True), ("noise", True), ("design", False)])
+def test_what_is_kept_from_the_first_data_is_state_and_a_cache_of_the_design_is_not(what, found):
+    rules = [finding.rule for finding in cc.audit(scenario(Keeping(what))).findings]
+    assert ("stateful-solver" in rules) == found

@@ -77,10 +77,15 @@ def guarded_share_error(share: float, count: float) -> float:
     return float(np.sqrt(guarded * (1 - guarded) / (count + 4)))
 
 
-def about_wild_fits(count: int) -> str:
+def unseen_rate(count: int) -> float:
     """The rate that `count` fits would meet at least once, 19 times in 20."""
+    return float(1 - 0.05 ** (1 / count))
+
+
+def about_wild_fits(count: int) -> str:
+    """What so few fits leave open."""
     return (
         f"{count:,} independent fits cannot rule out wild fits at a rate of up to "
-        f"{1 - 0.05 ** (1 / count):.1%}, and the Monte Carlo errors allow only for those that were "
+        f"{unseen_rate(count):.1%}, and the Monte Carlo errors allow only for those that were "
         "met."
     )

@@ -9,6 +9,7 @@ tests is settled:
 - `metrics`: the scenario's own scores.
 
 `bounds` has the statistics that let these be looked at after every fit. Before a pass, `stress`
-looks for rare wild fits, and `history` for answers that depend on earlier fits. `result` holds what
-was found, and `causes` explains it. `context` carries settings and verdicts to and from pytest.
+looks for rare wild fits, `suspects` for drawn truths at which they recur, and `history` for answers
+that depend on earlier fits. `result` holds what was found, and `causes` explains it. `context`
+carries settings and verdicts to and from pytest.
 """

@@ -137,13 +137,16 @@ def assert_recovers(
     confidence sequence, which is exact for normal errors. A bias whose estimate is beyond the
     tolerance never passes. For a truth of zero, give `atol`.
 
-    With drawn truths, a bias that follows the truth and cancels in the mean fails too. With a list,
-    so does one bad member. Where intervals have under eight degrees of freedom, the scatter must
-    also be within 1.25 standard errors. A solver that carries state must pass both as a fresh copy
-    and straight after data from another truth. Without noise, three equal answers settle it.
+    With drawn truths, a bias that follows the truth and cancels in the mean fails too. So does one
+    of twice the tolerance in a small part of their range: the ends of the range are tried, and the
+    truth of a wild fit is fitted again with new noise. With a list, one bad member fails. Where
+    intervals have under eight degrees of freedom, the scatter must also be within 1.25 standard
+    errors. A solver that carries state must pass both as a fresh copy and straight after data from
+    another truth. Without noise, three equal answers settle it.
 
     Before a short run passes, ten fits are made of hard data, such as four times the noise. If one
-    goes astray, or no such data can be made, the run goes on to 300 fits.
+    goes astray, or no such data can be made, the run goes on to 300 fits. A pass from n fits can
+    still miss a fault that strikes under about 3/n of them, and pytest's summary gives that rate.
 
     Examples
     --------

@@ -58,6 +58,8 @@ def forecast(study: Study, demands: Demands, max_calls: int) -> str:
         return ""
     judges_a_mean = bool(demands.tolerances or demands.metrics)
     stressed = STRESSED_FITS if judges_a_mean and can_be_stressed(study) else 0
+    if demands.tolerances and DrawnTruths(study).are_drawn:
+        stressed += len(DrawnTruths(study).ends())
     room = max(max_calls - _CALLS_BEFORE - stressed, 0)
     needs = _needs(study, demands, room)
     if not (unmet := [need for need in needs if need.fits > room]):

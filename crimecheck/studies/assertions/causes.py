@@ -26,7 +26,7 @@ _USUAL_CAUSES: dict[Score, str] = {
         "the error depends on the truth, as under shrinkage to a prior, a wrong scale, a grid, or "
         "one parameter taking up another's effect."
     ),
-    "worst": "the solver does worse on this truth than on the others in the list.",
+    "worst": "the solver does worse on this truth than on the others.",
     "error": (
         "too little information in the data, the wrong smoothing, or a wrong model. A field's "
         "error is relative to its variation about its mean: if its entries are separate "
@@ -57,7 +57,9 @@ def likely_cause(check: ScoreTest, trial: SequentialTest, audit: Audit) -> str:
         return _USUAL_CAUSES[check.score]
     if check.score == "coverage":
         half_the_misses = (1 - check.value) / 2
-        if failed_share > half_the_misses:
+        if (outcomes.of(check.parameter)["width"] < 0).any():
+            return "some intervals have their ends swapped: give them as (lower, upper)."
+        if failed_share > half_the_misses or failed_share > (trial.study.level - check.value) / 2:
             return f"failed fits hold no truth, and {_about_failures(trial)}"
         if np.isnan(outcomes.of(check.parameter)["width"]).mean() > half_the_misses:
             return "many fits give no finite uncertainty, and a missing interval holds no truth."

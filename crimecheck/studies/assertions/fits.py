@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from crimecheck.core.layout import copy_of, from_outputs, outputs
 from crimecheck.core.outcomes import Failure, Outcomes, join
@@ -25,6 +26,7 @@ from crimecheck.studies.allowance import Allowance
 # a rare wrong minimum. One that traps 2% of ordinary fits traps about a third of these.
 STRESS_NOISE_FACTOR = 4.0
 _BATCH = 16  # fits at a time, for a solver that makes many at once
+_NEW_NOISE = 10**9  # replicates from here on have noise that no run has used
 
 
 class Fits:
@@ -122,6 +124,16 @@ class Fits:
         self.allowance.take(len(halves))
         return self._apart(_score_louder, halves)
 
+    def at_truth_of(self, replicate: int, noises: range, paired: bool) -> Outcomes:
+        """That replicate's truth with new noises; if `paired`, each is then negated too.
+
+        They are no part of any score. May raise `BudgetSpent`.
+        """
+        each = 2 if paired else 1
+        numbers = range(_NEW_NOISE + each * noises.start, _NEW_NOISE + each * noises.stop)
+        self.allowance.take(len(numbers))
+        return self._apart(partial(_score_at_truth_of, replicate, paired), list(numbers))
+
     def _apart(self, task: Function, replicates: list[int]) -> Outcomes:
         """Fits that stay out of the totals of fields."""
         spans, parts = [range(replicate, replicate + 1) for replicate in replicates], []
@@ -149,6 +161,13 @@ def _score_after(study: Study, decoy: Data, replicate: int) -> Outcomes:
 
 def _score_paired(study: Study, start: int, stop: int) -> Outcomes:
     return score_batch(study, study.but(antithetic=True).replicates.take(start, stop))
+
+
+def _score_at_truth_of(
+    replicate: int, paired: bool, study: Study, start: int, stop: int
+) -> Outcomes:
+    batch = study.replicates.at_truth_of(replicate, antithetic=paired).take(start, stop)
+    return score_batch(study, batch)
 
 
 def _score_louder(study: Study, start: int, stop: int) -> Outcomes:

@@ -7,7 +7,7 @@ from crimecheck.detection.judge import Audit
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.runner.expectations import carries_state
-from crimecheck.runner.variance.means import LONG_RUN, about_wild_fits
+from crimecheck.runner.variance.means import LONG_RUN, about_wild_fits, unseen_rate
 from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.assertions.causes import likely_cause, what_was_shown, why_open
 from crimecheck.studies.assertions.fits import Fits
@@ -81,7 +81,9 @@ class Gate:
 
     def _result(self, trial: SequentialTest, status: Status, *causes: str) -> Recovery:
         study, checks = self.study, trial.checks()
-        result = Recovery(study.scenario.name, status, study.seed, self.allowance.calls, checks)
+        unseen = 0.0 if trial.exact or not trial.count else unseen_rate(trial.count)
+        name, calls = study.scenario.name, self.allowance.calls
+        result = Recovery(name, status, study.seed, calls, checks, unseen=unseen)
         result.causes.extend(causes)
         if status == "failed":
             cause = likely_cause(result.deciding[0], trial, self.audit)

@@ -74,6 +74,7 @@ class Recovery(Judgement):
 
     calls: the solver's, in all.
     causes: why it failed or is undecided, and what to do.
+    unseen: the rate of wild fits that a pass cannot rule out; 0 if the fits were all there are.
     """
 
     name: str
@@ -83,6 +84,7 @@ class Recovery(Judgement):
     checks: list[ScoreTest]
     causes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unseen: float = 0.0
 
     @property
     def deciding(self) -> list[ScoreTest]:
@@ -99,7 +101,7 @@ class Recovery(Judgement):
     def sentence(self) -> str:
         cost = f"after {self.calls:,} solver calls, seed {self.seed}"
         if self.status == "passed":
-            return f"{self.name}: recovered, {cost}."
+            return f"{self.name}: recovered, {cost}{self._left_open}."
         word = "not recovered" if self.status == "failed" else "undecided, which is not a pass"
         reasons = [check.sentence for check in self.deciding] or ["too few fits"]
         if len(reasons) > _MOST_NAMED:
@@ -110,7 +112,13 @@ class Recovery(Judgement):
     def brief(self) -> str:
         """One line for pytest's summary."""
         worst = f"; {self.deciding[0].sentence}" if self.deciding else ""
-        return f"{self.calls:,} solver calls, seed {self.seed}{worst}"
+        return f"{self.calls:,} solver calls, seed {self.seed}{worst}{self._left_open}"
+
+    @property
+    def _left_open(self) -> str:
+        if self.status != "passed" or not self.unseen:
+            return ""
+        return f"; a fault in under {self.unseen:.1%} of fits could be missed"
 
     def to_frame(self) -> pd.DataFrame:
         rows = [

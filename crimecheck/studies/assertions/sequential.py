@@ -22,6 +22,7 @@ from crimecheck.studies.assertions.limits import Demands
 from crimecheck.studies.assertions.metrics import metric_check
 from crimecheck.studies.assertions.result import ScoreTest
 from crimecheck.studies.assertions.stress import Stress, stress
+from crimecheck.studies.assertions.suspects import SuspectTruths
 from crimecheck.studies.assertions.truths import DrawnTruths, has_no_chance
 from crimecheck.studies.assertions.widths import too_wide, understated
 
@@ -47,6 +48,7 @@ class SequentialTest:
         self.stand_in: LinearisedSolver | None = None
         self._parts: list[Outcomes] = []
         self._truths, self._members = DrawnTruths(self.study), self.study.scenario.members
+        self._suspects = SuspectTruths(fits, demands.tolerances, self._truths)
         ordered, risk = bool(self._members), FALSE_ALARM / max(len(demands.coverage), 1)
         self.coverage = [
             CoverageTest(name, self.study.level, ShareTest(*shares, risk, MISS, ordered=ordered))
@@ -136,6 +138,8 @@ class SequentialTest:
             checks = self._mean_checks()
         checks += self._interval_checks() + self._lost_member()
         status = worst_status([shares, *(check.status for check in checks)])
+        if shares == "passed" and status != "failed":
+            status = worst_status([status, self._of_suspects()])
         judges_a_mean = bool(self.demands.tolerances or self.demands.metrics)
         if status != "passed" or not judges_a_mean or self.count >= LONG_RUN:
             return status
@@ -146,6 +150,13 @@ class SequentialTest:
         except BudgetSpent:
             return "undecided"
         return self._of_shares()  # which may now need a longer run
+
+    def _of_suspects(self) -> Status:
+        try:
+            self._suspects.follow_up(self.outcomes, self.stand_in)
+        except BudgetSpent:
+            return "undecided"
+        return self._suspects.found[0].status if self._suspects.found else "passed"
 
     def _of_shares(self) -> Status:
         statuses: list[Status] = ["passed" if self.count >= self.least_fits else "undecided"]
@@ -230,7 +241,7 @@ class SequentialTest:
         if not self.count:
             return []
         checks = self._mean_checks() + [test.check(exact=self.exact) for test in self.coverage]
-        checks += self._interval_checks() + self._lost_member()
+        checks += self._interval_checks() + self._lost_member() + self._suspects.found
         if self.successes:
             checks.append(_failure_check(self.successes, exact=self.exact))
         return checks

@@ -20,7 +20,7 @@ from crimecheck.runner.variance.regression import regress
 from crimecheck.runner.variance.tails import extreme_replicates
 from crimecheck.studies.assertions.fits import STRESS_NOISE_FACTOR, Fits
 from crimecheck.studies.assertions.limits import Demands
-from crimecheck.studies.assertions.truths import DrawnTruths, sample_size
+from crimecheck.studies.assertions.truths import DrawnTruths
 
 Stress: TypeAlias = Literal["withstood", "astray", "impossible"]
 
@@ -97,6 +97,4 @@ def _largest_beyond(departures: Array, scatter: float) -> float:
 
 def _at_extreme_truths(truths: DrawnTruths) -> list[int]:
     """Replicates to stress: those with the highest and lowest truths, and then the first."""
-    drawn: dict[str, Array] = truths.first(sample_size(truths.study))
-    extremes = [int(end(values)) for values in drawn.values() for end in (np.argmax, np.argmin)]
-    return list(dict.fromkeys([*extremes, *range(STRESSED_FITS)]))[: STRESSED_FITS // 2]
+    return list(dict.fromkeys([*truths.ends(), *range(STRESSED_FITS)]))[: STRESSED_FITS // 2]

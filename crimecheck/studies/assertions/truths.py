@@ -10,6 +10,7 @@ from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.study import Study
 from crimecheck.runner.variance.means import LONG_RUN
 
+MOST_ENDS = 6  # of the drawn truths' ranges, at which the solver is tried
 _ORDERED = 2.0  # Kolmogorov's statistic: a shuffled list exceeds it under once in 1,000
 _MOST_ENTRIES = 6  # of an array whose entries are followed one by one
 # Truths that are drawn to find their typical size, to a few per cent; fewer if they are large.
@@ -58,6 +59,17 @@ class DrawnTruths:
             for name in self._rows[0]
         }
         return {name: values for name, values in columns.items() if np.ptp(values) > 0}
+
+    @property
+    def are_drawn(self) -> bool:
+        """Whether each replicate has a new truth, and not one from a list."""
+        return self.study.scenario.truth_varies and not self.study.scenario.members
+
+    def ends(self) -> list[int]:
+        """The replicates with the highest and the lowest truths, among a few hundred."""
+        drawn = self.first(sample_size(self.study)).values()
+        ends = [int(end(values)) for values in drawn for end in (np.argmax, np.argmin)]
+        return list(dict.fromkeys(ends))[:MOST_ENDS]
 
     @cached_property
     def fewest_to_meet(self) -> int:

@@ -16,6 +16,7 @@ SE = {"a": 0.1 / 5, "b": 0.1 / np.sqrt(X @ X)}
 DRAWN = {"a": stats.uniform(-3, 6), "b": stats.uniform(1, 2)}
 LISTED = [{"a": 1.0, "b": float(b)} for b in range(1, 13)]
 BIAS_ONLY = {"level": None, "max_failures": None}
+QUIET = cc.noise.Gaussian(0.01)
 calls = Counter()
 
 
@@ -315,3 +316,26 @@ def test_a_listed_truth_that_is_never_covered_is_not_hidden_by_the_rest():
     assert outcome(scenario(truth=listed)) == "passed"
     spoiled = scenario(lambda a, b: b + 0.3 * (round(b) == 7), truth=listed)
     fails("coverage of b at truth 6 of the list is 0%", spoiled)
+
+
+@pytest.mark.parametrize(("low", "high"), [(2.98, 9.0), (1.9, 1.98)])
+def test_a_gross_bias_in_a_small_part_of_a_drawn_range_is_found(low, high):
+    """It is 0.3 on 1% or 4% of the range, so its share of the mean is within the 0.04 allowed."""
+    truth = {"a": 1.0, "b": DRAWN["b"]}
+    local = scenario(lambda a, b: b + 0.3 * (low < b < high), truth=truth, noise=QUIET)
+    fails("the bias of b at the truth b = ", local, rtol=0.02, level=None)
+
+
+def test_wild_fits_that_the_noise_made_do_not_convict_their_truth():
+    noise = QUIET + cc.noise.Outliers(0.002, 5.0)
+    sound = scenario(truth={"a": 1.0, "b": DRAWN["b"]}, noise=noise, model=None)
+    assert outcome(sound, rtol=0.02, level=None) == "passed"
+
+
+@pytest.mark.parametrize(("jump", "status"), [(0.3, "failed"), (0.0, "passed")])
+def test_a_check_finds_the_stretch_of_truths_that_is_biased(jump, status):
+    truth = {"a": 1.0, "b": DRAWN["b"]}
+    local = scenario(lambda a, b: b + jump * (1.9 < b < 1.98), truth=truth, noise=QUIET)
+    items = cc.run(local, 600).check({"max_bias": {"b": 0.04}}).to_frame().set_index("limit")
+    assert items.status["max_bias"] == status
+    assert ("truths of b from 1.9" in items.message["max_bias"]) == bool(jump)
