@@ -138,7 +138,7 @@ def assert_recovers(
     tolerance never passes. For a truth of zero, give `atol`.
 
     With drawn truths, a bias that follows the truth and cancels in the mean fails too. So does one
-    of twice the tolerance in a small part of their range: the ends of the range are tried, and the
+    of twice the tolerance in a small part of their range: its ends and gaps are tried, and the
     truth of a wild fit is fitted again with new noise. With a list, one bad member fails. Where
     intervals have under eight degrees of freedom, the scatter must also be within 1.25 standard
     errors. A solver that carries state must pass both as a fresh copy and straight after data from

@@ -14,7 +14,7 @@ from crimecheck.studies.assertions.limits import (
     success_shares,
 )
 from crimecheck.studies.assertions.stress import STRESSED_FITS, can_be_stressed
-from crimecheck.studies.assertions.truths import DrawnTruths, has_no_chance
+from crimecheck.studies.assertions.truths import MOST_GAPS, DrawnTruths, has_no_chance
 
 # The audit's usual fits, the stand-in's one, and one to learn the degrees of freedom.
 _CALLS_BEFORE = 7
@@ -59,7 +59,7 @@ def forecast(study: Study, demands: Demands, max_calls: int) -> str:
     judges_a_mean = bool(demands.tolerances or demands.metrics)
     stressed = STRESSED_FITS if judges_a_mean and can_be_stressed(study) else 0
     if demands.tolerances and DrawnTruths(study).are_drawn:
-        stressed += len(DrawnTruths(study).ends())
+        stressed += len(DrawnTruths(study).ends()) + MOST_GAPS
     room = max(max_calls - _CALLS_BEFORE - stressed, 0)
     needs = _needs(study, demands, room)
     if not (unmet := [need for need in needs if need.fits > room]):

@@ -2,7 +2,8 @@
 
 The run meets such a part once or twice, as a wild fit. That may also have been the noise's doing,
 so the same truth is fitted again with new noise, and the bias there is tested by itself. The ends
-of the range, where bounds and starting values give way, are tried whether the run met them or not.
+of the range, where bounds and starting values give way, are tried too, and so are the widest gaps
+that the run left in it.
 """
 
 from typing import NamedTuple
@@ -56,7 +57,7 @@ class SuspectTruths:
     def __init__(self, fits: Fits, limits: dict[str, BiasLimit], truths: DrawnTruths) -> None:
         self._fits, self._truths = fits, truths
         self._limits = {name: limit for name, limit in limits.items() if not limit.is_field}
-        self._ends: Outcomes | None = None
+        self._extra: Outcomes | None = None
         self._cleared: set[int] = set()
         self.found: list[ScoreTest] = []
 
@@ -64,13 +65,12 @@ class SuspectTruths:
         """Clear or convict the truths of the wildest fits so far. May raise `BudgetSpent`."""
         if not (self._limits and self._truths.are_drawn):
             return
-        if self._ends is None:
-            ends = self._truths.ends()
-            self._ends = self._fits.again([end for end in ends if end >= usual.attempted])
+        if self._extra is None:
+            self._extra = self._fits.again(self._truths.unmet(usual.attempted))
         suspects = [
             suspect
             for name in self._limits
-            for suspect in self._suspects(name, usual, self._ends, stand_in)
+            for suspect in self._suspects(name, usual, self._extra, stand_in)
         ]
         for suspect in sorted(suspects, reverse=True):
             if self.found or len(self._cleared) == _MOST_SUSPECTS:
@@ -79,16 +79,16 @@ class SuspectTruths:
                 self._try_again(suspect)
 
     def _suspects(
-        self, name: str, usual: Outcomes, ends: Outcomes, stand_in: LinearisedSolver | None
+        self, name: str, usual: Outcomes, extra: Outcomes, stand_in: LinearisedSolver | None
     ) -> list[_Suspect]:
-        replicates = np.concatenate([attempted(usual), attempted(ends)])
-        sides = [with_failures(side, name, attempted(side)) for side in (usual, ends)]
+        replicates = np.concatenate([attempted(usual), attempted(extra)])
+        sides = [with_failures(side, name, attempted(side)) for side in (usual, extra)]
         truths = np.concatenate([side["truth"] for side in sides])
         errors = np.concatenate([side["estimate"] for side in sides]) - truths
         if stand_in:  # beside what the noise explains, a far smaller fault stands out
             controls = stand_in.controls(attempted(usual))
-            if ends.attempted:
-                controls = np.concatenate([controls, stand_in.apart(attempted(ends))])
+            if extra.attempted:
+                controls = np.concatenate([controls, stand_in.apart(attempted(extra))])
             if fit := regress(errors, controls):
                 errors = errors - fit.held_out + fit.intercept
         tolerances = self._limits[name].at(truths)

@@ -10,7 +10,9 @@ from crimecheck.core.types import Array, Parameters
 from crimecheck.execution.study import Study
 from crimecheck.runner.variance.means import LONG_RUN
 
-MOST_ENDS = 6  # of the drawn truths' ranges, at which the solver is tried
+_MOST_ENDS = 6  # of the drawn truths' ranges, at which the solver is tried
+# A hundred draws leave about six gaps that hold more than this share of the truths.
+MOST_GAPS, _NARROW_GAP = 8, 0.025
 _ORDERED = 2.0  # Kolmogorov's statistic: a shuffled list exceeds it under once in 1,000
 _MOST_ENTRIES = 6  # of an array whose entries are followed one by one
 # Truths that are drawn to find their typical size, to a few per cent; fewer if they are large.
@@ -69,7 +71,25 @@ class DrawnTruths:
         """The replicates with the highest and the lowest truths, among a few hundred."""
         drawn = self.first(sample_size(self.study)).values()
         ends = [int(end(values)) for values in drawn for end in (np.argmax, np.argmin)]
-        return list(dict.fromkeys(ends))[:MOST_ENDS]
+        return list(dict.fromkeys(ends))[:_MOST_ENDS]
+
+    def unmet(self, count: int) -> list[int]:
+        """Later replicates whose truths lie where the first `count` have none.
+
+        They are the ends of each range, and then the middles of its widest gaps.
+        """
+        chosen = [end for end in self.ends() if end >= count]
+        drawn = self.first(max(sample_size(self.study), count)).values()
+        if not (ranks := [np.sort(values).searchsorted(values) / values.size for values in drawn]):
+            return chosen
+        places = np.column_stack(ranks[:_MOST_ENDS])
+        for _ in range(MOST_GAPS):
+            met = places[[*range(count), *chosen]]
+            distances = np.abs(places[count:, None] - met).min(axis=1).max(axis=1, initial=0)
+            if distances.max(initial=0) <= _NARROW_GAP / 2:
+                break
+            chosen.append(count + int(distances.argmax()))
+        return chosen
 
     @cached_property
     def fewest_to_meet(self) -> int:
