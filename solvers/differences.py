@@ -16,6 +16,7 @@ class Problem:
     predict: rows of parameters (m, p) -> rows of predictions (m, n), NaN outside its domain.
     precision: the relative rounding error of `predict`.
     costly: whether `predict` works row by row, so that saving a row is worth any bookkeeping.
+    alike: whether the rows have one start, one truth and no `weights`, and so end close together.
     """
 
     predict: Callable[[Array], Array]
@@ -25,6 +26,7 @@ class Problem:
     weights: Array | None = None
     precision: float = EPSILON
     costly: bool = False
+    alike: bool = False
 
     @property
     def df(self) -> int:

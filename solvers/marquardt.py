@@ -5,7 +5,8 @@ on a fold of the model go to Newton's method, and the rest to the trust-region m
 
 Replicates of one study differ only by noise, so they approach the minimum along nearly the same
 path. While a fit is far away, its steps are rounded to a lattice: then many rows land on the very
-same point and share one Jacobian there, and only the last step needs a row's own.
+same point and share one Jacobian there, and only the last step needs a row's own. Where the model's
+calls are costly, `shared_path` spares that one too.
 """
 
 import numpy as np
@@ -18,16 +19,14 @@ from crimecheck.solvers.least_squares.normal_equations import (
     blocks,
     gram_at,
     gram_at_start,
+    power_of_two,
     swept,
 )
-from crimecheck.solvers.least_squares.secant import gram_by_secant, remembering
+from crimecheck.solvers.least_squares.shared_path import SharedPath
 from crimecheck.solvers.least_squares.trust_region import Solution, Status, descend
 
 _EASY_ITERATIONS = 40
-# In standard errors: a longer step is rounded to the lattice. A finer lattice has more points to
-# keep track of, which pays only where the model is costly.
-_FAR, _FAR_IF_COSTLY = 5.0, 2.5
-_SHORTEST_SECANT = 0.03  # standard errors; over less, a rough model's errors would spoil the slope
+_FAR = 5.0  # standard errors; a longer step is rounded to the lattice
 _PATIENCE = 12  # iterations, after which a step that goes uphill no longer means a poor start
 _MAX_INFLATION = 1e5  # of a variance by collinearity, past which forward differences are too crude
 _MIN_CHANGE = 1e-11  # of the data's norm; a difference step that moves less keeps under five digits
@@ -105,8 +104,7 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
     cost a few long array operations.
     """
     count, size = len(problem.data), start.shape[1]
-    if problem.costly:
-        problem = remembering(problem)
+    path = SharedPath(problem) if problem.costly and problem.alike else None
     gram, steps = gram_at_start(problem, start)
     values = np.broadcast_to(start, (count, size)).T.copy()
     found = Solution(
@@ -122,7 +120,7 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
     live: Array = np.arange(count)
     damping: Array = np.zeros(count)
     previous: Array = np.zeros(count)
-    diagonal, reach = np.arange(size), _FAR_IF_COSTLY if problem.costly else _FAR
+    diagonal = np.arange(size)
     scale = gram[diagonal, diagonal]
     for iteration in range(limit):
         # Solve the damped normal equations.
@@ -138,11 +136,11 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
         stride = gain / np.abs(variance)
         length = np.where((damping == 0) & (gain >= 0), stride, np.nan)
 
-        trial, far = values + step, stride > reach**2
+        trial, far = values + step, stride > _FAR**2
         if far.any():
-            # Rounding may add to the cost what `reach` does, or a hundredth of what the step gains.
-            slack = np.maximum(reach**2 * variance, gain / 100) / size
-            spacing = steps * _power_of_two(np.sqrt(slack / stiffness) / steps)
+            # Rounding may add to the cost what `_FAR` does, or a hundredth of what the step gains.
+            slack = np.maximum(_FAR**2 * variance, gain / 100) / size
+            spacing = steps * power_of_two(np.sqrt(slack / stiffness) / steps)
             origin = start.T if len(start) == 1 else start[live].T
             trial = np.where(far, origin + spacing * np.rint((trial - origin) / spacing), trial)
         trial = trial.clip(problem.lower[:, None], problem.upper[:, None])
@@ -163,34 +161,19 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
             )
 
         # Take the steps that go downhill, and damp the others.
-        leaving = (previous > reach**2) & (length <= reach**2) & (length > _SHORTEST_SECANT**2)
-        tried = _gram_after(problem, live, values, trial, steps, leaving)
+        if path:
+            trial, tried, arrived = path.advance(live, values, trial, gram, damping * scale, steps)
+        else:
+            tried, arrived = gram_at(problem, live, trial, steps), np.zeros(live.size, dtype=bool)
         good = (tried[size, size] < gram[size, size]) & np.isfinite(tried.sum(axis=(0, 1)))
         if hand_over:  # so near the minimum, only a fold makes the tangent wrong about the sign
             folded[live] = ~good & ((length <= _FAR**2) | (iteration >= _PATIENCE))
         values, gram = np.where(good, trial, values), np.where(good, tried, gram)
         eased = np.where(damping > _LEAST_DAMPING, damping / 10, 0.0)
         damping = np.where(good, eased, np.maximum(10 * damping, _FIRST_DAMPING))
-        previous = np.where(good, length, 0.0)
+        # A leap to a polynomial's minimum says nothing of how fast ordinary steps shrink.
+        previous = np.where(good, np.where(arrived, np.minimum(length, 1.0), length), 0.0)
     return found, folded
-
-
-def _gram_after(
-    problem: Problem, rows: Array, before: Array, values: Array, steps: Array, leaving: Array
-) -> Array:
-    """The Gram matrices after a step. Rows that are `leaving` the lattice may save a call."""
-    if not problem.costly or not leaving.any():
-        return gram_at(problem, rows, values, steps)
-    gram = np.empty((len(values) + 1, len(values) + 1, rows.size))
-    gram[..., leaving] = gram_by_secant(
-        problem, rows[leaving], before[:, leaving], values[:, leaving], steps[:, leaving]
-    )
-    if not leaving.all():
-        others = np.flatnonzero(~leaving)
-        gram[..., others] = gram_at(
-            problem, rows[others], values.take(others, axis=1), steps.take(others, axis=1)
-        )
-    return gram
 
 
 def _finish(found: Solution, rows: Array, gram: Array, steps: Array, problem: Problem) -> None:
@@ -204,8 +187,3 @@ def _finish(found: Solution, rows: Array, gram: Array, steps: Array, problem: Pr
     sound = well_posed & (change > _MIN_CHANGE) & (change < MAX_CHANGE)
     found.status[rows[sound.all(axis=0)]] = Status.CONVERGED
     found.inverse[rows] = inverse.T
-
-
-def _power_of_two(size: Array) -> Array:
-    """The nearest one, so that rows whose noise differs a little get the same lattice."""
-    return np.asarray(np.exp2(np.rint(np.log2(size))))

@@ -73,6 +73,12 @@ def report(path: FilePath | Sequence[FilePath], *results: Result) -> None:
     -------
     None
 
+    Notes
+    -----
+    A `.tex` file needs the packages booktabs and graphicx, and LuaLaTeX for names in scripts other
+    than Latin and Greek. A page of more than six scenarios has full figures only for those that
+    most need attention.
+
     Examples
     --------
     >>> import crimecheck as cc

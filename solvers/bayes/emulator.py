@@ -141,6 +141,12 @@ class Emulator:
     relative_error
         The rms error of leaving each run out, over the outputs' sd.
 
+    Notes
+    -----
+    Single values need ten runs for each input and parameter. It takes up to 1,500 runs, and a fit
+    with it up to 300 points. Its error is overstated on purpose, since a Gaussian process taken at
+    its word gives intervals that are far too narrow.
+
     Examples
     --------
     >>> import numpy as np

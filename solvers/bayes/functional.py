@@ -85,6 +85,12 @@ class Functional(Solver[FunctionalPosterior]):
     sigma, draws, report, mcmc
         As for `Bayesian`.
 
+    Notes
+    -----
+    It follows the idea of IBFU (Myhill, Martinez and Russcher, 2026), and reproduces no table of
+    that paper. It takes up to 500 points and no emulator, resolves noise down to 1e-4 of the data's
+    sd, and fails where the posterior has separate modes.
+
     Examples
     --------
     A gain that rises from 1 to 1.5 along x, where δ is known to be small.

@@ -57,6 +57,12 @@ class Bayesian(Solver[Posterior]):
     mcmc
         Go straight to the fallback, as a second opinion.
 
+    Notes
+    -----
+    It uses quadrature for one parameter and importance sampling for several, and falls back on
+    ensemble MCMC if their own checks fail. If that does not converge either, it raises `FitError`.
+    Modes are sought at up to 4,096 points over the prior, so give `start` for a narrower one.
+
     Examples
     --------
     >>> import numpy as np
@@ -203,6 +209,12 @@ class KennedyOHagan(Bayesian):
         one's range. By default about half the range.
     **options
         `start`, `sigma`, `draws`, `report` and `mcmc`, as for `Bayesian`.
+
+    Notes
+    -----
+    `y` is one real array. `x` is an array, a matrix, or a tuple, dict or DataFrame of inputs, and
+    one length serves them all. Lengths are rounded to steps of 8%, and noise is resolved down to
+    1e-5 of the amplitude.
 
     Examples
     --------

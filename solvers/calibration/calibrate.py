@@ -115,6 +115,22 @@ class Calibration(Result):
 
     scatter: what the standards say of their scatter, against that which was given or assumed.
     learnt_weights: whether the fit is weighted for that.
+
+    Notes
+    -----
+    The options of `predict` are `level`, `interval`, `repeats` (each reading is a mean of so many),
+    `mean_response` (the reading has no noise), `reading_sigma` (its noise, if not the standards'),
+    `within` (known limits of the input), `calibration_error=False` (leave out the curve's
+    uncertainty), `df`, and `draws` and `seed` for Monte Carlo.
+
+    With V(x) the variance of the reading plus that of the curve, the interval "inversion" holds
+    every x with (reading − fit(x))² ≤ t² V(x), and is exact for a polynomial with Gaussian noise.
+    "wald" is the estimate ± t √V / slope, which is poor where the curve is flat. "monte-carlo"
+    takes the quantiles of simulated roots. Turning points are sought on 129 points across the
+    standards.
+
+    The fit is weighted if `scatter.odds` is over 200. Over 1, `caution` says that the intervals do
+    not hold, and over 0.1, `assumption` says that even scatter is not confirmed.
     """
 
     x: Array

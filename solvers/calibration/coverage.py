@@ -41,6 +41,13 @@ class Coverage(Judgement):
 
     scatter: the uneven scatter that the rivals were given, if the standards suggest any.
     caveat: on scatter that they neither suggest nor rule out, and that would matter; or empty.
+
+    Notes
+    -----
+    The rivals are the next two polynomials, a natural cubic spline, an exponential, a hyperbola,
+    and the fitted curve bent by the next power of x. One counts if its χ² is at most 1 above the
+    fitted curve's, plus 2 for each parameter that it saves. The intervals hold if no rival doubles
+    the share of misses, and `ok` also asks that none fits clearly better.
     """
 
     rivals: list[AlternativeCurve]

@@ -59,6 +59,11 @@ class GaussNewton(FieldSolver):
     max_iterations
         A fit that needs more fails.
 
+    Notes
+    -----
+    Up to 400 cells the estimate has a full covariance, which `derived` quantities need. Past that
+    it has only standard errors. A fit that stalls has failed.
+
     Examples
     --------
     >>> import numpy as np

@@ -100,6 +100,12 @@ class Tikhonov(_Filtered):
     shape, data_shape
         Of the field and of the data, if they are not vectors. Both are flattened row by row.
 
+    Notes
+    -----
+    The matrix is factorised if its shorter side (with a penalty, the number of cells) is at most
+    5,000. Past that, a penalty needs `weight` as a number. Past about 1,250 × 1,250, singular
+    values under 1e-6 of the largest are dropped, as they are by `TruncatedSVD`.
+
     Examples
     --------
     With A the identity, the answer is y / (1 + weight²).

@@ -73,7 +73,7 @@ def _gram(problem: Problem, rows: Array, keys: Array, tangent: Tangent) -> tuple
     Also gives, for each position in `rows`, the position whose Jacobian it used.
     """
     size, points = problem.lower.size, problem.data.shape[1]
-    leaders, group = _groups(keys)
+    leaders, group = groups(keys)
     # The most distinct points at which sharing still saves time, and fits in the memory.
     pays = rows.size - 1 if problem.costly else min(rows.size / 2, rows.size * points / _GROUP_COST)
     worth_it = min(pays, _MOST_SHARED / (size * points))
@@ -118,7 +118,7 @@ def blocks(begin: int, end: int, values_each: int, most: int = _BLOCK) -> list[s
     return [slice(first, min(first + block, end)) for first in range(begin, end, block)]
 
 
-def _groups(keys: Array) -> tuple[Array, Array]:
+def groups(keys: Array) -> tuple[Array, Array]:
     """One position for each distinct column of `keys`, and which of those each column equals."""
     # Sorting one hash a column is much faster than sorting the columns. The odd multipliers come
     # from the golden ratio, and the shift brings the exponent's bits down among the others.
@@ -141,6 +141,13 @@ def products(columns: list[Array], out: Array) -> None:
             out[other, index] = np.vecdot(column, columns[other], out=out[index, other])
 
 
+def gram_of(slopes: Array, residuals: Array) -> Array:
+    """The Gram matrices of J, as (rows, p, n), and r, as (rows, n)."""
+    gram = np.empty((slopes.shape[1] + 1, slopes.shape[1] + 1, len(residuals)))
+    products([*slopes.swapaxes(0, 1), residuals], gram)
+    return gram
+
+
 def swept(matrix: Array, size: int) -> Array:
     """Gauss-Jordan, in place: [[A, b], [bᵀ, c]] becomes [[−A⁻¹, A⁻¹b], [·, c − bᵀA⁻¹b]]."""
     for pivot in range(size):
@@ -150,3 +157,8 @@ def swept(matrix: Array, size: int) -> Array:
         matrix[pivot] = matrix[:, pivot] = row
         matrix[pivot, pivot] = -inverse
     return matrix
+
+
+def power_of_two(size: Array) -> Array:
+    """The nearest one, so that rows whose noise differs a little get the same lattice."""
+    return np.asarray(np.exp2(np.rint(np.log2(size))))

@@ -70,6 +70,14 @@ def benchmark(
         Its `.table` has a row for each `scenario` and `solver`, with `score`, `score_mcse`, `rank`,
         `twin_score`, `twin_rank` and `seconds`.
 
+    Notes
+    -----
+    Each pair gets a paired t-test, with guards for skewed and wild scores. A rank ends only where
+    every solver above is shown to beat every solver below, so one uncertain solver can join two
+    that differ; `differences` has each pair. A lead below 0.1% of the error is a tie. A solver that
+    fails on 5% more of the data than another never ranks above it. With `stop_early`, the standings
+    are looked at after 16, 32, 64, ... replicates, within the same total risk.
+
     Examples
     --------
     >>> import numpy as np, crimecheck as cc

@@ -78,6 +78,16 @@ def stress(
     Stress
         Its `table` has a row for each effect, the silent failures first.
 
+    Notes
+    -----
+    The same noise is fitted with and without each dose, so a dose rests on as few as 8 pairs of
+    fits, and a failure in a few per cent of fits can be missed. Drawn truths, random generators,
+    `max_failures`, and fits that fail or jump need the search of `breakdown`, at thousands of
+    calls. The data must be arrays without gaps.
+
+    The largest doses tried are 10% for `shift`, `blur` and `outliers`, 20% for `stretch` and
+    `wander`, 0.9 for `correlation`, 10 for `tails`, 95% for `uneven`, and 50% for the rest.
+
     Examples
     --------
     >>> import numpy as np

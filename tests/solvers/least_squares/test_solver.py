@@ -280,7 +280,7 @@ def test_a_model_that_cannot_broadcast_shares_its_calls_and_its_rows_stay_indepe
     calls, ys = [], noisy(decay(T, 2, 1.3), count=400)
     solver = LeastSquares(scalar, START)
     whole = solver.fit_many(T, ys)
-    assert len(calls) < 3.5 * len(ys)  # a whole Jacobian of its own would take three
+    assert len(calls) < 2 * len(ys)  # a whole Jacobian of its own would take three
     assert np.array_equal(table(solver.fit_many(T, ys[:2]).value), table(whole.value)[:2])
 
 
@@ -294,6 +294,49 @@ def test_the_calls_that_such_a_model_is_spared_cost_no_accuracy(sigma):
     fits = LeastSquares(scalar, {"rate": 1}).fit_many(t, ys)
     peers = [curve_fit(scalar, t, y, p0=[2], xtol=1e-14, ftol=1e-14)[0] for y in ys]
     assert np.abs((table(fits.value) - peers) / table(fits.se)).max() < 0.01
+
+
+def two_pools(t, fast, fast_rate, slow, slow_rate):
+    """Strongly correlated parameters. Like an integrator, it takes one set of them at a time."""
+    return float(fast) * np.exp(-fast_rate * t) + slow * np.exp(-slow_rate * t)
+
+
+POOLS = {"fast": 1.5, "fast_rate": 2.0, "slow": 1.2, "slow_rate": 0.5}
+
+
+@pytest.mark.parametrize("sigma", [0.001, 0.03])  # a polynomial will do at the first only
+@pytest.mark.parametrize("most", [np.inf, 2.0])
+def test_fits_on_a_shared_polynomial_agree_with_curve_fit_and_keep_their_bounds(sigma, most):
+    def guarded(t, **named):
+        seen.append(float(named["fast"]))
+        return two_pools(t, **named)
+
+    seen, ys = [], noisy(two_pools(T, 2, 3, 1, 0.4), sigma, 20)
+    fits = LeastSquares(guarded, POOLS, {"fast": (None, most)}).fit_many(T, ys)
+    tight = {"xtol": 1e-13, "ftol": 1e-13, "gtol": 1e-13, "bounds": (0, [most, 99, 99, 99])}
+    peers = [curve_fit(two_pools, T, y, [1.9, 3, 1, 0.4], **tight) for y in ys]
+    errors = np.array([np.sqrt(np.diag(pcov)) for _, pcov in peers])
+    assert np.abs((table(fits.value) - [popt for popt, _ in peers]) / errors).max() < 0.01
+    assert table(fits.se) == pytest.approx(errors, rel=0.02)
+    assert max(seen) <= most
+
+
+def test_sharing_saves_calls_for_one_truth_and_is_left_out_for_varied_ones():
+    def calls_of(fit, ys):
+        calls.clear()
+        fit(T, ys)
+        return len(calls) / len(ys)
+
+    def counted(t, **named):
+        calls.append(1)
+        return two_pools(t, **named)
+
+    calls = []
+    solver = LeastSquares(counted, POOLS)
+    alike = noisy(two_pools(T, 2, 3, 1, 0.4), 0.003, 500)
+    assert calls_of(solver.fit_many, alike) < 5  # one Jacobian of its own would take five
+    varied = alike[:20] * np.linspace(0.7, 1.4, 20)[:, None]
+    assert calls_of(solver.for_varied_truths().fit_many, varied) < calls_of(solver.fit_many, varied)
 
 
 def test_parameters_that_the_data_do_not_determine_get_no_standard_error():
