@@ -15,7 +15,7 @@ import crimecheck as cc
 from crimecheck.cli.app import GROUPS, app
 from crimecheck.scenarios.ring_measured import anchor_ring
 
-# Every result has these, and the page says so once.
+# Every result has these, and reference.md says so once.
 COMMON_MEMBERS = {"describe", "json_items", "sentence", "to_dict", "to_frame"}
 
 
@@ -43,7 +43,7 @@ def call(thing: Callable[..., object]) -> Iterator[str]:
 
 
 def result(kind: type) -> Iterator[str]:
-    """A result's docstring, and a list of its documented properties and methods."""
+    """A result's docstring, and a list of its properties and methods."""
     # Lines of the form "name: meaning" would otherwise run together into one paragraph.
     yield from sections(re.sub(r"\n(\w+(?:, \w+)*): ", r"\n\n- `\1`: ", inspect.getdoc(kind) or ""))
     for name, member in vars(kind).items():
@@ -51,7 +51,7 @@ def result(kind: type) -> Iterator[str]:
         is_public = not name.startswith("_") and name not in COMMON_MEMBERS
         if is_public and (is_method or isinstance(member, property | cached_property)):
             summary = " ".join((inspect.getdoc(member) or "").partition("\n\n")[0].split())
-            yield f"- `.{signature(member) if is_method else name}` {summary}"
+            yield f"- `{signature(member) if is_method else name}`: {summary}".removesuffix(": ")
 
 
 def signature(thing: Callable[..., object]) -> str:

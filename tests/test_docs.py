@@ -6,11 +6,13 @@ executed, and so is each line of a `sh` or `console` block. A `text` block shows
 before printed.
 """
 
+import contextlib
+import io
 import os
 import re
+import runpy
 import shlex
 import shutil
-import subprocess
 import sys
 import types
 from pathlib import Path
@@ -44,17 +46,21 @@ def assert_shows(printed, shown):
 
 
 def run_line(line):
-    """The exit status and the output of one shell line."""
+    """The exit status and the output of one shell line, run in this process to save its imports."""
     program, *words = shlex.split(line, comments=True)
-    if program == "cd":
-        os.chdir(*words)
-        return 0, ""
-    if program == "crimecheck":  # in this process, which has its libraries imported already
+    if program == "crimecheck":
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         return result.exit_code, result.output
-    start = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}[program]
-    done = subprocess.run([*start, *words], capture_output=True, encoding="utf-8", timeout=300)
-    return done.returncode, done.stdout + done.stderr
+    status = 0
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        if program == "pytest":
+            status = pytest.main([*words, "--import-mode=importlib"])  # it leaves sys.path alone
+        elif program == "python":
+            runpy.run_path(*words, run_name="__main__")
+        else:
+            assert program == "cd", f"These tests cannot run: {line}"
+            os.chdir(*words)
+    return status, output.getvalue()
 
 
 def run_shell(code, shown):
