@@ -55,8 +55,7 @@ def main():
     outcomes = []
     for row in chosen_rows(given):
         added = additions.get(row["id"], {})
-        # Where a row gives several expressions for a role, the first is taken.
-        roles = {role: (added.get(role) or row.get(role, "")).split(";")[0] for role in ROLES}
+        roles = {role: added.get(role) or row.get(role, "") for role in ROLES}
         if not roles["model"] or row["label"] not in RIGHT:
             continue
         roles, started = {role: text for role, text in roles.items() if text}, time.monotonic()

@@ -100,6 +100,7 @@ class LiftedScript:
         self.model = None
         if "model" in roles:
             self.model = NamedModel(subject, self.pairing, roles["model"], self._data_parts)
+            self.model.require_response()
         self.audit: Audit | None = None  # of the script, once it has been wanted
 
     @functools.cached_property
@@ -278,6 +279,7 @@ class ScriptModel(_ScriptSide):
         assert script.model is not None
         if all(np.array_equal(parameters[name], value) for name, value in script.truth.items()):
             prediction = script.model.at_truth
+            assert prediction is not None
         else:
             prediction = script.model.predict(script.pairing.vector(parameters))
         return script.as_data(split(prediction, script._data_parts))

@@ -10,7 +10,7 @@ from crimecheck.detection.evidence import Evidence, Finding, Mismatch
 from crimecheck.detection.judge import MEANINGS, Audit, judge
 from crimecheck.detection.lab.lifted import LiftedScript, ScriptGenerator, ScriptSolver
 from crimecheck.detection.lab.likeness import RESEMBLANCE
-from crimecheck.detection.lab.named import doubts_about_pattern
+from crimecheck.detection.lab.named_doubts import doubts_about_pattern
 from crimecheck.detection.lab.roles import ROLES
 from crimecheck.detection.scripts.audit import audit_scripts
 from crimecheck.execution.replicates import first_case

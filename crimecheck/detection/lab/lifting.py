@@ -81,6 +81,17 @@ def from_script(
         If a role names nothing, the script does not repeat itself, or its estimate does not follow
         its data or cannot be compared with its truth.
 
+    Notes
+    -----
+    Random draws count as noise if they change the data, leave the truth alone, and reach the
+    estimate only through the data. A random matrix, design or truth stays as the script drew it.
+    Draws in compiled code are not seen, and a script that does not seed them is refused. Data that
+    arrive step by step are stacked into one array, and an ensemble or a chain is read as draws.
+
+    With `scenario.replace(solver=scenario.solver.with_its_checks())`, a fit fails when one of the
+    script's assertions does. The audit of the scenario gives the script's verdict, but `unknown`
+    once you put in a generator or a solver of your own.
+
     Examples
     --------
     >>> import pathlib, tempfile

@@ -1,105 +1,193 @@
 """The solver's forward model, as a reviewer has named it, evaluated in the script's own process."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
+from crimecheck.detection.lab.later_lines import definition_of, steps_to
 from crimecheck.detection.lab.likeness import joined
 from crimecheck.detection.lab.pairing import Pairing
 from crimecheck.detection.lab.roles import parse_role, spelled
-from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.detection.lab.subject import NUDGE, RolesDoNotHold, Subject
+from crimecheck.detection.lab.unknowns import ModelInputs
 from crimecheck.detection.scripts.reports import shortened
-from crimecheck.tracing.criteria import EXACT, spread
-from crimecheck.tracing.lab.messages import Log, Parts
-from crimecheck.tracing.lab.predicting import AS_CALLED
+from crimecheck.tracing.criteria import spread
+from crimecheck.tracing.lab.messages import Log, Parts, Place
+from crimecheck.tracing.lab.parts import split
+from crimecheck.tracing.lab.predicting import AS_CALLED, AS_WRITTEN
+from crimecheck.tracing.lab.sketches import altered, equal
 
 _AS_GOOD = 2.0  # a form of call whose misfit is within this factor of the best may be the solver's
-_ADVICE = "Write it as an expression in the estimate or the truth, such as `decay(t, *fit.x)`."
+_FITS = 0.5  # of the data's spread: an output that is further from them may be a residual
+_SAME_WEIGHTS = 0.05  # a residual's weights agree this well at the estimate and at the truth
+ADVICE = "Write it as an expression in the estimate or the truth, such as `decay(t, *fit.x)`."
+
+
+class NoSuchOutput(RolesDoNotHold):
+    """The model can be read, but nothing that it gives has the size of the data."""
+
+
+class BestFit(NamedTuple):
+    """The model's nearest approach to some data. Without `values`, that is the solver's own."""
+
+    prediction: Array
+    values: Array | None = None
+    converged: bool = False
+
+
+def orders_for(subject: Subject, model: Place, outputs: Parts) -> dict[str, Any]:
+    """What every plan that evaluates this model says, for outputs that are shaped as these."""
+    estimate, data = subject.places["estimate"], subject.places["data"]["expression"]
+    steps, visits = steps_to(model, estimate), subject.own["visits"]["estimate"]
+    return {
+        "expression": model["expression"],
+        "steps": steps,
+        "definition": "" if steps else definition_of(model, estimate),
+        "shapes": {path.removeprefix(data): array.shape for path, array in outputs.items()},
+        # How often a line in a solver's loop runs may depend on the data.
+        "visit": visits if subject.response["visits"].get("estimate") == visits else 0,
+    }
+
+
+def prediction_in(log: Log, model: Place) -> dict[str, Any]:
+    """What a run says of the model. Raises if it could not be read at all."""
+    if "calls" not in log["prediction"]:
+        problem = log["prediction"].get("miss") or shortened(log["ending"] or "")
+        raise CrimecheckError(f"The model {spelled(model)} cannot be read. {problem}")
+    return log["prediction"]
 
 
 class NamedModel:
-    """Building one finds how to call the model, from the script's own `data` and estimate."""
+    """Building one finds how to call the model, from the script's own `data` and estimate.
 
-    def __init__(self, subject: Subject, pairing: Pairing, text: str, data: Parts) -> None:
-        self.subject, self.pairing, self.size = subject, pairing, joined(data).size
+    `at_truth` is None where the truth cannot be put into it. A model may give the residual in
+    place of the prediction: then its `weights` on the data are measured, and taken off.
+    """
+
+    def __init__(self, subject: Subject, pairing: Pairing | None, text: str, data: Parts) -> None:
+        self.subject, self.data = subject, data
         self.place = parse_role("model", text, subject.lab.job)
-        self.form = ""
         if subject.stacked:
-            raise RolesDoNotHold(
+            raise NoSuchOutput(
                 f"The data arrive step by step, so no one call of {spelled(self.place)} gives them."
             )
-        estimate = pairing.point(subject.read(subject.own, "estimate"))
-        self.seen = self._checked(self._run([estimate, joined(pairing.truth)]))
+        self.unknowns = ModelInputs(subject, pairing)
+        self.orders = orders_for(subject, self.place, data) | self.unknowns.orders()
+        self.form, self.weights = "", None
+        estimate, truth = self.unknowns.estimate, self.unknowns.truth
+        self.vectors = [estimate, truth, self.unknowns.changed_in_part()]
+        self.seen = prediction_in(self._run(self.vectors, lookalikes=truth.size), self.place)
         self.form = self._best_form(joined(data))
-        self.at_estimate, self.at_truth = map(np.ravel, self.seen["forms"][self.form])
+        outputs = [self._as_prediction(output, data) for output in self.seen["forms"][self.form]]
+        self.at_estimate, at_truth, changed = outputs
+        self.change = changed - at_truth  # from a change in a part of the unknowns
+        self.responds = bool(self.change.any() or (self.at_estimate != at_truth).any())
+        self.at_truth = at_truth if pairing and self.responds else None
+        # A value that heeds neither the unknowns nor the data is the model at the truth already.
+        self.is_fixed = not self.responds and not self.follows_the_data(truth, at_truth)
+        if self.is_fixed:
+            self.at_truth = at_truth
+
+    def follows_the_data(self, vector: Array, prediction: Array) -> bool:
+        """Whether the prediction at this vector is another when the script gets other data."""
+        other = split(altered(joined(self.data), NUDGE), self.data)
+        return self.weights is None and not equal(self.at([vector], other)[0], prediction)
+
+    def require_response(self) -> None:
+        if not self.responds:
+            raise RolesDoNotHold(
+                f"The model {spelled(self.place)} does not change with the estimate. {ADVICE}"
+            )
 
     def _best_form(self, data: Array) -> str:
         """The form of call that fits the data at the script's estimate. The truth has no say."""
-        forms = {f: both for f, both in self.seen["forms"].items() if np.isfinite(both).all()}
+        forms = {f: found for f, found in self.seen["forms"].items() if np.isfinite(found[0]).all()}
         if not forms:
-            raise RolesDoNotHold(
-                f"The model {spelled(self.place)} could not be made to give the {self.size} finite "
-                f"numbers of the data. {_ADVICE}"
+            shapes = dict.fromkeys(
+                " × ".join(map(str, shape)) or "1" for shape in self.seen["gave"]
             )
-        misfits = {form: np.linalg.norm(both[0].ravel() - data) for form, both in forms.items()}
+            gave = f" It gave {' or '.join(list(shapes)[:3])}." if shapes else ""
+            raise NoSuchOutput(
+                f"The model {spelled(self.place)} could not be made to give the {data.size} finite "
+                f"numbers of the data.{gave} {ADVICE}"
+            )
+        misfits = {form: np.linalg.norm(found[0] - data) for form, found in forms.items()}
+        if min(misfits.values()) > _FITS * spread(data) and (form := self._residual_among(forms)):
+            return form
         good = [form for form in forms if misfits[form] <= _AS_GOOD * min(misfits.values())]
-        if AS_CALLED in good:
-            return AS_CALLED
-        first = forms[good[0]][1].ravel()
+        for form in good:
+            if form.startswith((AS_CALLED, AS_WRITTEN)):
+                return str(
+                    min((f for f in good if f.startswith(form[:8])), key=misfits.__getitem__)
+                )
         for other in good[1:]:
-            if np.linalg.norm(forms[other][1].ravel() - first) > EXACT * spread(first):
+            if not equal(forms[other][1], forms[good[0]][1]):
                 raise RolesDoNotHold(
-                    f"The model {spelled(self.place)} fits the data both as {good[0]} and as "
-                    f"{other}, which differ. {_ADVICE}"
+                    f"The model {spelled(self.place)} fits the data both {good[0]} and {other}, "
+                    f"which differ. {ADVICE}"
                 )
         return str(good[0])
 
-    def predict(self, vector: Array) -> Array:
-        """The model at these parameters, in the order of the truth, as one vector."""
-        forms = self._checked(self._run([vector]))["forms"]
+    def _residual_among(self, forms: dict[str, list[Array]]) -> str:
+        """The form whose outputs move point by point with the data, if there is one."""
+        data = joined(self.data)
+        dose = altered(np.full(data.size, NUDGE * spread(data) / np.sqrt(data.size)), 0.1)
+        log = self._run(self.vectors[:2], data=split(data + dose, self.data))
+        for form, outputs in log["prediction"].get("forms", {}).items():
+            if form in forms:
+                first, second = (
+                    (old - new) / dose for old, new in zip(forms[form][:2], outputs, strict=True)
+                )
+                if np.all(np.abs(first - second) < _SAME_WEIGHTS * np.abs(second)):
+                    self.weights = second
+                    return str(form)
+        return ""
+
+    def _as_prediction(self, output: Array, data: Parts) -> Array:
+        """`data` are those of the run that gave the output."""
+        return output if self.weights is None else joined(data) + output / self.weights
+
+    def at(self, vectors: list[Array], data: Parts | None = None) -> list[Array]:
+        """The model at these values of the unknowns, in a run on these data or the script's."""
+        forms = prediction_in(self._run(vectors, data=data), self.place)["forms"]
         if self.form not in forms:
             raise RolesDoNotHold(f"The model {spelled(self.place)} failed at these values.")
-        return np.ravel(forms[self.form][0])
+        return [self._as_prediction(output, data or self.data) for output in forms[self.form]]
 
-    def with_draws(self, draws: dict[str, str]) -> tuple[Parts, Array]:
-        """The data, and the model at the truth, when the script's random draws are changed."""
-        truth = self.pairing.truth
-        log = self._run([joined(truth)], truth=truth, draws=draws, seed=1)
-        predictions = log["prediction"].get("forms", {}).get(self.form, [np.empty(0)])
-        return self.subject.read(log, "data"), np.ravel(predictions[0])
+    def predict(self, truth: Array) -> Array:
+        """The model at these parameters, in the order of the truth, as one vector."""
+        return self.at([self.unknowns.holding(truth)])[0]
 
-    def _run(self, vectors: list[Array], **more: Any) -> Log:
-        """One run, in which the model is evaluated at each of these vectors."""
-        subject, pairing = self.subject, self.pairing
-        own = subject.read(subject.own, "estimate")
-        settings = [
-            {
-                "vector": vector,
-                "parts": {
-                    "truth": pairing.as_truth(vector),
-                    "estimate": pairing.as_estimate(vector, own),
-                },
-            }
-            for vector in vectors
+    def best_fit(self, data: Parts) -> BestFit | None:
+        """A few unknowns are fitted here. Of others, the script's own fit to these data is read."""
+        unknowns, wanted = self.unknowns, joined(data)
+        # A residual is fitted to zero.
+        fit = wanted * (self.weights is None) if self.responds and unknowns.are_few else None
+        starts = self.vectors[: 1 if unknowns.pairing is None else 2]
+        seen = self._run(starts, fit, data=data)["prediction"]
+        found = [
+            BestFit(wanted + left / (1 if self.weights is None else self.weights), values, done)
+            for values, left, done in seen.get("fits", [])
         ]
-        paths = pairing.paths if pairing.draws is None else tuple(pairing.truth)
-        orders = {"expression": self.place["expression"], "size": self.size, "settings": settings}
-        orders |= {"argument": ", ".join(paths)} | ({"form": self.form} if self.form else {})
-        roles = dict(subject.places)
-        if self.place["line"]:
-            roles["model"] = self.place
-            orders |= {"role": "model", "visit": 1}
-        else:
-            orders |= {"role": "estimate", "visit": subject.own["visits"]["estimate"]}
-        return subject.run(roles=roles, predict=orders, stop_after={}, **more)
+        if not self.is_fixed and self.weights is None and not found:
+            found = [BestFit(output) for output in seen.get("as_it_stands", {}).values()]
+        return min(found, key=lambda fit: np.linalg.norm(fit.prediction - wanted), default=None)
 
-    def _checked(self, log: Log) -> dict[str, Any]:
-        if "forms" not in log["prediction"]:
-            problem = log["prediction"].get("miss") or shortened(log["ending"] or "")
-            raise CrimecheckError(
-                f"The model {spelled(self.place)} cannot be read. "
-                + (problem or "No statement on that line ran.")
-            )
-        return log["prediction"]
+    def with_draws(self, vector: Array, draws: dict[str, str]) -> tuple[Array, Array] | None:
+        """The data, and the model at this vector, when the script's random draws are changed."""
+        log = self._run([vector], truth=self.unknowns.own_truth, draws=draws, seed=1)
+        parts, outputs = self.subject.read(log, "data"), log["prediction"].get("forms", {})
+        data = {path: parts[path] for path in self.data if path in parts}
+        if self.form not in outputs or data.keys() != self.data.keys():
+            return None
+        return joined(data), self._as_prediction(outputs[self.form][0], data)
+
+    def _run(self, vectors: list[Array], fit: Any = None, lookalikes: int = 0, **more: Any) -> Log:
+        """One run, in which the model is evaluated at each of these vectors."""
+        orders = self.orders | {"vectors": vectors, "lookalikes": lookalikes}
+        orders |= {"form": self.form} if self.form else {}
+        orders |= {"fit": fit} if fit is not None else {}
+        roles = self.subject.places | {"model": self.place}
+        return self.subject.run(roles=roles, predict=orders, stop_after={}, **more)

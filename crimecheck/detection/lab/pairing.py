@@ -124,15 +124,15 @@ def pair(subject: Subject) -> Pairing:
         found = {t: e for t, e in pairs.items() if e and truth[t].size == moving[e].size}
         if found:
             return Pairing({path: truth[path] for path in found}, tuple(found.values()))
-    is_plain = all(_is_plain(subject, role) for role in ("truth", "estimate"))
-    if is_plain and _size(truth) == _size(estimate):
+    are_plain = all(is_plain(subject, role) for role in ("truth", "estimate"))
+    if are_plain and _size(truth) == _size(estimate):
         return Pairing(truth, tuple(estimate))
     # One of them is a result or another object, in which the right part has to be found.
     # It may keep a copy of the data, which follow themselves and are no estimate.
     data = subject.read(subject.own, "data").values()
     if len(estimate) > 1:
         moving = {p: a for p, a in moving.items() if not any(_is_copy(a, kept) for kept in data)}
-    wholes = [truth] if _is_plain(subject, "truth") else [{p: a} for p, a in truth.items()]
+    wholes = [truth] if is_plain(subject, "truth") else [{p: a} for p, a in truth.items()]
     choices = [choice for whole in wholes for choice in _choices(whole, moving)]
 
     def error(choice: Pairing) -> float:
@@ -150,7 +150,7 @@ def pair(subject: Subject) -> Pairing:
     return min(choices, key=error)
 
 
-def _is_plain(subject: Subject, role: str) -> bool:
+def is_plain(subject: Subject, role: str) -> bool:
     """Whether it is made of arrays, lists and dicts alone, so that its order is the user's."""
     items = items_of(subject.places[role]["expression"])
     steps = [

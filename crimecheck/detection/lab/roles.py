@@ -3,7 +3,7 @@
 import ast
 import linecache
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,10 @@ ROLES = (*NEEDED, "model")
 _WHERE = re.compile(
     r"@\s*(?:(?P<file>[^@]+\.(?:py|ipynb)):)?(?:cell\s*(?P<cell>\d+):)?(?P<line>\d+)\s*$"
 )
+# Between several expressions, as in `a@3, k@4`. A bare comma only makes a tuple.
+_MEMBERS = re.compile(r"(@(?:[^@,;\[]*:)?\d+)\s*,(?![^(]*\))|;")
 _EXAMPLES = 'such as "y", "fit.x", "y@25", "y@cell3:2" or "y@helper.py:40"'
+_NO_STATEMENT = "No statement on that line ran. Leave out the line, and it is searched for."
 
 
 def parse_role(role: str, text: Any, job: ScriptJob) -> Place:
@@ -30,6 +33,8 @@ def parse_role(role: str, text: Any, job: ScriptJob) -> Place:
         raise CrimecheckError(
             f"{role} takes an expression in the script's own names, {_EXAMPLES}; got {text!r:.80}."
         )
+    if len(members := _MEMBERS.sub(r"\1;", text).strip("; ").split(";")) > 1:
+        return _as_one([parse_role(role, member, job) for member in members])
     where = _WHERE.search(text)
     expression = (text[: where.start()] if where else text).strip()
     try:
@@ -48,6 +53,17 @@ def parse_role(role: str, text: Any, job: ScriptJob) -> Place:
         )
     cell = f"[cell {int(where['cell'])}]" if where["cell"] else ""
     return {"expression": expression, "file": f"{file}{cell}", "line": int(where["line"])}
+
+
+def _as_one(places: list[Place]) -> Place:
+    """A tuple of them, where the last one is made."""
+    last = max(places, key=lambda place: (cell_number(place["file"]), place["line"]))
+    return last | {"expression": f"({', '.join(place['expression'] for place in places)})"}
+
+
+def cell_number(file: str) -> int:
+    """Of `study.ipynb[cell 3]`; 0 for a script."""
+    return int(file.partition("[cell ")[2].removesuffix("]") or 0)
 
 
 def _file(name: str | None, job: ScriptJob, role: str) -> Path:
@@ -117,7 +133,7 @@ def require_found(places: Mapping[str, Place], log: Log) -> None:
         if stopped and not (place["line"] and visited):
             problem = f"The script did not get there. {stopped}"
         else:
-            problem = log["misses"].get(role, "No statement on that line ran.")
+            problem = log["misses"].get(role, _NO_STATEMENT)
         raise CrimecheckError(f"The {role} {spelled(place)} cannot be read. {problem}")
 
 
@@ -142,9 +158,11 @@ def settle_places(places: Mapping[str, Place], log: Log) -> dict[str, Place]:
     return settled
 
 
-def completed(given: Mapping[str, str], audits: list[Audit]) -> dict[str, str]:
+def completed(
+    given: Mapping[str, str], audits: list[Audit], needed: Sequence[str] = NEEDED
+) -> dict[str, str]:
     """The given roles, and the rest from the worst validation for which the audit found them."""
-    missing = [role for role in NEEDED if role not in given]
+    missing = [role for role in needed if role not in given]
     if not missing:
         return dict(given)
     audits = sorted(audits, key=lambda audit: list(MEANINGS).index(audit.verdict))

@@ -95,6 +95,7 @@ class ScriptNoise:
         other = self.subject.read(self._run("centre", truth, turned=True), "data")
         return {path: (data[path] + other[path]) / 2 for path in data if path in other}
 
+    @cached_property
     def mean(self) -> Array | None:
         """What the noise adds on average, as `0.1 * random(n)` does. None if that is not known."""
         bare = self.subject.read(self._run("zero"), "data") if self.groups else {}

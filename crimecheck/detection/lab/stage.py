@@ -4,6 +4,7 @@ Unaided, experiments run where the rules did not convict. They may convict, and 
 the roles named, δ is measured, and that may do either. Two methods that disagree give `unknown`.
 """
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +17,9 @@ from crimecheck.detection.evidence import Evidence
 from crimecheck.detection.judge import Audit, judge, worst
 from crimecheck.detection.lab.experiments import convict
 from crimecheck.detection.lab.laboratory import Laboratory
+from crimecheck.detection.lab.later_lines import step_of
 from crimecheck.detection.lab.named import NAMED_ROLES, NamedValidation
-from crimecheck.detection.lab.roles import NEEDED, completed
+from crimecheck.detection.lab.roles import NEEDED, completed, parse_role
 from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
 from crimecheck.detection.lab.workbench import BudgetGone, ProcessorBudget, Workbench
 from crimecheck.detection.scripts.launch import ScriptJob
@@ -115,8 +117,14 @@ def _with_roles(
     as a truth, its data and its estimate do, only leave the verdict as it was.
     """
     waiver, given = audits[0].waiver, roles
-    roles = completed(given, audits)
+    # A wrong guess at the truth would do more harm than none: δ is then what the best fit leaves.
+    roles = completed(given, audits, needed=("data", "estimate"))
     named = audit_with_roles(lab, name, roles, waiver)
+    if named.verdict == "unknown" and "truth" not in roles:
+        with contextlib.suppress(CrimecheckError):
+            guessed = completed(roles, audits)
+            if (again := audit_with_roles(lab, name, guessed, waiver)).verdict != "unknown":
+                named, roles = again, guessed
     named.evidence.roles = dict(roles)
     if found := [f"the {role} `{text}`" for role, text in roles.items() if role not in given]:
         named.evidence.notes.append(f"The audit itself proposed {' and '.join(found)}.")
@@ -133,12 +141,26 @@ def audit_with_roles(
 ) -> Audit:
     """What the named roles show by themselves."""
     try:
-        subject = Subject(lab, {r: roles[r] for r in NEEDED if r in roles}, faithful=False)
+        subject = _subject(lab, {role: roles[role] for role in NEEDED if role in roles})
         if "model" not in roles:
             raise RolesDoNotHold("To measure δ, name the solver's forward model too: --model.")
         return judge(NamedValidation(subject, roles["model"]).evidence(name), waiver)
     except RolesDoNotHold as problem:
         return judge(Evidence(name, doubts=[str(problem)]), waiver)
+
+
+def _subject(lab: Laboratory, roles: dict[str, str]) -> Subject:
+    """A filter's roles are often named by the lists that record them, which steer nothing."""
+    try:
+        return Subject(lab, roles, faithful=False)
+    except RolesDoNotHold as problem:
+        script = str(Path(lab.job.files[-1].partition("::")[0]).resolve())
+        places = {role: parse_role(role, text, lab.job) for role, text in roles.items()}
+        steps = {r: step_of(p["expression"], p["file"] or script) for r, p in places.items()}
+        if steps["data"]:
+            with contextlib.suppress(CrimecheckError):
+                return Subject(lab, {r: steps[r] or roles[r] for r in roles}, faithful=False)
+        raise problem
 
 
 def _noted(audit: Audit, note: str) -> Audit:

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.types import Array
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.likeness import identical
 from crimecheck.detection.lab.roles import parse_role, require_found, settle_places, spelled
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing.lab.messages import Log, Parts, Place, Plan
 from crimecheck.tracing.lab.sketches import altered
+from crimecheck.tracing.lab.syntax import items_of
 
 NUDGE = 0.01  # far above rounding, and too small to send a solver elsewhere
+_EVEN = 1e-4  # the steps of an axis agree to this, even in single precision
 
 
 class RolesDoNotHold(CrimecheckError):
@@ -41,7 +44,7 @@ class Subject:
         self.own = self._first_run()
         self.response = self.own  # will be a run in which changed data changed the estimate
         self._check_repeats()
-        self.responding = self._find_response()
+        self.responding = self._find_response_or_move_data()
 
     def _first_run(self) -> Log:
         """The script's own run. Roles with no line are found by one run before it."""
@@ -84,6 +87,18 @@ class Subject:
         return log["assertions"] == self.own["assertions"] and all(
             identical(self.last(log, role), self.last(self.own, role)) for role in self.places
         )
+
+    def _find_response_or_move_data(self) -> list[str]:
+        """People name the data at the call that is given them. After it, that is too late."""
+        try:
+            return self._find_response()
+        except RolesDoNotHold as problem:
+            self.places["data"] = self.places["data"] | {"before": True}
+            try:
+                self.own, self.stacked = self._first_run(), []
+                return self._find_response()
+            except CrimecheckError:
+                raise problem from None
 
     def _find_response(self) -> list[str]:
         """The parts of the estimate that change when the data do."""
@@ -190,12 +205,18 @@ class Subject:
     @cached_property
     def nudged_truth(self) -> Log:
         """A run up to the data, from a truth that is off by about 1%."""
-        return self.run(truth=_nudged(self.read(self.own, "truth")), whole=False)
+        truth = self.read(self.own, "truth")
+        # Among loose parameters, a single number is no setting.
+        is_loose = truth.keys() <= set(items_of(self.places["truth"]["expression"]))
+        nudged = _nudged(truth)
+        for path in truth.keys() - nudged.keys() if is_loose else ():
+            nudged |= _nudged({path: truth[path]})
+        return self.run(truth=nudged, whole=False)
 
     @cached_property
     def truth_reaches_data(self) -> bool:
         """Whether the data are computed from the truth, and not merely compared with it."""
-        data = self.read(self.nudged_truth, "data")
+        data = self.read(self.nudged_truth, "data") if "truth" in self.places else {}
         return bool(data) and not identical(data, self.read(self.own, "data"))
 
 
@@ -207,7 +228,15 @@ def _is_even(steps: list[Parts], count: int) -> bool:
 def _measurable(parts: Parts) -> Parts:
     """Within an object, whole numbers are sizes and indices, which must stay as they are."""
     real = {path: array for path, array in parts.items() if array.dtype.kind in "fc"}
-    return real or parts
+    # Its settings and its axes must too: a solver may check them against its own.
+    curves = {path: array for path, array in real.items() if not _is_an_axis(array)}
+    return curves if any(array.size > 1 for array in curves.values()) else real or parts
+
+
+def _is_an_axis(array: Array) -> bool:
+    """Constant or evenly spaced. A single number counts too."""
+    steps = np.diff(array.ravel())
+    return not steps.size or bool(np.allclose(steps, steps[0], rtol=_EVEN, atol=0))
 
 
 def _nudged(parts: Parts) -> Parts:

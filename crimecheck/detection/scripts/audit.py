@@ -66,6 +66,17 @@ def audit_script(
     ScriptAudit
         With the worst `.verdict`, all `.findings`, `.ok`, and the single `.validations`.
 
+    Notes
+    -----
+    Where a project's folder must be copied, it is the widest folder around the code that has
+    `.git`, `.hg`, `pyproject.toml` or `setup.py`, without environments. A narrower one is taken if
+    that has over 1,000 MB or 20,000 files. Other files can be read by their absolute paths.
+
+    In a notebook, `%time`, `%timeit`, `%prun`, `%%capture`, `%run`, `%cd`, `%env`, `%pylab`,
+    `%%writefile`, `!mkdir` and nbconvert's tags work as usual. Other magics and shell lines are
+    skipped. Tests run with the suite's own settings, except workers, stopping early, `--pdb`,
+    `--timeout` and `--cov`.
+
     Examples
     --------
     >>> import pathlib, tempfile

@@ -66,6 +66,8 @@ class Experiment:
                 self._ending = f"pytest ran no test, and ended with status {status}."
         elif stop := run_files(session.files, session.arguments, self.compiler, {}):
             self._ending = stop.sentence
+        if self.predictor:
+            self.predictor.predict()
         self.finish()
 
     def _clock(self) -> int:
@@ -77,7 +79,8 @@ class Experiment:
         frame = sys._getframe(1)
         if self.watcher.collected is not None:
             return False
-        was_set = self.roles.visit(frame, role, file, line, updates, local)
+        # The model is only looked up here. It is evaluated once the estimate is made.
+        was_set = role != "model" and self.roles.visit(frame, role, file, line, updates, local)
         if self.predictor and self.predictor.visit(role, self.roles.visits[role], frame):
             self.finish()
         self._stop_if_done()

@@ -11,12 +11,16 @@ from typing import Any, TypedDict
 Parts = dict[str, Any]
 
 
-class Place(TypedDict):
-    """An expression, and the statement after which it is evaluated. Line 0 asks for a search."""
-
+class _Statement(TypedDict):
     expression: str
     file: str
     line: int
+
+
+class Place(_Statement, total=False):
+    """An expression, and the statement after which it is evaluated. Line 0 asks for a search."""
+
+    before: bool  # as for data that are named at the call which is given them
 
 
 class Plan(TypedDict, total=False):

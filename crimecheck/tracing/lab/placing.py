@@ -33,14 +33,16 @@ class RolePlanter(Planter):
         outer = self.scope
         if isinstance(node, (ast.Module, ast.ClassDef, *FUNCTIONS)):
             self.scope = node
+        first_line = node.body[0].lineno if isinstance(node, FUNCTIONS) else 0
         super().generic_visit(node)  # the innermost statement at a line takes its role
         for field in _BLOCKS if self.roles else ():
             if isinstance(block := getattr(node, field, None), list):
                 setattr(node, field, self._block(block, outermost=node is self.scope))
         if isinstance(node, FUNCTIONS):
             # A role at the line of a `def` is one of the function's arguments.
-            for role in self._placed_at(node.lineno, node.body[0].lineno - 1):
-                node.body[:0] = self._visit(role, node)
+            roles = self._placed_at(node.lineno, first_line - 1)
+            given = {argument.arg for argument in ast.walk(node.args) if type(argument) is ast.arg}
+            node.body[:0] = self._visits(roles + self._searching_for(given), node)
         self.scope = outer
         return node
 
@@ -52,8 +54,9 @@ class RolePlanter(Planter):
             shares_line = following is not None and following.lineno == statement.end_lineno
             roles = self._placed_at(statement.lineno, statement.end_lineno - shares_line)
             roles += self._searched_at(statement, outermost)
-            visits = [planted for role in roles for planted in self._visit(role, statement)]
-            new += [*visits, statement] if isinstance(statement, _LEAVES) else [statement, *visits]
+            early = [role for role in roles if _comes_first(self.roles[role], statement)]
+            new += [*self._visits(early, statement), statement]
+            new += self._visits([role for role in roles if role not in early], statement)
         return new
 
     def _placed_at(self, first: int, last: int) -> list[str]:
@@ -71,21 +74,33 @@ class RolePlanter(Planter):
         # statements is a candidate. Within loops and branches, only the assignments are.
         if isinstance(self.scope, ast.Module) and outermost:
             return [role for role, place in self.roles.items() if not place["line"]]
-        known = _bound_in(self.scope) if outermost else _assigned_by(statement)
+        return self._searching_for(_bound_in(self.scope) if outermost else _assigned_by(statement))
+
+    def _searching_for(self, names: set[str]) -> list[str]:
+        """The roles with no line that read one of these variables."""
         return [
             role
             for role, place in self.roles.items()
-            if not place["line"] and known & names_of(place["expression"])
+            if not place["line"] and names & names_of(place["expression"])
         ]
+
+    def _visits(self, roles: list[str], statement: Any) -> list[Any]:
+        return [planted for role in roles for planted in self._visit(role, statement)]
 
     def _visit(self, role: str, statement: Any) -> list[Any]:
         """The planted code for one role after one statement."""
         names = names_of(self.roles[role]["expression"])
+        is_settable = role != "model" and isinstance(self.scope, FUNCTIONS)
         # Only compiled code can bind a function's variable, so the planted code does that.
-        local = sorted(names & _bound_in(self.scope)) if isinstance(self.scope, FUNCTIONS) else []
+        local = sorted(names & _bound_in(self.scope)) if is_settable else []
         rebinding = "; ".join(f"{name} = _lab_.roles.rebound[{name!r}]" for name in local)
         facts = role, self.file, statement.lineno, bool(names & _updated_by(statement)), local
         return statements(f"if _lab_.visit{facts!r}: {rebinding or 'pass'}", at=statement)
+
+
+def _comes_first(place: Place, statement: Any) -> bool:
+    """Whether a role is visited before its statement, and not after."""
+    return place.get("before", False) or isinstance(statement, _LEAVES)
 
 
 @functools.cache

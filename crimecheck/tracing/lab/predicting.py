@@ -1,114 +1,51 @@
-"""Evaluating the model that a reviewer has named, on given values of the estimate.
+"""Evaluating the model that a reviewer has named, on given values of the unknowns.
 
-The model may be an expression in the estimate or the truth (`decay(t, *popt)`, `K @ x`), a matrix,
-an operator or a function. A Python function is called as the solver was seen to call it. For the
-others the usual *forms* of call are all tried, and the parent keeps the one that fits the data.
+The model may be an expression in the estimate or the truth (`decay(t, *popt)`, `K @ x`), a value
+inside a function that the solver calls, a matrix, an operator or a function. Each *form* of call
+that could be meant is tried, and the parent keeps the one that fits the data.
 
-The plan's "predict" holds the "expression", the "role" and "visit" at which to evaluate it, the
-"size" of the data, the "argument" (an expression for what an operator is applied to), perhaps the
-one "form" to try, and "settings": for each prediction, a "vector" and the same as "parts" by role.
+The plan's "predict" holds:
+
+- "expression", and "steps": the script's later statements that lead to it, each with its names if
+  it is to run only where one of these is missing;
+- "definition": the expression that a variable was assigned, in case it is a prediction;
+- "visit": that of the estimate after which to evaluate it, or 0 for the end of the run;
+- "shapes" of the data's parts, and "vectors" of the unknowns at which the model is wanted;
+- "indices": role -> path -> which entries of a vector that part of the role takes;
+- "lookalikes": a size, to log the arrays of that size which stand beside the data;
+- "arguments": expressions for what an operator is applied to;
+- for a filter, "in_turn": one vector for each visit to the estimate;
+- perhaps the one "form" to try, and "fit": outputs to fit it to, from each vector.
 """
 
 from __future__ import annotations
 
+import builtins
 import contextlib
-import dis
+import functools
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from crimecheck.tracing.lab.frames import arguments_of, call_again, scope_of, stack
-from crimecheck.tracing.lab.messages import Parts, Plan
-from crimecheck.tracing.lab.parts import numbers_in, parts_of, split, with_parts
+from crimecheck.tracing.lab.calls import CallLog, NameLog, code_of
+from crimecheck.tracing.lab.forms import outputs_in, usual_forms
+from crimecheck.tracing.lab.frames import scope_of
+from crimecheck.tracing.lab.messages import Plan
+from crimecheck.tracing.lab.parts import numbers_in, parts_of
 from crimecheck.tracing.lab.roles import assign, why_missing
 from crimecheck.tracing.lab.syntax import items_of, names_of
 from crimecheck.tracing.plumbing import is_plumbing
+from crimecheck.tracing.query.models import Model
+from crimecheck.tracing.query.refitting import refit
 from crimecheck.tracing.values import as_array, fingerprint, kind_of
 
 AS_WRITTEN, AS_CALLED = "as it is written", "as the solver calls it"
-# `M` is the model, `p` what it is applied to, and `x` any array as long as the data.
-_OPERATOR_FORMS = ("M @ p", "M @ p.ravel()", "M * p", "M.forward(p)", "M.apply(p)", "M.dpred(p)")
-_FUNCTION_FORMS = ("M(p)", "M(*p)")
-_DESIGN_FORMS = ("M(x, *p)", "M(x, p)", "M(p, x)", "M(*p, x)")
-_MOST_DESIGNS = 8
-_MOST_UNPACKED = 20  # values that `*p` may stand for
-_CALLS_KEPT = 12  # the solver's first calls of a function: enough for every parameter to have moved
+_CALLS_KEPT = 32  # the solver's first calls of a function: enough for every parameter to have moved
+_FITTING_SECONDS = 20.0
+_MOST_LOOKALIKES = 12
 
-
-class CallLog:
-    """The Python functions that run, other than plumbing, and their first `kept` calls."""
-
-    def __init__(self, kept: int = 0) -> None:
-        self.names: dict[str, str] = {}  # `file:line` -> name
-        self.calls: dict[int, list[tuple[Any, dict[str, Any], Parts]]] = {}  # by the code's id
-        self._kept = kept
-        self._codes: dict[int, Any] = {}
-
-    def trace(self, frame: Any, *_: Any) -> None:
-        code = frame.f_code
-        if id(code) not in self._codes:
-            self._codes[id(code)] = code
-            is_function = code.co_name == "<lambda>" or code.co_name[0] != "<"
-            if is_function and not is_plumbing(code.co_filename):
-                self.names[f"{code.co_filename}:{code.co_firstlineno}"] = code.co_name
-                self.calls[id(code)] = []
-        calls = self.calls.get(id(code))
-        if calls is not None and len(calls) < self._kept:
-            arguments = arguments_of(frame)
-            parts = parts_of(arguments, depth=2, limit=40)
-            calls.append((frame, arguments, {path: array.copy() for path, array in parts.items()}))
-
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        sys.settrace(self.trace)
-        try:
-            yield
-        finally:
-            sys.settrace(None)
-
-
-class NameLog:
-    """The variables and attributes that are read, from one frame on, in all but plumbing."""
-
-    def __init__(self) -> None:
-        self.calls = CallLog()
-        self._lines: dict[int, tuple[Any, set[int]]] = {}  # by the code's id
-
-    def begin(self, frame: Any) -> None:
-        """Start listening, also in the frames that are running already."""
-        sys.settrace(self._called)
-        for caller in stack(frame):
-            caller.f_trace = self._called(caller, "line")
-
-    def _called(self, frame: Any, event: str, _: Any = None) -> Any:
-        if is_plumbing(frame.f_code.co_filename):
-            return None
-        if event == "call":
-            self.calls.trace(frame)
-        lines = self._lines.setdefault(id(frame.f_code), (frame.f_code, set()))[1]
-
-        def on_line(frame: Any, *_: Any) -> Any:
-            lines.add(frame.f_lineno)
-            return on_line
-
-        return on_line
-
-    def names(self) -> set[str]:
-        """A line that binds a name, as `K = K / K.sum()` does, builds it and does not use it."""
-        found: set[str] = set()
-        for code, lines in self._lines.values():
-            starts, line = dict(dis.findlinestarts(code)), None
-            read, bound = set[Any](), set[Any]()
-            for step in dis.get_instructions(code):
-                line = starts.get(step.offset, line)
-                if line in lines and step.opname != "LOAD_CONST":
-                    names = step.argval if type(step.argval) is tuple else [step.argval]
-                    if step.opname.startswith("LOAD_"):
-                        read.update((line, name) for name in names)
-                    elif step.opname.startswith("STORE_"):
-                        bound.update((line, name) for name in names)
-            found.update(name for _, name in read - bound)
-        return found
+Form = Callable[[Any], Any]  # from a vector of the unknowns to what the model returns
 
 
 class Predictor:
@@ -119,25 +56,69 @@ class Predictor:
         self.expression = self.orders["expression"]
         self.makers, self.solvers = NameLog(), CallLog(_CALLS_KEPT)
         self.log: dict[str, Any] = {}
+        self.scopes: dict[str, dict[str, Any]] = {}  # the variables where each role was last seen
+        self._globals: dict[str, Any] = {}  # of the estimate's file
+        self._host: Any = None  # the code in which the model's line lies
+        self._is_due = self._is_predicting = False
 
     def visit(self, role: str, count: int, frame: Any) -> bool:
         """Returns whether the predictions have been made."""
-        if role == "truth" and count == 1 and "makers" not in self.log:
-            self.makers = NameLog()  # what ran before the truth existed cannot have used it
+        if role == "model":
+            self._host, known = frame.f_code, (frame.f_globals, frame.f_locals)
+            names = names_of(self.expression)
+            self.scopes[role] = {n: part[n] for part in known for n in names if n in part}
+        elif not self._is_predicting:
+            self.scopes[role] = scope_of(frame)
+        if self._is_predicting:  # the model has called the script's own code
+            return False
+        # What ran before the truth existed cannot have used it, unless it moves the truth on.
+        if (role, count) == ("truth", 1) and not ("makers" in self.log or "in_turn" in self.orders):
+            self.makers = NameLog()
             self.makers.begin(frame)
-        elif role == "data" and "makers" not in self.log:
-            sys.settrace(None)
-            read = self.makers.names()
-            objects = self._objects(scope_of(frame))
+        elif role == "data":
+            self._data_are_made()
+        elif role == "estimate" and "in_turn" in self.orders:
+            self._predict_one_step(count)
+        elif role == "estimate":
+            self._globals, self._is_due = frame.f_globals, count == self.orders["visit"]
+        return self._is_due and self._has_its_names() and self.predict()
+
+    def _data_are_made(self) -> None:
+        """Of a loop over experiments, the solver's calls on the latest data are kept."""
+        sys.settrace(None)
+        if "makers" not in self.log:
+            read, objects = self.makers.names(), self._objects(self._scope())
             self.log["makers"] = self.makers.calls.names
             self.log["makers_objects"] = {name: objects[name] for name in objects.keys() & read}
-            sys.settrace(self.solvers.trace)
-        if (role, count) != (self.orders["role"], self.orders["visit"]):
-            return False
-        sys.settrace(None)
-        self.log.update(objects=self._objects(scope_of(frame)))
-        self._predict(scope_of(frame))
-        return True
+        if size := self.orders.get("lookalikes"):
+            arrays = map(as_array, self.scopes["data"].values())
+            alike = [array.copy() for array in arrays if array is not None and array.size == size]
+            self.log["lookalikes"] = alike[-_MOST_LOOKALIKES:]
+        self.solvers = CallLog(_CALLS_KEPT)
+        sys.settrace(self.solvers.trace)
+
+    def _predict_one_step(self, count: int) -> None:
+        """A filter's model may read the time or a control input, so each step has its own call."""
+        self.orders["vectors"] = self.orders["in_turn"][count - 1 : count]
+        self.predict()
+        self.log.setdefault("steps", []).append(self.log.pop("forms", {}))
+        self._is_predicting = False
+
+    def _scope(self) -> dict[str, Any]:
+        """The model may need names from several functions. Its own line has the last word."""
+        scope: dict[str, Any] = {}
+        for role in ("truth", "data", "estimate"):
+            scope.update(self.scopes.get(role, {}))
+        own = names_of(self.roles["estimate"]["expression"]) & scope.keys()
+        for name, value in self.scopes.get("model", {}).items():
+            if name not in scope or (self.roles["model"]["line"] and name not in own):
+                scope[name] = value
+        return scope
+
+    def _has_its_names(self) -> bool:
+        """If not, the script may bind them later on."""
+        wanted = names_of(self.expression) - self._scope().keys()
+        return bool(self.orders["steps"]) or wanted <= vars(builtins).keys()
 
     def _objects(self, scope: dict[str, Any]) -> dict[str, Any]:
         """The matrices, operators and functions that the model names, each with its identity."""
@@ -147,98 +128,137 @@ class Predictor:
             if array is not None and array.ndim >= 2 and min(array.shape) > 1:
                 marks[name] = ["matrix", fingerprint(array)[1]]
             elif array is None and kind_of(value) == "object" and not _is_plumbing(value):
-                marks[name] = ["function" if _code_of(value) else "operator", id(value)]
+                marks[name] = ["function" if code_of(value) else "operator", id(value)]
         return marks
 
-    def _predict(self, scope: dict[str, Any]) -> None:
-        """For each setting, put its values into the script's variables and try each form of
-        call."""
-        predictions: dict[str, list[Any]] = {}
-        calls = self.log["calls"] = {}
-        for setting in self.orders["settings"]:
-            for role, parts in setting["parts"].items():
-                for item in items_of(self.roles[role]["expression"]):
-                    with contextlib.suppress(Exception):  # the truth may be out of sight from here
-                        assign(item, parts, scope)
-            written = CallLog()
-            try:
-                with written.listening():
-                    model = eval(self.expression, scope)
-            except Exception as error:
-                self.log["miss"] = why_missing(error, self.expression, scope)
-                return
-            for form, evaluate in self._forms(model, setting["vector"], scope):
-                called = CallLog()
-                with contextlib.suppress(Exception), called.listening():
-                    is_wanted = self.orders.get("form", form) == form
-                    if is_wanted and (result := numbers_in(evaluate())).size == self.orders["size"]:
-                        predictions.setdefault(form, []).append(result.copy())
-                        calls[form] = written.names | called.names
-        count = len(self.orders["settings"])
-        self.log["forms"] = {f: found for f, found in predictions.items() if len(found) == count}
-
-    def _forms(self, model: Any, vector: Any, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        """The name of each form of call, and a function that makes it."""
-        roles = [self.roles[role]["expression"] for role in ("estimate", "truth")]
-        takes_parameters = any(names_of(self.expression) & names_of(role) for role in roles)
-        if takes_parameters and numbers_in(model) is not None:
-            yield AS_WRITTEN, lambda: model
-            return
-        if (code := _code_of(model)) and not is_plumbing(code.co_filename):
-            self.log["unused"] = id(code) not in self.solvers.calls
-            if again := _as_called(self.solvers.calls.get(id(code), []), vector):
-                yield AS_CALLED, again
+    def predict(self) -> bool:
+        """Evaluate each form of the model, once. This changes the script's values for good."""
+        if self._is_predicting or "estimate" not in self.scopes:
+            return False
+        sys.settrace(None)
+        self._is_predicting, self.scope = True, self._scope()
+        self.log.update(objects=self._objects(self.scope), unused=self._unused())
         try:
-            argument = eval(self.orders["argument"], scope)
-        except Exception:  # inside the solver, the estimate has no name yet
-            argument = vector
-        if as_array(model) is not None and as_array(argument) is not None:
-            model, argument = as_array(model), as_array(argument)  # without units or labels
-        for form, design in _usual_forms(model, argument, self.orders["size"], scope):
-            names = {"M": model, "p": argument, "x": scope.get(design)}
-            yield form.replace("x", design or "x"), lambda f=form, n=names: eval(f, n)
+            model = self._written(None)
+            with contextlib.suppress(Exception):
+                self.log["as_it_stands"] = outputs_in(model, self.orders["shapes"])
+        except Exception as error:
+            self.log["miss"] = why_missing(error, self.expression, self.scope)
+            return True
+        self.log.update(forms={}, calls={}, gave=[])
+        for name, form in self._forms(model):
+            if self.orders.get("form", name).startswith(name):
+                with contextlib.suppress(Exception):
+                    self._try(name, form)
+        return True
+
+    def _unused(self) -> list[str]:
+        """The model's plain functions that did not run between the data and the estimate."""
+        codes = {name: code_of(self.scope.get(name)) for name in names_of(self.expression)}
+        return sorted(
+            name
+            for name, code in codes.items()
+            if code and not is_plumbing(code.co_filename) and not self.solvers.has_run(code)
+        )
+
+    def _try(self, name: str, form: Form) -> None:
+        """Log what one form gives at each vector, if that can be read as the data."""
+        called, shapes = CallLog(), self.orders["shapes"]
+        with called.listening():
+            first = form(self.orders["vectors"][0])
+        if not (outputs := [outputs_in(first, shapes)])[0]:
+            self.log["gave"] += [array.shape for array in parts_of(first, depth=1).values()][:3]
+            return
+        outputs += [outputs_in(form(vector), shapes) for vector in self.orders["vectors"][1:]]
+        for path in outputs[0]:
+            reading = f"{name}, read as `{path}`" if path else name
+            self.log["forms"][reading] = [output[path] for output in outputs]
+            self.log["calls"][reading] = called.names
+            if "fit" in self.orders and reading == self.orders["form"]:
+                self._fit(_Fitted(form, shapes, path, outputs[0][path]))
+
+    def _fit(self, model: Any) -> None:
+        starts, wanted = self.orders["vectors"], self.orders["fit"]
+        fits = (refit(model, wanted, start.real, _FITTING_SECONDS) for start in starts)
+        self.log["fits"] = [list(fit) for fit in fits if fit is not None]
+
+    def _put(self, vector: Any) -> None:
+        """Give the script's estimate and its truth the values in this vector."""
+        for role, indices in self.orders["indices"].items():
+            parts = {path: vector[index] for path, index in indices.items()}
+            parts = {p: a if a.imag.any() else a.real for p, a in parts.items()}
+            for item in items_of(self.roles[role]["expression"]):
+                with contextlib.suppress(Exception):  # such as a call, which cannot be set
+                    old = self.scope.get(item)
+                    assign(item, parts, self.scope)
+                    # The model may read the estimate as a global, and take no argument.
+                    if role == "estimate" and old is not None and self._globals.get(item) is old:
+                        self._globals[item] = self.scope[item]
+
+    def _written(self, vector: Any, expression: str = "") -> Any:
+        """The value of the expression at this vector, or as the script stands."""
+        if vector is not None:
+            self._put(vector)
+        scope = dict(self.scope)
+        for source, names in self.orders["steps"]:
+            if not names or not scope.keys() >= set(names):
+                exec(source, scope)
+        return eval(expression or self.expression, scope)
+
+    def _forms(self, model: Any) -> Iterator[tuple[str, Form]]:
+        """The name of each form of call, and a function that makes it."""
+        count, code = self.orders["vectors"][0].size, code_of(model)
+        is_value = numbers_in(model) is not None
+        if code or not is_value:
+            groups = self.solvers.calls_of(code) if code else self.solvers.calls_on(model)
+            for number, again in enumerate(filter(None, (calls.again(count) for calls in groups))):
+                yield AS_CALLED + f" ({number + 1})" * bool(number), again
+        if self.roles["model"]["line"] and (is_value or isinstance(model, tuple)):
+            groups = self.solvers.calls_of(self._host)
+            for again in list(filter(None, (calls.again(count) for calls in groups)))[:1]:
+                yield AS_CALLED, functools.partial(self._within, again)
+            if self.log["forms"]:
+                return
+        if not callable(model):
+            is_prediction = bool(self.log.get("as_it_stands"))
+            definition = self.orders["definition"] if is_prediction else ""
+            yield AS_WRITTEN, functools.partial(self._written, expression=definition)
+        size = sum(math.prod(shape) for shape in self.orders["shapes"].values())
+        for argument in self.orders["arguments"]:
+            for form, design in usual_forms(model, count, size, self.scope):
+                applied = functools.partial(self._applied, form, model, argument, design)
+                yield f"as `{form}`" + f" with x = `{design}`" * bool(design), applied
+            if self.log["forms"]:
+                return
+
+    def _within(self, call: Form, vector: Any) -> Any:
+        """The value that the expression takes at its line, in one more of the solver's calls."""
+        del self.scopes["model"]
+        call(vector)
+        return eval(self.expression, dict(self.scopes["model"]))
+
+    def _applied(self, form: str, model: Any, argument: str, design: str, vector: Any) -> Any:
+        self._put(vector)
+        given = eval(argument, self.scope) if argument else vector
+        if as_array(model) is not None:
+            model, given = as_array(model), as_array(given)  # without units or labels
+        return eval(form, {"M": model, "p": given, "x": self.scope.get(design)})
 
 
-def _code_of(function: Any) -> Any:
-    """The code of a plain function or method; None for anything compiled or wrapped."""
-    function = getattr(function, "__func__", function)
-    return function.__code__ if type(function) is type(_code_of) else None
+class _Fitted(Model):
+    """One form of the model, as `refit` needs it."""
+
+    def __init__(self, form: Form, shapes: Any, path: str, output: Any) -> None:
+        self.form, self.shapes, self.path, self.trials = form, shapes, path, [output]
+
+    def predict(self, unknowns: Any) -> Any:
+        with contextlib.suppress(Exception):  # outside the model's domain
+            return outputs_in(self.form(unknowns), self.shapes)[self.path]
+        return None
 
 
 def _is_plumbing(thing: Any) -> bool:
     """Such as `np.dot` or SciPy's `fftconvolve`, which are nobody's model."""
-    if code := _code_of(thing):
+    if code := code_of(thing):
         return is_plumbing(code.co_filename)
     return type(thing).__module__ in ("builtins", "numpy")
-
-
-def _as_called(calls: list[tuple[Any, dict[str, Any], Parts]], vector: Any) -> Any:
-    """The solver's own call, with the vector in place of the arguments that it was varying."""
-    if not calls:
-        return None
-    frame, arguments, last = calls[-1]
-    varying = {
-        path: array
-        for path, array in last.items()
-        if any(fingerprint(parts.get(path, array)) != fingerprint(array) for _, _, parts in calls)
-    }
-    if sum(array.size for array in varying.values()) != vector.size:
-        return None
-    return lambda: call_again(frame, with_parts(dict(arguments), split(vector, varying)))
-
-
-def _usual_forms(model: Any, argument: Any, size: int, scope: Any) -> list[tuple[str, str]]:
-    """Each way to call it, with the name of the design that it takes, if any."""
-    is_array = as_array(model) is not None  # an array times an array is no operator's product
-    forms = [(form, "") for form in _OPERATOR_FORMS if not (is_array and "*" in form)]
-    if callable(model):
-        designs = [
-            name
-            for name, value in scope.items()
-            if (array := as_array(value)) is not None and size in (array.size, *array.shape)
-        ]
-        forms += [(form, "") for form in _FUNCTION_FORMS]
-        forms += [(form, name) for name in designs[:_MOST_DESIGNS] for form in _DESIGN_FORMS]
-    numbers = as_array(argument)
-    is_long = numbers is not None and numbers.ndim > 0 and len(numbers) > _MOST_UNPACKED
-    return [(form, design) for form, design in forms if not (is_long and "*p" in form)]

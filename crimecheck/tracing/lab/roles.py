@@ -85,7 +85,9 @@ class Roles:
                 self._miss(role, error, item, scope)
                 return {}
             if not (found := parts_of(value, item)):
-                self._misses[role] = f"`{item}` is a {type(value).__name__}, with no numbers in it."
+                advice = f" Name its values, such as `{item}(x)`." if callable(value) else ""
+                what = type(value).__name__
+                self._misses[role] = f"`{item}` is a {what}, with no numbers in it.{advice}"
                 return {}
             parts.update(found)
         return parts

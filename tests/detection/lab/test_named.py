@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 from crimecheck.detection.judge import judge
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.named import NamedValidation
+from crimecheck.detection.lab.roles import ROLES
+from crimecheck.detection.lab.stage import audit_with_roles
 from crimecheck.detection.lab.subject import Subject
 from crimecheck.detection.scripts.launch import ScriptJob
 
@@ -100,10 +102,108 @@ def test_the_command_takes_the_roles(script):
 @pytest.mark.parametrize(
     ("added", "verdict"),
     [
-        ("0.05 * rng.random(n)", "unknown"),
+        ("0.05 * rng.random(n)", "crime"),
+        ("0.05 * rng.random(n) + 0.004 * t", "unknown"),
         (f"0.3 * (np.arange(n) % 13 == 7) + {NOISE}", "unknown"),
         ("0.02 * rng.random(n) + 0.1 * np.sin(3 * t)", "partial"),
     ],
 )
 def test_outliers_and_the_mean_of_the_noise_are_no_discrepancy(added, verdict, script):
     assert named(script(study(f"decay(t, *p0) + {added}"))).verdict == verdict
+
+
+def with_roles(path, roles):
+    """`roles` are the data, the truth, the estimate and the model, with - for one left out."""
+    given = {role: text for role, text in zip(ROLES, roles.split(), strict=True) if text != "-"}
+    with Laboratory(ScriptJob((path,))) as lab:
+        return audit_with_roles(lab, path, given)
+
+
+CRIME, RIPPLED = f"decay(t, *p0) + {NOISE}", f"decay(t, *p0) + 0.04 * np.sin(3 * t) + {NOISE}"
+RIPPLE = np.linalg.norm(0.04 * np.sin(3 * T)) / 0.01
+RESIDUAL = "def left(t, a, k):\n    curve = a * np.exp(-k * t)\n    return 9 * (y - curve)\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "roles"),
+    [
+        (study(RIPPLED) + "\na, k = p\nfitted = decay(t, a, k)", "y p0 p fitted"),
+        (RESIDUAL + study(RIPPLED, "fit(left, t, 0 * t)"), "y p0 p left@21"),
+        (RESIDUAL + study(RIPPLED, "fit(left, t, 0 * t)"), "y@26 p0 p curve@22"),
+    ],
+    ids=["a fitted curve further down", "a weighted residual", "a value inside the objective"],
+)
+def test_a_model_is_understood_as_people_name_it(script, body, roles):
+    audit = with_roles(script(body), roles)
+    assert audit.ok
+    assert audit.evidence.mismatch.distance == pytest.approx(RIPPLE)
+
+
+def test_a_stored_fit_convicts_but_its_error_is_no_discrepancy(script):
+    stored = "import types\nq = fit(decay, t, y)\nr = types.SimpleNamespace(p=q, best=decay(t, *q))"
+    verdicts = [
+        with_roles(script(f"p0 = np.array([2, 1.3])\ny = {data}\n{stored}"), "y p0 r.p r.best")
+        for data in (CRIME, RIPPLED)
+    ]
+    assert [audit.verdict for audit in verdicts] == ["equivalent", "unknown"]
+
+
+def test_with_no_truth_delta_is_what_the_best_fit_leaves(script):
+    audit = with_roles(script(study(f"2 / (1 + t) ** 2 + {NOISE}")), "y - p decay")
+    from scipy.optimize import least_squares
+
+    best = least_squares(lambda p: p[0] * np.exp(-p[1] * T) - 2 / (1 + T) ** 2, [2, 1])
+    assert audit.verdict == "independent"
+    assert audit.evidence.mismatch.distance == pytest.approx(np.linalg.norm(best.fun) / 0.01, 1e-3)
+
+
+def test_true_values_in_another_order_are_still_the_crime(script):
+    body = f"k = 1.3\na = 2.0\ny = decay(t, a, k) + {NOISE}\np = fit(decay, t, y)"
+    assert with_roles(script(body), "y k@21,a@22 p decay").verdict == "crime"
+
+
+FINE = """\
+fine = np.linspace(0, 1, 157)
+f = np.sin(7 * fine) + (fine > 0.5)
+B = np.exp(-0.5 * ((s[:, None] - fine) / 0.05) ** 2)
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "roles", "verdict"),
+    [
+        (FINE + "y = B @ f / B.sum(axis=1)", "y f x A", "independent"),
+        (FINE + "coarse = np.interp(s, fine, f) + s / 99\ny = A @ coarse", "y f x A", "crime"),
+        ("y = (A + 0.002 * rng.normal(size=A.shape)) @ image", "y image x A", "unknown"),
+    ],
+    ids=["a finer grid", "a fine truth made coarse first", "a jittered operator"],
+)
+def test_fields(script, body, roles, verdict):
+    assert with_roles(script(body + "\nx = landweber(A, y)"), roles).verdict == verdict
+
+
+def test_a_baseline_taken_off_after_the_noise_is_no_discrepancy(script):
+    body = study(f"{CRIME}\ny = y - np.polyval(np.polyfit(t[25:], y[25:], 1), t) / 2")
+    audit = with_roles(script(body), "y p0 p decay")
+    assert audit.verdict == "unknown"
+    assert "worked on after they got their noise at study.py:22" in audit.evidence.notes[0]
+
+
+KALMAN = """\
+F, H = np.array([[1, 0.1], [0, 1]]), np.array([[1.0, 0]])
+x, e, P = np.array([0, 1.0]), np.zeros(2), np.eye(2)
+for k in range(24):
+    x = F @ x - np.array([0, {drag} * x[1] ** 2]) + 0.01 * rng.normal(size=2)
+    z = H @ x + 0.1 * rng.normal(size=1)
+    e, P = F @ e, F @ P @ F.T + 0.01 * np.eye(2)
+    K = P @ H.T / (H @ P @ H.T + 0.01)
+    e, P = e + K @ (z - H @ e), P - K @ H @ P
+"""
+
+
+@pytest.mark.parametrize(
+    ("drag", "model", "verdict"),
+    [(0, "F", "crime"), (0.03, "F", "partial"), (0.03, "H", "unknown")],
+)
+def test_a_filter_is_judged_on_both_its_models(script, drag, model, verdict):
+    assert with_roles(script(KALMAN.format(drag=drag)), f"z x e {model}").verdict == verdict

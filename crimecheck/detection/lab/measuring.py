@@ -1,0 +1,321 @@
+"""δ, on a named model that gives all the data at once, and whether it means what it seems to."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from crimecheck.core.types import Array
+from crimecheck.detection.evidence import Mismatch
+from crimecheck.detection.lab.likeness import joined, relative_error, resembles
+from crimecheck.detection.lab.named_doubts import doubts_about_noise, may_be_measured
+from crimecheck.detection.lab.named_model import ADVICE, BestFit, NamedModel
+from crimecheck.detection.lab.pairing import Pairing
+from crimecheck.detection.lab.roles import location_of_place, spelled
+from crimecheck.detection.lab.script_noise import ScriptNoise
+from crimecheck.detection.lab.subject import NUDGE, Subject
+from crimecheck.detection.lab.unknowns import MOST_FITTED
+from crimecheck.detection.scripts.reports import shortened
+from crimecheck.tracing import criteria
+from crimecheck.tracing.lab.messages import Parts
+from crimecheck.tracing.lab.parts import split
+from crimecheck.tracing.lab.sketches import EQUAL_IN_SINGLE, altered, equal
+
+# A model that leaves more than this share of the data's spread, beyond twice the noise, at the
+# script's own estimate, is not what the script fitted.
+_WORST_FIT = 0.5
+_MUCH_WORSE = 2.0  # the solver's error on its supposed model's data, over that on the script's
+_NEGLIGIBLE_ERROR = 1e-3
+_SAME_VALUE = 2e-4  # relative, for a parameter that is fitted to noise-free data
+_LONG_SUM = 1e-10  # relative: what rounding leaves when one formula is computed in two ways
+_STAYS_AWAY = 0.02  # of a change in the data, that a model which cannot fit everything leaves
+_MOST_PARAMETERS = 8  # more may be a field, which fits any data and so shows nothing by that
+
+
+def estimate_from(subject: Subject, pairing: Pairing, data: Parts, **more: Any) -> Array | None:
+    """The script's estimate from these data, in the order of the truth; None if it gave none."""
+    parts = subject.read(subject.run(data=data, **more), "estimate")
+    try:
+        point = pairing.point(parts)
+    except (KeyError, ValueError):
+        return None
+    return point if point.size == joined(pairing.truth).size else None
+
+
+class MeasuredModel:
+    """`judge` sets `mismatch`, `doubts` and `notes`. With no mismatch, the roles did not hold.
+
+    `pairings` has the one way to compare the estimate with the truth; or several, where the truth
+    is on another grid; or none.
+    """
+
+    def __init__(self, noise: ScriptNoise, pairings: list[Pairing], text: str) -> None:
+        self.noise, self.subject = noise, noise.subject
+        self.own, self.clean = ({p: d[p] for p in noise.paths} for d in (noise.own, noise.clean))
+        self.pairing = next(iter(pairings), None)
+        self.model = NamedModel(self.subject, self.pairing, text, self.own)
+        self.vector, self.prediction = self.model.unknowns.truth, self.model.at_truth
+        self.mismatch: Mismatch | None = None
+        self.doubts: list[str] = []
+        self.notes: list[str] = []
+        self.is_regridded = len(pairings) > 1 and self.model.responds
+        if self.is_regridded:
+            self._choose_grid(pairings)
+
+    def _choose_grid(self, pairings: list[Pairing]) -> None:
+        """Take the reading of the truth that leaves the least δ. The script may hold one itself."""
+        fields = [joined(pairing.truth) for pairing in pairings]
+        alike = [array.ravel() for array in self.model.seen.get("lookalikes", [])]
+        fields += [array for array in alike if resembles(array, fields[0])]
+        predictions = self.model.at(list(map(self.model.unknowns.holding, fields)))
+        best = int(np.argmin([self._size(prediction).relative for prediction in predictions]))
+        self.pairing = replace(pairings[0], truth=pairings[0].as_truth(fields[best]))
+        self.vector, self.prediction = self.model.unknowns.holding(fields[best]), predictions[best]
+        self.notes.append(
+            "The truth was brought to the estimate's grid, in the way that fits best."
+        )
+
+    def _size(self, prediction: Array) -> Mismatch:
+        """The size of δ, relative to the data and in the script's own noise."""
+        clean, distance = joined(self.clean), None
+        delta = np.nan_to_num(clean - prediction, nan=np.inf)
+        relative = float(np.linalg.norm(delta)) / (criteria.spread(clean) or 1.0)
+        if self.noise.groups:
+            # To find each point's own width takes more runs, which mere rounding does not deserve.
+            typical = np.full(clean.size, np.std(joined(self.own) - clean))
+            widths = typical if relative < _LONG_SUM else joined(self.noise.widths)
+            distance = float(np.linalg.norm(delta[widths > 0] / widths[widths > 0]))
+        place = self.model.place if self.model.place["line"] else self.subject.places["estimate"]
+        rounding = criteria.rounding_of(clean, prediction)
+        if max(map(criteria.precision_of, (clean, prediction))) > criteria.DOUBLE_ROUNDING:
+            rounding = max(rounding, EQUAL_IN_SINGLE)
+        return Mismatch(relative, distance, None, location_of_place(place), rounding)
+
+    def judge(self, shared: set[str]) -> None:
+        """`shared` has the kinds of sharing that were seen between the two sides."""
+        self.doubts = self._doubts_about_the_model()
+        if self.doubts or self._agrees_at_the_truth(shared):
+            return
+        model, best = self.model, None
+        if (model.unknowns.are_few and not model.is_fixed) or self.prediction is None:
+            best = model.best_fit(self.clean)
+        if best and self._is_exact(best):
+            self._judge_an_exact_fit(best)
+            return
+        if self.prediction is None or (best and self.pairing and not model.unknowns.are_all_true):
+            self.doubts = self._fall_back_on(best, shared)
+        if self.doubts or self.prediction is None:
+            return
+        mismatch = self._size(self.prediction)
+        if not (self.noise.groups or self.subject.truth_reaches_data):
+            self.doubts = self._doubts_about_a_formula(mismatch)
+        if not self.doubts:
+            self.mismatch = mismatch
+            delta = joined(self.clean) - self.prediction
+            self.doubts = self._doubts_about_the_solver(self.prediction, shared)
+            is_at_truth = best is None or self.prediction is not best.prediction
+            self.doubts = self.doubts or doubts_about_noise(
+                self.noise, model, self.vector, delta, is_at_truth
+            )
+
+    def _doubts_about_the_model(self) -> list[str]:
+        """Whether this is what the solver fits at all."""
+        model, data = self.model, spelled(self.subject.places["data"])
+        # An expression may restate a model that the solver holds in another form. If so, a few
+        # parameters come back from noise-free data.
+        for name in model.seen["unused"]:
+            made_the_data = name in model.seen.get("makers", {}).values()
+            if name == model.place["expression"] or (made_the_data and self._misses_the_truth()):
+                return [f"The solver never calls `{name}`. Name the function that it fits."]
+        own = joined(self.own)
+        allowed = _WORST_FIT * criteria.spread(own) + 2 * np.linalg.norm(own - joined(self.clean))
+        agrees = self.prediction is not None and self._size(self.prediction).same_numbers
+        if not (agrees or np.linalg.norm(own - model.at_estimate) <= allowed):
+            where = spelled(model.place)
+            return [f"At the script's own estimate, {where} does not fit the data {data}. {ADVICE}"]
+        return []
+
+    def _misses_the_truth(self) -> bool:
+        """Whether there are a few parameters, and noise-free data do not give them back."""
+        if self.pairing is None or (truth := joined(self.pairing.truth)).size >= _MOST_PARAMETERS:
+            return False
+        found = estimate_from(self.subject, self.pairing, self.clean)
+        return found is None or relative_error(found, truth) > _NEGLIGIBLE_ERROR
+
+    def _agrees_at_the_truth(self, shared: set[str]) -> bool:
+        """If they do, the verdict is settled or withheld here."""
+        if self.prediction is None:
+            return False
+        mismatch = self._size(self.prediction)
+        if not mismatch.same_numbers:
+            mean = self.noise.mean
+            if mean is None or not self._size(self.prediction + mean).same_numbers:
+                return False
+            mismatch = replace(mismatch, artefact="the mean of the noise")
+        if self._may_be_a_closed_form(mismatch, shared):
+            self.doubts = [
+                f"The model gives the data to a relative {mismatch.relative:.2g}, but did not make "
+                "them. They may be a closed form that its grid resolves so well that this test can "
+                "hardly fail. Try a coarser grid, or a rougher truth."
+            ]
+        else:
+            self._convict(mismatch)
+        return True
+
+    def _may_be_a_closed_form(self, mismatch: Mismatch, shared: set[str]) -> bool:
+        """A few parameters may be typed twice. A field that is typed twice was worked out."""
+        if self.pairing is None or joined(self.pairing.truth).size < _MOST_PARAMETERS:
+            return False
+        is_rounding = mismatch.relative <= max(mismatch.rounding, _LONG_SUM) or mismatch.artefact
+        is_computed = self.subject.truth_reaches_data
+        if "shared-code" in shared or (is_computed and (is_rounding or shared)):
+            return False
+        # The same sums give the very same bits, as they do for a second copy of the truth.
+        return mismatch.relative > 0
+
+    def _convict(self, mismatch: Mismatch) -> None:
+        """Unless the draws that were taken off as noise may be the very discrepancy."""
+        smallest, matrix = min(a.size for a in self.own.values()), self.vector.size * self._count
+        for name in self.noise.groups:
+            group = self.subject.own["draws"][name]
+            is_matrix = group["size"] == matrix > 2 * self._count
+            if is_matrix or group["size"] * group["calls"] < smallest:
+                self.doubts = [
+                    f"The data differ from the model only by the draws at "
+                    f"{shortened(group['location'])}. Those are not one for each point, so they "
+                    "may be an error in the model as well as noise."
+                ]
+                return
+        self.mismatch = mismatch
+
+    @property
+    def _count(self) -> int:
+        return joined(self.own).size
+
+    def _is_exact(self, best: BestFit) -> bool:
+        """Whether the fit leaves nothing, though the model cannot fit just anything."""
+        if not self._size(best.prediction).same_numbers:
+            return False
+        if best.values is not None:
+            is_rigid = 2 * best.values.size <= self._count + 1
+            return is_rigid or self.prediction is None or best.values.size < _MOST_PARAMETERS
+        return True
+
+    def _judge_an_exact_fit(self, best: BestFit) -> None:
+        """A discrepancy that the parameters absorb whole is fitted exactly, at the wrong values."""
+        where = spelled(self.model.place)
+        clean = joined(self.clean)
+        other = altered(clean, NUDGE)
+        control = self.model.best_fit(split(other, self.clean))
+        if control is None or equal(control.prediction, best.prediction):
+            self.doubts = [f"The model {where} does not change with the estimate. {ADVICE}"]
+        elif np.linalg.norm(control.prediction - other) < _STAYS_AWAY * np.linalg.norm(
+            other - clean
+        ):
+            self.doubts = [f"{where} fits any data. {self._name_the_truth()}"]
+        elif not self._are_the_true_values(best):
+            self.doubts = [
+                f"{where} fits the noise-free data exactly, at other values than the truth. The "
+                "two sides may be one model with different parameters."
+            ]
+        else:
+            self.notes.append(
+                "δ is what the model leaves when it is fitted to the noise-free data."
+            )
+            self._convict(self._size(best.prediction))
+
+    def _name_the_truth(self) -> str:
+        estimate = spelled(self.subject.places["estimate"])
+        return f"Name a truth with the values of {estimate}, in the same order and units."
+
+    def _are_the_true_values(self, best: BestFit) -> bool:
+        """In any order, and as a logarithm or an inverse too. A curve cannot be checked."""
+        subject, values = self.subject, best.values
+        parts = subject.read(subject.own, "truth")
+        if values is None and self.pairing:
+            values = estimate_from(subject, self.pairing, self.clean)
+            if values is None or values.size > MOST_FITTED:
+                truth = joined(self.pairing.truth)
+                return values is not None and relative_error(values, truth) < _NEGLIGIBLE_ERROR
+        if values is None or not parts or joined(parts).size > min(MOST_FITTED, self._count - 1):
+            return True
+        truth = np.abs(joined(self.pairing.truth if self.pairing else parts))
+        with np.errstate(all="ignore"):
+            forms = np.abs([values, np.exp(values), 10.0**values, 1 / values, values**2]).ravel()
+        found = np.isclose(truth[:, None], forms, rtol=_SAME_VALUE, atol=0).any(axis=1)
+        return bool(np.all(found | (truth == 0)))
+
+    def _fall_back_on(self, best: BestFit | None, shared: set[str]) -> list[str]:
+        """With no truth in the solver's terms, δ is at least what the best fit leaves."""
+        if not self.model.responds:
+            return [
+                f"The model {spelled(self.model.place)} does not change with the estimate. {ADVICE}"
+            ]
+        if best is None or best.values is None or not best.converged:
+            return [f"The truth cannot be compared with the estimate. {self._name_the_truth()}"]
+        # A fit of the function that made the data may only have stopped in a wrong valley.
+        truth = self.subject.read(self.subject.own, "truth")
+        has_more = best.values.size < (joined(truth).size if truth else 0) <= MOST_FITTED
+        if shared and not (self.pairing or has_more):
+            return [
+                f"The two sides share code, and differ at the best fit. {self._name_the_truth()}"
+            ]
+        self.vector, self.prediction = best.values, best.prediction
+        self.notes.append("δ is what the best fit leaves, which is the least that it can be.")
+        return []
+
+    def _doubts_about_a_formula(self, mismatch: Mismatch) -> list[str]:
+        """A formula for the data need not read the truth's array."""
+        places = self.subject.places
+        if "truth" in places and not may_be_measured(self.clean, mismatch.relative):
+            self.notes.append(
+                "That the data come from a formula for this truth is inferred: they are near the "
+                "model, and neither rounded nor noisy."
+            )
+            return []
+        return [
+            f"The data {spelled(places['data'])} carry no added noise and are not computed from a "
+            "named truth, so they may be measurements. Name the values that they are made from."
+        ]
+
+    def _doubts_about_the_solver(self, prediction: Array, shared: set[str]) -> list[str]:
+        """Why a δ that looks real may only show that the roles are wrong."""
+        model, clean, where = self.model, joined(self.clean), spelled(self.model.place)
+        if not model.is_fixed and model.follows_the_data(self.vector, prediction):
+            return [f"{where} reads fitted values that are not in the estimate. Name them all."]
+        if self.is_regridded and "shared-operator" in shared:
+            return [f"Both sides use one operator, and so one grid. {self._name_the_truth()}"]
+        is_field = self.vector.size >= _MOST_PARAMETERS
+        if (is_field or not self.pairing) and criteria.is_affine(prediction, clean):
+            return [f"The data and {where} differ only in scale or offset, as other units would."]
+        if self.pairing is None:
+            return []
+        truth, truths = joined(self.pairing.truth), spelled(self.subject.places["truth"])
+        from_clean, from_model = (
+            estimate_from(self.subject, self.pairing, data)
+            for data in (self.clean, split(prediction, self.clean))
+        )
+        if from_clean is None or from_model is None:
+            return ["The solver failed on noise-free data, so δ could not be checked against it."]
+        own = self.pairing.point(model.unknowns.parts)
+        is_near = resembles(from_clean, truth) or resembles(own, truth)
+        if not is_near or (is_field and _is_disguised(from_clean, truth)):
+            return [
+                f"Even without noise the estimate is not {truths}. They may be in different units "
+                "or in another order."
+            ]
+        errors = [relative_error(estimate, truth) for estimate in (from_clean, from_model)]
+        if errors[1] > max(_NEGLIGIBLE_ERROR, _MUCH_WORSE * errors[0]):
+            return [
+                f"The solver recovers the truth far better from the script's data than from those "
+                f"of {where}, so that is not the model it uses."
+            ]
+        return []
+
+
+def _is_disguised(estimate: Array, truth: Array) -> bool:
+    """Whether an estimate is exactly the truth, but shifted, turned round or in other units."""
+    in_order = [np.sort(values.real) for values in (estimate, truth)]
+    return criteria.is_affine(in_order[0], in_order[1]) or criteria.is_change_of_units(
+        truth, estimate
+    )

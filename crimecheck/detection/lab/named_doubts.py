@@ -1,0 +1,124 @@
+"""Why a δ that was measured on named roles may be no discrepancy. One doubt withholds a pass."""
+
+from typing import Any
+
+import numpy as np
+
+from crimecheck.core.types import Array
+from crimecheck.detection.lab.likeness import RESEMBLANCE, correlation, joined
+from crimecheck.detection.lab.logs import Sighting, Sightings
+from crimecheck.detection.lab.named_model import NamedModel
+from crimecheck.detection.lab.script_noise import STILL_ALIKE, ScriptNoise
+from crimecheck.detection.scenario.patterns import looks_like_noise
+from crimecheck.detection.scripts.reports import shortened
+from crimecheck.tracing import criteria
+from crimecheck.tracing.lab.messages import Parts
+from crimecheck.tracing.lab.parts import split
+from crimecheck.tracing.lab.sketches import sketch, tolerance
+from crimecheck.tracing.query.similarity import looks_like_outliers
+
+_FEWEST_FOR_A_SHAPE = 30
+_MOST_GROUPS = 4  # of draws that are no noise; each costs a run
+_NEAR_THE_MODEL = 0.2  # relative; the error of a discretisation is smaller
+_DIFFERENCES = 8  # their order. They shrink a smooth curve, and make noise a hundred times larger.
+_MOST_DECIMALS = 8  # of a reading
+_SAME_NOISE = 1e-2  # relative; the noise is a small difference of large numbers
+
+
+def doubts_about_noise(
+    noise: ScriptNoise, model: NamedModel, vector: Array, delta: Array, is_at_truth: bool
+) -> list[str]:
+    """δ is the noise-free data less the model at `vector`. It must owe nothing to chance."""
+    has_random_design = False
+    for group in noise.others[:_MOST_GROUPS]:
+        draws = dict.fromkeys(noise.groups, "centre") | {group: "fresh"}
+        data, predicted = model.with_draws(vector, draws) or (np.empty(0), np.empty(0))
+        # Random sample points and a random matrix are in the solver's model too. Noise is not.
+        own = joined({path: noise.clean[path] for path in noise.paths}) - delta
+        if predicted.size == own.size and not np.allclose(predicted, own, criteria.SMALL, 0):
+            has_random_design = True
+        elif not (data.size and correlation(data - predicted, delta) > RESEMBLANCE):
+            where = shortened(noise.subject.own["draws"][group]["location"])
+            return [f"δ changes with the random draws at {where}, so it may be noise."]
+    # Points in a random order hide any shape, and then the noise that was found must be all.
+    is_shuffled = has_random_design and bool(noise.groups)
+    shaped = split(delta, {path: noise.clean[path] for path in noise.paths})
+    return (
+        ([] if is_shuffled else doubts_about_pattern(*shaped.values()))
+        or _doubts_about_the_mean(noise, delta)
+        or _doubts_about_processing(noise, delta, is_at_truth)
+    )
+
+
+def doubts_about_pattern(*outputs: Array) -> list[str]:
+    """Noise that could not be switched off, as from a file, must not pass for a discrepancy."""
+    sides = [side for delta in outputs for side in (delta.real, delta.imag) if side.any()]
+    if sides and all(looks_like_outliers(side.ravel()) for side in sides):
+        return ["δ is a few outliers, and no physics that the solver lacks."]
+    # A few points cannot show that they have a shape.
+    if not all(side.size >= _FEWEST_FOR_A_SHAPE and looks_like_noise(side) for side in sides):
+        return []
+    return ["δ looks like one more draw of noise, and not like physics that the solver lacks."]
+
+
+def may_be_measured(data: Parts, relative: float) -> bool:
+    """For data with no added noise, which are `relative` away from the model at the truth."""
+    if relative >= _NEAR_THE_MODEL:
+        return True
+    if all(map(_is_smooth_to_rounding, data.values())):
+        return False
+    # Readings have few digits. Their noise would also show in δ, if there are enough of them.
+    values = np.abs(joined(data))
+    is_rounded = np.allclose(values, np.round(values, _MOST_DECIMALS), criteria.DOUBLE_ROUNDING, 0)
+    return is_rounded or values.size < _FEWEST_FOR_A_SHAPE
+
+
+def _is_smooth_to_rounding(data: Array) -> bool:
+    """Whether high differences along the longest axis all but vanish."""
+    if data.ndim == 0 or max(data.shape) < 2 * _DIFFERENCES:
+        return False
+    differences = np.abs(np.diff(data * 1.0, _DIFFERENCES, axis=int(np.argmax(data.shape))))
+    # Not the largest, for a formula may have a kink; and not the zeros of padding or a plateau.
+    differences = differences[differences > 0]
+    typical = criteria.spread(data * 1.0) / np.sqrt(data.size)
+    return bool(differences.size and np.quantile(differences, 0.9) < criteria.EXACT * typical)
+
+
+def _doubts_about_the_mean(noise: ScriptNoise, delta: Array) -> list[str]:
+    """One-sided noise shifts the data by about its own width, and that is no physics."""
+    width = np.linalg.norm(joined({p: noise.own[p] - noise.clean[p] for p in noise.paths}))
+    size = np.inf if noise.mean is None else np.linalg.norm(noise.mean)
+    if size <= criteria.RESOLVED * width and np.linalg.norm(delta - noise.mean) < size:
+        return ["δ is mostly the mean of the noise. Centre the noise on zero, and audit again."]
+    return []
+
+
+def _doubts_about_processing(noise: ScriptNoise, delta: Array, is_at_truth: bool) -> list[str]:
+    """Smoothing, or a baseline taken off, after the noise is the solver's work and no physics.
+
+    Such a step changes the noise too. Physics that is added after the noise does not.
+    """
+    if not noise.groups or len(noise.paths) > 1:
+        return []
+    own, clean = (sketch(parts[noise.paths[0]]) for parts in (noise.own, noise.clean))
+    quiet, noisy = (
+        Sightings(noise.subject.run(whole=False, watch={}, draws=dict.fromkeys(groups, "centre")))
+        for groups in (noise.groups, ())
+    )
+    for seen in quiet.changed_in(noisy):
+        with_noise: Any = noisy.counterpart(seen)
+        if seen.size == delta.size and _is_the_signal(seen, clean, delta, is_at_truth):
+            before, after = with_noise.sketch - seen.sketch, own - clean
+            if not criteria.is_affine(before, after, _SAME_NOISE):
+                return [
+                    f"The data were worked on after they got their noise at {seen.location}, and "
+                    "δ may be only that work. Name the data as they are there."
+                ]
+    return []
+
+
+def _is_the_signal(seen: Sighting, clean: Array, delta: Array, is_at_truth: bool) -> bool:
+    """Whether this may be the solver's own model, before anything was done to it."""
+    if not is_at_truth:  # a best fit has taken up a part of what was done
+        return correlation(seen.sketch, clean) > STILL_ALIKE
+    return criteria.is_affine(seen.sketch, clean - sketch(delta), tolerance(seen.sketch))

@@ -1,0 +1,152 @@
+"""Named roles for a filter, whose truth, data and estimate are series of steps.
+
+A filter has two models: how the state moves, and how it is observed. Honest tests mostly keep the
+second and change the first, so to agree with one of them convicts no one. The filter itself is
+asked. With every random draw centred, and once put on the true state, it stays there if and only
+if both of its models are those that made the data.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crimecheck.core.types import Array
+from crimecheck.detection.evidence import Mismatch
+from crimecheck.detection.lab.likeness import joined
+from crimecheck.detection.lab.named_model import orders_for, prediction_in
+from crimecheck.detection.lab.pairing import Pairing
+from crimecheck.detection.lab.roles import location_of_place, parse_role, spelled
+from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.tracing import criteria
+from crimecheck.tracing.lab.messages import Log, Parts, Place
+from crimecheck.tracing.lab.parts import split
+from crimecheck.tracing.lab.syntax import items_of
+
+_FEWEST_STEPS = 8
+_LARGEST_STATE = 12  # where a truth is known to be a series only by its shape
+_WORST_MODEL = 0.5  # relative: a model that is further off describes something else
+_STILL_SETTLING = 0.1  # the error's last quarter over its second: below this, it may be on its way
+
+
+class StepModel(NamedTuple):
+    """A named model, as measured along the noise-free series."""
+
+    place: Place
+    is_motion: bool  # and not the observation
+    delta: Array
+    mismatch: Mismatch
+    seen: dict[str, Any]
+    form: str
+
+
+def steps_in(parts: Parts, data: Parts) -> int:
+    """The length of an axis that the truth and the data share, if each step has few values."""
+    shared = set.intersection(*(set(array.shape) for array in (*parts.values(), *data.values())))
+    count = max(shared, default=0)
+    return count if _FEWEST_STEPS <= count >= joined(parts).size / _LARGEST_STATE else 0
+
+
+def by_step(parts: Parts, count: int) -> Array:
+    """A row for each step."""
+    rows = [np.moveaxis(a, a.shape.index(count), 0).reshape(count, -1) for a in parts.values()]
+    return np.asarray(np.hstack(rows) * 1.0)
+
+
+class Series:
+    """Building one runs the script with all its draws centred. Raises if no series is left."""
+
+    def __init__(self, subject: Subject, pairing: Pairing | None, data: Parts) -> None:
+        truth = spelled(subject.places.get("truth", subject.places["data"]))
+        count = subject.own["visits"]["data"] if subject.stacked else 0
+        if pairing is None or (count and "truth" not in subject.stacked):
+            raise RolesDoNotHold(
+                "The data arrive step by step. Name the true state and its estimate at lines "
+                "within the same loop, or name three arrays that hold all the steps."
+            )
+        self.subject, self.pairing = subject, pairing
+        self.count = count or steps_in(pairing.truth, data)
+        self.draws = dict.fromkeys(subject.own["draws"], "centre")
+        self.quiet = subject.run(draws=self.draws)
+        self.parts = self._read(self.quiet, "truth", pairing.truth)
+        self.truth = by_step(self.parts, self.count)
+        self.data = by_step(self._read(self.quiet, "data", data), self.count)
+        if not np.ptp(self.truth.real, axis=0).any() or not np.isfinite(self.truth).all():
+            raise RolesDoNotHold(
+                f"With the noise off, the truth {truth} stands still, and any model would hold it."
+            )
+
+    def _read(self, log: Log, role: str, paths: Iterable[str]) -> Parts:
+        parts = self.subject.read(log, role)
+        if not all(self.count in np.shape(parts.get(path, ())) for path in paths):
+            where = spelled(self.subject.places[role])
+            raise RolesDoNotHold(f"With the noise off, {where} is not {self.count} steps long.")
+        return {path: parts[path] for path in paths}
+
+    @cached_property
+    def errors(self) -> Array:
+        """Of the estimate at each step, when it is put on the truth at the second, if it can be."""
+        log, paths = self.quiet, self.pairing.paths
+        if self.subject.stacked:
+            start = {"1": split(self.truth[1], self._one_step(self._read(log, "estimate", paths)))}
+            log = self.subject.run(draws=self.draws, values={"estimate": start})
+        return by_step(self._read(log, "estimate", paths), self.count) - self.truth
+
+    def _one_step(self, parts: Parts) -> Parts:
+        return {path: array.take(0, array.shape.index(self.count)) for path, array in parts.items()}
+
+    def tracking(self) -> Mismatch:
+        """How far the estimate is from the truth, in the last quarter of the steps."""
+        late = slice(-self.count // 4, None)
+        return self._size(self.errors[late], self.truth[late], self.subject.places["estimate"])
+
+    def is_settling(self) -> bool:
+        """Whether the error is still dying away, as that of a wrong start does."""
+        _, second, _, last = map(np.linalg.norm, np.array_split(self.errors, 4))
+        return bool(last < _STILL_SETTLING * second)
+
+    @staticmethod
+    def _size(delta: Array, of: Array, place: Place) -> Mismatch:
+        spread = float(np.linalg.norm(of - of.mean(axis=0))) or criteria.spread(of) or 1.0
+        relative, rounding = float(np.linalg.norm(delta)) / spread, criteria.rounding_of(of, of)
+        return Mismatch(relative, None, None, location_of_place(place), rounding)
+
+    def models(self, text: str) -> list[StepModel]:
+        """Each model that is named, as the motion or the observation: whichever it is nearer."""
+        place, found = parse_role("model", text, self.subject.lab.job), []
+        for item in items_of(place["expression"]):
+            model = place | {"expression": item}
+            readings = [*self._readings(model, True), *self._readings(model, False)]
+            best = min(readings, key=lambda reading: reading.mismatch.relative, default=None)
+            if best is None or not best.mismatch.relative < _WORST_MODEL:
+                raise RolesDoNotHold(
+                    f"The model {spelled(model)} takes the true state neither to the next one nor "
+                    "to the data. Write it for one step, such as `F @ x + B @ u`, or `(F, H)`."
+                )
+            found.append(best)
+        return found
+
+    def _readings(self, model: Place, is_motion: bool) -> Iterator[StepModel]:
+        """δ along the series for each form of call. The motion is applied to the step before."""
+        subject, wanted = self.subject, self.truth if is_motion else self.data
+        states = list(np.roll(self.truth, 1, axis=0) if is_motion else self.truth)
+        orders = orders_for(subject, model, {"": wanted[0]}) | {"steps": [], "definition": ""}
+        orders |= {"vectors": states, "indices": {}, "arguments": [""]}
+        if subject.stacked:
+            estimate = self._read(self.quiet, "estimate", self.pairing.paths)
+            sides = {"truth": self.parts, "estimate": estimate}
+            numbers = np.arange(self.truth.shape[1])
+            indices = {role: split(numbers, self._one_step(parts)) for role, parts in sides.items()}
+            arguments = [", ".join(self.pairing.paths)]
+            orders |= {"in_turn": states, "indices": indices, "arguments": arguments}
+        roles = subject.places | {"model": model}
+        log = subject.run(roles=roles, predict=orders, draws=self.draws, stop_after={})
+        seen = prediction_in(log, model)
+        steps = seen.get("steps", [seen.get("forms", {})])
+        for form in steps[-1]:
+            outputs = [output for step in steps for output in step.get(form, [])]
+            if len(outputs) == self.count:
+                delta = (wanted - outputs)[is_motion:]
+                size = self._size(delta, wanted, model)
+                yield StepModel(model, is_motion, delta, size, seen, form)

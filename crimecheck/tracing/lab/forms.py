@@ -1,0 +1,62 @@
+"""The usual ways to apply a model that is only named, and to find the data in what it returns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from crimecheck.tracing.lab.messages import Parts
+from crimecheck.tracing.lab.parts import numbers_in, parts_of
+from crimecheck.tracing.values import as_array
+
+# `M` is the model, `p` what it is applied to, and `x` any array as long as the data.
+_MATRIX_FORMS = ("M @ p", "M @ p.ravel()", "p @ M.T")
+_OPERATOR_FORMS = (
+    *("M @ p", "M @ p.ravel()", "M * p", "M * p.ravel()"),
+    *(f"M.{method}(p)" for method in ("forward", "apply", "dpred", "matvec", "response", "A")),
+)
+_FUNCTION_FORMS = ("M(p)", "M(*p)", "M(**p)", "[M(row) for row in p]")
+_DESIGN_FORMS = ("M(x, *p)", "M(x, p)", "M(p, x)", "M(*p, x)", "M(x, **p)", "M.eval(p, x=x)")
+_MOST_DESIGNS = 8
+_MOST_UNPACKED = 20  # values that `*p` may stand for
+
+
+def usual_forms(model: Any, count: int, size: int, scope: dict[str, Any]) -> list[tuple[str, str]]:
+    """Each way to apply it to `count` unknowns, with the name of the design that it takes."""
+    if as_array(model) is not None:
+        return [(form, "") for form in _MATRIX_FORMS]
+    forms = [(form, "") for form in _OPERATOR_FORMS]
+    if callable(model) or hasattr(model, "eval"):
+        designs = [
+            name
+            for name, value in scope.items()
+            if (array := as_array(value)) is not None and size in (array.size, *array.shape)
+        ]
+        forms += [(form, "") for form in _FUNCTION_FORMS]
+        forms += [(form, name) for name in designs[:_MOST_DESIGNS] for form in _DESIGN_FORMS]
+    return [(form, name) for form, name in forms if count <= _MOST_UNPACKED or "*p" not in form]
+
+
+def outputs_in(result: Any, shapes: dict[str, Sequence[int]]) -> Parts:
+    """Each reading of a result as the data, in one vector, by the text that gives it.
+
+    `shapes` has those of the data's parts, by their paths within the data.
+    """
+    numpy = sys.modules["numpy"]
+    size = sum(int(numpy.prod(shape)) for shape in shapes.values())
+    parts = parts_of(result)
+    if (whole := numbers_in(result)) is not None and whole.size != size:
+        # As in `states, outputs = simulate(...)`, where both may have one shape.
+        items = enumerate(result if isinstance(result, (list, tuple)) and len(result) < 5 else ())
+        parts = {f"[{index}]": as_array(item) for index, item in items}
+    if len(shapes) > 1 and shapes.keys() <= parts.keys():  # it is built as the data are
+        parts = {"": numpy.concatenate([parts[path].ravel() for path in shapes])}
+    elif len(parts) > 1:
+        parts["all its parts"] = numpy.concatenate([array.ravel() for array in parts.values()])
+    found = {path: array for path, array in parts.items() if array.size == size}
+    for path, array in list(found.items()):
+        shape = [length for length in next(iter(shapes.values())) if length > 1]
+        if len(shapes) == 1 and shape == list(array.squeeze().T.shape) != shape[::-1]:
+            found[f"{path}.T"] = found.pop(path).T
+    return {path: array.flatten() for path, array in found.items()}
