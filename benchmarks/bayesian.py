@@ -16,7 +16,7 @@ QUICK = "--quick" in sys.argv
 REPLICATES, STEPS = (40, 1200) if QUICK else (200, 4000)
 
 
-def compare(label, solver, case, posterior, target, curves=None):
+def compare(label, solver, case, posterior, curves=None):
     fits, seconds = [], []
 
     def our_turn(tenth):
@@ -32,7 +32,7 @@ def compare(label, solver, case, posterior, target, curves=None):
     draws = np.column_stack([fits[0].draws[name] for name in case.priors])
     mean, sd = peer.gaps(draws, curves(chain.rows) if curves else chain.rows[:, : draws.shape[1]])
     print(
-        f"| {label} | {ours * 1e3:.1f} | {theirs * 1e3:,.0f} | {theirs / ours:.0f}× | {target} | "
+        f"| {label} | {ours * 1e3:.1f} | {theirs * 1e3:,.0f} | {theirs / ours:.0f}× | "
         f"{mean:.3f} | {sd:.3f} | {chain.effective**-0.5:.3f} |",
         flush=True,
     )
@@ -42,8 +42,8 @@ def main():
     first = peer.CASES["three, nonlinear"]
     for method, case in (("Orthogonal", first), ("Bayesian", peer.CASES["one, linear"])):
         peer.solver_of(method, case)(peer.X, case.data(0))  # imports are not part of a fit
-    print("| case | ms | emcee, ms | ratio | target | gap in mean | in sd | emcee's error |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| case | ms | emcee, ms | ratio | gap in mean | in sd | emcee's error |")
+    print("|---|---|---|---|---|---|---|")
     for name, case in peer.CASES.items():
         for method in peer.METHODS:
             compare(
@@ -51,7 +51,6 @@ def main():
                 peer.solver_of(method, case),
                 case,
                 peer.posterior_of(method, case, case.data(0)),
-                "100×" if len(case.priors) == 1 else "20×",
             )
     *posterior, rates = peer.functional_posterior(peer.VARYING.data(0))
     compare(
@@ -59,7 +58,6 @@ def main():
         peer.functional_solver(draws=2000),
         peer.VARYING,
         posterior,
-        "–",
         rates,
     )
 

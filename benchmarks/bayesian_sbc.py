@@ -18,7 +18,7 @@ REPLICATES = 150 if "--quick" in sys.argv else 1000
 def own_priors():
     for name in ("one, nonlinear", "three, nonlinear"):
         case = peer.CASES[name]
-        at = {"at": {each: mean for each, (mean, _) in case.priors.items()}}
+        at = {"at": {name: mean for name, (mean, _) in case.priors.items()}}
         for method in peer.METHODS:
             options = at if method == "Orthogonal" else {}
             yield f"{method}: {name}", peer.solver_of(method, case, draws=200, **options)
@@ -38,21 +38,20 @@ def narrowed(solver, factor):
 
 
 def main():
-    scenarios = {name: (each.prior_scenario(peer.X), "calibrated") for name, each in own_priors()}
-    honest = scenarios["KennedyOHagan: one, nonlinear"][0]
-    scenarios["The same KennedyOHagan, with draws 30% too narrow"] = (
-        honest.replace(solver=narrowed(honest.solver, 0.7), model=honest.model),
-        "miscalibrated",
+    scenarios = {name: solver.prior_scenario(peer.X) for name, solver in own_priors()}
+    honest = scenarios["KennedyOHagan: one, nonlinear"]
+    scenarios["The same KennedyOHagan, with draws 30% too narrow"] = honest.replace(
+        solver=narrowed(honest.solver, 0.7), model=honest.model
     )
-    print(f"| solver, {REPLICATES:,} replicates | verdict | target | least p | failed | ms a fit |")
-    print("|---|---|---|---|---|---|")
-    for name, (scenario, target) in scenarios.items():
+    print(f"| solver, {REPLICATES:,} replicates | verdict | least p | failed | ms a fit |")
+    print("|---|---|---|---|---|")
+    for name, scenario in scenarios.items():
         began = time.process_time()
         result = cc.sbc(scenario, REPLICATES)
-        each = (time.process_time() - began) / REPLICATES * 1e3
+        milliseconds = (time.process_time() - began) / REPLICATES * 1e3
         print(
-            f"| {name} | {result.verdict} | {target} | {result.summary['p'].min():.2g} | "
-            f"{len(result.failures)} | {each:.0f} |",
+            f"| {name} | {result.verdict} | {result.summary['p'].min():.2g} | "
+            f"{len(result.failures)} | {milliseconds:.0f} |",
             flush=True,
         )
 

@@ -31,8 +31,14 @@ def heading(*columns):
 
 
 def machine():
-    heading("machine", "noise-free: mean, sd", "estimate, sd, coverage", "target", "target")
-    for name, targets in MACHINE.items():
+    heading(
+        "machine",
+        "noise-free: mean, sd",
+        "estimate, sd, coverage",
+        "by quadrature",
+        "by quadrature",
+    )
+    for name, reference in MACHINE.items():
         scenario = cc.load("machine/" + name.replace("equalities", "koh"))
         solver = scenario.solver
         if name == "equalities":
@@ -50,12 +56,12 @@ def machine():
         exact, (mean, sd, coverage) = solver(scenario.x, clean), np.mean(rows, axis=0)
         print(
             f"| {name} | {exact.mean['theta']:.6f}, {exact.se['theta']:.6f} | "
-            f"{mean:.4f}, {sd:.4f}, {coverage:.3f} | {targets} |"
+            f"{mean:.4f}, {sd:.4f}, {coverage:.3f} | {reference} |"
         )
 
 
 def nesting():
-    heading("Functional at a long length, against", "gap in mean, in sds", "in sd", "target")
+    heading("Functional at a long length, against", "gap in mean, in sds", "in sd")
     x, prior = np.linspace(0.2, 4, 31), {"theta": stats.norm(1, 0.5)}
     y = 0.65 * x / (1 + x / 20) + 0.01 * np.random.default_rng(0).standard_normal(x.size)
     scales = {"sigma": NOISE, "amplitude": AMPLITUDE, "length": CutGamma(5, 5, 4)}
@@ -72,7 +78,7 @@ def nesting():
         )(x, y)
         mean = abs(fit.mean["theta_mean"] - nested.mean["theta"]) / nested.se["theta"]
         sd = abs(fit.se["theta_mean"] / nested.se["theta"] - 1)
-        print(f"| {limit.__name__} | {mean:.1e} | {sd:.1e} | 1e-3 |")
+        print(f"| {limit.__name__} | {mean:.1e} | {sd:.1e} |")
 
 
 def decisive():

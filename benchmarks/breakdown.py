@@ -20,8 +20,8 @@ SEEDS = 20 if QUICK else 200
 LONG = 50_000 if QUICK else 400_000
 
 
-def row(figure, measured, target):
-    print(f"| {figure} | {measured} | {target} |", flush=True)
+def row(figure, measured):
+    print(f"| {figure} | {measured} |", flush=True)
 
 
 def crossing(build, low, high):
@@ -34,18 +34,18 @@ def crossing(build, low, high):
     return brentq(np.polynomial.Polynomial.fit(doses, np.subtract(coverage, 0.85), 2), low, high)
 
 
-def accuracy(name, function, knob, truth, seeds=SEEDS, target="95% within 5%; ≤ 1,100 calls"):
+def accuracy(name, function, knob, truth, seeds=SEEDS):
     started = time.process_time()
     found = [cc.breakdown(function, knob, seed=seed) for seed in range(seeds)]
     seconds = (time.process_time() - started) / seeds
-    near = sum(abs(each.dose / truth - 1) <= 0.05 for each in found)
-    held = sum(each.interval[0] <= truth <= each.interval[1] for each in found)
-    calls = [each.calls for each in found]
+    near = sum(abs(search.dose / truth - 1) <= 0.05 for search in found)
+    held = sum(search.interval[0] <= truth <= search.interval[1] for search in found)
+    calls = [search.calls for search in found]
     measured = (
         f"{near} of {seeds} within 5%; {held} intervals hold it; calls {np.median(calls):,.0f} "
         f"(most {max(calls):,}); {seconds:.2f} s"
     )
-    row(f"breakdown, {name}", measured, target)
+    row(f"breakdown, {name}", measured)
 
 
 def batched_decay(slow):
@@ -78,7 +78,7 @@ def breakdowns():
     accuracy("ring, 200 points", ring, "finesse", finesse)
     rho = crossing(correlated, 0.26, 0.34)
     accuracy("linear/correlated", "linear/correlated", "rho", rho, SEEDS // 4)
-    accuracy("with no model", without_model, "absorbed", shift, SEEDS // 2, "plain Monte Carlo")
+    accuracy("with no model", without_model, "absorbed", shift, SEEDS // 2)
 
 
 def correlated(rho):
@@ -93,7 +93,7 @@ def ring_coverage():
         gap = cc.anatomy(scenario).table["coverage"] - summary["coverage"]
         gaps += list(gap.abs() / summary["coverage_mcse"])
     measured = f"largest of {len(gaps)} gaps: {max(gaps):.1f} errors ({replicates:,} replicates)"
-    row("predicted coverage on the ring", measured, "within Monte Carlo error")
+    row("predicted coverage on the ring", measured)
 
 
 def design():
@@ -104,11 +104,11 @@ def design():
         for x in (chosen.robust, chosen.d_optimal)
     )
     measured = f"{robust:.3f} against {classic:.3f}: {robust / classic:.2f}"
-    row("robust over D-optimal RMSE, chosen on ε², run on ε³", measured, "≤ 0.5")
+    row("robust over D-optimal RMSE, chosen on ε², run on ε³", measured)
 
 
 if __name__ == "__main__":
-    print("| figure | measured | target |\n|---|---|---|")
+    print("| figure | measured |\n|---|---|")
     ring_coverage()
     design()
     breakdowns()

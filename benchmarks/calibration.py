@@ -43,7 +43,7 @@ def monte_carlo(fit, rng, draws, with_curve):
     )
     what = "reading and curve" if with_curve else "reading"
     ratio = peer / looped * draws / ours
-    return f"Monte Carlo, {draws:,} draws of the {what}, against brentq", f"{ratio:.0f}×", "100×"
+    return f"Monte Carlo, {draws:,} draws of the {what}, against brentq", f"{ratio:.0f}×"
 
 
 def own_model(x, rng):
@@ -62,7 +62,7 @@ def own_model(x, rng):
         lambda: [brentq(miss, 1.5, 10.5, args=each) for each in draws],
         lambda: fit.simulate(1.0, draws=10**6).interval,
     )
-    return "The same, for a user's nonlinear model", f"{peer * 200 / ours:.0f}×", "100×"
+    return "The same, for a user's nonlinear model", f"{peer * 200 / ours:.0f}×"
 
 
 def main():
@@ -75,14 +75,14 @@ def main():
     readings = rng.uniform(5, 125, 10**6)
     for interval in ("inversion", "wald"):
         (took,) = best_times(lambda i=interval: fit.predict(readings, interval=i), rounds=2)
-        rows.append((f"A million readings, {interval} intervals", f"{took:.2f} s", "one call"))
+        rows.append((f"A million readings, {interval} intervals", f"{took:.2f} s"))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "big.csv"
         table = pd.DataFrame(rng.normal(size=(10**6, 2)), columns=["estimate", "se"])
         table.assign(method="mine").to_csv(path, sep=";", decimal=",", index=False)
         (took,) = best_times(lambda: cc.read_table(path), rounds=2)
-    rows.append(("Reading a million rows, with decimal commas", f"{took:.2f} s", "5 s"))
-    print("| figure | measured | target |\n|---|---|---|")
+    rows.append(("Reading a million rows, with decimal commas", f"{took:.2f} s"))
+    print("| figure | measured |\n|---|---|")
     for row in rows:
         print(f"| {' | '.join(row)} |")
 

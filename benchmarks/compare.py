@@ -68,14 +68,14 @@ def score_seconds():
 
 def main():
     rng, count = np.random.default_rng(1), 100 if "--quick" in sys.argv else 1000
-    print("| figure | measured | target |\n|---|---|---|")
+    print("| figure | measured |\n|---|---|")
     for own_share in (0.2, 1.0):
         for kinds in (KINDS[:1], KINDS * 4):
             found = [{c.call for c in suite(kinds, own_share, rng)} for _ in range(count)]
             worse = sum("worse" in calls for calls in found)
             print(
                 f"| false worse: {5 * len(kinds)} scores, {own_share:.0%} of the variance from "
-                f"the solver's stream | {worse} of {count} | at most 1% |"
+                f"the solver's stream | {worse} of {count} |"
             )
     for size in (20, 100):
         found = [
@@ -86,14 +86,12 @@ def main():
         ]
         print(
             f"| 0.95 to 0.88 caught with no help from pairing, among {5 * size} scores "
-            f"| {np.mean(found):.1%} of {len(found)} | 95% |"
+            f"| {np.mean(found):.1%} of {len(found)} |"
         )
     found = [suite(["normal"], 1.0, rng, 0.90) for _ in range(count)]
     same = sum(c.call == "same" for each in found for c in each if c.score == "coverage")
-    print(f"| 0.95 to 0.90 called the same | {same} of {count} | at most 2.5% |")
-    print(
-        f"| `crimecheck score`, a million rows: processor, wall | {score_seconds()} | under 5 s |"
-    )
+    print(f"| 0.95 to 0.90 called the same | {same} of {count} |")
+    print(f"| `crimecheck score`, a million rows: processor, wall | {score_seconds()} |")
 
 
 if __name__ == "__main__":

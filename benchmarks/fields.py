@@ -88,7 +88,7 @@ def speed(quick):
     }
     if not quick:
         problems["2,745 × 1,024, sparse"] = (cc.load("tomography/shepp-logan"), 2)
-    print("| matrix | solver | speed-up | target | relative difference |\n|---|---|---|---|---|")
+    print("| matrix | solver | speed-up | relative difference |\n---|---|---|---|")
     for size, (scenario, sample) in problems.items():
         clean = scenario.generate(scenario.truth).ravel()
         ys = scenario.noise.sample(clean, REPLICATES, np.random.default_rng(0))
@@ -97,7 +97,7 @@ def speed(quick):
             entries["ApproximationError"] = correction(scenario)
         for label, (make, peer) in entries.items():
             ratio, difference = race(make, peer, ys, sample, 5 if sample > 2 else 3)
-            print(f"| {size} | {label} | {ratio:.0f}× | 20× | {difference:.0e} |")
+            print(f"| {size} | {label} | {ratio:.0f}× | {difference:.0e} |")
 
 
 def approximation_error():

@@ -5,6 +5,7 @@
 Each job is a whole process, so start-up is included: processor seconds and peak memory.
 """
 
+import math
 import os
 import subprocess
 import sys
@@ -33,6 +34,14 @@ def one(points=100, tail=0.001):
         truth={"height": 3.0, "centre": 0.47, "width": 0.11}, x=np.linspace(0, 1, points),
         generator=nature, noise=cc.noise.Gaussian(0.005 * points**0.5), model=peak,
         solver=lambda x, y: curve_fit(peak, x, y, [y.max(), x[y.argmax()], 0.2]))
+
+def measured(points):
+    scenario = one(points)
+    return scenario.x, scenario.noise(scenario.generate(scenario.truth), np.random.default_rng(0))
+
+def rivals(count):
+    solver = one().solver
+    return {f"from {k}": lambda x, y, k=k: solver(x[k:], y[k:]) for k in range(count)}
 
 def many(parameters=4):
     return cc.Scenario(
@@ -88,6 +97,27 @@ JOBS = [
     ("falsify, points", 300, command(f"falsify {ONE}"), None),
     ("sweep, doses", 5, command("sweep study.py::one --over tail=0:0.1:{n} -n 200"), None),
     ("design, candidates", 200, command(f"design {ONE} 8"), None),
+    ("stress, points", 100, command(f"stress {ONE}"), None),
+    ("stress a script, points", 1000, command("stress lifted{n}.py --effect gain"), None),
+    (
+        "assert_withstands, points (Python)",
+        1000,
+        python("cc.assert_withstands(study.one({n}), {'gain': 1e-4})"),
+        None,
+    ),
+    (
+        "benchmark, solvers (Python)",
+        3,
+        python("cc.benchmark(study.one, study.rivals({n}), 200)"),
+        None,
+    ),
+    (
+        "anchor, points (Python)",
+        300,
+        python("cc.anchor(*study.measured({n}), study.one().solver, model=study.peak)"),
+        None,
+    ),
+    ("calibrate, standards", 100, command("calibrate standards{n}.csv --reading 3"), None),
     ("run --store, replicates", 2000, command("run study.py::one -n {n} --store s{n}.db"), None),
     ("compare, stored runs", 5, command("compare m{n}.db"), NIGHT),
     ("report, stored runs", 5, command("report m{n}.db"), NIGHT),
@@ -117,6 +147,11 @@ def main(folder):
             for i in range(count)
         )
         files[f"suite{count}.py"] = f"import crimecheck as cc, study\n{cases}"
+    for count in (1000, 10_000):
+        files[f"lifted{count}.py"] = SCRIPT.replace("int(sys.argv[1])", str(count))
+    for count in (100, 1000):
+        lines = (f"{row % 10},{row % 10 + math.sin(row**2) / 20}\n" for row in range(count))
+        files[f"standards{count}.csv"] = "x,y\n" + "".join(lines)
     for name, text in files.items():
         Path(folder, name).write_text(text)
     wanted = [word for word in sys.argv[1:] if word != "--quick"]
@@ -127,10 +162,10 @@ def main(folder):
     for name, size, job, first in JOBS[:3] if "--quick" in sys.argv else JOBS:
         if not wanted or any(word in name for word in wanted):
             results = []
-            for each in (size, 10 * size):
+            for count in (size, 10 * size):
                 for _ in range(2 if first else 0):
-                    measure(first, each, folder)
-                results.append(measure(job, each, folder))
+                    measure(first, count, folder)
+                results.append(measure(job, count, folder))
             (small, _), (large, megabytes) = results
             print(
                 f"| {name} | {size:,} | {small:.1f} | {large:.1f} | {megabytes:.0f} |", flush=True

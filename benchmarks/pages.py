@@ -10,7 +10,7 @@ from pathlib import Path
 
 from interfaces import STUDY, command, measure
 
-SCENARIOS, TARGET = 50, 4.0
+SCENARIOS = 50
 RUN = "run suite.py -n 200 --twin --store runs.db"
 
 
@@ -30,9 +30,9 @@ def main(folder):
     history = seconds("report runs.db", folder)
     # The runs are read back from the store, so the difference is the page and not the fits' noise.
     runs = seconds(f"{RUN} --report page.html", folder) - seconds(RUN, folder)
-    print(f"| page for {SCENARIOS} scenarios | seconds | target |\n|---|---|---|")
-    print(f"| `crimecheck report`, two nights | {history:.1f} | {TARGET:g} |")
-    print(f"| what `--report` adds to `crimecheck run` | {runs:.1f} | {TARGET:g} |")
+    print(f"| page for {SCENARIOS} scenarios | seconds |\n|---|---|")
+    print(f"| `crimecheck report`, two nights | {history:.1f} |")
+    print(f"| what `--report` adds to `crimecheck run` | {runs:.1f} |")
 
 
 if __name__ == "__main__":

@@ -36,10 +36,8 @@ def compare(drawn):
 
 def main():
     compare()
-    print("| figure | measured | target |\n|---|---|---|")
-    print(
-        f"| drawn studies that disagree with a plain loop | {len(disagreed)} of {len(tried)} | 0 |"
-    )
+    print("| figure | measured |\n|---|---|")
+    print(f"| drawn studies that disagree with a plain loop | {len(disagreed)} of {len(tried)} |")
 
 
 if __name__ == "__main__":

@@ -118,10 +118,14 @@ def ten_percent(rng):
 
         alone = independent_fits(draw)
         fifth = int(alone / 5)
-        right = np.mean([wins(draw(fifth)) == [("first", "second")] for _ in range(TRIALS)])
+        found = [wins(draw(fifth)) for _ in range(TRIALS)]
+        right, wrong, undecided = (
+            found.count(order) / TRIALS
+            for order in ([("first", "second")], [("second", "first")], [])
+        )
         print(
             f"the second {name}: independent runs are {POWER:.0%} sure at {alone:,.0f} replicates; "
-            f"paired, at {fifth}, {right:.1%}"
+            f"paired, at {fifth}, right {right:.1%}, undecided {undecided:.1%}, wrong {wrong:.1%}"
         )
 
 

@@ -113,28 +113,28 @@ def kills(count):
     subprocess.run([*command, "--store", "runs.db"], check=True, capture_output=True)
     print(
         f"| {count} kills, {in_writes} inside a write: saved rows lost, doubled "
-        f"| {lost_rows}, {doubled} | 0, 0 |"
+        f"| {lost_rows}, {doubled} |"
     )
-    print(f"| final results identical to an unbroken run's | {'yes' if same else 'no'} | yes |")
-    print(f"| most work lost by one kill | {most_lost:.2f} s | at most 2 s |")
-    print(f"| solver calls of a repeat | {len(log.read_text().split())} | at most 3 |")
+    print(f"| final results identical to an unbroken run's | {'yes' if same else 'no'} |")
+    print(f"| most work lost by one kill | {most_lost:.2f} s |")
+    print(f"| solver calls of a repeat | {len(log.read_text().split())} |")
 
 
 def main():
     quick = "--quick" in sys.argv
-    print("| figure | measured | target |\n|---|---|---|")
+    print("| figure | measured |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for replicates, rounds in ((1000, 41), (10_000, 9)):
             added = overhead(Path(folder), replicates, 3 if quick else rounds)
             print(
                 f"| storing {replicates:,} `curve_fit` replicates: processor time, wall time "
-                f"| {added[0]:+.1%}, {added[1]:+.1%} | at most 10% |"
+                f"| {added[0]:+.1%}, {added[1]:+.1%} |"
             )
         for share in (0.01, 0.1):
             bound, branch = changes_seen(share, 1000)
             print(
                 f"| an unseen change to {share:.0%} of the fits is found: at a bound, anywhere "
-                f"| {bound:.0%}, {branch:.0%} | |"
+                f"| {bound:.0%}, {branch:.0%} |"
             )
         kills(6 if quick else 24)
 

@@ -8,6 +8,7 @@ parameter, to about 0.006. The limit is 0.85.
 
 import sys
 import time
+import warnings
 
 import numpy as np
 from scipy.optimize import curve_fit
@@ -87,7 +88,10 @@ def main():
                 f"| {min(breaks):.3f} to {max(breaks):.3f} | {min(survives, default=np.nan):.3f} |"
             )
         for seed in range(10, 15):
-            quick = cc.stress(scenario, seed=seed, max_calls=60).table.query("status == 'breaks'")
+            with warnings.catch_warnings(action="ignore"):  # that the budget is short
+                quick = cc.stress(scenario, seed=seed, max_calls=60).table.query(
+                    "status == 'breaks'"
+                )
             ends = np.sort(quick[["lower", "upper"]].abs().to_numpy(), axis=1)
             full = table["dose"].abs().reindex(quick.index).to_numpy()
             rough += list((ends[:, 0] <= full) & (full <= ends[:, 1]))

@@ -10,7 +10,13 @@ import typer
 from typer.core import TyperCommand
 
 from crimecheck.cli.options import OUTPUTS, REPORTS
-from crimecheck.cli.output import EXIT_STATUS, output_to_stderr, show_error, show_reply
+from crimecheck.cli.output import (
+    EXIT_STATUS,
+    output_to_stderr,
+    own_warnings_in_plain_words,
+    show_error,
+    show_reply,
+)
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.outputs import guarding
 from crimecheck.core.report_files import report_paths
@@ -47,6 +53,7 @@ class Command(TyperCommand):
                 report_paths(reports)  # a manuscript is refused before any work
             with (
                 guarding(outputs.values(), _inputs(ctx.params, outputs)),
+                own_warnings_in_plain_words(),
                 output_to_stderr() if as_json else contextlib.nullcontext(),
             ):
                 reply = super().invoke(ctx)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,6 +63,23 @@ def show_error(error: CrimecheckError, as_json: bool) -> None:
 def _harmless(text: str) -> str:
     """Escape control characters, so that users' text cannot steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+@contextlib.contextmanager
+def own_warnings_in_plain_words() -> Iterator[None]:
+    """At the command line, the file and line from which crimecheck was called are its own."""
+    usual = warnings.formatwarning
+
+    def worded(message: Any, category: type[Warning], *place: Any) -> str:
+        if category.__module__.startswith("crimecheck."):
+            return f"{_harmless(as_text(f'Warning: {message}'))}\n\n"
+        return usual(message, category, *place)
+
+    warnings.formatwarning = worded  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        warnings.formatwarning = usual
 
 
 @contextlib.contextmanager

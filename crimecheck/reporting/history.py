@@ -17,6 +17,7 @@ from matplotlib.ticker import PercentFormatter
 
 from crimecheck.core.display import heading_of
 from crimecheck.core.readable import share
+from crimecheck.core.status import worst_status
 from crimecheck.detection.judge import MEANINGS
 from crimecheck.reporting.discrepancy.axes import ERRORS_IN_BAR
 from crimecheck.reporting.page import Heading, Picture, Section
@@ -24,6 +25,7 @@ from crimecheck.reporting.privacy import shareable
 from crimecheck.reporting.sketches import Sketch, Sketches, strokes
 from crimecheck.reporting.style import BELIEF, MUTED, NATURE, panels, styled
 from crimecheck.reporting.writing import write_report
+from crimecheck.runner.expectations import CARRIED_STATE
 from crimecheck.runner.marks import solver_mark, verdict_mark
 from crimecheck.runner.sentence import solver_reading
 from crimecheck.scoring.summary import brief
@@ -49,6 +51,7 @@ _FACTS = [
     "run",
     "verdict",
     "leaked",
+    "stateful",
     "waiver",
     "level",
     "baseline",
@@ -79,6 +82,10 @@ def scores_over_time(path: StorePath) -> pd.DataFrame:
                 "run": record.id,
                 "verdict": record.verdict,
                 "leaked": record.leaked,
+                "stateful": any(
+                    finding["rule"] == "stateful-solver"
+                    for finding in record.audit.get("findings", [])
+                ),
                 "waiver": record.waiver or "",
                 "level": record.level,
                 "baseline": record.id in baseline,
@@ -183,9 +190,12 @@ def _section(
     honesty = verdict_mark(last["verdict"], last["leaked"], bool(last["waiver"]))
     reasons = ["The solver was given the truth."] if last["leaked"] else []
     reasons += [f"Waived: {last['waiver']}"] if last["waiver"] else []
+    status, reading = solver_reading(newest, pd.DataFrame(), last["level"])
+    if last["stateful"]:
+        status, reading = worst_status([status, "undecided"]), f"{CARRIED_STATE} {reading}"
     marks = [
         honesty._replace(reason=" ".join([MEANINGS.get(last["verdict"], ""), *reasons])),
-        solver_mark(*solver_reading(newest, pd.DataFrame(), last["level"])),
+        solver_mark(status, reading),
     ]
     blocks: list[Any] = []
     if has_figure:

@@ -12,6 +12,10 @@ class BudgetSpent(Exception):
     """The allowance ran out. The search ends with what it has."""
 
 
+class SmallBudgetWarning(UserWarning):
+    """`max_calls` or `max_time` is too small for what was asked, so some will be undecided."""
+
+
 class Allowance:
     """A budget that starts when it is made. None is no limit.
 
@@ -28,6 +32,11 @@ class Allowance:
     def late(self) -> bool:
         """Whether the time has run out."""
         return time.perf_counter() > self._deadline
+
+    @property
+    def seconds_left(self) -> float:
+        """Infinite without a limit, and negative once it is late."""
+        return self._deadline - time.perf_counter()
 
     @property
     def left(self) -> float:

@@ -100,7 +100,12 @@ def caveat(contests: dict[str, Contest]) -> str:
 
 def remarks(contest: Contest) -> list[str]:
     """What the table of ranks does not show."""
-    notes = [*_about_ties(contest), *_about_cost(contest), *_about_failures(contest)]
+    notes = [
+        *_about_doubts(contest),
+        *_about_ties(contest),
+        *_about_cost(contest),
+        *_about_failures(contest),
+    ]
     fits = {name: run.outcomes.attempted for name, run in contest.runs.items()}
     if stopped := [f"{name} at {n:,}" for name, n in fits.items() if n < contest.replicates]:
         notes.append(f"Settled early: {', '.join(stopped)} of {contest.replicates:,} replicates.")
@@ -118,6 +123,17 @@ def remarks(contest: Contest) -> list[str]:
 def small_print(contest: Contest) -> list[str]:
     """The runs' own notes, once each."""
     return list(dict.fromkeys(note for run in contest.runs.values() for note in run.notes))
+
+
+def _about_doubts(contest: Contest) -> list[str]:
+    """Why an audit is `unknown`, once for all the solvers that share a reason."""
+    doubted: dict[str, list[str]] = {}
+    for name, run in contest.runs.items():
+        if run.audit.status == "undecided":
+            evidence = run.audit.evidence
+            reasons = dict.fromkeys(evidence.doubts or evidence.notes)
+            doubted.setdefault(" ".join(reasons) or run.audit.sentence, []).append(name)
+    return [f"The audit is unknown for {listed(names)}. {why}" for why, names in doubted.items()]
 
 
 def _about_ties(contest: Contest) -> list[str]:

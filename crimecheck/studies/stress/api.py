@@ -1,6 +1,7 @@
 """`cc.stress`: the dose of each generic effect at which a solver gives way."""
 
 import contextlib
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
 from crimecheck.noise import Gaussian
-from crimecheck.studies.allowance import Allowance, BudgetSpent
+from crimecheck.studies.allowance import Allowance, BudgetSpent, SmallBudgetWarning
 from crimecheck.studies.doses.margins import CoverageSpec, Tolerances
 from crimecheck.studies.stress.campaign import FEWEST_CALLS, Campaign
 from crimecheck.studies.stress.claims import uses_defaults
@@ -65,7 +66,8 @@ def stress(
     level : float
         The level of the solver's intervals.
     max_calls, max_time : number or None
-        The solver calls and the seconds that may be spent. Fewer give rougher doses.
+        The solver calls and the seconds that may be spent. Fewer give rougher doses, and a warning
+        says beforehand if they cannot reach every effect.
     n_jobs : int
         Worker processes; -1 for one a core.
     timeout : float, optional
@@ -83,7 +85,8 @@ def stress(
     The same noise is fitted with and without each dose, so a dose rests on as few as 8 pairs of
     fits, and a failure in a few per cent of fits can be missed. Drawn truths, random generators,
     `max_failures`, and fits that fail or jump need the search of `breakdown`, at thousands of
-    calls. The data must be arrays without gaps.
+    calls; a shorter budget then gives doses that are only upper bounds. The data must be arrays
+    without gaps.
 
     The largest doses tried are 10% for `shift`, `blur` and `outliers`, 20% for `stretch` and
     `wander`, 0.9 for `correlation`, 10 for `tails`, 95% for `uneven`, and 50% for the rest.
@@ -114,12 +117,23 @@ def stress(
         directions, left_out = planned(worst, study, campaign.signal)
         found = dict.fromkeys(directions, EffectFinding())
         with contextlib.suppress(BudgetSpent):
+            campaign.time_a_fit()
+            _warn_if_short(campaign, len(directions))
+            expected_a_forecast = campaign.may_forecast
             campaign.start()
+            if expected_a_forecast and not campaign.may_forecast:
+                _warn_if_short(campaign, len(directions), "Some fits fail or jump. ")
             shapes: dict[str, list[Direction]] = {_ANY_SHAPE: campaign.worst_shapes()}
             found = campaign.find(directions | shapes if shapes[_ANY_SHAPE] else directions)
     smallest = found.pop(_ANY_SHAPE, None)
     calls = campaign.allowance.calls
     return Stress(study.scenario.name, found, smallest, left_out, uses_defaults(limits), calls)
+
+
+def _warn_if_short(campaign: Campaign, effects: int, cause: str = "") -> None:
+    """Say what a short budget can show, before it is spent."""
+    if shortfall := campaign.shortfall(effects):
+        warnings.warn(cause + shortfall, SmallBudgetWarning, stacklevel=3)
 
 
 def planned(

@@ -2,12 +2,15 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from crimecheck.core.layout import from_outputs
+from crimecheck.core.outcomes import Outcomes
+from crimecheck.core.readable import duration
 from crimecheck.core.seeds import Stream, preserved_globals, seed_globals
 from crimecheck.core.types import Data, Parameters
 from crimecheck.effects.signal import Signal
@@ -15,7 +18,7 @@ from crimecheck.execution.freedom import MOST_EXTRA_CALLS
 from crimecheck.execution.needs import Need
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
-from crimecheck.runner.replicates import nothing_succeeded
+from crimecheck.runner.replicates import nothing_succeeded, outcomes_of
 from crimecheck.runner.run import collect
 from crimecheck.scoring.summary import summarise
 from crimecheck.studies.allowance import Allowance, BudgetSpent
@@ -27,7 +30,7 @@ from crimecheck.studies.stress.experiment import PairedExperiment
 from crimecheck.studies.stress.finding import EffectFinding
 from crimecheck.studies.stress.forecast import BOTH
 from crimecheck.studies.stress.path import DoseReferee, Irregular, closest
-from crimecheck.studies.stress.plain import PlainSearch
+from crimecheck.studies.stress.plain import CALLS_TO_GLANCE, PlainSearch
 from crimecheck.studies.stress.sample import Quantity
 from crimecheck.studies.stress.search import MOST_UNDOSED, EffectSearch
 
@@ -37,6 +40,10 @@ _UNDOSED, _FEWEST_UNDOSED, _UNDOSED_SHARE = 64, 8, 0.4
 FEWEST_CALLS = math.ceil(_FEWEST_UNDOSED / _UNDOSED_SHARE)
 # Without a forecast, this many undosed fits give the error that may double, to 5%.
 _PLAIN_UNDOSED = 200
+_TIME_IN_FITS = 0.7  # the share of a slow solver's time that is left once forecasts are made
+# The calls for each effect, as measured on fits of two to four parameters. With a forecast: for a
+# rough dose, and for a sharp one, undosed fits included. Without: for `breakdown`'s search.
+_FOR_A_ROUGH_DOSE, _FOR_A_SHARP_DOSE, _FOR_A_SEARCH = 5, 22, 600
 _WORST_OF_ANY_SHAPE = 0.5  # of the signal's range
 
 
@@ -52,12 +59,52 @@ class Campaign:
         self.searches: dict[str, EffectSearch] = {}
         self._plain_tolerances: Tolerances | None = None
         self._plain_undosed: Mapping[Any, Any] = {}
+        self._seems_sound = False
+        self._seconds_a_fit = 0.0  # measured only where time is limited
+
+    @property
+    def affordable(self) -> float:
+        """The calls that there should still be time for. Only the allowance itself stops a fit."""
+        seconds, pace = max(self.allowance.seconds_left, 0.0), self._seconds_a_fit
+        return min(self.allowance.left, _TIME_IN_FITS * seconds / pace if pace else math.inf)
+
+    def time_a_fit(self) -> None:
+        """Learn how many calls a limit of time allows. It may raise `BudgetSpent`."""
+        if self.allowance.seconds_left == math.inf:
+            return
+        for _ in range(2):  # the first fit also pays for imports, compiling and starting workers
+            self.allowance.take(1)
+            started = time.perf_counter()
+            list(outcomes_of(self.study, [range(1)], self.workers))
+            self._seconds_a_fit = time.perf_counter() - started
+
+    def shortfall(self, effects: int) -> str:
+        """What the budget can show of so many effects, and what to change; "" if it reaches all."""
+        calls, pace = self.affordable, self._seconds_a_fit
+        if calls == math.inf:
+            return ""
+        if self.may_forecast:
+            reached, needed = calls / _FOR_A_ROUGH_DOSE, _UNDOSED + effects * _FOR_A_SHARP_DOSE
+            shows = f"rough doses for about {reached:.0f}"
+        else:
+            reached, needed = calls / _FOR_A_SEARCH, _PLAIN_UNDOSED + effects * _FOR_A_SEARCH
+            dosed = calls if self._plain_tolerances else (1 - _UNDOSED_SHARE) * calls
+            shows = f"a bound on the dose for {min(dosed / CALLS_TO_GLANCE, effects):.0f}"
+        if reached >= effects:
+            return ""
+        lasting = f", in {duration(needed * pace / _TIME_IN_FITS)}" if pace else ""
+        return (
+            f"The budget allows about {calls:,.0f} solver calls, which may give {shows} of the "
+            f"{effects} effects. To settle all, allow about {needed:,} calls{lasting} (max_calls, "
+            "max_time); or name fewer effects, the most important first."
+        )
 
     def start(self) -> None:
         """Make the undosed fits, which set the limits. It may raise `BudgetSpent`."""
         study, allowance = self.study, self.allowance
         allowance.take(MOST_EXTRA_CALLS)  # the first fit may probe how the solver finds its errors
-        share = _UNDOSED_SHARE * allowance.max_calls
+        share = _UNDOSED_SHARE * max(allowance.calls + self.affordable, FEWEST_CALLS)
+        outcomes = Outcomes()
         if self._can_pair():
             experiment = PairedExperiment(study, self.signal, self.workers, allowance)
             experiment.extend(experiment.baseline, int(min(_UNDOSED, share)))
@@ -71,14 +118,28 @@ class Campaign:
             ):
                 return
         self.referee = None
-        count = allowance.take(int(min(_PLAIN_UNDOSED, share)))
-        self._plain_undosed = summarise(collect(study, count, self.workers)).to_dict("index")
-        self._plain_tolerances = tolerances_of(self.given, study, self._plain_undosed)
+        count = int(min(_PLAIN_UNDOSED, share))
+        if outcomes.attempted:
+            if count > outcomes.attempted:
+                experiment.extend(experiment.baseline, count)
+            outcomes = experiment.baseline.outcomes
+        else:
+            outcomes = collect(study, allowance.take(count), self.workers)
+        summary = summarise(outcomes)
+        self._plain_undosed = summary.to_dict("index")
+        self._plain_tolerances = tolerances_of(self.given, study, self._plain_undosed, outcomes)
+        margins = self._plain_tolerances.margins(summary, outcomes.attempted)
+        self._seems_sound = closest(margins)[1].z > 0
 
     @property
     def undosed(self) -> Mapping[str, Any]:
         """A summary's rows at no dose, by parameter."""
         return self.referee.undosed if self.referee else self._plain_undosed
+
+    @property
+    def may_forecast(self) -> bool:
+        """Whether nothing so far, in the scenario or its undosed fits, rules a forecast out."""
+        return self._plain_tolerances is None and self._can_pair()
 
     def _can_pair(self) -> bool:
         """A forecast needs one noise-free signal, and limits on scores that it follows."""
@@ -102,11 +163,17 @@ class Campaign:
         irregular = self._forecast(self.referee, directions) if self.referee else list(directions)
         found = {name: search.finding() for name, search in self.searches.items()}
         irregular = [name for name in irregular if directions[name][0].shape is None]
+        is_short = self.affordable < _FOR_A_SEARCH * len(irregular)
+        if is_short and (self.referee or self._seems_sound):
+            found |= {name: self.plain.glance(directions[name][0]) for name in irregular}
         for index, name in enumerate(irregular):
-            with self.allowance.keeping(1 - 1 / (len(irregular) - index)):
-                found[name] = self.plain.find(directions[name])
-            if found[name].status == "already-broken":
-                return dict.fromkeys(directions, found[name])
+            # Equal shares of a short budget would settle nothing, so it goes to the first few.
+            sharing = max(min(len(irregular) - index, self.affordable / _FOR_A_SEARCH), 1)
+            with self.allowance.keeping(1 - 1 / sharing):
+                searched = self.plain.find(directions[name])
+            if searched.status == "already-broken":
+                return dict.fromkeys(directions, searched)
+            found[name] = _sharper(searched, found.get(name, EffectFinding()))
         return {name: found.get(name, EffectFinding()) for name in directions}
 
     def _without_a_dose(self, referee: DoseReferee) -> EffectFinding | None:
@@ -119,8 +186,9 @@ class Campaign:
                 return EffectFinding(
                     "already-broken", NO_DOSE, 0.0, (0.0, 0.0), limit, noticed, True
                 )
-            affordable = 2 * baseline.count <= min(MOST_UNDOSED, self.allowance.max_calls / 2)
-            if margin.z > SOUND_Z or not affordable:
+            # While the solver seems broken without a dose, the calls have no other use.
+            most = (self.allowance.calls + self.affordable) / 2 if margin.z > 0 else math.inf
+            if margin.z > SOUND_Z or 2 * baseline.count > min(MOST_UNDOSED, most):
                 return None if margin.z > 0 else EffectFinding()
             try:
                 referee.grow_baseline()
@@ -176,6 +244,13 @@ class Campaign:
                 shape = ranges * pull * np.sqrt(points) / np.linalg.norm(pull)
                 directions += [Direction({}, _WORST_OF_ANY_SHAPE, sign * shape) for sign in (1, -1)]
         return directions
+
+
+def _sharper(searched: EffectFinding, glanced: EffectFinding) -> EffectFinding:
+    """A search that was cut short may know less than the glance before it."""
+    if searched.status == "breaks" and glanced.status == "breaks":
+        return searched if searched.size <= glanced.size else glanced
+    return glanced if glanced.status == "breaks" or searched.status == "undecided" else searched
 
 
 def signal_of(study: Study) -> Signal:

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.limits import DEFAULT_MAX_WIDTH
+from crimecheck.core.outcomes import Outcomes
 from crimecheck.execution.study import Study
+from crimecheck.scoring.widths import excess_width
 from crimecheck.studies.doses.margins import Tolerances
 
 # With no intervals to hold it to, a solver has given way once its error is this many times larger.
@@ -21,11 +24,14 @@ def uses_defaults(given: Mapping[str, Any]) -> bool:
     )
 
 
-def tolerances_of(given: Mapping[str, Any], study: Study, undosed: Mapping[str, Any]) -> Tolerances:
-    """`undosed` has a summary's rows at no dose.
+def tolerances_of(
+    given: Mapping[str, Any], study: Study, undosed: Mapping[str, Any], fits: Outcomes
+) -> Tolerances:
+    """`undosed` has a summary's rows at no dose, and `fits` are those behind it.
 
     By default a number with intervals is judged by their coverage. A field, or a number without
-    intervals, is judged by its error, and by each metric for which lower is better.
+    intervals, is judged by its error, and by each metric for which lower is better. So is one
+    whose intervals are far wider than they need be, since those would cover at any dose.
     """
     if not uses_defaults(given):
         return Tolerances.of(given, study)
@@ -35,6 +41,7 @@ def tolerances_of(given: Mapping[str, Any], study: Study, undosed: Mapping[str, 
         if given["min_coverage"]
         and not study.tabulator.shapes[name]
         and np.isfinite(row["coverage"])
+        and not excess_width(fits, name, study.level) > DEFAULT_MAX_WIDTH
     ]
     errors = {name: row["rmse"] for name, row in undosed.items() if name not in by_coverage}
     limits: dict[str, Any] = {"min_coverage": dict.fromkeys(by_coverage, "auto") or None}

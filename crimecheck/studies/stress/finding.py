@@ -30,3 +30,8 @@ class EffectFinding:
     limit: Limit | None = None
     noticed: float = math.nan
     precise: bool = False
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether `size` breaks the solver, and nothing is known of smaller ones."""
+        return self.status == "breaks" and self.interval == (0.0, self.size)

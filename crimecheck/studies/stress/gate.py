@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError, Undecided
+from crimecheck.core.readable import plus_minus
 from crimecheck.core.registry import ScenarioLike
 from crimecheck.detection.scenario.audit import audit_study
 from crimecheck.effects.catalogue import EFFECTS, checked_doses
@@ -180,7 +181,9 @@ def _require_at(campaign: Campaign, mix: Direction) -> None:
         return
     limit = point.worst
     margin, name = point.margins[limit], campaign.study.scenario.name
-    score = f"({margin.score:.3g} ± {margin.score_mcse:.2g}, from {point.fits:,} fits)"
+    is_share = limit.score in ("coverage", "failed", "rel_bias")
+    shown = plus_minus(margin.score, margin.score_mcse, percent=is_share)
+    score = f"({shown}, from {point.fits:,} fits)"
     if point.broken:
         raise AssertionError(f"{name}: With {_in_words(mix)}, {limit.breach} {score}.")
     raise Undecided(

@@ -46,7 +46,9 @@ class DoseReferee:
         }
         self.forecast = DoseForecast(baseline, truth)
         self.undosed = self.forecast.scores(self.experiment.population(NO_DOSE, 0.0), None, 0, BOTH)
-        self.tolerances = tolerances_of(self.given, self.experiment.study, self.undosed)
+        self.tolerances = tolerances_of(
+            self.given, self.experiment.study, self.undosed, baseline.outcomes
+        )
 
     def grow_baseline(self) -> None:
         self.experiment.extend(self.experiment.baseline, 2 * self.experiment.baseline.count)

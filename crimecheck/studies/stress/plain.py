@@ -15,7 +15,7 @@ from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.causes.residual_checks import Inspection, raises_alarm
 from crimecheck.studies.doses.breakdown import Breakdown, search_range
 from crimecheck.studies.doses.margins import Tolerances
-from crimecheck.studies.doses.point import SearchSetup
+from crimecheck.studies.doses.point import DosePoint, SearchSetup
 from crimecheck.studies.ranges import Range, study_at
 from crimecheck.studies.stress.directions import Direction, dosed
 from crimecheck.studies.stress.experiment import ALPHA
@@ -27,6 +27,10 @@ _RTOL = 0.15
 _CLEAR_OF_THE_BEST = 0.75
 _KEPT_FOR_NOTICING = 0.1
 _FITS_FOR_NOTICING = 48  # enough to tell "seldom" from "mostly"
+# A glance bisects a ladder of doses, which reaches from the worst to about a thousandth of it. Its
+# few fits at each show only a gross breach, such as intervals that miss more often than not.
+_RUNGS, _RUNG_RATIO, _GLANCE_FITS = 7, 3.0, 8
+CALLS_TO_GLANCE = 3 * _GLANCE_FITS
 # A generator that cannot make the worst dose is tried at half of it, this many times.
 _HALVINGS = 20
 
@@ -76,6 +80,27 @@ class PlainSearch:
             tried = min(found.range.worst for found in results)
             return EffectFinding("survives", directions[0], tried, precise=True)
         return best
+
+    def glance(self, direction: Direction) -> EffectFinding:
+        """A dose that plainly breaks the solver, for a budget that is too small to find the least.
+
+        A smaller dose must be seen to do less harm, or the effect might not be the cause.
+        """
+        setup, found = self.setup(direction), EffectFinding()
+        worst = _largest_possible(setup.recipe, direction.worst)
+        broken, unbroken = -1, _RUNGS  # rungs, counted down from the worst dose
+        with contextlib.suppress(BudgetSpent):
+            while worst and unbroken - broken > 1:
+                rung = (broken + unbroken) // 2
+                size = worst / _RUNG_RATIO**rung
+                point = DosePoint(setup, {"size": size}, rung, reduce=False)
+                point.extend(_GLANCE_FITS)
+                if point.broken:
+                    broken = rung
+                    found = EffectFinding("breaks", direction, size, (0.0, size), point.worst)
+                else:
+                    unbroken = rung
+        return found if unbroken < _RUNGS else EffectFinding()
 
     def _noticed(self, finding: EffectFinding) -> float:
         study = self.setup(finding.direction).study({"size": finding.size}, 0)

@@ -127,7 +127,11 @@ class Stress(Result):
             found.status != "survives" and not found.precise for found in self.findings.values()
         ):
             notes.append("Some doses are rough or undecided. More solver calls may sharpen them.")
-        if any(found.limit and math.isnan(found.noticed) for found in self.findings.values()):
+        if any(
+            found.limit and math.isnan(found.noticed)
+            for found in self.findings.values()
+            if not found.is_bound
+        ):
             notes.append(
                 "Residuals tell nothing where there is no model, or where the usual checks object "
                 "to most fits with no effect at all."
@@ -179,6 +183,7 @@ def _brief_row(effect: Effect, found: EffectFinding) -> dict[str, str]:
     wandering = found.direction.wandering
     return {
         "breaks at": effect.size_text(found.direction.sign * found.size)
+        + (" or less" if found.is_bound else "")
         + (f" in {wandering}" if wandering else ""),
         "interval": " to ".join(
             effect.size_text(found.direction.sign * end) for end in found.interval

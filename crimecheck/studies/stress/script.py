@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +33,6 @@ _FRESH_RUNS = 20
 # assertions fail in this share of the runs with fresh noise.
 _LUCKY_ERROR, _LUCKY_FAILURES = 1 / 3, 0.25
 _FOR_RECOVERY = 0.6  # of the calls and the time, which the assertions must leave
-_TIME_IN_RUNS = 0.7  # the share of a search's time that goes on running the script
 _WILD = 10  # times the median error, which for a normal one is 6.7 standard deviations
 
 
@@ -95,7 +93,7 @@ def stress_script(
     with contextlib.closing(script):
         study = study_with_noise(scenario, noise, seed, 0.95, None)
         verdict, allowance = audit(scenario), Allowance(max_calls, max_time)
-        errors, passed, checks, started = [], [], None, time.perf_counter()
+        errors, passed, checks = [], [], None
         with contextlib.suppress(BudgetSpent), allowance.keeping(_FOR_RECOVERY):
             fresh = study.replicates.take(0, _FRESH_RUNS).data
             for row in range(_FRESH_RUNS):
@@ -105,17 +103,13 @@ def stress_script(
                 passed.append(replay.passed)
             if script.own.checks and script.own.passed:
                 checks = _own_checks(script, study, worst, allowance)
-        calls, seconds = max_calls - allowance.calls, max_time and max_time * _FOR_RECOVERY
-        if seconds:  # a search shares out its calls, so it must know how many there is time for
-            pace = (time.perf_counter() - started) / max(allowance.calls, 1)
-            calls = min(calls, max(int(_TIME_IN_RUNS * seconds / pace), FEWEST_CALLS))
         recovery = stress(
             scenario,
             worst,
             noise=noise,
             seed=seed,
-            max_calls=calls,
-            max_time=seconds,
+            max_calls=max_calls - allowance.calls,
+            max_time=max_time and max(allowance.seconds_left, _FOR_RECOVERY * max_time),
             **options,
         )
     return ScriptStress(

@@ -44,6 +44,15 @@ def never(x, y):
 QUANTILES = {f"q{share}": partial(quantile, share=share) for share in (0.5, 0.9)}
 
 
+def test_a_ranking_says_why_an_audit_is_unknown():
+    without_model = level().replace(model=None)
+    ranked = cc.benchmark(without_model, QUANTILES, replicates=10, twin=False)
+    (doubt,) = ranked.audits[next(iter(ranked.audits))].evidence.doubts
+    (notes,) = ranked.to_dict()["notes"].values()
+    assert f"The audit is unknown for q0.5 and q0.9. {doubt}" in notes
+    assert "model=" in " ".join(str(ranked).split())
+
+
 def test_a_reversal_is_the_headline_and_the_scores_are_a_plain_loops():
     seen = []
 

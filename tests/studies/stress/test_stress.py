@@ -1,6 +1,7 @@
 """Doses against closed forms: a line through zero, fitted with its noise known."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 
 import crimecheck as cc
 from crimecheck.cli.app import app
+from crimecheck.studies.allowance import SmallBudgetWarning
 
 X, SLOPE, SIGMA = np.linspace(0, 1, 40), 2.0, 0.05
 SE = SIGMA / np.linalg.norm(X)
@@ -83,11 +85,52 @@ def test_a_wrong_gain_is_silent_and_a_ripple_shows(everything):
 
 
 def test_sixty_calls_give_rough_doses_with_honest_intervals():
-    result = cc.stress(scenario(), max_calls=60)
+    with pytest.warns(SmallBudgetWarning, match="rough doses for about 12 of the 15"):
+        result = cc.stress(scenario(), max_calls=60)
     assert result.calls <= 60
     for effect, pull in PULL.items():
         low, high = sorted(result.table.loc[effect, ["lower", "upper"]].abs())
         assert low < SHIFT * SE / pull < high
+
+
+def jumpy(x, y):
+    """One fit in twenty lands far away, so no forecast can follow it."""
+    return fit(x, y + 10 * (int(abs(y[3]) * 1e6) % 20 == 0))
+
+
+def test_a_short_budget_bounds_the_doses_of_a_solver_that_jumps():
+    with pytest.warns(SmallBudgetWarning, match="fail or jump.*a bound on the dose"):
+        result = cc.stress(scenario(jumpy), list(PULL), max_calls=200)
+    assert result.calls <= 200
+    for effect, pull in PULL.items():
+        row = result.table.loc[effect]
+        assert (row["status"], row["lower"], row["precise"]) == ("breaks", 0, False)
+        assert SHIFT * SE / pull < row["dose"] < 15 * SHIFT * SE / pull
+    assert "or less" in str(result)
+
+
+@pytest.mark.filterwarnings("ignore::crimecheck.studies.allowance.SmallBudgetWarning")
+def test_a_short_budget_does_not_blame_an_effect_for_intervals_that_always_miss():
+    drawn = scenario(lambda x, y: fit(x, y, SE / 10)).replace(truth={"slope": scipy.stats.norm(2)})
+    assert "breaks" not in set(cc.stress(drawn, ["gain"], max_calls=150).table["status"])
+
+
+def test_a_slow_solver_is_told_what_its_time_allows_and_gets_some_doses(monkeypatch):
+    def slow(x, y):
+        calls.append(1)
+        return fit(x, y)
+
+    calls = []
+    monkeypatch.setattr(time, "perf_counter", lambda: 60.0 * len(calls))  # a minute a fit
+    with pytest.warns(SmallBudgetWarning, match="allows about 34 solver calls"):
+        result = cc.stress(scenario(slow), max_time=50 * 60 + 1)
+    assert len(calls) <= 54
+    assert (result.table["status"] == "breaks").sum() >= 5
+
+
+def test_intervals_that_are_far_too_wide_do_not_let_a_solver_survive():
+    found = cc.stress(scenario(lambda x, y: fit(x, y, 1000 * SE)), ["gain"]).table.loc["gain"]
+    assert abs(found["dose"]) == pytest.approx(3**0.5 * SE / SLOPE, rel=0.3)  # the error doubles
 
 
 def test_a_solver_that_is_no_least_squares_is_measured_as_it_is():
