@@ -55,7 +55,8 @@ class Estimate(Result):
       `MCMC`.
 
     Quantities of pint or astropy are converted to the truth's unit, if it has one. An unsuccessful
-    result or None is a failed fit. A result that could be read in two ways is refused.
+    result or None is a failed fit. A result that could be read in two ways is refused, and so
+    are values without labels that match the truth in another order than the model's signature.
 
     A bare covariance does not say whether its interval is normal or Student's, so the solver is
     called up to three more times to find out, and to count its residuals. If it drops points by
@@ -71,7 +72,7 @@ class Estimate(Result):
 
     json_keys = ("value", "se", "cov", "df", "interval", "level")
 
-    value: Parameters = field(default_factory=dict)
+    value: Parameters = field(default_factory=dict, kw_only=False)
     se: Parameters = field(default_factory=dict)
     cov: Array | None = None
     df: float | None = None

@@ -10,6 +10,11 @@ _LARGEST_PLAIN = 1e6
 _MOST_DIGITS, _MOST_DIGITS_IN_PERCENT = 11, 6
 
 
+def titled(text: str) -> str:
+    """Text that opens with a scenario's name. A lambda's is only a key for stores."""
+    return text.replace("<lambda>", "Unnamed scenario", 1) if text.startswith("<lambda>") else text
+
+
 def number(value: float) -> str:
     """To four digits; a dash if it is missing."""
     return "–" if math.isnan(value) else f"{value:.4g}"

@@ -87,6 +87,10 @@ class Reader:
             return answer._replace(answer=self._named(answer.answer))
         return self._named(answer)
 
+    def goes_by_position(self, vector: Vector) -> bool:
+        """Whether it had no labels, and took its names from the signature."""
+        return any(vector.layout is layout for layout in (self.exact, *self.layouts.values()))
+
     def _layout_of_floats(self, result: Parameters) -> Layout | None:
         """None unless the dict holds nothing but floats, and the whole estimand among them."""
         if not _FLOATS.issuperset(map(type, result.values())):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from crimecheck.core.display import as_html, as_text, jsonable
 from crimecheck.core.errors import CrimecheckError
+from crimecheck.core.readable import titled
 from crimecheck.core.status import Status
 
 if TYPE_CHECKING:
@@ -44,10 +45,13 @@ class Result:
         return dict(jsonable(self.json_items()))
 
     def __repr__(self) -> str:
-        return "\n\n".join(as_text(block) for block in self.describe())
+        return "\n\n".join(as_text(block) for block in self._blocks())
 
     def _repr_html_(self) -> str:
-        return "\n".join(as_html(block) for block in self.describe())
+        return "\n".join(as_html(block) for block in self._blocks())
+
+    def _blocks(self) -> list[Any]:
+        return [titled(block) if isinstance(block, str) else block for block in self.describe()]
 
 
 class Judgement(Result):

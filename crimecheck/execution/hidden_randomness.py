@@ -27,6 +27,12 @@ from crimecheck.tracing.plumbing import is_plumbing
 # be repeated.
 _MOST_OBJECTS = 1000
 _LONGEST_CONTAINER = 200
+# What code calls to decide whether a rare thing happens.
+_DRAWS = {
+    *("random", "rand", "random_sample", "uniform", "rvs", "choice", "choices", "integers"),
+    *("randint", "randrange", "poisson", "binomial", "bernoulli", "exponential", "geometric"),
+    *("normal", "randn", "standard_normal", "gauss"),
+}
 _INERT = (np.ndarray, np.generic, float, int, complex, str, bytes, type(None))
 
 
@@ -129,12 +135,28 @@ def _reseed(generator: Any, source: np.random.Generator) -> None:
         generator.seed(int(source.integers(2**32)))
 
 
+def draws_by_name(function: Any) -> bool:
+    """Whether the user's own code, within reach of this, calls for a random number."""
+    codes = [item.__code__ for item in _near([function]) if type(item) is FunctionType]
+    own = [code for code in codes if not is_plumbing(code.co_filename)]
+    return any(_DRAWS.intersection(_names_in(code)) for code in own)
+
+
 def _generators_near(roots: Iterable[Any]) -> list[Any]:
     """In an order that is the same in every process. The global generators are not among them."""
-    kinds: tuple[type, ...] = np.random.BitGenerator, np.random.RandomState, random.Random
-    if (torch_global := torch_generator()) is not None:
-        kinds += (type(torch_global),)
-    seen = {id(np.random.random.__self__), id(random.random.__self__), id(torch_global)}  # type: ignore[attr-defined]
+    kinds = _kinds_of_generator()
+    return [item for item in _near(roots) if issubclass(type(item), kinds)]
+
+
+def _kinds_of_generator() -> tuple[type, ...]:
+    kinds = np.random.BitGenerator, np.random.RandomState, random.Random
+    return kinds if (torch_global := torch_generator()) is None else (*kinds, type(torch_global))
+
+
+def _near(roots: Iterable[Any]) -> list[Any]:
+    """The objects within reach of `roots`, the nearest first. It does not look into generators."""
+    kinds = _kinds_of_generator()
+    seen = {id(np.random.random.__self__), id(random.random.__self__), id(torch_generator())}  # type: ignore[attr-defined]
     waiting, found = deque(roots), []
     while waiting and len(seen) < _MOST_OBJECTS:
         item = waiting.popleft()
@@ -142,8 +164,8 @@ def _generators_near(roots: Iterable[Any]) -> list[Any]:
         if id(item) in seen or issubclass(kind, (*_INERT, random.SystemRandom)):
             continue
         seen.add(id(item))
+        found.append(item)
         if issubclass(kind, kinds):
-            found.append(item)
             continue
         with contextlib.suppress(Exception):  # an object may answer a look at it in any way
             waiting.extend(_neighbours(item))

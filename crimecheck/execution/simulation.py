@@ -1,6 +1,7 @@
 """One replicate's truth and clean data, and finding out whether they are the same on every call."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ from crimecheck.core.seeds import (
 )
 from crimecheck.core.signatures import forward_parameters, required_parameters, takes_any_name
 from crimecheck.core.types import Data, Parameters
-from crimecheck.execution.hidden_randomness import HiddenGenerators
+from crimecheck.execution.hidden_randomness import HiddenGenerators, draws_by_name
 
 # A simulator that fails this often from the start is broken, and not merely unlucky.
 _MOST_FIRST_FAILURES = 20
@@ -32,6 +33,9 @@ _MOST_FIRST_FAILURES = 20
 # simulator's data change their shape. A slow simulator gets fewer, but never under the least.
 _CALLS_FOR_RARE_EFFECT, _CALLS_FOR_SHAPE, _LEAST_CALLS = 1000, 16, 2
 _SECONDS_OF_CALLS = 0.25
+# A draw in the user's own code gets at least these calls, which meet an effect in 1% of them 19
+# times in 20. If each takes longer than these seconds, the code is taken to be random.
+_CALLS_IF_MEANT, _TOO_SLOW_TO_TRY = 300, 3e-3
 _TRUTH_OFFSET = 2**64  # beyond the seeds that people choose
 
 
@@ -236,9 +240,12 @@ def _varies(simulator: Simulator, truth: Parameters, target: Parameters, made: A
         except CrimecheckError:
             return None
 
-    first = comparable(made)
+    first, quickest = comparable(made), math.inf
+    # A library draws a start for an iteration. A draw of the user's own is more likely meant.
+    is_meant = draws_by_name(simulator.caller.function)
     with simulator.session():
-        for replicate in _trial_calls(_CALLS_FOR_RARE_EFFECT):
+        for replicate in _trial_calls(_CALLS_FOR_RARE_EFFECT, _CALLS_IF_MEANT if is_meant else 0):
+            started = time.perf_counter()
             simulator.hidden.seed(simulator.seed, replicate)
             watch, before = GlobalWatch(replicate), simulator.hidden.snapshot()
             try:
@@ -250,15 +257,18 @@ def _varies(simulator: Simulator, truth: Parameters, target: Parameters, made: A
             if not same_data(first, comparable(made)):
                 return True
             if watch.untouched() and simulator.hidden.snapshot() == before:
-                break
+                return False
+            quickest = min(quickest, time.perf_counter() - started)
+            if is_meant and replicate >= _LEAST_CALLS and quickest > _TOO_SLOW_TO_TRY:
+                return True
     return False
 
 
-def _trial_calls(most: int) -> Iterator[int]:
-    """1, 2, … up to `most`, for as long as the calls are quick."""
+def _trial_calls(most: int, least: int = 0) -> Iterator[int]:
+    """1, 2, … up to `least`, and on to `most` for as long as the calls are quick."""
     deadline = time.perf_counter() + _SECONDS_OF_CALLS
     for number in range(1, most + 1):
-        if number > _LEAST_CALLS and time.perf_counter() > deadline:
+        if number > max(least, _LEAST_CALLS) and time.perf_counter() > deadline:
             return
         yield number
 

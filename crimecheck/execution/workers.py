@@ -76,7 +76,7 @@ class Workers:
 
             count = cpu_count() if n_jobs == -1 else n_jobs
             self.lanes = [ProcessLane(max(cpu_count() // count, 1)) for _ in range(count)]
-        # The names of the solvers that have been seen to answer there as they do here.
+        # The names of the solvers whose first answer has been checked.
         self.vouched_for: set[str] = set()
         self._fresh: set[Lane] = set()
         self._paces: defaultdict[tuple[str, Function], _Pace] = defaultdict(_Pace)

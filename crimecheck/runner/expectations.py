@@ -27,12 +27,13 @@ from crimecheck.core.limits import (
     parse_limits,
 )
 from crimecheck.core.outcomes import Outcomes
-from crimecheck.core.readable import plus_minus
+from crimecheck.core.readable import plus_minus, titled
 from crimecheck.core.result import Judgement
 from crimecheck.core.status import Status, worst_status
 from crimecheck.detection.judge import MEANINGS, Audit
 from crimecheck.execution.study import Study
 from crimecheck.runner.trends import surest_part, worst_stretch
+from crimecheck.runner.variance.heavy_noise import about_heavy_noise, share_met_by_run
 from crimecheck.scoring.scores import clopper_pearson, mean_of, wilson
 from crimecheck.scoring.widths import excess_width
 
@@ -83,7 +84,8 @@ class Check(Judgement):
     @property
     def sentence(self) -> str:
         passed = sum(item.status == "passed" for item in self.items)
-        return f"{self.name}: check {self.status} ({passed} of {len(self.items)} expectations met)."
+        met = f"{passed} of {len(self.items)} expectations met"
+        return f"{titled(self.name)}: check {self.status} ({met})."
 
     def describe(self) -> list[Any]:
         unmet = [
@@ -131,7 +133,9 @@ def check(
             items.append(_metric(limit, outcomes, risk))
         elif limit.score != "failed":
             item = _score(limit, summary.loc[limit.parameter], outcomes, risk)
-            if item.status != "failed":
+            if item.status == "passed" and limit.score == "rmse":
+                item = _unmet_noise(limit, study, outcomes, summary) or item
+            elif item.status != "failed":
                 hidden = _uncovered_member if limit.key == "min_coverage" else _trend
                 item = hidden(limit, study, outcomes, risk) or item
             items.append(item)
@@ -154,6 +158,13 @@ def _verdict(expected: str | None, audit: Audit) -> Item:
     elif expected not in (None, audit.verdict):
         message = f"The verdict is {audit.verdict}, and {expected} was expected."
         status = "undecided" if audit.verdict == "unknown" and not audit.leaked else "failed"
+    if status == "undecided":
+        also = "" if expected is None else ", and take the verdict out of expect"
+        waive = (
+            "If that cannot be settled, the limits can still be checked: give --allow-crime "
+            f'"your reason" (allow_crime= in cc.run){also}.'
+        )
+        message = " ".join([message, *dict.fromkeys(audit.evidence.doubts), waive])
     if audit.leaked:
         message += " The solver was given the truth."
     return Item("verdict", "", status, message)
@@ -248,6 +259,18 @@ def _metric(limit: Limit, outcomes: Outcomes, risk: float) -> Item:
     message = f"The mean {limit.parameter} is {shown}, and {limit.key} is {limit.value:g}."
     # A metric has no natural zero, so no breach can be called small: all must be excluded.
     return _held(limit, score, 0.0, risk, message)
+
+
+def _unmet_noise(
+    limit: Limit, study: Study, outcomes: Outcomes, summary: pd.DataFrame
+) -> Item | None:
+    """Undecided, if the noise that the run has not met could make a gross breach."""
+    share = share_met_by_run(study, outcomes.attempted)
+    bias, spread = summary.loc[limit.parameter, ["bias", "emp_se"]]
+    if share == 1 or spread**2 < share * (((1 + _GROSS_EXCESS) * limit.value) ** 2 - bias**2):
+        return None
+    message = f"{limit.parameter} meets {limit.key} so far. {about_heavy_noise(share)}"
+    return Item(limit.key, limit.parameter, "undecided", message)
 
 
 def _trend(limit: Limit, study: Study, outcomes: Outcomes, risk: float) -> Item | None:

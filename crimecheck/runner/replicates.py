@@ -15,6 +15,7 @@ from crimecheck.execution.replicates import Batch
 from crimecheck.execution.simulation import missing_arguments
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import WorkerLost, Workers
+from crimecheck.runner.order import why_misordered
 from crimecheck.runner.same_solver import require_same_answers
 
 # With no success yet, this many failures of a kind show that the fault is not in the data.
@@ -26,7 +27,7 @@ _MOST_SIMULATED_AT_ONCE = 128  # where each replicate costs a call of the genera
 
 
 class NothingSucceeded(CrimecheckError):
-    """Every fit of a run failed. `in_twin` says whether that run was a twin."""
+    """No fit of a run could be scored. `in_twin` says whether that run was a twin."""
 
     in_twin = False
 
@@ -78,8 +79,11 @@ def outcomes_of(study: Study, spans: Iterable[range], workers: Workers) -> Itera
     for span, result in workers.spread(study.parcel, score_span, spans, unit):
         if isinstance(result, WorkerLost):
             result = Outcomes(failures=[Failure(span.start, result.kind, str(result))])
-        elif workers.lanes and result.replicate.size and solver not in workers.vouched_for:
-            require_same_answers(study, span, result, score_batch)
+        elif result.replicate.size and solver not in workers.vouched_for:
+            if workers.lanes:
+                require_same_answers(study, span, result, score_batch)
+            if study.twin is None and (refusal := why_misordered(study, result, workers)):
+                raise NothingSucceeded(refusal)
             workers.vouched_for.add(solver)
         yield result
         early = None if early is None or result.replicate.size else early + result.failures

@@ -22,6 +22,11 @@ from crimecheck.runner.holdout import held_out, is_held_out
 from crimecheck.runner.replicates import nothing_succeeded, outcomes_of, twin_of
 from crimecheck.runner.result import TWIN_WAIVER, Run
 from crimecheck.runner.stored import RunCache, keeping
+from crimecheck.runner.variance.heavy_noise import (
+    NOTABLE_SHARE,
+    about_heavy_noise,
+    share_met_by_run,
+)
 from crimecheck.runner.variance.reduction import plan_reduction
 from crimecheck.scoring.summary import summarise
 from crimecheck.storage.database import StorePath
@@ -99,9 +104,9 @@ def run(
     A stored run is reused only if its fingerprint is unchanged, and up to three of its replicates,
     fitted again, agree to 1e-4 of the typical error. The fingerprint covers the code that the
     scenario can reach, the values that it captures, the files and environment variables that it
-    reads, the versions of Python and all packages, and the run's settings. It leaves out comments,
-    the git commit and the number of workers. Several processes may write to one store, on a file
-    system whose locks work.
+    reads, what has been set on the installed modules that it uses, the versions of Python and all
+    packages, and the run's settings. It leaves out comments, the git commit and the number of
+    workers. Several processes may write to one store, on a file system whose locks work.
 
     A holdout moves each fixed truth by 5% to 15% (less where that would change the data by over
     30%), and is refused for a list of truths.
@@ -188,7 +193,7 @@ def run_study(
             twin_of(study, workers)  # it says what is missing, before any fit
         reduce = variance_reduction
         kept = keeper.run(study, count, workers, twin=twin, reduce=reduce, waiver=allow_crime)
-        notes = _about_data(study, kept.twin.study if kept.twin else None)
+        notes = _about_noise(kept) + _about_data(study, kept.twin.study if kept.twin else None)
         return replace(kept, notes=kept.notes + notes)
     twin_study = twin_of(study, workers) if twin else None
     if study.fitter.batches and not workers.lanes:
@@ -197,7 +202,9 @@ def run_study(
     else:
         get_audit = partial(_known, audit_study(study, workers, allow_crime))
     result = _scored(study, count, workers, variance_reduction, get_audit)
-    result = replace(result, notes=result.notes + _about_data(study, twin_study))
+    result = replace(
+        result, notes=result.notes + _about_noise(result) + _about_data(study, twin_study)
+    )
     if twin_study is None:
         return result
     twin_audit = deferred_audit(twin_study, TWIN_WAIVER)
@@ -237,6 +244,11 @@ def collect(study: Study, count: int, workers: Workers) -> Outcomes:
     if not outcomes.replicate.size:
         raise nothing_succeeded(study, outcomes.failures)
     return outcomes
+
+
+def _about_noise(run: Run) -> list[str]:
+    share = share_met_by_run(run.study, run.outcomes.attempted)
+    return [about_heavy_noise(share)] if share < NOTABLE_SHARE else []
 
 
 def _about_data(study: Study, twin: Study | None) -> list[str]:

@@ -14,6 +14,7 @@ import os
 import re
 import sys
 from collections import Counter, deque
+from collections.abc import Iterable
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
@@ -23,8 +24,10 @@ from crimecheck.storage import files
 from crimecheck.storage.bytecode import Reach, reach_of, source_digest
 from crimecheck.storage.contents import Contents, Ingredient
 from crimecheck.storage.environment import is_installed
+from crimecheck.storage.library_settings import fatal_warnings, modules_along, settings_of
 
-# By kind and name. The kinds are "code", "value", and "built": a value that follows from those.
+# By kind and name. The kinds are "code", "value", and "built": a value that follows from those;
+# and "setting", which is made on an installed module and is left out when a store is verified.
 Ingredients: TypeAlias = dict[tuple[str, str], Ingredient]
 
 # Code that uses one of these names may reach any global.
@@ -65,11 +68,17 @@ class Fingerprint:
         self._texts: set[str] = set()  # any of them may name a file or a variable
         self._folders = {Path()}
         self._reads_environment = False
+        self._libraries: dict[str, ModuleType] = {}  # the installed modules that the code uses
+        self._attributes: set[str] = set()  # every name in the code
         with files.unwatched(), preserved_globals():
             for kind, roots in (("value", given), ("built", built)):
                 self._waiting.extend((name, value, value) for name, value in roots.items())
-                while self._waiting:
-                    self._add_value(kind, *self._waiting.popleft())
+                self._add_waiting(kind)
+            self._waiting.append(("the warnings that raise", None, fatal_warnings()))
+            for name, module in sorted(self._libraries.items()):
+                if settings := settings_of(module, self._attributes | self._texts):
+                    self._waiting.append((f"the settings of {name}", module, settings))
+            self._add_waiting("setting")
         if self._reads_environment:
             for name in self._named_variables():
                 value = Contents(os.environ[name], self._name_of).ingredient
@@ -99,6 +108,15 @@ class Fingerprint:
         """The environment variables that the code spells out, or builds from a stem: "MINE_"."""
         stems = tuple(text for text in self._texts if _STEM.fullmatch(text))
         return [name for name in os.environ if name in self._texts or name.startswith(stems)]
+
+    def _add_waiting(self, kind: str) -> None:
+        while self._waiting:
+            self._add_value(kind, *self._waiting.popleft())
+
+    def _note_libraries(self, start: Any, attributes: Iterable[str] = ()) -> None:
+        for module in modules_along(start, attributes):
+            if not _is_users_module(module) and not module.__name__.startswith("crimecheck"):
+                self._libraries[module.__name__] = module
 
     def _add_value(self, kind: str, name: str, holder: Any, value: Any) -> None:
         """`holder` is the namespace or cell in which a run could replace the value."""
@@ -163,7 +181,9 @@ class Fingerprint:
         self._texts |= reach.texts
         self._folders.add(Path(namespace.get("__file__") or "").parent)
         self._reads_environment |= bool(reach.names & {"environ", "getenv"})
+        self._attributes |= reach.names
         for first, *attributes in reach.chains:
+            self._note_libraries(namespace.get(first), attributes)
             space, name = namespace, first
             for attribute in attributes:  # of a module, only what is taken from it counts
                 module = space.get(name)
@@ -200,6 +220,7 @@ class Fingerprint:
                 ):
                     return
             elif not _is_users_module(sys.modules[top]):
+                self._note_libraries(sys.modules.get(name))
                 return
             builtins.__import__(name, fromlist=names)
             space = vars(sys.modules[name])
@@ -229,6 +250,7 @@ class Fingerprint:
     def _module(self, module: ModuleType) -> str:
         """A module of the user's that is passed round whole counts with all its globals."""
         if not _is_users_module(module):
+            self._note_libraries(module)
             return f"installed {module.__name__}"
         if _file_of(module).endswith(_COMPILED):
             self._texts.add(_file_of(module))

@@ -120,6 +120,17 @@ def test_a_rare_glitch_is_random_and_a_draw_to_no_effect_is_not():
     assert np.array_equal(data_of(idle), data_of(plain))
 
 
+def test_a_rare_glitch_in_a_slow_generator_is_random_too(monkeypatch):
+    monkeypatch.setattr("crimecheck.execution.simulation._TOO_SLOW_TO_TRY", 0.0)
+    glitching = level_of(lambda n, level: np.full(n, level + 10 * (np.random.rand() < 0.02)))
+    assert np.mean(data_of(glitching, 0, 2000) > 5) == pytest.approx(0.02, abs=0.01)
+    shuffling = level_of(lambda n, level: shuffled(np.full(n, level)))
+    assert not Study.of(shuffling).is_random
+
+
+shuffled = np.random.permutation  # a library's draw, to no effect
+
+
 def test_a_deterministic_generator_is_called_twice_and_its_noise_is_the_documented_stream():
     calls = []
     scenario = level_of(lambda n, level: calls.append(1) or [level] * n, noise=cc.noise.Gaussian(2))

@@ -298,3 +298,27 @@ def test_settings_that_only_a_rare_branch_reads_count(run, monkeypatch):
     monkeypatch.setenv("MINE_K", "8")
     assert run().reused == 0
     assert run({"main": code.replace("7", "8")}).reused == 0
+
+
+@pytest.mark.parametrize(
+    ("code", "module", "name", "value"),
+    [
+        ("getattr(np, 'FUDGE', 0)", np, "FUDGE", 1),
+        ("np.linalg.OPTIONS['fudge']", np.linalg, "OPTIONS", {"fudge": 1}),
+        ("np.polyfit(y, y, 0)", sys.modules[np.polyfit.__module__], "ITS_OWN_LIMIT", 5),
+        ("np.nanmedian(y)", np, "nanmedian", lambda y: 1),
+    ],
+)
+def test_a_setting_on_an_installed_module_counts_on_a_branch_that_no_replay_takes(
+    run, monkeypatch, code, module, name, value
+):
+    run({"main": f"def offset(y): return {code} if y[0] > 1e9 else 0"})
+    assert run().reused == 3
+    monkeypatch.setattr(module, name, value, raising=False)
+    assert run().reused == 0
+
+
+def test_a_floating_point_fault_that_now_raises_counts(run):
+    run({"main": "def offset(y): return 0"})
+    with np.errstate(under="raise"):
+        assert run().reused == 0

@@ -62,11 +62,15 @@ def controlled_squares(
     fitted, simulated = fit(controls), fit(stand_in.simulated(errors.size))
     if stand_in.centred:  # with a large bias, the error of the simulated mean would swamp the rest
         simulated += fit.intercept - simulated.mean()
+    # A simulation misses the part of a heavy-tailed noise's variance that lies in its rarest
+    # draws. The solver may not follow the stand-in there, so that part counts in the error too.
+    exact = stand_in.exact_variance(fit.weighting, fit.columns, fit.slopes)
+    unmet = 0.0 if exact is None else exact - float(simulated.var())
     means = []
     for centre in centres:
         middle = simulated.mean() if stand_in.centred else centre
-        value = float(np.mean((simulated - centre) ** 2))
-        expected = Mean(value, _simulated_mean((simulated - middle) ** 2).mcse)
+        value = float(np.mean((simulated - centre) ** 2)) + unmet
+        expected = Mean(value, max(_simulated_mean((simulated - middle) ** 2).mcse, abs(unmet)))
         own, mimicked, held_out = ((part - centre) ** 2 for part in (errors, fitted, fit.held_out))
         means.append(controlled_mean(own, mimicked, held_out, expected))
     return means

@@ -22,6 +22,7 @@ from crimecheck.execution.study import Study
 from crimecheck.noise import Gaussian, Poisson
 from crimecheck.noise.combined import add_noise, covariance_of, is_symmetric
 from crimecheck.runner.replicates import batch_size
+from crimecheck.runner.variance.heavy_noise import may_be_heavy
 
 _RANK_CUT = 1e-9  # lower than usual: a control that is only rounding does no harm
 _FEWEST_AT_ONCE = 64  # replicates whose controls are made together, to spread the overhead
@@ -33,6 +34,7 @@ _SHORTEST_RUN = 100  # a shorter one gets as many as this would
 # Caps that keep a simulation to a second or so, and its memory small.
 _MOST_CONTROLS, _MOST_NOISE_VALUES, _MOST_DATA_SETS = 4_000_000, 60_000_000, 200_000
 _VALUES_AT_ONCE = 2**17
+_MOST_POINTS_EXACT = 2000  # an exact variance takes a square matrix of this side
 
 
 def is_centred(noise: Any) -> bool:
@@ -138,6 +140,15 @@ class LinearisedSolver:
     def centred(self) -> bool:
         """Whether the shifts have expectation zero. If not, `simulated` tells what it is."""
         return is_centred(self.noise)
+
+    def exact_variance(self, weighting: int, columns: Array, slopes: Array) -> float | None:
+        """Of this sum of shifts, where the noise knows its covariance and may be heavy-tailed."""
+        if self.data_size > _MOST_POINTS_EXACT or not may_be_heavy(self.study):
+            return None
+        fit = self._fits[weighting]
+        along = fit.basis.T @ fit.to_shifts[:, columns] @ slopes
+        gradient = fit.whiten(np.eye(self.data_size)) @ along
+        return float(gradient @ covariance_of(self.noise, self._clean).apply(gradient))
 
     def simulated(self, fits: int) -> Array:
         """Controls for fresh noise: enough that their mean adds little error to `fits` fits."""

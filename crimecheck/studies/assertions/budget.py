@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crimecheck.core.readable import titled
 from crimecheck.execution.study import Study
 from crimecheck.runner.variance.means import LONG_RUN
 from crimecheck.studies.assertions.bounds import FEWEST_TO_PASS, MISS
@@ -70,8 +71,9 @@ def forecast(study: Study, demands: Demands, max_calls: int) -> str:
 
     met = [need for need in needs if need.fits <= room]
     can = f"can show {listed(met, 'and')}, and " if met else "can at most "
+    name = titled(study.scenario.name)
     text = (
-        f"{study.scenario.name}: {max_calls:,} solver calls leave about {room:,} fits to judge "
+        f"{name}: {max_calls:,} solver calls leave about {room:,} fits to judge "
         f"by. That {can}catch a gross fault. It is too few to show {listed(unmet, 'or')}."
     )
     most = max(need.fits for need in unmet) + _CALLS_BEFORE + stressed

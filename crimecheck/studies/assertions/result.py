@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
+from crimecheck.core.readable import titled
 from crimecheck.core.result import Judgement
 from crimecheck.core.status import Status
 
@@ -101,12 +102,14 @@ class Recovery(Judgement):
     def sentence(self) -> str:
         cost = f"after {self.calls:,} solver calls, seed {self.seed}"
         if self.status == "passed":
-            return f"{self.name}: recovered, {cost}{self._left_open}."
+            return f"{titled(self.name)}: recovered, {cost}{self._left_open}."
         word = "not recovered" if self.status == "failed" else "undecided, which is not a pass"
-        reasons = [check.sentence for check in self.deciding] or ["too few fits"]
+        reasons = [check.sentence for check in self.deciding] or [
+            "too few fits to rule out wild ones"
+        ]
         if len(reasons) > _MOST_NAMED:
             reasons[_MOST_NAMED:] = [f"and {len(reasons) - _MOST_NAMED} more"]
-        return f"{self.name}: {word}: {'; '.join(reasons)} ({cost})."
+        return f"{titled(self.name)}: {word}: {'; '.join(reasons)} ({cost})."
 
     @property
     def brief(self) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from crimecheck.execution.workers import Workers
 from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.breakdown_search import Search
 from crimecheck.studies.doses.margins import CoverageSpec
-from crimecheck.studies.doses.point import SearchSetup, about_unjudged, unjudged
+from crimecheck.studies.doses.point import SearchSetup
+from crimecheck.studies.doses.unjudged import about_unjudged, unjudged
 from crimecheck.studies.ranges import Range, distinct_texts, dose_text, ranges_of
 
 
@@ -80,6 +81,7 @@ def breakdown(
     Notes
     -----
     "Survives" means sound at nine doses across the range, so a narrower break can be missed.
+    Where coverage alone is judged, intervals over five times too wide leave it undecided.
     Without a `model` the search takes many times the calls. `rtol` is relative to the dose, or to
     its distance from off if that is smaller. A knob whose default and both ends are `int` takes
     whole values only; write 0.0 for one that does not. With drawn or listed truths, a bias that
@@ -116,7 +118,7 @@ def search_range(setup: SearchSetup, knob: str, knob_range: Range, rtol: float) 
     tables = [point.table().assign(dose=dose) for dose, point in search.points.items()]
     columns = ["dose", "parameter", "score", "value", "mcse", "limit", "fits"]
     low, high = sorted(search.interval)
-    silent = unjudged(search.points.values()) if search.status == "survives" else ()
+    silent = unjudged(search.points.values()) if search.status == "survives" else {}
     return Breakdown(
         name=setup.recipe.name,
         knob=knob,
@@ -141,7 +143,7 @@ class Breakdown(Result):
     criterion: the limit that is broken there.
     precise: False if the search stopped before the dose was known to `rtol`.
     table: every score that was measured on the way.
-    unjudged: the parameters that leave it undecided, for want of intervals.
+    unjudged: the parameters that leave it undecided, and what their intervals lack.
     """
 
     name: str
@@ -154,7 +156,7 @@ class Breakdown(Result):
     precise: bool
     calls: int
     table: pd.DataFrame
-    unjudged: tuple[str, ...] = ()
+    unjudged: dict[str, str] = field(default_factory=dict)
 
     json_keys = (
         *("name", "knob", "status", "dose", "interval", "parameter", "precise", "calls"),

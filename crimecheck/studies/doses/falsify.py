@@ -16,7 +16,8 @@ from crimecheck.studies.allowance import Allowance, BudgetSpent
 from crimecheck.studies.doses.falsify_paste import pasteable_test
 from crimecheck.studies.doses.falsify_search import Mixes
 from crimecheck.studies.doses.margins import CoverageSpec
-from crimecheck.studies.doses.point import SearchSetup, about_unjudged, unjudged
+from crimecheck.studies.doses.point import SearchSetup
+from crimecheck.studies.doses.unjudged import about_unjudged, unjudged
 from crimecheck.studies.ranges import ranges_of, settings_text
 
 _FOR_CONFIRMING = 0.25  # of the allowance, so that a long search still ends in a checked answer
@@ -121,7 +122,7 @@ def falsify(
     common = recipe.name, mixes.table(), finished, allowance.calls
     if found is None:
         clean = finished and all(point.sound for point in mixes.points.values())
-        silent = unjudged(mixes.points.values()) if clean else ()
+        silent = unjudged(mixes.points.values()) if clean else {}
         status = "survives" if clean and not silent else "undecided"
         return Falsification(status, *common, unjudged=silent)
     mix, point = found
@@ -145,7 +146,7 @@ class Falsification(Result):
     knobs, doses: the smallest mix, as values and as shares of their ranges; None if none is known.
     confirmation: its scores on fresh seeds.
     test: a test to paste, which fails until the solver is mended.
-    unjudged: the parameters that leave it undecided, for want of intervals.
+    unjudged: the parameters that leave it undecided, and what their intervals lack.
     """
 
     status: str
@@ -158,7 +159,7 @@ class Falsification(Result):
     criterion: Limit | None = None
     confirmation: pd.DataFrame = field(default_factory=pd.DataFrame)
     test: str = ""
-    unjudged: tuple[str, ...] = ()
+    unjudged: dict[str, str] = field(default_factory=dict)
 
     json_keys = (
         *("name", "status", "sentence", "knobs", "doses", "confirmation", "test", "calls"),

@@ -1,6 +1,6 @@
 """One setting of the knobs, fitted for as long as a search needs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -164,27 +164,3 @@ class DosePoint:
             }
             for limit, margin in self.margins.items()
         )
-
-
-def unjudged(points: Iterable[DosePoint]) -> tuple[str, ...]:
-    """Parameters that the default limit should have judged, but that lacked intervals somewhere.
-
-    Nothing is known of them, so the solver cannot be said to survive. A user who gives limits of
-    their own has chosen what is judged.
-    """
-    names: dict[str, None] = {}
-    for point in points:
-        tolerances = point.setup.tolerances
-        limits = [limit for limit in tolerances.limits if limit.score != "failed"]
-        if tolerances.coverage_is_optional and all(lim.key == "min_coverage" for lim in limits):
-            names |= {limit.parameter: None for limit in limits if limit not in point.margins}
-    return tuple(names)
-
-
-def about_unjudged(names: tuple[str, ...]) -> str:
-    """The sentence of a search that found no break, but could not judge these."""
-    return (
-        f"Undecided: no break was found, but the solver gives no uncertainty for "
-        f"{', '.join(names)}. Give max_rel_bias=, max_bias= or max_rmse=, or name what is judged "
-        "in a dict: min_coverage={name: 0.85}."
-    )

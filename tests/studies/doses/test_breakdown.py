@@ -159,3 +159,24 @@ def test_survivors_of_failed_fits_do_not_meet_a_limit_on_the_bias():
     assert found.dose == pytest.approx(0.05 / 0.3, rel=0.4)
     assert "5% of the fits fail" in found.sentence
     assert cc.breakdown(failing, "dose", ranges={"dose": (0, 1)}, max_bias=1, max_failures=0.6).ok
+
+
+@pytest.mark.parametrize(
+    ("se", "bias", "status"),
+    [
+        (lambda dose: 500.0, 20.0, "undecided"),
+        (lambda dose: 500.0 if dose > 0.02 else 0.5, 20.0, "undecided"),
+        (lambda dose: 8.0, 20.0, "survives"),  # wide, to allow for the worst dose's bias of 10
+        (lambda dose: 0.5 + 20 * dose, 0.0, "survives"),  # swollen by a harmless misfit
+    ],
+)
+def test_a_solver_does_not_survive_on_intervals_that_could_not_miss(se, bias, status):
+    def function(dose=0.0):
+        def solve(x, y):
+            return cc.Estimate(value={"mean": y.mean()}, se={"mean": se(dose)})
+
+        return shifted(lambda d: bias * d)(dose).replace(solver=solve)
+
+    found = cc.breakdown(function, "dose", ranges={"dose": (0.0, 1.0)})
+    assert found.status == status
+    assert ("times as wide" in found.sentence) == (status == "undecided")
