@@ -13,14 +13,13 @@ Finding nothing shows nothing, so these experiments never clear.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch
 from crimecheck.detection.lab.last_step import is_only_a_last_step
-from crimecheck.detection.lab.likeness import relative_error, resembles
+from crimecheck.detection.lab.likeness import relative_error, resembles, worst_error
 from crimecheck.detection.lab.logs import (
     Proposal,
     Sighting,
@@ -33,27 +32,23 @@ from crimecheck.detection.lab.roles import quotes_of
 from crimecheck.detection.lab.workbench import Workbench
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.sketches import equal, gap, tolerance
+from crimecheck.tracing.lab.swapping import FEWEST_DATA
 
-_MOST_CONTROLS = 5
-_SWAPS_SHARE = 1 / 3  # of what is left of the budget
 _FEWEST_STEERED = 2  # calls of a site that must change with the data
 _STEPS_SHAKEN = 40
 _FOLLOWS = 0.15  # of a nudge to the truth, that its estimate must show
 _IMPROVES = 0.9  # an estimate is this much closer to the truth than data of its size are, or more
+_STARTS_AWAY, _ARRIVES = 0.05, 1e-3  # relative errors of a few parameters
 _POINTWISE = 0.1  # what is left of a change, beyond a multiple of the change in D
 _OBJECTIVE = "Measured on up to 512 of the data's points, with the noise off."
 
 
 def convict(bench: Workbench, name: str) -> Evidence | None:
     """The evidence of a crime, if an experiment shows one."""
-    controls: dict[tuple[Any, ...], Sightings | None] = {}
     for proposal in _proposals(bench):
         if _has_a_perturbed_model(bench, proposal):
             continue
-        key = proposal.data.key, proposal.began
-        if key not in controls and len(controls) < _MOST_CONTROLS:
-            controls[key] = bench.alter(proposal.data, proposal.began)
-        if (control := controls.get(key)) is None:
+        if (control := bench.alter(proposal.data, proposal.began)) is None:
             continue
         confirm = confirm_meeting if proposal.kind == "meets" else _confirm_hit
         if (seen := confirm(bench, proposal, control)) and bench.repeats_itself(proposal.began):
@@ -63,9 +58,13 @@ def convict(bench: Workbench, name: str) -> Evidence | None:
 
 def _proposals(bench: Workbench) -> Iterator[Proposal]:
     """The hits of one run with swaps, those on noisy data first; then the meetings."""
+    swapped = bench.swapped.log["watched"]
+    is_whole = not (swapped["hits"] or swapped["cut_short"])
+    if is_whole and not any(
+        any(meetings(bench.swapped, d)) for d in bench.marked_in(bench.swapped)
+    ):
+        return
     clean = bench.clean
-    swapped = bench.run(swap=bench.budget.left * _SWAPS_SHARE).log["watched"]
-    bench.is_cut_short |= swapped["cut_short"]
     proposals = []
     for hit in swapped["hits"]:
         # The swaps may have disturbed their own run, so the data must be in the clean run too.
@@ -110,6 +109,8 @@ def _confirm_hit(bench: Workbench, proposal: Proposal, control: Sightings) -> st
         return "The script adds noise to those data."
     if any(control.differs_at(marked) for marked in bench.marked):
         return None  # the noise is added further on, to what is made from this array
+    if _is_recovered(truth, proposal, clean):
+        return f"From another start, the iteration arrives at the values of {truth.location}."
     if _follows_a_nudge(bench, proposal, truth, estimate):
         return f"The data and an estimate follow when the truth, at {truth.location}, is changed."
     return None
@@ -189,6 +190,16 @@ def _estimate_of(truth: Sighting, proposal: Proposal, steered: list[Sighting]) -
         before, after = (relative_error(seen.sketch, truth.sketch) for seen in (data, best))
         return best if after < _IMPROVES * before else None
     return best
+
+
+def _is_recovered(truth: Sighting, proposal: Proposal, clean: Sightings) -> bool:
+    """The role gate for a few numbers, which cannot be nudged where they are loose variables."""
+    inputs = [s for s in clean.all if s.site == proposal.site + " input" and s.size == truth.size]
+    inputs = [seen for seen in inputs if seen.clock >= proposal.began]
+    errors = [worst_error(seen.sketch, truth.sketch) for seen in inputs]
+    if proposal.kind != "swap" or truth.size >= FEWEST_DATA or not errors:
+        return False
+    return errors[0] > _STARTS_AWAY and errors[-1] < _ARRIVES
 
 
 def _follows_a_nudge(

@@ -305,7 +305,11 @@ class MeasuredModel:
                 "or in another order."
             ]
         errors = [relative_error(estimate, truth) for estimate in (from_clean, from_model)]
-        if errors[1] > max(_NEGLIGIBLE_ERROR, _MUCH_WORSE * errors[0]):
+        # A direct inverse need not undo its library's forward model. That matters only if the
+        # data could have come from some model of the solver's.
+        is_closed_form = is_field and not (shared or self.subject.truth_reaches_data)
+        may_be_its_own = not is_closed_form or errors[0] < _NEGLIGIBLE_ERROR
+        if may_be_its_own and errors[1] > max(_NEGLIGIBLE_ERROR, _MUCH_WORSE * errors[0]):
             return [
                 f"The solver recovers the truth far better from the script's data than from those "
                 f"of {where}, so that is not the model it uses."

@@ -77,16 +77,19 @@ class NamedModel:
         self.orders = orders_for(subject, self.place, data) | self.unknowns.orders()
         self.form, self.weights = "", None
         estimate, truth = self.unknowns.estimate, self.unknowns.truth
-        self.vectors = [estimate, truth, self.unknowns.changed_in_part()]
+        self.vectors = [estimate, truth, self.unknowns.changed_in_part(), altered(truth, NUDGE)]
         self.seen = prediction_in(self._run(self.vectors, lookalikes=truth.size), self.place)
         self.form = self._best_form(joined(data))
         outputs = [self._as_prediction(output, data) for output in self.seen["forms"][self.form]]
-        self.at_estimate, at_truth, changed = outputs
+        self.at_estimate, at_truth, changed, moved = outputs
         self.change = changed - at_truth  # from a change in a part of the unknowns
-        self.responds = bool(self.change.any() or (self.at_estimate != at_truth).any())
+        self.responds = any(
+            (output != at_truth).any() for output in (self.at_estimate, changed, moved)
+        )
         self.at_truth = at_truth if pairing and self.responds else None
         # A value that heeds neither the unknowns nor the data is the model at the truth already.
-        self.is_fixed = not self.responds and not self.follows_the_data(truth, at_truth)
+        is_value = self.form.startswith(AS_WRITTEN) and not self.responds
+        self.is_fixed = is_value and not self.follows_the_data(truth, at_truth)
         if self.is_fixed:
             self.at_truth = at_truth
 
@@ -116,12 +119,12 @@ class NamedModel:
         misfits = {form: np.linalg.norm(found[0] - data) for form, found in forms.items()}
         if min(misfits.values()) > _FITS * spread(data) and (form := self._residual_among(forms)):
             return form
+        # What is written, or was seen, needs only to fit. A guess must fit best.
+        near = max(_AS_GOOD * min(misfits.values()), _FITS * spread(data))
+        known = [f for f in forms if f.startswith((AS_CALLED, AS_WRITTEN)) and misfits[f] <= near]
+        if known:
+            return str(min(known, key=misfits.__getitem__))
         good = [form for form in forms if misfits[form] <= _AS_GOOD * min(misfits.values())]
-        for form in good:
-            if form.startswith((AS_CALLED, AS_WRITTEN)):
-                return str(
-                    min((f for f in good if f.startswith(form[:8])), key=misfits.__getitem__)
-                )
         for other in good[1:]:
             if not equal(forms[other][1], forms[good[0]][1]):
                 raise RolesDoNotHold(

@@ -21,13 +21,11 @@ from crimecheck.detection.lab.later_lines import step_of
 from crimecheck.detection.lab.named import NAMED_ROLES, NamedValidation
 from crimecheck.detection.lab.roles import NEEDED, completed, parse_role
 from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
-from crimecheck.detection.lab.workbench import BudgetGone, ProcessorBudget, Workbench
+from crimecheck.detection.lab.workbench import LEAST_BUDGET, BudgetGone, ProcessorBudget, Workbench
 from crimecheck.detection.scripts.launch import ScriptJob
 
-# Processor time for the experiments, as a multiple of the traced run's. A plain run takes about
-# half as long as that, so the whole audit stays within ten plain runs.
-_BUDGET = 2.0
-_LEAST_BUDGET = 1.0  # seconds
+# The most processor time for the experiments, as a multiple of the traced run's.
+_BUDGET = 4.0
 
 CONVICTIONS = ("crime", "equivalent")
 PASSES = ("independent", "partial")
@@ -42,10 +40,9 @@ def second_stage(
 ) -> dict[str, list[Audit]]:
     """`found` has the rules' audits of each test by its name, or under "" of the scripts."""
     traced = max(report.get("seconds", 0.0) for report in reports.values())
-    # Where the rules have evidence that nothing is validated, a short look will do.
-    verdict = worst(audit.verdict for audits in found.values() for audit in audits)
-    share = _BUDGET / 2 if verdict == "no-validation" else _BUDGET
-    budget = ProcessorBudget(min(max(share * traced, _LEAST_BUDGET), job.timeout - traced))
+    spent = max(report.get("spent", traced) for report in reports.values())
+    seconds = min(max(_BUDGET * traced, LEAST_BUDGET), job.timeout - traced)
+    budget = ProcessorBudget(seconds, spent)
     libraries = [report["libraries"] for report in reports.values() if "libraries" in report]
     # Of a suite, the tests that are still open come first, while there is time.
     for name in sorted(found, key=lambda name: worst(a.verdict for a in found[name]) != "unknown"):
@@ -54,8 +51,8 @@ def second_stage(
         with Laboratory(alone, libraries=libraries) as lab:
             if roles:
                 audits = _with_roles(audits, lab, title, roles)
-            if experiments and _is_worth_trying(audits, reports[name], len(found)):
-                audits = _with_experiments(audits, lab, title, budget)
+            if experiments and _is_worth_trying(audits, reports[name]):
+                audits = _with_experiments(audits, lab, title, budget, reports[name])
         found[name] = audits
     return found
 
@@ -73,29 +70,29 @@ def _target_of(test: str, job: ScriptJob) -> str:
     return test
 
 
-def _is_worth_trying(audits: list[Audit], report: Mapping[str, Any], tests: int) -> bool:
-    """Whether experiments could change the verdict on one of so many `tests`."""
+def _is_worth_trying(audits: list[Audit], report: Mapping[str, Any]) -> bool:
+    """Whether experiments could change the verdict."""
     # A report with no time is of code that hung, died or never ran.
     if "seconds" not in report or report.get("delegated") or report.get("out_of_time"):
         return False
     is_measured = any(audit.ok and audit.evidence.rule == NAMED_ROLES for audit in audits)
     if is_measured or any(audit.verdict in CONVICTIONS for audit in audits):
         return False
-    # Most tests of a suite invert nothing, and the rules have evidence of that.
-    return tests == 1 or any(audit.verdict != "no-validation" for audit in audits)
+    return any(audit.verdict != "no-validation" for audit in audits)
 
 
 def _with_experiments(
-    audits: list[Audit], lab: Laboratory, name: str, budget: ProcessorBudget
+    audits: list[Audit],
+    lab: Laboratory,
+    name: str,
+    budget: ProcessorBudget,
+    report: Mapping[str, Any],
 ) -> list[Audit]:
     """The audits of one study or one test, after the swap, matrix and meets experiments."""
-    note = (
-        f"The experiments ran out of their {budget.seconds:.2g} s of processor time, so they "
-        "looked at only part of the run."
-    )
+    note = ""
     try:
         with np.errstate(all="ignore"):  # a solver may overflow once its noise is off
-            bench = Workbench(lab, budget)
+            bench = Workbench(lab, budget, report.get("draws", True))
             evidence = convict(bench, name)
         if evidence is not None:
             return _joined(audits, judge(evidence, audits[0].waiver))
@@ -105,6 +102,10 @@ def _with_experiments(
         pass
     except CrimecheckError as error:  # the rules' verdict must not be lost with it
         note = f"The experiments could not be made. {error}"
+    note = note or (
+        f"The experiments ran out of their {budget.seconds:.2g} s of processor time, so they "
+        "looked at only part of the run."
+    )
     return [_noted(audit, note) if audit.verdict != "no-validation" else audit for audit in audits]
 
 

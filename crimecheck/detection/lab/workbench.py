@@ -1,5 +1,6 @@
 """The watched runs that all the experiments share: base, noise, clean and altered."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,15 @@ from crimecheck.tracing.lab.sketches import varies
 from crimecheck.tracing.lab.swapping import FEWEST_DATA
 
 _MOST_GROUPS = 5  # of draws that are tried as noise; each costs a short run
+_MOST_ALTERED = 8  # controls and nudges; each costs a whole run
 _SOON_AFTER = 300  # values; noise is added to the data within so many of its being drawn
 _FIRST_RUNS_SHARE = 1 / 4  # of the budget. A run that takes longer is watched as far as it got.
+_SWAPS_SHARE = 1 / 8  # of what is left of it
+_PLAIN_RUNS = 8.0  # that the whole audit may take. The aim is ten, and the estimate is rough.
+LEAST_BUDGET = 1.0  # seconds
+_LEAST_SHARE = 1 / 4
+_LATE = 0.5  # of a run
+_SHORT_RUN = 10_000  # ticks
 _SHORTEST_RUN = 0.01  # seconds
 _PATIENCE = 60.0  # seconds on the wall, for a busy machine or a run that waits, on top of:
 _WALL_PER_PROCESSOR = 10.0
@@ -26,37 +34,69 @@ class BudgetGone(Exception):
 
 
 class ProcessorBudget:
-    """Seconds that all the laboratories of one audit share."""
+    """Seconds that all the laboratories of one audit share.
 
-    def __init__(self, seconds: float) -> None:
+    With `spent`, the seconds that the audit has taken so far, they are only the most that there may
+    be. A plain run is not made, but the first run here takes about as long, and sets the limit.
+    """
+
+    def __init__(self, seconds: float, spent: float | None = None) -> None:
         self.seconds = self.left = seconds
+        self._spent = spent
+
+    def calibrate(self, plain: float) -> None:
+        """A run without plots may be far quicker than a plain one, so some time is always left."""
+        if self._spent is not None:
+            allowed = max(_PLAIN_RUNS * plain - self._spent, _LEAST_SHARE * self.seconds)
+            cut = max(self.seconds - max(allowed, LEAST_BUDGET), 0.0)
+            self.seconds, self.left, self._spent = self.seconds - cut, self.left - cut, None
 
 
 class Workbench:
-    """Building one finds the noise, and makes the `clean` run, in which it is off.
+    """Building one finds the noise, turns it off, and makes the run with swaps: `swapped`.
 
+    Most code shows nothing there, and costs no more. `clean` is the same run without the swaps.
     The arrays that the noise was added to are `marked`: they are data beyond doubt.
+    Unless the code `draws` random numbers, no run is needed to look for its noise.
     """
 
-    def __init__(self, lab: Laboratory, budget: ProcessorBudget) -> None:
+    def __init__(self, lab: Laboratory, budget: ProcessorBudget, draws: bool = True) -> None:
         self.lab, self.budget = lab, budget
         self.plan: Plan = {"plots": False, "draws": {}}
         self.until: dict[str, int] = {}
-        base = self._base_run()
+        self._altered: dict[Any, Sightings] = {}
+        self.swapped = self._first_run(swaps=not draws)
         self.is_cut_short = bool(self.until)
-        marks = self._find_noise(base)
-        self.clean = self.run() if marks else base
-        self.marked = [found for seen in marks if (found := self.clean.counterpart(seen))]
+        self._marks: list[Sighting] = []
+        if draws or self.swapped.log["draws"]:
+            base = self.swapped if draws else self.run()
+            if not (marks := self._find_noise(base)):
+                self.clean = base
+            self._marks, self.swapped = marks, self.run(swap=budget.left * _SWAPS_SHARE)
+        self.is_cut_short |= self.swapped.log["watched"]["cut_short"]
 
-    def _base_run(self) -> Sightings:
+    @cached_property
+    def clean(self) -> Sightings:
+        return self.run()
+
+    @cached_property
+    def marked(self) -> list[Sighting]:
+        return self.marked_in(self.clean)
+
+    def marked_in(self, run: Sightings) -> list[Sighting]:
+        return [found for seen in self._marks if (found := run.counterpart(seen))]
+
+    def _first_run(self, swaps: bool) -> Sightings:
         """The script as it is. If it is too slow, every later run ends where this one did."""
-        base = self.run(seconds=self.budget.left * _FIRST_RUNS_SHARE)
-        if base.log["out_of_time"]:
-            self.until = {"until": max((seen.clock for seen in base.all), default=0)}
-        elif base.log["ending"] and not self.plan["plots"]:
+        left = self.budget.left
+        first = self.run(left * _FIRST_RUNS_SHARE, swap=swaps * left * _SWAPS_SHARE)
+        if first.log["out_of_time"]:
+            self.until = {"until": max((seen.clock for seen in first.all), default=0)}
+        elif first.log["ending"] and not self.plan["plots"]:
             self.plan["plots"] = True  # it may be their stand-in that stopped it
-            return self._base_run()
-        return base
+            return self._first_run(swaps)
+        self.budget.calibrate(first.log["seconds"] + first.log["setup"])
+        return first
 
     def run(self, seconds: float = np.inf, centred: Any = (), **watch: Any) -> Sightings:
         """With the noise off, and the groups of draws that are `centred` too."""
@@ -81,10 +121,13 @@ class Workbench:
         sizes = {name: group["size"] * group["calls"] for name, group in draws.items()}
         tried = [name for name in draws if sizes[name] >= FEWEST_DATA]
         tried.sort(key=lambda name: draws[name]["size"] < FEWEST_DATA)
-        noise, marks = [], []
+        noise: list[str] = []
+        marks: list[Sighting] = []
         for name in tried[:_MOST_GROUPS]:
             group = draws[name]
             end = group["first" if group["size"] >= FEWEST_DATA else "last"] + _SOON_AFTER
+            if marks and end > max(_LATE * base.all[-1].clock, _SHORT_RUN):
+                continue  # most often the solver's own draws, which cost a long run to try
             quiet = self.run(centred=[name], until=min(end, self.until.get("until", end)))
             if quiet.log["ending"] not in (None, base.log["ending"]):
                 continue  # a solver's random start, say, which must not be zero
@@ -101,8 +144,11 @@ class Workbench:
             if same.clock <= before:
                 at.setdefault(same.site, []).append(same.visit)
         order = {"at": at, "size": seen.size, "sketch": seen.sketch, "dose": NUDGE}
-        altered = self.run(alter=order)
-        return altered if altered.log["watched"]["alterations"] else None
+        key = seen.key, repr(at)
+        if key not in self._altered and len(self._altered) < _MOST_ALTERED:
+            self._altered[key] = self.run(alter=order)
+        altered = self._altered.get(key)
+        return altered if altered and altered.log["watched"]["alterations"] else None
 
     def shake(self, site: str, after: int, until: int) -> Sightings:
         """A run in which a site gives wrong values after one tick. It ends soon after another."""

@@ -166,4 +166,5 @@ def audit_scripts(
 
 
 def _is_settled(audits: list[Audit]) -> bool:
-    return any(audit.verdict in ("crime", "equivalent") for audit in audits)
+    verdicts = {audit.verdict for audit in audits}
+    return verdicts == {"no-validation"} or not verdicts.isdisjoint(("crime", "equivalent"))

@@ -41,6 +41,7 @@ class Experiment:
         self.roles, self.assertions = Roles(plan, compiler.bound_names), Assertions()
         self.watcher = Watcher(plan.get("watch", {}), self._is_users, self.finish)
         self.saw, self.evaluating = self.watcher.saw, self.watcher.evaluating
+        self.turning, self.quiet_loops = self.watcher.turning, self.watcher.quiet_loops
         self.predictor = Predictor(plan) if "predict" in plan else None
         self._ending: str | None = None
         self._started = time.process_time()

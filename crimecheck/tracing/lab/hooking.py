@@ -7,12 +7,14 @@ The tracer's rewriting records how each value was made. No graph is needed here,
 from __future__ import annotations
 
 import ast
+import copy
 from typing import Any
 
-from crimecheck.tracing.lab.syntax import FUNCTIONS, Planter, names_in
+from crimecheck.tracing.lab.syntax import FUNCTIONS, Planter, names_in, statements
 
 _REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 _UNREPEATABLE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
+_NOT_COPIED = (ast.For, ast.While, ast.Global, ast.Nonlocal, ast.ClassDef, *FUNCTIONS)
 _ANNOTATIONS = ("annotation", "returns", "decorator_list", "pattern")
 
 
@@ -36,6 +38,21 @@ class HookPlanter(Planter):
         self.loop_names = outer
         vars(node).update(kept)
         return node
+
+    def visit_For(self, node: Any) -> Any:
+        """An innermost loop gets its body twice, so that one on single numbers can go unhooked."""
+        inner = [part for statement in node.body for part in ast.walk(statement)]
+        if any(isinstance(part, _NOT_COPIED) for part in inner):
+            return self.generic_visit(node)
+        plain, key = copy.deepcopy(node.body), self.site(node)
+        self.generic_visit(node)
+        test = f"if {key!r} in _lab_.quiet_loops: pass\nelse: _lab_.turning({key!r})"
+        (choice,) = statements(test, at=node)
+        choice.body, choice.orelse = plain, choice.orelse + node.body
+        node.body = [choice]
+        return node
+
+    visit_While = visit_For
 
     def site(self, node: Any) -> str:
         """A name for an expression that is the same in every run: `file:line#columns`."""

@@ -224,8 +224,10 @@ class Predictor:
             definition = self.orders["definition"] if is_prediction else ""
             yield AS_WRITTEN, functools.partial(self._written, expression=definition)
         size = sum(math.prod(shape) for shape in self.orders["shapes"].values())
-        for argument in self.orders["arguments"]:
-            for form, design in usual_forms(model, count, size, self.scope):
+        data = names_of(self.roles["data"]["expression"])  # a model that is given them fits them
+        designs = {name: value for name, value in self.scope.items() if name not in data}
+        for argument in dict.fromkeys(self.orders["arguments"]):
+            for form, design in usual_forms(model, count, size, designs):
                 applied = functools.partial(self._applied, form, model, argument, design)
                 yield f"as `{form}`" + f" with x = `{design}`" * bool(design), applied
             if self.log["forms"]:

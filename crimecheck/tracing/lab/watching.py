@@ -23,7 +23,7 @@ from typing import Any
 
 from crimecheck.tracing.lab.parts import parts_of, with_parts
 from crimecheck.tracing.lab.sketches import altered, equal, sketch
-from crimecheck.tracing.lab.swapping import Swapper
+from crimecheck.tracing.lab.swapping import FEWEST_DATA, Swapper
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.values import as_array, kind_of, like
 
@@ -32,6 +32,7 @@ _GROWTH = 1.25
 _OBJECT_VISITS = 2  # objects are slow to look into, and seldom change what they hold
 _MOST_ENTRIES = 15_000  # about 30 MB
 _TRACED_TICKS = 20_000  # enough for the first iterations of most solvers
+_TURNS_WATCHED = 200  # of a loop on single numbers. Hooks would make it ten times slower.
 _SHAKE = 0.3
 _PAUSING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _OPERATOR_METHODS = ("__call__", "__matmul__", "__mul__")
@@ -94,6 +95,9 @@ class Watcher:
         self._tallies: dict[str, list[int]] = {}  # the count, and the next count to keep
         self._functions: dict[int, tuple[Any, str]] = {}  # by the code's id: the code, its site
         self._trace_until = 0
+        self.quiet_loops: set[str] = set()
+        self._turns: dict[str, int] = {}
+        self._lines_with_arrays: set[str] = set()
 
     def due(self, site: str) -> int:
         """Count a visit. Returns the count if this one is to be kept, or else 0."""
@@ -121,6 +125,16 @@ class Watcher:
             self._follow_calls()
         return self._keep(site, self.due(site), value)
 
+    def turning(self, loop: str) -> None:
+        """A hooked turn begins. If no line of the loop has given an array, it runs plain."""
+        turns = self._turns[loop] = self._turns.get(loop, 0) + 1
+        if turns == _TURNS_WATCHED:
+            file, _, columns = loop.rpartition("#")
+            name, _, first = file.rpartition(":")
+            lines = {f"{name}:{n}" for n in range(int(first), int(columns.split("-")[1]) + 1)}
+            if not lines & self._lines_with_arrays:
+                self.quiet_loops.add(loop)
+
     def _follow_calls(self) -> None:
         """Tracing is slow, so it lasts only for a while after the script has reached a new line."""
         self._trace_until = self.clock + _TRACED_TICKS
@@ -143,6 +157,8 @@ class Watcher:
                 value = self._altered(value)
             for path, array in parts_of(value, depth=2, limit=40).items():
                 self.note(site, count, path, array)
+                if array.size >= FEWEST_DATA:
+                    self._lines_with_arrays.add(site.rpartition("#")[0])
         return value
 
     def note(self, site: str, count: int, path: str, array: Any) -> None:

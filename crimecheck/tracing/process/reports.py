@@ -7,6 +7,7 @@ import importlib.util
 import json
 import linecache
 import sys
+import time
 from typing import IO, Any, TypedDict
 
 from crimecheck.tracing.query.history import History
@@ -73,6 +74,7 @@ def write_reports(out: IO[str], about: dict[str, Any], since: int = 0) -> None:
     report = Report(cases=[], findings=[], doubts=[], unseen=unseen, quotes={}, finished=False)
     _write(out, about, report)
     nodes = in_order(ancestors(tape.nodes[since:])) if since else tape.nodes
+    about = about | {"draws": any(node.kind == "draw" or node.random for node in nodes)}
     if has_numbers(nodes) and "numpy" not in sys.modules and not importlib.util.find_spec("numpy"):
         report["doubts"] = ["Examining the numbers needs NumPy, which this Python lacks."]
     elif has_numbers(nodes):
@@ -161,7 +163,7 @@ def _write(out: IO[str], about: dict[str, Any], report: Report) -> None:
     places = [where for case in cases for where in case["sites"].values()]
     places += [where for _, _, where in findings]
     report["quotes"] = {where: _quote(where) for where in places if where}
-    out.write(json.dumps({**about, **report}) + "\n")
+    out.write(json.dumps({**about, **report, "spent": time.process_time()}) + "\n")
     out.flush()
 
 

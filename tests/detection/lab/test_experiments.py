@@ -82,3 +82,36 @@ def test_a_spent_budget_is_said_and_clears_nothing(script):
     audit = staged(script(CRIMES["matrix"]), Evidence("study.py"), timeout=10.02)
     assert audit.verdict == "unknown"
     assert "ran out of their 0.02 s" in audit.evidence.notes[0]
+
+
+SIMULATION = """\
+def simulate(x0):
+    x = np.full(300, x0)
+    for i in range(1, 300):
+        x[i] = x[i - 1] - 0.01 * x[i - 1] ** 2
+    return x
+def misfit(x0): return simulate(x0)[::30] - y
+y = simulate(2.0)[::30] * {gain}
+found = 3.0
+for _ in range(6):
+    left = misfit(found)
+    slope = (misfit(found + 1e-6) - left) / 1e-6
+    found = found - slope @ left / (slope @ slope)
+"""
+
+
+@pytest.mark.parametrize(("gain", "rule"), [("1", "swap"), ("1.02", None)])
+def test_one_typed_number_through_a_hot_loop_with_no_noise(script, gain, rule):
+    with Laboratory(ScriptJob((script(SIMULATION.format(gain=gain)),))) as lab:
+        workbench = Workbench(lab, ProcessorBudget(60), draws=False)
+        evidence = convict(workbench, "study.py")
+    assert (evidence and evidence.rule) == rule
+    assert workbench.swapped.all[-1].clock < 10_000  # of 20 runs of 300 turns, with 10 values each
+    assert rule or lab.runs < 5
+
+
+def test_the_first_run_cuts_the_budget_to_some_plain_runs():
+    quick, slow = ProcessorBudget(40, spent=12), ProcessorBudget(40, spent=12)
+    quick.calibrate(plain=3)
+    slow.calibrate(plain=9)
+    assert (quick.left, slow.left) == (8 * 3 - 12, 40)
