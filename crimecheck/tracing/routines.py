@@ -28,7 +28,16 @@ GRIDS = AXES | {"zeros", "ones", "full", "empty", "eye"}
 
 LOADING = frozenset(
     {"loadtxt", "genfromtxt", "load", "fromfile", "read_csv", "read_table", "read_excel"}
-    | {"loadmat", "read_fwf", "read_json", "read_parquet", "read_hdf"}
+    | {"loadmat", "read_fwf", "read_json", "read_parquet", "read_hdf", "read_pickle", "recfromtxt"}
+    | {
+        "imread",
+        "read_image",
+        "fromstring",
+        "frombuffer",
+        "getdata",
+        "open_dataset",
+        "load_dataset",
+    }
 )
 
 ARITHMETIC = frozenset({"add", "sub", "mul", "truediv", "pow", "matmul"})

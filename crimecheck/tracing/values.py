@@ -94,7 +94,7 @@ def _wraps_an_array(cls: type) -> bool:
 def _closes(cls: type) -> bool:
     module = str(cls.__module__)
     closes = hasattr(cls, "__del__") or hasattr(cls, "close") or module in ("_csv", "csv")
-    return closes and not module.startswith(("scipy.", "torch"))
+    return closes and not module.startswith(("scipy.", "torch", "xarray.core.dataset"))
 
 
 def is_resource(thing: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from crimecheck.tracing.record.draws import is_draw
 from crimecheck.tracing.record.library_calls import SampledCall, Watch, can_sample
+from crimecheck.tracing.record.parts import parts_of
 from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import (
     REGIONS,
@@ -41,6 +42,7 @@ _WATCHES_OF_A_SITE = 8  # the profile function slows a library several times ove
 # The calls of a function are sampled ever more thinly: the gap grows by one in each 12.
 _THINNING, _MOST_SAMPLES = 12, 160
 _LARGE_SAMPLE_BYTES, _MOST_LARGE_SAMPLES = 2**17, 3
+_MOST_RETURNED = 8  # parts of a traced call's result that are noted
 _LONG_RESULT = 64  # a list of more items is kept whole, and not part by part
 
 # Packages in which no model is to be found, so that their calls are not profiled.
@@ -50,6 +52,8 @@ _UNWATCHED = (
     *("itertools", "argparse", "logging", "_io", "copy", "torch", "jax", "jaxlib", *PLOTTING),
 )
 _OWN_AUDITS = ("crimecheck.studies", "crimecheck.runner", "crimecheck.detection")
+# These only call the user's `main`, whose work is then no callback's.
+_LAUNCHERS = ("absl.app", "click.", "typer.", "fire.", "hydra.", "tyro.")
 _PARALLEL = ("subprocess", "multiprocessing", "concurrent", "joblib.parallel", "distributed")
 # Kinds of callable that hold no values of their own.
 _STATELESS = {"function", "builtin_function_or_method", "type", "ufunc", "_ArrayFunctionDispatcher"}
@@ -131,6 +135,8 @@ class CallHooks:
         tape, owner = self.tape, receiver_of(function)
         if kind_of(owner) == "pack" or (type(owner) is str and name_of(function) != "format"):
             return None  # such as `append`, which moves a value and computes none
+        if module_of(actor).startswith(_LAUNCHERS):
+            return None
         frozen = tuple([tape.freeze(arg, site) for arg in args])
         named = {key: tape.freeze(arg, site) for key, arg in keywords.items()}
         traced = _is_traced(actor)
@@ -160,7 +166,7 @@ class CallHooks:
             watches = self.tape.watches.setdefault(span.site, [])
             profile_is_free = sys.getprofile() is None or type(sys.getprofile()) is Watch
             if len(watches) < _WATCHES_OF_A_SITE and profile_is_free:
-                span.watch = Watch(dict(attributes(receiver_of(span.function))))
+                span.watch = Watch(span, dict(attributes(receiver_of(span.function))))
                 watches.append(span.watch)
                 span.watch.start()
 
@@ -187,6 +193,9 @@ class CallHooks:
         """A node for the call, above the node of the value that it returned."""
         tape = self.tape
         source = tape.find(result) if kind_of(result) not in ("inert", "pack") else None
+        is_several = kind_of(result) in ("pack", "object")
+        parts = [result, *list(parts_of(result).values())[:_MOST_RETURNED]] if is_several else []
+        span.returned = tuple(node for part in parts if (node := tape.find(part)) is not None)
         if source is not None and source.numeric:
             span.node = node = tape.add("user", span.site, None, span.function, *span.args)
             node.keywords, node.extras, node.parents = span.keywords, (source,), (source,)
@@ -265,7 +274,7 @@ class CallHooks:
             return
         # The globals are copied, since the script may go on to change them. A library does not.
         earlier = spans[0].samples.get(code) if spans[0].kind == "library" else None
-        sample = SampledCall(frame, earlier[0].world if earlier else dict(frame.f_globals))
+        sample = SampledCall(frame, top, earlier[0].world if earlier else dict(frame.f_globals))
         is_large = sample.size > _LARGE_SAMPLE_BYTES
         for span in spans:
             kept = span.samples.setdefault(code, [])

@@ -167,16 +167,29 @@ def noise_free_generator(thing: Any) -> Any:
 
 @contextlib.contextmanager
 def no_noise() -> Iterator[None]:
-    """Take the noise off the draws that libraries make through `numpy.random`."""
-    module = sys.modules.get("numpy.random")
-    if module is None:
-        yield
-        return
-    saved = dict(vars(module))
-    for name in saved.keys() & _QUIETENED:
-        setattr(module, name, functools.partial(draw_centre, saved[name]))
-    vars(module)["default_rng"] = lambda *_, **__: noise_free_generator(saved["default_rng"](0))
+    """Take the noise off the draws that libraries make through NumPy's, PyTorch's or JAX's."""
+    saved: list[tuple[Any, str, Any]] = []
+
+    def replace(module: str, name: str, quieten: Callable[[Any], Any]) -> None:
+        scope = getattr(sys.modules.get(module), "__dict__", {})
+        if callable(original := scope.get(name)):
+            saved.append((scope, name, original))
+            scope[name] = quieten(original)
+
+    for module in ("numpy.random", "torch", "jax.random"):
+        for name in _QUIETENED:
+            replace(module, name, lambda draw: functools.partial(draw_centre, draw))
+    for family in ("normal", "multivariate_normal"):
+        replace(f"torch.distributions.{family}", "_standard_normal", _as_zeros)
+    replace(
+        "numpy.random", "default_rng", lambda new: lambda *_, **__: noise_free_generator(new(0))
+    )
     try:
         yield
     finally:
-        vars(module).update(saved)
+        for scope, name, original in saved:
+            scope[name] = original
+
+
+def _as_zeros(draw: Any) -> Any:
+    return lambda *args, **keywords: 0 * draw(*args, **keywords)

@@ -166,12 +166,15 @@ class Hooks(LoopHooks):
         self.tape.add("op", site, whole, stored, *args)
 
     def fetch_item(self, number: int, whole: Any, key: Any) -> Any:
-        """The first half of `whole[key] += value`: how to write it back, and its old value."""
+        """The first half of `whole[key] += value`: how to write it back, and its old value.
+
+        The site of the writing is the next one.
+        """
         # The old value of the whole is noted first: the update may write to it through a view.
         site, before = SITES[number], None
         if self.live(2) and kind_of(whole) == "array":
             before = self.tape.freeze(whole, site)
-        write = functools.partial(self._write_back, site, whole, key, before)
+        write = functools.partial(self._write_back, SITES[number + 1], whole, key, before)
         return write, self.item(number, whole, key)
 
     def _write_back(

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import itertools
 import signal
 import sys
 import threading
@@ -15,8 +16,9 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from crimecheck.tracing.plumbing import is_plumbing
+from crimecheck.tracing.record.parts import parts_of
 from crimecheck.tracing.routines import SOLVING
-from crimecheck.tracing.values import as_array, bare, copy_of, is_resource, kind_of
+from crimecheck.tracing.values import as_array, bare, copy_of, fingerprint, is_resource, kind_of
 
 # A watch ends after this many calls and returns, which take about a tenth of a second.
 _EVENTS = 150_000
@@ -32,6 +34,7 @@ MOST_ARGUMENTS = 64  # a longer list is data, and no bundle of parameters
 # A function that is called again gets this many times as long as it took the first time.
 _PATIENCE, _LEAST_SECONDS, _FIRST_SECONDS = 30, 0.5, 30.0
 _ARRAYS = ("array", "foreign")
+_SERIALS = itertools.count()
 _UNCALLABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -41,12 +44,28 @@ class SampledCall:
     variables: its arguments and free variables, by name.
     world: the globals of its module as they were then.
     depth: of the stack.
+    serial: counts up through the run.
+    span: the tape's innermost that was open.
+    held: by name, the parts that each object among the variables had then.
+    marks: by name, the fingerprint of each array that could not be copied.
     """
 
-    __slots__ = ("code", "depth", "scope", "seconds", "variables", "world")
+    __slots__ = (
+        "code",
+        "depth",
+        "held",
+        "marks",
+        "scope",
+        "seconds",
+        "serial",
+        "span",
+        "variables",
+        "world",
+    )
 
-    def __init__(self, frame: Any, world: dict[str, Any] | None = None) -> None:
-        self.code, self.scope, self.world = frame.f_code, frame.f_globals, world
+    def __init__(self, frame: Any, span: Any, world: dict[str, Any] | None = None) -> None:
+        self.code, self.scope, self.world, self.span = frame.f_code, frame.f_globals, world, span
+        self.serial = next(_SERIALS)
         code, present = self.code, frame.f_locals
         count = code.co_argcount + code.co_kwonlyargcount
         count += bool(code.co_flags & inspect.CO_VARARGS) + bool(
@@ -57,6 +76,20 @@ class SampledCall:
         while frame := frame.f_back:
             self.depth += 1
         self.variables = {name: _copied(present[name]) for name in names if name in present}
+        self.held: dict[str, dict[Any, Any]] = {}
+        self.marks: dict[str, Any] = {}
+        for name, value in self.variables.items():
+            if value is present[name]:
+                self._note_state(name, value)
+
+    def _note_state(self, name: str, value: Any) -> None:
+        """What is kept by reference may be changed later. Only the user's arrays are copied."""
+        kind = kind_of(value)
+        if kind in _ARRAYS and (array := as_array(value)) is not None:
+            self.marks[name] = fingerprint(array)
+        elif kind == "object" and (parts := parts_of(value)):
+            keep = _unless_open if self.world is None else _copied
+            self.held[name] = {key: keep(part) for key, part in parts.items()}
 
     @property
     def size(self) -> int:
@@ -125,7 +158,12 @@ def _copied(thing: Any) -> Any:
         if type(thing) is dict:
             return {key: _copied_if_small(item) for key, item in thing.items()}
         return type(thing)(map(_copied_if_small, thing))
-    return None if kind == "inert" and is_resource(thing) else _copied_if_small(thing)
+    return _copied_if_small(thing) if kind in _ARRAYS else _unless_open(thing)
+
+
+def _unless_open(thing: Any) -> Any:
+    """To hold a file would put off its closing."""
+    return None if is_resource(thing) and kind_of(thing) == "inert" else thing
 
 
 def _copied_if_small(thing: Any) -> Any:
@@ -144,12 +182,14 @@ def standing(file: str) -> Literal["model", "scipy", "plumbing"]:
 class Watch:
     """A profile function that switches itself off once it has seen enough."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, span: Any, settings: dict[str, Any]) -> None:
+        self.span = span
         self.settings = settings  # the attributes of the object that is called, beforehand
         self.events = self.bytes = 0
         self.counts: dict[types.CodeType, int] = {}  # the calls of each function
         self.samples: dict[types.CodeType, list[SampledCall]] = {}
         self.outputs: dict[types.CodeType, list[Any]] = {}  # the first two arrays that each gave
+        self.callers: dict[types.CodeType, types.CodeType | None] = {}  # of each sampled function
         self.solves = False  # it reached a solving routine of NumPy or SciPy
         self.reads = False  # it may have opened a file
         self.plots = False  # it ran a plotting library
@@ -183,7 +223,7 @@ class Watch:
             self._first(frame, code)
         if count == self._next.get(code) and self.bytes < _SAMPLED_BYTES:
             self._next[code] = count + 1 + count // _THINNING
-            sample = SampledCall(frame)
+            sample = SampledCall(frame, self.span)
             self.samples.setdefault(code, []).append(sample)
             self.bytes += min(sample.size, 2**20)
 
@@ -199,9 +239,17 @@ class Watch:
             is_special = code.co_name.startswith("__") and not code.co_name.endswith("call__")
             is_private = code.co_name.startswith("__") and not code.co_name.endswith("__")
             if can_sample(code) and (is_private or not is_special):
-                self._next[code] = 1
+                self._next[code], self.callers[code] = 1, self._sampled_caller(frame)
         elif kind == "scipy" and can_sample(code) and _models_in_scipy(code, frame.f_back):
             self._next[code] = 1
+        elif _is_a_frameworks_draw(code):
+            self.random = True
+
+    def _sampled_caller(self, frame: Any) -> types.CodeType | None:
+        while frame := frame.f_back:
+            if frame.f_code in self.callers:
+                return frame.f_code  # type: ignore[no-any-return]
+        return None
 
     def _returned(self, code: types.CodeType, array: Any) -> None:
         kept = self.outputs.setdefault(code, [])
@@ -214,6 +262,13 @@ class Watch:
     def model_code(self) -> set[types.CodeType]:
         """The functions that ran and could be someone's model."""
         return {code for code in self.counts if standing(code.co_filename) == "model"}
+
+
+def _is_a_frameworks_draw(code: types.CodeType) -> bool:
+    """JAX and the distributions of PyTorch draw in functions of their own, which are seen."""
+    if code.co_name in ("sample", "rsample"):
+        return "distributions" in code.co_filename
+    return code.co_name in DRAWING_NAMES and "random" in code.co_filename
 
 
 def _models_in_scipy(code: types.CodeType, caller: Any) -> bool:

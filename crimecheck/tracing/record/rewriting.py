@@ -244,7 +244,8 @@ class _Rewriter:
             hook, key = "fetch_attribute", ast.Constant(target.attr)
         else:
             hook, key = "fetch_item", self.key(target)
-        place = _hook(hook, self.site(node, "item"), self.visit(target.value), key, at=node)
+        fetching, _ = self.site(node, "item"), self.site(node, "store")
+        place = _hook(hook, fetching, self.visit(target.value), key, at=node)
         return ast.copy_location(ast.Expr(_hook("update", site, place, value, at=node)), node)
 
     def define(self, node: Any) -> Any:

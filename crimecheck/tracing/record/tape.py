@@ -70,18 +70,8 @@ class Span:
 
     __slots__ = (
         *("args", "callbacks", "depth", "drew", "end", "frame", "function", "keywords", "kind"),
-        *(
-            "late_branches",
-            "length",
-            "of_cases",
-            "muted",
-            "node",
-            "outer",
-            "receiver",
-            "region",
-            "samples",
-        ),
-        *("site", "start", "turns", "untraced_turns", "watch", "weight"),
+        *("late_branches", "length", "of_cases", "muted", "node", "outer", "receiver", "region"),
+        *("returned", "samples", "site", "start", "turns", "untraced_turns", "watch", "weight"),
     )
 
     def __init__(
@@ -101,6 +91,7 @@ class Span:
         self.args: tuple[Any, ...] = ()
         self.keywords: dict[str, Any] = {}
         self.receiver: tuple[Any, Any, list[int] | None] = (None, None, None)  # node, object, state
+        self.returned: tuple[Node, ...] = ()  # the parts of a result that is no single array
         self.watch: Watch | None = None
         self.callbacks: dict[Region, int] = {}  # how often it has called each user's function
         # Of a loop:
