@@ -47,6 +47,7 @@ _SINGLE_ROUNDING = 0.02  # `relative`; single precision gets this far on an axis
 _TOO_SMALL = 1e-4  # `relative`, with no noise; a series that was cut short leaves this much
 # The share of δ that an experiment leaves if it removed the cause, or at least a part of it.
 _REMOVED, _REDUCED = 0.01, 0.95
+_MOST_ERRORS = 4.0
 _EXPERIMENTS = {
     "an integrator's tolerance": experiments.with_tight_tolerances,
     "interpolation in a table": experiments.at_table_nodes,
@@ -143,7 +144,7 @@ def _doubt_about_steady_part(seen: Observations, comparison: Contrast, jitter: f
             return _DRAW.format("a pattern with no shape, like a stored random draw")
         if noise_off.is_made_by_stored_noise(seen, sides):
             return _DRAW.format("the effect of an array of noise that only the generator reads")
-        if has_noisy_copy(seen):
+        if has_noisy_copy(seen, sides):
             return _DRAW.format("the effect of noise on the generator's copy of the model's array")
         if kind := approximation_in(seen, sides):
             return _APPROXIMATION.format(kind)
@@ -173,7 +174,9 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
                 return cause, ""
             is_averaging_error = share < min(_REMOVED + 2 * uncertainty, _REDUCED)
             is_cause = share < _REDUCED or _may_hide_a_draw(seen, sides, experiment, left.delta)
-            if is_averaging_error or (is_cause and _is_noise(seen, sides, left)):
+            # A mean over draws can hold no more noise than its Monte Carlo error, with a margin.
+            has_room = not sides.scatter or share < _REMOVED + _MOST_ERRORS * uncertainty
+            if is_averaging_error or (is_cause and has_room and _is_noise(seen, sides, left)):
                 return "", _DRAW.format(f"{cause} and a random scatter")
     return "", ""
 

@@ -112,7 +112,7 @@ def _doubt_after_trials(
     if not favoured:
         return _UNCONFIRMED
     amplifies_noise = seen.is_deterministic and (can_be_smoothed(seen) or not is_formula)
-    if amplifies_noise and (yield from is_moved_by_roughness(forward.sides, fits)):
+    if amplifies_noise and (yield from is_moved_by_roughness(seen, forward.sides, fits)):
         return _NOISE_INSIDE
     return ""
 

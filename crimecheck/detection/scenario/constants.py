@@ -72,10 +72,12 @@ def _arrays(traces: list[Trace]) -> list[Array]:
     return [array for array in real if array.size >= SMALLEST_FIELD and not is_grid(array)]
 
 
-def has_noisy_copy(seen: Observations) -> bool:
-    """Whether one of the generator's arrays is one of the model's with a draw of noise on it."""
+def has_noisy_copy(seen: Observations, sides: Sides) -> bool:
+    """Whether one of the generator's matrices is one of the model's with a draw of noise on it."""
     ours, theirs = _arrays(seen.nature), _arrays([seen.declared])
-    for noisy, plain in itertools.product(ours, theirs):
+    # Arrays of the data's size may be data, and vectors are too short to tell noise from a pattern.
+    matrices = [array for array in ours if array.ndim > 1 and array.size != sides.delta.size]
+    for noisy, plain in itertools.product(matrices, theirs):
         if noisy.shape != plain.shape or any(noisy is array for array in theirs):
             continue
         added = noisy - plain

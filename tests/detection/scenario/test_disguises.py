@@ -372,8 +372,16 @@ def test_disguises_that_only_many_draws_find(seed):
 
 @pytest.mark.parametrize(
     "seed",
-    [9179, 9781, 9077, 9048],
-    ids=["a trained field solver", "a narrow training range", "printed digits", "a dozen points"],
+    [9179, 9781, 9077, 9048, 10374, 10471, 10543],
+    ids=[
+        "a trained field solver",
+        "a narrow training range",
+        "printed digits",
+        "a dozen points",
+        "sharp edges",
+        "listed fields",
+        "a random table",
+    ],
 )
 def test_honest_studies_that_are_hard_to_confirm(seed):
     disguise = draw_disguise(seed)
