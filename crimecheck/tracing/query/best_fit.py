@@ -17,6 +17,7 @@ from crimecheck.tracing.query.noise import Data, data_at, without_last_noise
 from crimecheck.tracing.query.refitting import Refit, refit
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
+from crimecheck.tracing.query.truths import moved_truths, shown_truths
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
@@ -28,6 +29,10 @@ NEAR = 0.05  # of the data's spread: a model that comes this near has been found
 _MOST_TRUTHS = 12
 # An estimate is matched to the unknown that is within this share of it, and far the nearest.
 _SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
+# A field is taken for the truth if the solver's best trial is this near to it, and the model at it
+# this near to the data.
+_RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
+_AS_NEAR = 0.9  # the result is a little nearer than the last trial that was sampled
 _TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
 
 
@@ -67,6 +72,29 @@ def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
         if found and scaled_error(numbers(node), found.unknowns) < EXACT and case.truth is None:
             case.truth = node
     return found
+
+
+def model_at_shown_truth(
+    history: History, fit: Fit, case: Inversion, design: set[Node]
+) -> Refit | None:
+    """The model at a field that the solver came near to, and that is plotted or on another grid."""
+    claimed = [met.truth for met in case.comparisons]
+    nodes = [*claimed, *shown_truths(history, case, design), *moved_truths(history, case, design)]
+    nodes = [node for node in nodes if _is_estimated_by(fit.best, numbers(node), case)]
+    found = _nearest_truth(fit, case.data, list(map(numbers, nodes)))
+    if found is None or case.size_of(found.residual).relative > _WORST_AT_A_SHOWN_TRUTH:
+        return None
+    case.truth = next(node for node in nodes if np.array_equal(numbers(node), found.unknowns))
+    case.resembles_truth = True
+    return found
+
+
+def _is_estimated_by(unknowns: Any, truth: Any, case: Inversion) -> bool:
+    """Not if a later result is nearer to it: the unknowns may be its logarithm."""
+    error = scaled_error(unknowns, truth)
+    later = (node for node in case.results if node.size == unknowns.size and not node.depth)
+    errors = (scaled_error(numbers(node), truth) for node in latest(later, _MOST_TRUTHS))
+    return error < _RECOVERED and not any(other < _AS_NEAR * error for other in errors)
 
 
 def _nearest_truth(fit: Fit, data: Data, truths: list[Any]) -> Refit | None:

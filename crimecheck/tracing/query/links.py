@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from crimecheck.tracing.query.history import SMALLEST_FIELD, only_moves
@@ -23,6 +24,7 @@ def mend_links(nodes: list[Node]) -> None:
     """Make each array that was read back a child of the one that was put away."""
     by_size: dict[int, list[Node]] = {}
     columns: deque[Node] = deque(maxlen=_MOST_TRIED)
+    _link_shares(nodes)
     loaded = _loaded(nodes)
     for node in nodes:
         if not node.numeric or node.size < 2:
@@ -32,7 +34,8 @@ def mend_links(nodes: list[Node]) -> None:
             _link(node, earlier, _FEW_DIGITS if node.size >= _LEAST_TO_RECOGNISE else 0.0)
             continue
         if _is_handed_over(node):
-            _link_part(node, columns)
+            if found := _place_among(node, reversed(columns)):
+                _make_child(node, found[0], _picked, found[1])
         elif len(node.shape) == 1 and node.size >= SMALLEST_FIELD and not node.depth:
             columns.append(node)
         if _is_taken_out(node):
@@ -40,6 +43,38 @@ def mend_links(nodes: list[Node]) -> None:
             _link(node, [array for array in earlier if array in put_in], 0.0)
         if len(earlier) < _MOST_REMEMBERED:
             earlier.append(node)
+
+
+def _link_shares(nodes: list[Node]) -> None:
+    """A call that only deals out its arrays, as into a part to fit and one to test, is no step.
+
+    Each part then comes from its own array, and from the same rows of it when it is replayed.
+    """
+    results: dict[Node, list[Node]] = {}
+    for node in nodes:
+        if node.name == "call" and node.parents and node.parents[0].watch is not None:
+            results.setdefault(node.parents[0], []).append(node)
+    for call, parts in results.items():
+        wholes = [given for given in call.inputs if given.numeric and given.size >= SMALLEST_FIELD]
+        if not wholes or sum(part.size for part in parts) != sum(whole.size for whole in wholes):
+            continue
+        places = [_place_among(part, wholes) for part in parts]
+        # Among equal values, such as counts, it cannot be told which went where.
+        if all(places) and all(np.unique(numbers(whole)).size == whole.size for whole in wholes):
+            call.watch, call.random = None, False
+            for part, (whole, rows) in zip(parts, filter(None, places)):
+                _make_child(part, whole, _picked, rows)
+
+
+def _place_among(part: Node, wholes: Iterable[Node]) -> tuple[Node, Any] | None:
+    """The first array that holds all the part's values, and where."""
+    vector = numbers(part)
+    for source in wholes if varies(vector) else ():
+        whole = numbers(source)
+        if whole is not None and whole.size >= vector.size and np.isin(vector, whole).all():
+            order = np.argsort(whole, kind="stable")
+            return source, order[np.searchsorted(whole[order], vector)].reshape(part.shape)
+    return None
 
 
 def _loaded(nodes: list[Node]) -> set[Node]:
@@ -92,20 +127,6 @@ def _is_handed_over(node: Node) -> bool:
     return node.kind in ("leaf", "summary") and all(p.kind == "leaf" for p in node.parents)
 
 
-def _link_part(node: Node, columns: deque[Node]) -> None:
-    """Link it to the latest column that holds all its values."""
-    vector = numbers(node)
-    if not varies(vector):
-        return
-    for source in reversed(columns):
-        whole = numbers(source)
-        if whole is not None and whole.size >= vector.size and np.isin(vector, whole).all():
-            order = np.argsort(whole, kind="stable")
-            rows = order[np.searchsorted(whole[order], vector)]
-            _make_child(node, source, _picked, rows.reshape(node.shape))
-            return
-
-
 def _make_child(node: Node, source: Node, function: Any, argument: Any) -> None:
     node.value = value_of(node)
     node.kind, node.function, node.keywords = "op", function, {}
@@ -113,7 +134,7 @@ def _make_child(node: Node, source: Node, function: Any, argument: Any) -> None:
 
 
 def _picked(value: Any, rows: Any) -> Any:
-    return as_array(value)[rows]
+    return np.ravel(as_array(value))[rows]
 
 
 def _carried(value: Any, shape: tuple[int, ...]) -> Any:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.history import History, combines_points
 from crimecheck.tracing.query.inversion import Inversion, Measured
-from crimecheck.tracing.query.meetings import bystanders
 from crimecheck.tracing.query.models import slots
 from crimecheck.tracing.query.operators import (
     acts_like_matrix,
@@ -28,14 +27,15 @@ from crimecheck.tracing.query.similarity import (
     relative,
     scaled_error,
 )
-from crimecheck.tracing.query.steps import is_library_work, solves
+from crimecheck.tracing.query.steps import is_library_work
+from crimecheck.tracing.query.truths import moved_truths, shown_truths
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
 from crimecheck.tracing.routines import FOURIER, convolves
 from crimecheck.tracing.values import as_array, kind_of, like, reachable
 
 # How much is tried, the likeliest first. A convolution of a large image costs far more.
-_MOST_TRUTHS, _MOST_BYSTANDERS, _MOST_OPERATORS = 14, 8, 40
+_MOST_TRUTHS, _MOST_OPERATORS = 14, 40
 _LARGE_IMAGE, _TRUTHS_OF_A_LARGE_IMAGE, _KERNELS_OF_A_LARGE_IMAGE = 20_000, 3, 6
 
 _RECOVERED = 0.2  # the error of a result that is plainly in the truth's units
@@ -67,7 +67,15 @@ class Match(NamedTuple):
 def matches_of(history: History, case: Inversion, solver: Node, side: set[Node]) -> Iterator[Match]:
     """`side` is what reaches the solver by paths that avoid the data."""
     held = _operators(case, solver, side)
-    truths = _truths(history, case, side)
+    yield from _in_each_way(case, solver, side, held, _truths(history, case, side))
+    yield from _regressions(case, solver, held)
+    if case.data.node.size <= _LARGE_IMAGE:
+        yield from _in_each_way(case, solver, side, held, moved_truths(history, case, side))
+
+
+def _in_each_way(
+    case: Inversion, solver: Node, side: set[Node], held: list[Held], truths: list[Node]
+) -> Iterator[Match]:
     yield from _applied(case, products, held, truths)
     yield from _applied(case, _calls, held, truths)
     if _may_filter(solver, side):
@@ -76,7 +84,6 @@ def matches_of(history: History, case: Inversion, solver: Node, side: set[Node])
         if is_large:
             kernels, truths = kernels[:_KERNELS_OF_A_LARGE_IMAGE], truths[:_TRUTHS_OF_A_LARGE_IMAGE]
         yield from _applied(case, convolutions, kernels, truths)
-    yield from _regressions(case, solver, held)
 
 
 def _truths(history: History, case: Inversion, side: set[Node]) -> list[Node]:
@@ -96,23 +103,8 @@ def _truths(history: History, case: Inversion, side: set[Node]) -> list[Node]:
             for node in fields
             if is_rescaled(numbers(node), theirs) or not relative(numbers(node), ours) < error
         ]
-    shown = [] if claimed else _shown_truths(history, case, line | side)
+    shown = [] if claimed else shown_truths(history, case, line | side)
     return list(dict.fromkeys(claimed + fields[:_MOST_TRUTHS] + shown))
-
-
-def _shown_truths(history: History, case: Inversion, used: set[Node]) -> list[Node]:
-    """Of the size of some result, and no outcome of noise, of a solver or of the data."""
-    sizes = {node.size for node in case.results}
-    apart = used | history.after([case.data.node, *case.data.noise])
-    found = []
-    for node in bystanders(history, apart):
-        if node.size in sizes and not is_multiple(numbers(node), case.data.clean):
-            line = ancestors([node])
-            if not any(solves(step) or combines_points(step) or step.random for step in line):
-                found.append(node)
-        if len(found) == _MOST_BYSTANDERS:
-            break
-    return found
 
 
 def _operators(case: Inversion, solver: Node, side: set[Node]) -> list[Held]:
@@ -168,8 +160,13 @@ def _regressions(case: Inversion, solver: Node, held: list[Held]) -> Iterator[Ma
         if not (is_any_factor or holds_the_data or columns in true_sizes - {1}):
             yield _fitted(case, Held(node, matrix))
     for matrix in design_matrices(solver, data.node):
-        if is_regression(matrix, data.node.size):
+        if is_regression(matrix, data.node.size) or _is_a_polynomial(solver):
             yield _fitted(case, Held(None, matrix))
+
+
+def _is_a_polynomial(solver: Node) -> bool:
+    """Its degree may be as high as the data allow: `is_its_own_form` tells what a match means."""
+    return solver.name.endswith("fit") and any(type(arg) is int for arg in solver.args)
 
 
 def _fitted(case: Inversion, matrix: Held) -> Match:

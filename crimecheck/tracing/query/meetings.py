@@ -98,7 +98,7 @@ def comparisons(
             for estimate in estimates[:4]:
                 found += _weighed(TruthComparison(node, estimate, truth), data, line)
         if len(estimates) == len(inputs) == 1:
-            found += _with_literal(node, estimates[0])
+            found += _with_literal(history, node, estimates[0])
         if len(found) > _MOST_COMPARISONS:
             break
     return found
@@ -135,18 +135,22 @@ def _is_an_observation(value: Node, data: Data, line: set[Node]) -> bool:
     return value.parents[0] in line and value.parents[0].size == data.node.size > 3
 
 
-def _with_literal(node: Node, estimate: Node) -> list[TruthComparison]:
-    """As in `assert abs(rate - 1.3) < 0.1`."""
+def _with_literal(history: History, node: Node, estimate: Node) -> list[TruthComparison]:
+    """As in `assert abs(rate - 1.3) < 0.1`; or in `norm(x - 1)`, where the truth is all ones."""
     literals = [arg for arg in node.args if type(arg) in (int, float)]
-    if node.name not in ("sub", "truediv") or not (literals and is_asserted(node)):
+    if node.name not in ("sub", "truediv") or not literals:
+        return []
+    is_a_field = estimate.size >= SMALLEST_FIELD and node.name == "sub" and literals[0] != 0
+    if not (is_scored(history, node) if is_a_field else is_asserted(node) and estimate.size == 1):
         return []
     truth = Node("leaf", node.site, None, node.index)
-    truth.value, truth.numeric, truth.size = float(literals[0]), True, 1
-    return as_comparison(node, estimate, truth) if estimate.size == 1 else []
+    truth.value = np.full(estimate.shape, float(literals[0])) if is_a_field else float(literals[0])
+    truth.numeric, truth.size, truth.shape = True, estimate.size, np.shape(truth.value)
+    return as_comparison(node, estimate, truth)
 
 
 def bystanders(history: History, apart_from: set[Node]) -> Iterator[Node]:
-    """Curves and fields that are computed only to be shown, as a closed-form truth often is."""
+    """Curves and fields that are shown or scored against, as a closed-form truth often only is."""
     if "bystanders" not in history.remembered:
         fields = (node for node in history.nodes if node.numeric and node.size >= SMALLEST_FIELD)
         outer = (node for node in fields if not node.depth and node.name not in routines.AXES)
@@ -161,4 +165,5 @@ def _is_only_shown(history: History, node: Node) -> bool:
     if not users:  # in a loop it is more likely the last turn's
         return loop_of(node) is None
     shown = [*users, *(n for user in users if only_moves(user) for n in history.children(user))]
-    return any(map(is_shown, shown))
+    errors = (user for user in shown if user.name == "sub" and user.size == node.size)
+    return any(map(is_shown, shown)) or any(is_scored(history, error) for error in errors)

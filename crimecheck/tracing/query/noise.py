@@ -130,13 +130,21 @@ def _added_terms(history: History, data: Node, line: set[Node], sources: set[Nod
 
 
 def noise_mean(data: Data) -> Any:
-    """What the noise adds on average, as `0.1 * random(n)` does. None if that cannot be told."""
+    """What the noise adds on average, as `0.1 * random(n)` does. None if that cannot be told.
+
+    The draws are set to zero; and so are the terms made of them, which centres `2 * random(n) - 1`.
+    """
     draws = [draw for draw in data.noise if draw.kind == "draw" and draw.numeric]
     draws = [draw for draw in draws if _holds_no_signal(draw) and numbers(draw) is not None]
-    zeros = {draw: in_the_form_of(draw, np.zeros(draw.size)) for draw in draws}
-    rest = [source for source in data.noise if source not in zeros]
-    bare = flat(replay(data.node, zeros, rest)) if zeros else data.clean
-    return data.clean - bare if varies(bare) and bare.size == data.clean.size else None
+    terms = [node for node in _pure_noise(data) if numbers(node) is not None]
+    means = []
+    for silenced in (draws, terms):
+        zeros = {node: in_the_form_of(node, np.zeros(node.size)) for node in silenced}
+        rest = [source for source in data.noise if source not in zeros]
+        bare = flat(replay(data.node, zeros, rest)) if zeros else data.clean
+        if varies(bare) and bare.size == data.clean.size:
+            means.append(data.clean - bare)
+    return min(means, key=norm, default=None)
 
 
 def raw_stages(history: History, data: Data) -> list[Data]:
@@ -261,12 +269,18 @@ def with_its_noise(history: History, signal: Node, any_offset: bool = False) -> 
 
 def noise_levels(data: Data) -> set[Node]:
     """The numbers that scale the noise. A solver may know them, and they are no truth."""
+    pure = _pure_noise(data)
+    return pure | {parent for node in pure for parent in node.parents}
+
+
+def _pure_noise(data: Data) -> set[Node]:
+    """The draws, and the arrays that are made of them and of single numbers."""
     pure = set(filter(_holds_no_signal, data.noise))
     for node in in_order(ancestors([data.node])):
         arrays = [parent for parent in node.parents if parent.size > 1]
         if arrays and pure.issuperset(arrays):
             pure.add(node)
-    return pure | {parent for node in pure for parent in node.parents}
+    return pure
 
 
 def arrives_unchanged(history: History, data: Data, step: Node) -> bool:

@@ -6,15 +6,17 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from crimecheck.tracing.criteria import DOUBLE_ROUNDING
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT
 from crimecheck.tracing.query.replay import numbers, replay
-from crimecheck.tracing.query.similarity import np, relative
-from crimecheck.tracing.record.tape import MISSING, Node, ancestors
+from crimecheck.tracing.query.similarity import flat, norm, np, relative
+from crimecheck.tracing.record.tape import MISSING, Node, ancestors, receiver_of
 from crimecheck.tracing.values import as_array, kind_of
 
 _EDGES = ("constant", "wrap", "reflect", "symmetric", "edge")  # the ways of padding an image
 _LARGEST_IMAGE = 1_200_000  # to try every edge on more would take minutes
 _MOST_COLUMNS = 60  # of a regression
+# A further power of x cuts the misfit to a smooth curve by a factor of ten to a few hundred.
+_SUDDEN_FALL = 2e-3
 # In a differential operator the neighbours' weights oppose the centre's. Higher orders and
 # elasticity mix signs, so their sum need only be this share of their sizes.
 _OPPOSING_SHARE = 0.25
@@ -158,6 +160,23 @@ def unexplained(matrix: Any, data: Any) -> Any:
     return scaled @ np.linalg.lstsq(scaled, data, rcond=None)[0] - data
 
 
+def is_its_own_form(matrix: Any, data: Any) -> bool:
+    """Whether data that a regression matches are special to it.
+
+    Enough columns match any smooth curve, and the misfit then falls little by little as they are
+    added. On data of the regression's own form, one column takes away nearly all that is left.
+    """
+    floor = DOUBLE_ROUNDING * norm(data)
+    # With a column for each datum any misfit is gone, which tells nothing.
+    counts = range(1, min(matrix.shape[1], data.size - 1) + 1)
+    misfits = (
+        [norm(data), *(norm(unexplained(ordered[:, :count], data)) + floor for count in counts)]
+        for ordered in (matrix, matrix[:, ::-1])
+    )
+    left = min(misfits, key=lambda sizes: np.log(sizes).sum())  # the simplest terms come first
+    return any(after < _SUDDEN_FALL * before for before, after in zip(left, left[1:]))
+
+
 def design_matrices(solver: Node, data: Node, noise: Collection[Node] = ()) -> Iterator[Any]:
     """The matrices of the regressions that NumPy, SciPy and estimator classes build unseen."""
     points = [given for given in solver.inputs if given.shape[:1] == (data.size,) and given.numeric]
@@ -172,4 +191,14 @@ def design_matrices(solver: Node, data: Node, noise: Collection[Node] = ()) -> I
     if x.ndim == 1 and degrees and (solver.name.endswith("fit") or degrees == [1]) and np.ptp(x):
         yield np.vander((x - x.mean()) / x.std(), degrees[0] + 1)
     if x.ndim == 2 and solver.name == "fit":
-        yield np.column_stack([x, np.ones(len(x))])
+        matrix = np.column_stack([x, np.ones(len(x))])
+        if _predicts_linearly(receiver_of(solver.function), x, matrix):
+            yield matrix
+
+
+def _predicts_linearly(estimator: Any, x: Any, matrix: Any) -> bool:
+    """A pipeline, a forest or a Gaussian process is fitted by the same call as a regression."""
+    with contextlib.suppress(Exception):
+        predicted = flat(estimator.predict(x))
+        return norm(unexplained(matrix, predicted)) < EXACT * norm(predicted)
+    return False

@@ -266,11 +266,18 @@ def is_poorly_measured(history: History, case: Inversion) -> bool:
         return combines_points(case.data.node) and not case.comparisons
     if 1 < case.data.node.size < 4:
         return True
-    line = case.data.signal - ancestors(comparison.truth for comparison in case.comparisons)
+    # Held-out data are compared with a result too, and their noise is no part of a truth.
+    truths = [met.truth for met in case.comparisons if not _is_beside(met.truth, case.data.node)]
+    line = case.data.signal - ancestors(truths)
     noise = [draw for draw in history.draws if draw in line and draw.size > 3]
     scaled = descendants(noise, filter(_only_scales, in_order(line)))
     users = [user for node in scaled for user in history.children(node) if user in line]
     return any(user.name in ("add", "sub", "mul") and not _only_scales(user) for user in users)
+
+
+def _is_beside(value: Node, data: Node) -> bool:
+    """Whether both are parts of one array, or results of one call."""
+    return value not in ancestors([data]) and not sources_of(value).isdisjoint(sources_of(data))
 
 
 def _only_scales(node: Node) -> bool:

@@ -11,9 +11,11 @@ discretisation cannot have made the data.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, SMALL, spread
+from crimecheck.tracing.criteria import EXACT, SMALL
+from crimecheck.tracing.query.direction import Direction, direction_of, is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
@@ -30,7 +32,6 @@ from crimecheck.tracing.query.similarity import (
     flat,
     is_constant,
     is_rescaled,
-    norm,
     np,
     relative,
     scaled_error,
@@ -55,7 +56,6 @@ _FEW_DRAWS = 5  # more are readings that come one by one
 _ROOT_TOLERANCE = 1e-4  # of a root finder that is left at its defaults
 _WORST_RECOVERY = 0.7  # a noise-free result that is further off is no estimate of this truth
 _FOLLOWS_EXACTLY = 1e-2  # the share of a nudge that an exact inverse may miss
-_ROUGHER = 1.02  # two curves of one shape differ by less, through their sampling
 _FEW_VALUES = 3  # so few may all lie on the solver's grid
 
 
@@ -158,6 +158,12 @@ class _Route:
         roots = {self.truth, *(self.truth.parents if self.truth.kind == "pack" else ())}
         self.forward = in_order(descendants(roots, in_order(self.data.signal)) - roots)
         self.solvers_side = ancestors([step, self.estimate], [self.data.node])
+        # Neither noise nor the truth's own values mark its input as data.
+        self.has_only_closed_forms = not self.data.noise and self.truth not in self.data.signal
+
+    @functools.cached_property
+    def direction(self) -> Direction:
+        return direction_of(self.step, self.data.node, self.estimate)
 
 
 def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
@@ -185,13 +191,16 @@ def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
         return None
     design = ancestors([route.truth]) | (route.solvers_side - book.history.after([data.node]))
     estimates: list[Any] = [] if recovered is None else [recovered]
-    mark_if_not_synthetic(case, book.cases, estimates, design)
+    if case.no_validation is None:
+        mark_if_not_synthetic(case, book.cases, estimates, design)
     return case
 
 
 def _weigh(history: History, route: _Route, error: float) -> bool:
     """`error` is that of the noise-free result. False if this is no inversion."""
     case, step, forward = route.case, route.step, route.forward
+    if _is_a_users_routine(route) and not _inverts_a_closed_form(route):
+        return False
     callbacks = {node for node in step.extras if node.index > route.data.node.index}
     if (shared := functions_behind(callbacks) & calls_of(forward, 0)) and error < _ROOT_TOLERANCE:
         case.agreement = Inferred("the solver finds a root of the function that made the data")
@@ -202,7 +211,8 @@ def _weigh(history: History, route: _Route, error: float) -> bool:
     if same_machinery(case, step, forward, route.solvers_side):
         return True
     is_users_pair = step.kind == "user" and any(node.kind == "user" for node in forward)
-    if not (route.data.noise or is_library_work(step) or is_users_pair):
+    is_a_routine = is_library_work(step) or (step.kind == "user" and _inverts_a_closed_form(route))
+    if not (route.data.noise or is_a_routine or is_users_pair):
         return False
     # Without noise, two functions of the user's may be two halves of one forward model.
     is_a_test = bool(route.data.noise) or not is_users_pair or route.claim.asserted
@@ -213,9 +223,29 @@ def _weigh(history: History, route: _Route, error: float) -> bool:
             "noise-free result, and the figure is that result's error."
         )
         case.share(sorted(calls_of(route.inverse) & calls_of(forward)))
+    elif _is_a_forward_run(route):
+        case.no_validation = case.may_validate = (
+            f"The routine at {step.location} smooths a closed form, as a forward model does. A "
+            "heavily regularised inverse would too."
+        )
     else:
         case.withhold("The solver's forward model could not be found, so δ was not measured.")
     return True
+
+
+def _is_a_users_routine(route: _Route) -> bool:
+    """A function whose result is only like a truth. Most such are no solvers."""
+    return route.step.kind == "user" and route.claim.node is route.estimate and not route.forward
+
+
+def _inverts_a_closed_form(route: _Route) -> bool:
+    is_apart = route.truth.size >= SMALLEST_FIELD and route.truth not in route.data.signal
+    return is_apart and is_closed_form(route.data, route.step) and route.direction == "inverse"
+
+
+def _is_a_forward_run(route: _Route) -> bool:
+    is_unmarked = route.has_only_closed_forms and is_closed_form(route.data, route.step)
+    return is_unmarked and route.direction == "forward"
 
 
 def _is_an_exact_inverse(route: _Route, error: float) -> bool:
@@ -263,31 +293,17 @@ def _have_one_origin(route: _Route) -> bool:
     return any(varies(np.diff(numbers(field))) for field in fields)  # an even ramp is only a grid
 
 
-def _sharpens(data: Any, truth: Any) -> bool:
-    """An inverse problem's truth is rougher than its data. A forward solution is smoother."""
-
-    def roughness(vector: Any) -> float:
-        return norm(np.diff(vector)) / spread(vector)
-
-    return (
-        truth is not None
-        and data.size == truth.size
-        and roughness(truth) > _ROUGHER * roughness(data)
-    )
-
-
 def _cannot_be_a_crime(history: History, route: _Route) -> bool:
     """Whether the result's error shows a difference of model, and not the solver's own limits.
 
     A regularised or unconverged solver misses the truth on its own data too.
     """
     data, truth, forward = route.data, route.truth, route.forward
-    is_in_the_data = bool(data.noise) or truth in data.signal
-    if not is_in_the_data and not any(
-        _sharpens(data.clean, numbers(n)) for n in (truth, route.step)
-    ):
+    if route.has_only_closed_forms and route.direction != "inverse":
         return False  # it may be a forward run, checked against a closed form
-    if truth.size >= SMALLEST_FIELD:  # the data must come from no discretised operator
+    if truth.size >= SMALLEST_FIELD and truth not in data.signal:
+        is_hidden = not is_closed_form(data, route.step)
+    elif truth.size >= SMALLEST_FIELD:  # the data must come from no discretised operator
         is_hidden = any(
             is_library_work(node) or combines_points(node)
             for node in forward

@@ -26,7 +26,7 @@ from crimecheck.tracing.query.meetings import (
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import relative, resemblance, scaled_error
 from crimecheck.tracing.query.steps import is_library_work
-from crimecheck.tracing.record.tape import Node, ancestors, latest
+from crimecheck.tracing.record.tape import Node, ancestors, enclosing, latest
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.values import as_array, attributes
 
@@ -59,10 +59,10 @@ def claims(book: Casebook) -> Iterator[TruthComparison]:
 
 
 def likenesses(book: Casebook) -> Iterator[TruthComparison]:
-    """Results of a library's routine that resemble where its input came from, if only in a plot."""
+    """Results of a routine that resemble where its input came from, if only in a plot."""
     history = book.history
-    calls = first_per_site(filter(is_library_work, _unexplained(book)), 2)
-    for call in history.at_most(_MOST_CALLS, calls, "library calls"):
+    calls = first_per_site(filter(_is_a_routine, _unexplained(book)), 2)
+    for call in history.at_most(_MOST_CALLS, calls, "calls"):
         given = list(filter(_is_field, call.inputs))
         parts = [n for n in history.children(call) if n.kind == "op" and only_moves(n)]
         for result in list(filter(_is_field, [call, *parts]))[:2] if given else ():
@@ -70,6 +70,11 @@ def likenesses(book: Casebook) -> Iterator[TruthComparison]:
             if truths and result not in book.explained():
                 truth = max(truths, key=functools.partial(_likeness, numbers(result)))
                 yield TruthComparison(result, result, truth)
+
+
+def _is_a_routine(node: Node) -> bool:
+    is_outermost = all(span.kind == "loop" for span in enclosing(node.span))
+    return is_library_work(node) or (node.is_traced_call and is_outermost and _is_field(node))
 
 
 def undoings(book: Casebook) -> Iterator[TruthComparison]:

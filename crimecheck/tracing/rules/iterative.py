@@ -18,6 +18,7 @@ from crimecheck.tracing.query.best_fit import (
     generators_unknowns,
     look_for_bias,
     matches,
+    model_at_shown_truth,
     model_at_truth,
     refitted,
 )
@@ -120,7 +121,11 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
         if not fit.can_match_any_data:
             found = refitted(history, fit, case, design, found)
         elif not by_model:
-            return None
+            is_whole = not (
+                isinstance(fit.model, FunctionModel) and _has_hidden_unknowns(fit, fit.model)
+            )
+            can_measure = is_whole and bool(case.data.noise) and fit.misfit < _FITTED
+            found = model_at_shown_truth(history, fit, case, design) if can_measure else None
     if found is None:
         return None
     case.measure(found.residual)

@@ -22,6 +22,7 @@ from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.operators import (
     design_matrices,
     is_differential,
+    is_its_own_form,
     is_operator,
     is_regression,
     is_transposed,
@@ -124,7 +125,7 @@ def recognise_linear(book: Casebook, solver: Node) -> Inversion | None:
             best = case, match
         if match.size.relative < UNCHANGED:
             break
-    if best is None or best[1].size.relative > _WORST_MATCH:
+    if best is None or (best[1].size.relative > _WORST_MATCH and solver.name != "polyfit"):
         return None
     return _conclude(book, best[0], solver, best[1])
 
@@ -156,6 +157,8 @@ def _data_and_sides(
         others = [node for node in inputs if node is not given]
         if is_the_matrix(given, solver) or _is_a_gram_matrix(given, others):
             continue
+        if given.depth and any(map(_is_a_trial, ancestors([given], through=_is_in_a_callback))):
+            continue
         if solver.kind == "summary":
             others = _without_stages_of(given, others)
         if not inverts(history, solver, given, others, results):
@@ -168,6 +171,15 @@ def _data_and_sides(
         arrays = [node for node in others if node.size != 1]
         design = side & ancestors(arrays, stages, lambda node: node.size != 1)
         yield from ((data, side) for data in _versions(history, stages, design) if data.has_signal)
+
+
+def _is_a_trial(node: Node) -> bool:
+    """The unknowns, as an optimiser hands them to its objective. Nothing made of them is data."""
+    return node.kind == "leaf" and node.size > 1 and _is_in_a_callback(node)
+
+
+def _is_in_a_callback(node: Node) -> bool:
+    return node.depth > 0
 
 
 def _without_stages_of(data: Node, inputs: list[Node]) -> list[Node]:
@@ -200,10 +212,11 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
     mark_if_not_synthetic(case, book.cases, estimates, design)
     if case.no_validation is None:
         share_in_linear(case, solver, match)
+        _set_aside_if_it_tests_nothing(case, match)
         _describe_truth(case, solver, truth)
         if not case.same_numbers and not _estimate_explains_the_data(case, match):
             case.partly_measured = True
-        if case.same_numbers and truth is not None and not _made_the_data(truth, case.data):
+        if case.same_numbers and truth is not None and not _made_the_data(match, case.data):
             case.withhold(
                 f"The data were not made from the truth's values, and yet the solver's operator "
                 f"gives them (relative {match.size.relative:.2g}). Its discretisation is so fine "
@@ -212,11 +225,28 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
     return case
 
 
-def _made_the_data(truth: Node, data: Data) -> bool:
-    """The same values may have been computed twice. Noise marks data whatever made them."""
-    true = numbers(truth)
-    alike = (numbers(node) for node in data.signal if node.size == truth.size)
-    return bool(data.noise) or any(np.array_equal(v, true) or is_multiple(v, true) for v in alike)
+def _set_aside_if_it_tests_nothing(case: Inversion, match: Match) -> None:
+    """A regression that matches any smooth curve, or explains next to none of this one."""
+    if not case.is_fit or case.findings:
+        return
+    if match.size.same_numbers and not is_its_own_form(match.held.value, case.data.clean):
+        why = "has terms enough to match any smooth curve"
+    elif match.size.relative > _WORST_MATCH:
+        why = "explains little of its data"
+    else:
+        return
+    case.no_validation = f"The regression at {case.site.location} {why}, so it tests no model."
+    case.may_validate = case.no_validation
+
+
+def _made_the_data(match: Match, data: Data) -> bool:
+    """The same values may have been computed twice. An exact match needs no more proof."""
+    assert match.truth is not None
+    if data.noise and match.size.relative < max(UNCHANGED, match.size.rounding):
+        return True
+    true = numbers(match.truth)
+    alike = (numbers(node) for node in data.signal if node.size == true.size)
+    return any(np.array_equal(values, true) or is_multiple(values, true) for values in alike)
 
 
 def _measure(history: History, case: Inversion, solver: Node, match: Match) -> None:
@@ -364,6 +394,8 @@ def _is_telling(case: Inversion, solver: Node, match: Match) -> bool:
         return False  # its solution is set against a closed form
     if relative(numbers(truth), data.clean) < match.size.relative:
         return False  # it is nearer to the data without the operator
+    if match.operator is None and match.size.relative > _WORST_UNCLAIMED_MATCH:
+        return False  # of a library's many matrices, this is more likely not the operator
     if case.same_numbers or any(met.truth is truth for met in case.comparisons):
         return True
     if truth in data.signal:

@@ -11,11 +11,12 @@ import builtins
 import math
 from collections.abc import Iterator
 
-from crimecheck.tracing.query.history import History
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import noise_sources, without
 from crimecheck.tracing.query.similarity import relative
+from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.loop_hooks import SHORT_SEQUENCE
 from crimecheck.tracing.record.tape import Node, Site, Span, ancestors, enclosing, loops_round
 
@@ -54,7 +55,7 @@ class Turns:
     def add(self, turn: Node | Span, case: Inversion | None) -> None:
         if case is not None:
             self.examined.append((case, _loops(turn)))
-        elif not self._is_a_further_step(turn):
+        elif not (self._is_a_further_step(turn) or self._only_has_other_settings(turn)):
             self.fruitless += 1
 
     def _is_a_further_step(self, turn: Node | Span) -> bool:
@@ -62,6 +63,23 @@ class Turns:
         if not isinstance(turn, Span) or turn.samples:
             return False
         return any(turn.node in case.results for case, _ in self.examined)
+
+    def _only_has_other_settings(self, turn: Node | Span) -> bool:
+        """The same routine on the same closed-form data, with no other arrays.
+
+        No setting gives it the model that made them, since no discretised model did.
+        """
+        if not isinstance(turn, Node) or not is_library_work(turn):
+            return False
+        arrays = [given for given in turn.inputs if given.size > 1 or callable(given.value)]
+        for case, _ in self.examined:
+            truth, data = case.truth, case.data
+            if truth is None or truth.size < SMALLEST_FIELD or not case.clears:
+                continue
+            is_closed_form = truth not in data.signal and not any(map(combines_points, data.signal))
+            if is_closed_form and all(data.node in sources_of(array) for array in arrays):
+                return True
+        return False
 
     def _is_a_repeat(self, turn: Node | Span) -> bool:
         """In a long loop whose first turns agree, one with the same noise-free data is."""

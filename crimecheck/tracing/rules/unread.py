@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import (
+    History,
     combines_points,
     first_per_site,
     is_plot,
@@ -21,7 +22,7 @@ from crimecheck.tracing.query.history import (
     place,
     sources_of,
 )
-from crimecheck.tracing.query.inversion import functions_called, identity
+from crimecheck.tracing.query.inversion import Inversion, functions_called, identity
 from crimecheck.tracing.query.meetings import (
     as_comparison,
     compares,
@@ -42,11 +43,12 @@ from crimecheck.tracing.query.opaque_calls import (
 )
 from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import varies
+from crimecheck.tracing.query.similarity import is_multiple, varies
 from crimecheck.tracing.query.steering import given_to, searches, steers
 from crimecheck.tracing.query.steps import (
     FEWEST_DATA,
     is_library_work,
+    solves,
     solves_a_forward_problem,
 )
 from crimecheck.tracing.record.tape import (
@@ -58,7 +60,7 @@ from crimecheck.tracing.record.tape import (
     latest,
     loop_of,
 )
-from crimecheck.tracing.routines import APPLYING
+from crimecheck.tracing.routines import APPLYING, SOLVING
 from crimecheck.tracing.rules.absence import signs_of_a_validation
 from crimecheck.tracing.rules.casebook import Casebook
 
@@ -87,8 +89,12 @@ class Unread:
         self.places = set(map(place, self.known))
         self.forward = ancestors(forward) | history.after(forward)
         self.set_up = ancestors(node for case in book.cases for node in in_order(case.results)[:8])
+        # To work on a truth, as for a reference figure, is not to invert data.
+        self.truths = {n for case in book.cases if case.truth for n in _forms_of(history, case)}
         self.draws = [draw for draw in noise_sources(history) if place(draw) not in self.places]
         self.noisy = history.after(self.draws)
+        simulated = (case.data.node for case in book.cases if not case.no_validation)
+        self.judged = history.after(simulated) - book.explained()
         self.stored = history.after(filter(loads, history.nodes))
         self.modelled = history.after(node for node in history.nodes if self._is_a_model(node))
         self.open = [node for node in book.loose() if place(node) not in self.places]
@@ -111,6 +117,7 @@ class Unread:
         """Those with no noise to mark their data, of which the roles are far less sure."""
         yield from self._loops(self._is_models_output)
         yield from self._calls(self._modelled_data)
+        yield from self._second_stages()
         cases = self.book.cases
         if all(case.no_validation for case in cases):
             for case in cases:
@@ -126,13 +133,23 @@ class Unread:
         calls.sort(key=lambda call: (is_shown(call), not iterates(call)))
         for call in self.history.at_most(_MOST_SUSPECTS, calls, "library calls"):
             data = data_of(call, given_to_call(call))
-            if data is not None and (iterates(call) or not is_shown(call)):
+            if data is not None and not self._only_draws(call):
                 yield Suspect(
                     f"Simulated data reach the call at {call.location}, but its forward model "
                     "could not be found.",
                     call,
                     data if data is not call else None,
                 )
+
+    def _only_draws(self, call: Node) -> bool:
+        """It draws a figure, also through a function of the user's."""
+        if not iterates(call):
+            return is_shown(call)
+        inside = [node for node in call.extras if node.depth > call.depth]
+        solves_inside = any(solves(node) or loop_of(node) is not loop_of(call) for node in inside)
+        if solves(call) or solves_inside or not any(map(is_plot, inside)):
+            return False
+        return not any(node.numeric for node in self.history.after([call]))
 
     def _noisy_data(self, call: Node, given: list[Node]) -> Node | None:
         """A signal with noise, a random sample that is fitted, or a simulation in an object."""
@@ -160,12 +177,34 @@ class Unread:
         return source is not None and data.node not in self.modelled and is_the_table(data, source)
 
     def _modelled_data(self, call: Node, given: list[Node]) -> Node | None:
-        """Without noise: the output of a model goes into a call that solves or iterates."""
+        """The output of a model, or data that another solver was judged on, go into a solver."""
         given = [before_its_adjoint(node) for node in given if not is_its_operator(node, call)]
         is_read = call in self.forward or call in self.set_up or call in self.stored
         if is_read or not iterates(call) or any(map(is_a_misfit_to_readings, given)):
             return None
-        return next((n for n in given if n in self.modelled and n.numeric and n.size != 1), None)
+        # Of SciPy's routines, those that only smooth or interpolate solve something too.
+        may_fit = is_library_work(call) or call.name in SOLVING or call.watch is None
+        judged = self.judged if may_fit or any(n.depth for n in call.extras) else set()
+        made = (n for n in given if n in self.modelled or n in judged)
+        made = (node for node in made if node.numeric and node.size != 1)
+        return next((node for node in made if node not in self.truths), None)
+
+    def _second_stages(self) -> Iterator[Suspect]:
+        """A fit that was cleared may give only the start of another, on the same data."""
+        read = {case.site for case in self.book.cases}
+        for case in (case for case in self.book.cases if case.clears and case.is_fit):
+            calls = (n for n in in_order(case.results) if n.site not in read and not n.depth)
+            for call in first_per_site(filter(is_opaque, calls), 1):
+                takes = ancestors(call.parents, through=lambda n: n.kind == "pack")
+                has_a_model = is_library_work(call) or any(n.depth for n in call.extras)
+                is_a_solver = has_a_model and iterates(call) and not self._only_draws(call)
+                if is_a_solver and case.data.node in takes:
+                    yield Suspect(
+                        f"The call at {call.location} takes the data and the result of an earlier "
+                        "fit, but its forward model could not be found.",
+                        call,
+                        case.data.node,
+                    )
 
     def _loops(self, are_data: Callable[[Node, Span], bool]) -> Iterator[Suspect]:
         """Loops that are steered by simulated data, or that iterate the function that made them."""
@@ -261,3 +300,12 @@ class Unread:
         parts = ancestors([truth], through=lambda node: only_moves(node) or node.kind == "pack")
         fresh = line.intersection(self.history.draws) - ancestors([truth])
         return bool(fresh) and any(part in line and part.numeric for part in parts)
+
+
+def _forms_of(history: History, case: Inversion) -> list[Node]:
+    """The truth, and its multiples. None if the data are only the truth and noise."""
+    assert case.truth is not None
+    truth = numbers(case.truth)
+    near = [*sources_of(case.truth), *history.children(case.truth)]
+    is_data = is_multiple(truth, case.data.clean)
+    return [] if is_data else [node for node in near if is_multiple(numbers(node), truth)]

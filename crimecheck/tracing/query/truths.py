@@ -1,0 +1,127 @@
+"""Truths that are not among the solver's kind of numbers in the data's history.
+
+An honest study often has none there: its data come from a closed form, and the truth is computed
+only to be plotted; or they come from a finer grid, and the truth exists only on that.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, combines_points
+from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.meetings import bystanders
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import is_grid, is_multiple, np, resemblance
+from crimecheck.tracing.query.steps import solves
+from crimecheck.tracing.record.tape import Node, ancestors, latest
+
+_MOST_SHOWN, _MOST_FIELDS, _MOST_SHAPES, _MOST_ESTIMATES, _MOST_MOVED = 8, 24, 4, 6, 3
+_LARGEST_TRANSFER = 4_000_000  # entries of the matrix that takes one grid's values to another's
+_LIKE_AN_ESTIMATE = 0.7  # the least correlation of a field from another grid with some result
+
+Shape = tuple[int, ...]
+
+
+def shown_truths(history: History, case: Inversion, used: set[Node]) -> list[Node]:
+    """Those of the size of some result. `used` are the nodes of the data and of the solver."""
+    sizes = {node.size for node in case.results}
+    sized = (node for node in _shown_fields(history, case, used) if node.size in sizes)
+    return list(itertools.islice(sized, _MOST_SHOWN))
+
+
+def _shown_fields(history: History, case: Inversion, used: set[Node]) -> Iterator[Node]:
+    """No outcome of noise, of a solver or of the data."""
+    for node in bystanders(history, used | history.after([case.data.node, *case.data.noise])):
+        if not is_multiple(numbers(node), case.data.clean):
+            line = ancestors([node])
+            if not any(solves(step) or combines_points(step) or step.random for step in line):
+                yield node
+
+
+def moved_truths(history: History, case: Inversion, side: set[Node]) -> list[Node]:
+    """Fields on other grids that are like a result, each moved to its grid in several ways.
+
+    `side` is all that reaches the solver by paths that avoid the data.
+    """
+    data = case.data
+    made = latest(data.signal - side - history.after([data.node, *data.noise]), 2000)
+    made = [node for node in made if node.numeric and node.size >= SMALLEST_FIELD]
+    shown = itertools.islice(_shown_fields(history, case, data.signal | side), _MOST_SHOWN)
+    estimates, found = _estimates_by_shape(case), []
+    for field in [*made[:_MOST_FIELDS], *shown]:
+        for shape, vectors in estimates.items():
+            ways = _on_the_grid(field, shape)
+            likeness = (
+                max(resemblance(ways[0].ravel(), vector) for vector in vectors) if ways else 0.0
+            )
+            if likeness > _LIKE_AN_ESTIMATE:
+                found.append((likeness, [_as_node(field, array) for array in ways]))
+    found.sort(key=lambda pair: -pair[0])
+    return [node for _, nodes in found[:_MOST_MOVED] for node in nodes]
+
+
+def _estimates_by_shape(case: Inversion) -> dict[Shape, list[Any]]:
+    found: dict[Shape, list[Any]] = {}
+    for node in latest(case.results, 2000):
+        if node.numeric and node.size >= SMALLEST_FIELD and node.kind != "pack":
+            shape = _squeezed(node.shape)
+            is_wanted = len(found.get(shape, ())) < _MOST_ESTIMATES
+            if is_wanted and (shape in found or len(found) < _MOST_SHAPES):
+                found.setdefault(shape, []).append(numbers(node))
+    return found
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length > 1)
+
+
+def _on_the_grid(field: Node, shape: Shape) -> list[Any]:
+    """The field's values on a grid over the same region; none if it has that many already."""
+    own, size = _squeezed(field.shape), int(np.prod(shape))
+    if len(shape) == 1 < len(own):  # an image that the solver holds as a vector
+        shape = tuple(round(length * (size / field.size) ** (1 / len(own))) for length in own)
+    if field.size == size or len(shape) != len(own) or np.prod(shape) != size:
+        return []
+    values = numbers(field)
+    if values is None or max(own) * max(shape) > _LARGEST_TRANSFER or is_grid(values, own):
+        return []
+    found = []
+    for transfer in _TRANSFERS:
+        array = values.reshape(own)
+        for old, new in zip(own, shape):  # each turn takes the first axis, and puts it last
+            array = np.tensordot(array, transfer(old, new), (0, 0))
+        found.append(array)
+    return found
+
+
+def _cell_means(old: int, new: int) -> Any:
+    ours, theirs = np.linspace(0, 1, old + 1)[:, None], np.linspace(0, 1, new + 1)
+    overlap = np.minimum(ours[1:], theirs[1:]) - np.maximum(ours[:-1], theirs[:-1])
+    return np.maximum(overlap, 0) * new
+
+
+def _interpolation(points: Callable[[int], Any]) -> Callable[[int, int], Any]:
+    def transfer(old: int, new: int) -> Any:
+        positions = np.interp(points(new), points(old), np.arange(old))
+        return np.maximum(1 - np.abs(np.arange(old)[:, None] - positions), 0)
+
+    return transfer
+
+
+# Where the points lie in their region is not on the tape, so each usual layout is tried.
+_TRANSFERS = (
+    _cell_means,
+    _interpolation(lambda count: np.linspace(0, 1, count)),
+    _interpolation(lambda count: (np.arange(count) + 0.5) / count),
+    _interpolation(lambda count: np.arange(count) / count),
+)
+
+
+def _as_node(field: Node, array: Any) -> Node:
+    node = Node("summary", field.site, None, field.index)
+    node.value, node.numeric, node.parents = array, True, (field,)
+    node.shape, node.size = array.shape, array.size
+    return node
