@@ -55,8 +55,10 @@ import numpy as np
 from scipy.optimize import curve_fit
 def model(x, a, b): return a * np.exp(-b * x)
 x = np.linspace(0, 3, int(sys.argv[1]))
-y = model(x, 2.5, 1.4) + np.random.default_rng(0).normal(0, 0.02, x.size)
-assert np.allclose(curve_fit(model, x, y)[0], [2.5, 1.4], rtol=0.1)
+truth = np.array([2.5, 1.4])
+y = model(x, *truth) + np.random.default_rng(0).normal(0, 0.02, x.size)
+found = curve_fit(model, x, y)[0]
+assert np.allclose(found, truth, rtol=0.1)
 """
 TEST = """
 import os, crimecheck as cc, study

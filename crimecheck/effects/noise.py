@@ -90,9 +90,12 @@ def _correlated(errors: Array, correlation: float) -> Array:
     gain = np.sqrt(1 - correlation**2)
     for axis in axes_of(None, errors.shape[1:]):
         along = np.moveaxis(errors, axis.number + 1, -1).copy()
-        along[..., 0] /= gain
-        filtered = scipy.signal.lfilter([gain], [1, -correlation], along)
-        errors = np.moveaxis(filtered, -1, axis.number + 1)
+        along[..., 1:] *= gain
+        # The recursion, as a banded solve: scipy.signal's filter takes a second to import.
+        rows = along.reshape(-1, along.shape[-1])
+        bands = np.outer([1, -correlation], np.ones(rows.shape[1]))
+        filtered, _ = scipy.linalg.get_lapack_funcs("tbtrs", [rows])(bands, rows.T, uplo="L")
+        errors = np.moveaxis(filtered.T.reshape(along.shape), -1, axis.number + 1)
     return errors
 
 

@@ -149,7 +149,8 @@ class SharedPath:
         return which, ends[:, which], grams[..., which]
 
     def _in_bounds(self, points: Array) -> Array:
-        return np.all((points >= self.problem.lower) & (points <= self.problem.upper), axis=1)
+        inside = (points >= self.problem.lower) & (points <= self.problem.upper)
+        return np.asarray(inside.all(axis=1))
 
 
 def _slopes_hold(polynomial: LocalPolynomial, places: Array, slopes: Array, error: Array) -> Array:

@@ -32,6 +32,8 @@ _FITTED, _POPULATION, _SMOOTH = 1, 2, 3
 # The mimic's data sets: 4,000 give a coverage to 0.006. Large data get fewer, to bound the memory.
 _POPULATION_SIZES, _POPULATION_VALUES = (2000, 4000), 2_000_000
 _MOST_MIMICKED_DATA = 4000
+# Values, 80 MB. The effects take turns, and each comes back to the doses that it has tried.
+_CONTROLS_KEPT = 10_000_000
 # The residuals of this many undosed fits are kept, and the checks are tried on this many rows.
 _RESIDUALS_KEPT, _ROWS_CHECKED = 64, 1000
 
@@ -129,6 +131,8 @@ class PairedExperiment:
             noises = [covariance_of(study.scenario.noise, study.first.clean)]
             assumed = [self.inspection.covariance] if self.inspection else []
             self.mimic = Mimic(*linear, assumed + noises)
+            values = self.population_size * self.mimic.controls(data[:1]).size
+            self.population = functools.lru_cache(_CONTROLS_KEPT // values)(self._population)
 
     @functools.cached_property
     def population_size(self) -> int:

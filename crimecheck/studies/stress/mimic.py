@@ -65,7 +65,7 @@ class Mimic:
             for fit, shifts, left, squares in parts:
                 white = fit.whiten(clean - self.curve)
                 misfit = fit.span.residual(white)
-                total = squares + 2 * left @ misfit + misfit @ misfit
+                total = squares + 2 * (left @ misfit) + misfit @ misfit
                 columns += [
                     shifts + fit.span.solve(white),
                     np.log(total.clip(np.finfo(float).tiny)),

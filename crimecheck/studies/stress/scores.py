@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy
 
+from crimecheck.core.derivatives import norm
 from crimecheck.core.types import Array
 
 _SHARP = 1e-9  # of an arm: the least spread, which keeps a division finite
+_CERTAIN = 7.0  # standard deviations, beyond which a chance is 0 or 1 to twelve digits
 
 
 class Remainder(NamedTuple):
@@ -30,8 +32,17 @@ _NOT_SCORED = (np.nan, np.nan)
 
 def _mean(values: Array) -> tuple[float, float]:
     """Over the population, with its error. Its two halves may mirror each other."""
-    pairs = values.reshape(2, -1).mean(axis=0)
-    return float(pairs.mean()), float(pairs.std() / np.sqrt(pairs.size))
+    count = values.size // 2
+    pairs = (values[:count] + values[count:]) / 2
+    mean = pairs.sum() / count
+    return float(mean), float(norm(pairs - mean) / count)
+
+
+def _normal_cdf(scores: Array) -> Array:
+    """Where the mimic is good nearly all are 0 or 1, which are slow to work out."""
+    chances, unsure = (scores > 0).astype(float), ~(np.abs(scores) > _CERTAIN)
+    chances[unsure] = scipy.special.ndtr(scores[unsure])
+    return chances
 
 
 def _root(square: float, error: float) -> tuple[float, float]:
@@ -64,26 +75,25 @@ def scalar_scores(parts: _Parts, with_errors: bool) -> _Scores:
 def _coverage(parts: _Parts, with_errors: bool) -> tuple[float, float]:
     """The chance that the interval's middle is within one arm of the truth."""
     (middles, middle), (log_arms, log_arm) = parts["middle"], parts["log_arm"]
+    centre, scatter = middles.mean(), middles.var()
 
     def covered(
         shift: float = 0.0, variance: float = 0.0, widening: float = 0.0
     ) -> tuple[float, float]:
         arms = np.exp((log_arms + log_arm.mean + widening).clip(max=300))
-        added, centre = middle.variance + variance, middles.mean()
+        added = middle.variance + variance
         # A variance that is to be taken off shrinks the mimic's own scatter.
-        shrinking = np.sqrt(max(1 + added / middles.var(), 0)) if added < 0 < middles.var() else 1
+        shrinking = np.sqrt(max(1 + added / scatter, 0)) if added < 0 < scatter else 1
         off = centre + shrinking * (middles - centre) + middle.mean + shift
         spread = np.sqrt(max(added, 0) + arms**2 * max(log_arm.variance, 0)) + _SHARP * arms
-        return _mean(
-            scipy.special.ndtr((arms - off) / spread) - scipy.special.ndtr((-arms - off) / spread)
-        )
+        return _mean(_normal_cdf((arms - off) / spread) - _normal_cdf((-arms - off) / spread))
 
     coverage, mcse = covered()
     if not with_errors:
         return coverage, mcse
     # Each error is tried in the direction that lowers the coverage.
     moved = [
-        covered(shift=np.copysign(middle.mean_error, middles.mean() + middle.mean)),
+        covered(shift=np.copysign(middle.mean_error, centre + middle.mean)),
         covered(variance=middle.variance_error),
         covered(widening=-log_arm.mean_error),
     ]
