@@ -76,6 +76,10 @@ class LeastSquares:
     own scale. `sandwich` does not allow for correlation that `noise` or `sigma` leaves out.
     `crimecheck.solvers.marquardt.minimise` is the same method on flat arrays.
 
+    A model that cannot broadcast, such as one that integrates an ODE, is called about one to five
+    times for each fit in a batch of thousands. That needs one truth, and a `start` that is a dict.
+    A batch of only a few data sets takes up to twice the calls that `curve_fit` would.
+
     Examples
     --------
     >>> import numpy as np

@@ -88,6 +88,9 @@ def stress(
     calls; a shorter budget then gives doses that are only upper bounds. The data must be arrays
     without gaps.
 
+    A number whose intervals are far wider than its errors need is judged by its error, as one
+    without intervals is. With `max_time`, the number of fits depends on the machine's speed.
+
     The largest doses tried are 10% for `shift`, `blur` and `outliers`, 20% for `stretch` and
     `wander`, 0.9 for `correlation`, 10 for `tails`, 95% for `uneven`, and 50% for the rest.
 
