@@ -40,7 +40,7 @@ def second_stage(
 ) -> dict[str, list[Audit]]:
     """`found` has the rules' audits of each test by its name, or under "" of the scripts."""
     traced = max(report.get("seconds", 0.0) for report in reports.values())
-    spent = max(report.get("spent", traced) for report in reports.values())
+    spent = max(traced, *(report.get("spent", 0.0) for report in reports.values()))
     seconds = min(max(_BUDGET * traced, LEAST_BUDGET), job.timeout - traced)
     budget = ProcessorBudget(seconds, spent)
     libraries = [report["libraries"] for report in reports.values() if "libraries" in report]

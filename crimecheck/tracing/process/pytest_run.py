@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import os
 import sys
@@ -34,11 +33,16 @@ _OVERRIDES: dict[str, Any] = {
     "usepdb": False,
     "trace": False,
     "timeout": 0,
+    # Marks and settings may belong to plugins that this Python lacks.
+    "strict": False,
+    "strict_markers": False,
+    "strict_config": False,
     # They are being audited already.
     "crimecheck": False,
     "crimecheck_strict": False,
     "crimecheck_report": None,
 }
+_LENIENT = ("required_plugins=", "strict=false", "strict_markers=false", "strict_config=false")
 
 
 def pytest_hook(**options: bool) -> Callable[[Method], Method]:
@@ -59,24 +63,46 @@ def run_pytest(session: Session, plugins: Sequence[object]) -> int:
         pytest = importlib.import_module("pytest")
     except ImportError:
         session.refuse("That Python has no pytest.")
-    options = ["-q", "-W", "ignore::pytest.PytestUnknownMarkWarning"]
+    options = ["-q", *(f"--override-ini={setting}" for setting in _LENIENT)]
+    options += [f"-Wignore::pytest.Pytest{kind}Warning" for kind in ("UnknownMark", "Config")]
     words = [*options, *session.files, *session.arguments]
-    return int(pytest.main(words, [_AuditSettings(), *plugins]))
+    return int(pytest.main(words, [_AuditSettings(session), *plugins]))
 
 
 class _AuditSettings:
     """A plugin. It changes options once they are parsed: only then is it known which exist."""
 
+    def __init__(self, session: Session) -> None:
+        self.names_a_test = any("::" in file for file in session.files)
+
     @pytest_hook(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: Any, parser: Any) -> Iterator[None]:
+    def pytest_load_initial_conftests(
+        self, early_config: Any, parser: Any, args: list[str]
+    ) -> Iterator[None]:
         options = early_config.known_args_namespace
         if hasattr(options, "cov_source"):
             options.cov_source = []  # pytest-cov would start now, and measure rewritten code
-        else:
-            _accept_coverage_options(parser)
-        if not hasattr(options, "crimecheck"):
-            _accept_our_options(parser)
-        yield
+        yield  # the suite's conftest.py may add options of its own
+        settings = list(early_config.getini("addopts"))
+        if args[: len(settings)] == settings:
+            args[: len(settings)] = self._usable(settings, parser)
+
+    def _usable(self, settings: list[str], parser: Any) -> list[str]:
+        """The suite's `addopts`, less those of plugins that this Python lacks.
+
+        Its folders go too, and its choice of tests where one is named: the audit has a target.
+        """
+        groups: list[list[str]] = []  # an option with the words after it
+        for word in settings:
+            groups += [[]] * (word.startswith("-") or not groups)
+            groups[-1].append(word)
+        kept = []
+        for words in groups:
+            known, unknown = parser.parse_known_and_unknown_args(words)
+            chooses = self.names_a_test and (known.markexpr or known.keyword)
+            if not (unknown or chooses):
+                kept += words[: len(words) - len(known.file_or_dir)]
+        return kept
 
     @pytest_hook(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
@@ -86,24 +112,3 @@ class _AuditSettings:
 
     def pytest_configure(self, config: Any) -> None:
         config.addinivalue_line("markers", "allow_crime(reason): waive the audit")
-
-
-def _accept_coverage_options(parser: Any) -> None:
-    """The suite's settings may name them, though this Python has no pytest-cov."""
-    with contextlib.suppress(ValueError):  # another plugin has taken the name
-        parser.addoption("--cov", nargs="?")
-        for name in ("report", "config", "fail-under", "context"):
-            parser.addoption(f"--cov-{name}")
-        for flag in ("--cov-branch", "--cov-append", "--no-cov", "--no-cov-on-fail"):
-            parser.addoption(flag, action="store_true")
-
-
-def _accept_our_options(parser: Any) -> None:
-    """The suite's settings may name them, though this Python has no crimecheck."""
-    with contextlib.suppress(ValueError):
-        for flag in ("--crimecheck", "--crimecheck-strict"):
-            parser.addoption(flag, action="store_true")
-        for name in ("seed", "budget", "report"):
-            parser.addoption(f"--crimecheck-{name}")
-        for name in ("seed", "budget", "summary"):
-            parser.addini(f"crimecheck_{name}", "")

@@ -20,7 +20,7 @@ class Name(NamedTuple):
 
 def name_of_node(history: History, node: Node) -> Name | None:
     """The variable that it is assigned to, in the outermost function that it is handed up to."""
-    named = [(alias, name) for alias in _aliases(history, node) if (name := _assigned(alias))]
+    named = [(alias, name) for alias in _aliases(history, node) if (name := assigned_name(alias))]
     if named:
         return min(named, key=lambda pair: len(enclosing(pair[0].span)))[1]
     return _as_written(node)
@@ -56,7 +56,7 @@ def _aliases(history: History, node: Node) -> list[Node]:
     return found
 
 
-def _assigned(node: Node) -> Name | None:
+def assigned_name(node: Node) -> Name | None:
     """The variable, if the node is the whole right-hand side of an assignment."""
     site = node.site
     if site is not None and site.variable:

@@ -118,3 +118,21 @@ def test_a_suite_may_ask_for_coverage_that_is_not_installed(tmp_path):
         "    assert np.allclose(np.linalg.solve(A, A @ x), x)\n"
     )
     assert audit_script(tmp_path / "test_solve.py").verdict == "crime"
+
+
+def test_settings_for_plugins_that_are_missing_stop_no_audit():
+    Path("pytest.ini").write_text(
+        "[pytest]\nrequired_plugins = pytest-absent\nabsent_limit = 3\nfilterwarnings = error\n"
+        "addopts = --absent 4 -j auto --other=1 --strict-markers --strict-config --size 9 "
+        "-m 'not absent' elsewhere\n"
+    )
+    Path("conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--size')")
+    Path("test_a.py").write_text(
+        "import numpy as np, pytest\n@pytest.mark.absent\ndef test_it(request):\n"
+        "    n = int(request.config.getoption('--size'))\n"
+        "    A, x = np.tri(n), np.sin(np.arange(9.0))\n"
+        "    assert np.allclose(np.linalg.solve(A, A @ x), x)\n"
+    )
+    assert audit_script("test_a.py::test_it").verdict == "crime"
+    with pytest.raises(CrimecheckError, match="--typed"):  # a slip of the user's own is shown
+        audit_script("test_a.py::test_it", arguments=["--typed"])
