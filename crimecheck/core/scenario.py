@@ -119,7 +119,8 @@ class Scenario:
 
     A solver may have the attributes `model`, `fit_many(x, ys)` (which fits a batch of at most
     `batch_size` and returns `Estimates`), and `at_level(level)` (which returns a solver whose own
-    intervals have that level). It may change `y`, and its changes to `x` are undone.
+    intervals have that level). If it has `for_varied_truths()`, that gives the solver to use when
+    each replicate has its own truth. It may change `y`, and its changes to `x` are undone.
 
     Functions are first given NumPy arrays. One that uses PyTorch or JAX and refuses them is given
     that library's arrays from then on. A truth may be a tensor, or a distribution of either.
