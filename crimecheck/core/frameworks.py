@@ -73,6 +73,8 @@ class Caller:
         self.function = function
         self._random_argument = random_argument(function, positional, names)
         self._settled = False
+        # Whether a call needs no stream and no conversion, so that `function` may be called itself.
+        self.is_plain = False
         self._convert: Callable[[Any], Any] | None = None
 
     @property
@@ -100,7 +102,7 @@ class Caller:
                     break
             else:
                 raise
-        self._settled = True
+        self._settled, self.is_plain = True, self._convert is None and not self.is_random
         return result
 
     def _call(

@@ -9,6 +9,7 @@ import numpy as np
 
 _DEPTH = 3  # enough for a dict of objects that hold arrays
 _MOST_ITEMS = 200  # of a container whose members are guarded one by one
+_SMALL = 500  # entries of an array that is quicker to compare than to write over
 
 
 class DesignGuard:
@@ -30,7 +31,9 @@ class DesignGuard:
         self._seen.add(id(item))
         members: Any = ()
         if isinstance(item, np.ndarray):
-            if item.flags.writeable:
+            if item.flags.writeable and type(item) is np.ndarray and item.size <= _SMALL:
+                self._undo.append(partial(_restore_small, item, item.copy(), item.tobytes()))
+            elif item.flags.writeable:
                 self._undo.append(partial(_restore_array, item, item.copy()))
         elif hasattr(item, "iloc"):
             self._undo.append(partial(_restore_table, item, item.copy()))
@@ -63,6 +66,11 @@ def _restore_array(array: Any, saved: Any) -> None:
         array.shape = saved.shape
     if array.flags.writeable:
         array[...] = saved
+
+
+def _restore_small(array: Any, saved: Any, contents: bytes) -> None:
+    if array.tobytes() != contents or array.shape != saved.shape:
+        _restore_array(array, saved)
 
 
 def _restore_table(table: Any, saved: Any) -> None:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -99,9 +99,9 @@ class Fitter:
         if seeded:
             seed_globals(self.seed, Stream.SOLVER, replicate)
         rng = stream(self.seed, Stream.SOLVER, replicate) if self.takes_rng else None
-        started = time.perf_counter()
+        caller, started = self._caller, time.perf_counter()
         try:
-            return self._caller(self.x, y, rng=rng)
+            return caller.function(self.x, y) if caller.is_plain else caller(self.x, y, rng=rng)
         finally:
             self._seconds = time.perf_counter() - started
             self._guard.restore()
@@ -158,12 +158,18 @@ class Fitter:
         sizes, seconds = _sizes_of_data(batch), np.empty(len(batch))
         piles, pairs = Piles(seconds), PairPile(len(batch))
 
+        call = self.call if self.timeout == math.inf else self._timely
+
         def attempt(row: int, y: Data, seeded: bool) -> Reading | Failure | None:
-            pairs.taken[row] = False
+            if seeded:  # it may have been tried unseeded already
+                pairs.taken[row] = False
             try:
-                result = self._timely(y, batch.start + row, seeded=seeded)
+                result = call(y, batch.start + row, seeded=seeded)
                 seconds[row] = self._seconds
-                return None if pairs.take(row, result) else self._read(result, sizes[row], pairs)
+                if pairs.take(row, result):
+                    return None
+                reading = self._read(result, sizes[row], pairs)
+                return None if pairs.take_first(row, result, reading) else reading
             except (Exception, SystemExit) as error:
                 return _failure(batch.start + row, error)
 
@@ -189,14 +195,17 @@ class Fitter:
         quick = self._seconds < _QUICK_SECONDS and len(batch) >= _FEWEST_WATCHED
         if quick and not self._draws_globally:
             watch = GlobalWatch()
+            data_set = partial(row_of, data) if isinstance(data, dict) else data.__getitem__
             while start < len(batch):
                 rows = range(start, min(start + _STRIDE, len(batch)))
-                readings = [attempt(row, row_of(data, row), False) for row in rows]
+                readings = [attempt(row, data_set(row), False) for row in rows]
                 if not watch.untouched():
                     self._draws_globally = True
                     data = row_of(batch.data, np.arange(len(batch)))  # those fits had their way
                     break
-                yield from zip(rows, readings, strict=True)
+                yield from (
+                    pair for pair in zip(rows, readings, strict=True) if pair[1] is not None
+                )
                 start = rows.stop
         for row in range(start, len(batch)):
             yield row, attempt(row, row_of(data, row), True)

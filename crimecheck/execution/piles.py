@@ -82,6 +82,16 @@ class PairPile:
         self.taken[row] = True
         return True
 
+    def take_first(self, row: int, result: Any, reading: Reading) -> bool:
+        """The same for the pair that showed the form, which then need not be scored apart.
+
+        Its `reading` is taken, since the solver may have reused its arrays by now.
+        """
+        is_pair = self._form is not None and _form_of_pair(result) == self._form
+        if not is_pair or not isinstance(reading, Vector):
+            return False
+        return self.take(row, (reading.value, reading.cov))
+
     def stacked(self, freedom: Freedom, sizes: Array, seconds: Array) -> Fitted:
         """`sizes` has the number of data of each row."""
         rows = np.flatnonzero(self.taken)

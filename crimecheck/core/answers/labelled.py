@@ -98,7 +98,7 @@ def has_labels(table: Any) -> bool:
 def from_entries(entries: Mapping[Any, Any]) -> Estimate:
     """What is no number, such as a message, is passed over."""
     if "success" in entries and not entries["success"]:
-        raise FitError(f"The solver did not succeed: {entries.get('message', '')}")
+        raise FitError(f"The solver did not succeed: {entries.get('message', 'success is false')}")
     values = {name: item for name, item in entries.items() if _is_real(item)}
     if not values:
         kinds = {name: type(item).__name__ for name, item in entries.items()}
