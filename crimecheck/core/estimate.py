@@ -60,7 +60,8 @@ class Estimate(Result):
 
     A bare covariance does not say whether its interval is normal or Student's, so the solver is
     called up to three more times to find out, and to count its residuals. If it drops points by
-    their value, every fit is taken to drop as many. Give `df` to leave nothing open.
+    their value and has 20 degrees of freedom or fewer, each of its library fits is counted. Give
+    `df` to leave nothing open.
 
     Examples
     --------

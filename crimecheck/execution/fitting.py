@@ -22,7 +22,8 @@ from crimecheck.core.scenario import Scenario
 from crimecheck.core.seeds import GlobalWatch, Stream, preserved_globals, seed_globals, stream
 from crimecheck.core.types import Array, Data, Function
 from crimecheck.execution.design_guard import DesignGuard
-from crimecheck.execution.freedom import FreedomFinder, size_of_data
+from crimecheck.execution.freedom import FreedomFinder, counted, size_of_data
+from crimecheck.execution.library_fits import library_fits
 from crimecheck.execution.piles import Fitted, PairPile, Piles
 from crimecheck.execution.replicates import Batch
 from crimecheck.execution.simulation import TruthAndData
@@ -73,7 +74,7 @@ class Fitter:
             scenario, first.clean, seed, lambda y: self.reader.read(self.call(y, 0))
         )
         self.may_probe, self.skipped_probe = True, False
-        self._draws_globally = False
+        self._draws_globally = self._drops_points = False
         self._seconds = math.nan  # of the latest call
 
     def _at_level(self, solver: Any) -> Any:
@@ -84,7 +85,7 @@ class Fitter:
         """What the solver means by a bare covariance."""
         seconds = self._seconds
         freedom = self._finder.find()
-        self._seconds = seconds
+        self._seconds, self._drops_points = seconds, freedom.varies
         return freedom
 
     @property
@@ -118,7 +119,8 @@ class Fitter:
     def replay(self, y: Data, replicate: int) -> Estimate:
         """One fit as a run makes it, but with the solver's own errors let through."""
         with preserved_globals():
-            return as_estimate(self._read(self.call(copy_of(y), replicate), size_of_data(y)))
+            reading = self._read(self.call(copy_of(y), replicate), size_of_data(y))
+            return as_estimate(self._watched(y, replicate) if self._drops_points else reading)
 
     def estimate(self, y: Data, replicate: int = 0) -> Estimate:
         """One fit, of a copy of `y`. Any failure of the solver's is a FitError."""
@@ -164,11 +166,16 @@ class Fitter:
             if seeded:  # it may have been tried unseeded already
                 pairs.taken[row] = False
             try:
-                result = call(y, batch.start + row, seeded=seeded)
-                seconds[row] = self._seconds
-                if pairs.take(row, result):
-                    return None
-                reading = self._read(result, sizes[row], pairs)
+                if not self._drops_points:
+                    result = call(y, batch.start + row, seeded=seeded)
+                    seconds[row] = self._seconds
+                    if pairs.take(row, result):
+                        return None
+                    reading = self._read(result, sizes[row], pairs)
+                if self._drops_points:  # reading the first answer may just have shown it
+                    reading = self._watched(row_of(batch.data, row), batch.start + row)
+                    seconds[row] = self._seconds
+                    return reading
                 return None if pairs.take_first(row, result, reading) else reading
             except (Exception, SystemExit) as error:
                 return _failure(batch.start + row, error)
@@ -218,6 +225,15 @@ class Fitter:
         if self._seconds > self.timeout and len(sys.modules) == modules:
             raise _TooSlow(f"No answer within {self.timeout:g} s.")
         return result
+
+    def _watched(self, y: Data, replicate: int) -> Reading:
+        """A fit of a copy of `y`, with the degrees of freedom that it had itself."""
+        with library_fits() as seen:
+            result = self._timely(copy_of(y), replicate)
+        reading = self.reader.read(result)
+        if not isinstance(reading, Unsettled):
+            return reading
+        return settled(counted(reading, seen), self.freedom, size_of_data(y))
 
     def _read(self, result: Any, size: int, pairs: PairPile | None = None) -> Reading:
         reading = self.reader.read(result)

@@ -4,7 +4,8 @@ If its variance was known, the interval is normal. If it was estimated from resi
 is Student's, and their number matters: with 4 bins and 2 parameters it is over twice as wide. The
 answer does not say which, so the solver is asked, in at most three calls:
 
-1. A fit is watched. If the covariance came as it is from a library, that settles everything.
+1. A fit is watched. If the covariance came as it is from a library, that settles it. With
+   few residuals, rough data are fitted too: if the solver then drops some, every fit is watched.
 2. The model's exact data are fitted, with one point nudged. A variance that was estimated then
    collapses, and how far the estimate moves beside its error counts the residuals. With no model,
    the noise is raised instead, which shows whether the variance was estimated but not from how
@@ -39,6 +40,10 @@ MOST_EXTRA_CALLS = 3
 # The first call has this share of the noise. Data that hang a solver or kill its process lie in
 # the tails, and would do so again in every worker.
 _QUIET = 0.25
+# With more degrees of freedom than this, one more or less moves an interval by under 0.3%.
+_FEW_DEGREES = 20
+# Data that make a solver drop points: this multiple of the noise, and an outlier of this one.
+_ROUGHER, _OUTLIER = 3.0, 30.0
 # A known variance stays within this factor, even with weights that are taken from the data.
 _UNCHANGED_WITHIN = 1.5
 # With no model, noise is added instead: these multiples of its true size, until it drowns
@@ -67,6 +72,13 @@ class Answer(NamedTuple):
     unsettled: Unsettled
     estimate: Estimate
     variances: Array
+
+    @classmethod
+    def of(cls, unsettled: Unsettled) -> "Answer":
+        estimate = as_estimate(settled(unsettled, Freedom(estimated=False), 0))
+        if estimate.cov is None:
+            return cls(unsettled, estimate, Layout.of(estimate.se).flatten(estimate.se) ** 2)
+        return cls(unsettled, estimate, np.diag(estimate.cov))
 
     @property
     def parameters(self) -> int:
@@ -99,6 +111,15 @@ class Answer(NamedTuple):
 def size_of_data(y: Data) -> int:
     """The numbers in a data set, less its gaps. A table counts by its complete rows."""
     return len(y.dropna()) if hasattr(y, "iloc") else numbers_in(y).size
+
+
+def counted(unsettled: Unsettled, seen: list[LibraryFit]) -> Unsettled:
+    """The answer, with the residuals of the library fit that it came from, if one was `seen`."""
+    variances = Answer.of(unsettled).variances
+    for fit in reversed(seen):
+        if _passed_on(fit, variances):
+            return unsettled._replace(residuals=fit.residuals, fitted=fit.fitted)
+    return unsettled
 
 
 class FreedomFinder:
@@ -154,12 +175,8 @@ class FreedomFinder:
             return None
         if not isinstance(unsettled, Unsettled):
             return None
-        estimate = as_estimate(settled(unsettled, Freedom(estimated=False), 0))
-        if estimate.cov is None:
-            variances = Layout.of(estimate.se).flatten(estimate.se) ** 2
-        else:
-            variances = np.diag(estimate.cov)
-        return Answer(unsettled, estimate, variances) if np.isfinite(variances).any() else None
+        answer = Answer.of(unsettled)
+        return answer if np.isfinite(answer.variances).any() else None
 
     def _from_first(
         self, first: Answer, seen: list[LibraryFit], data: Data, jitter: Array | None
@@ -171,7 +188,9 @@ class FreedomFinder:
                     return Freedom(refusal=LEASTSQ_REFUSAL)
                 if refusal := _misplaced(fit, first, self.scenario):
                     return Freedom(refusal=refusal)
-                return _counted(fit.residuals, fit.fitted, size, estimated=fit.estimated)
+                freedom = _counted(fit.residuals, fit.fitted, size, estimated=fit.estimated)
+                is_open = first.unsettled.residuals is None  # lmfit's answers have their own count
+                return freedom._replace(varies=is_open and self._drops_points(fit, data, jitter))
         whole_fits = [fit for fit in seen if first.parameters <= fit.fitted < fit.residuals]
         if jitter is not None:
             estimated, df = self._experiment(first, data, jitter, may_guess=not whole_fits)
@@ -186,6 +205,17 @@ class FreedomFinder:
         if whole_fits:
             return _counted(whole_fits[-1].residuals, whole_fits[-1].fitted, size)
         return Freedom(lost=first.parameters)
+
+    def _drops_points(self, fit: LibraryFit, data: Data, jitter: Array | None) -> bool:
+        """Whether louder noise and an outlier change the number of residuals, where it matters."""
+        if not fit.estimated or jitter is None or fit.residuals - fit.fitted > _FEW_DEGREES:
+            return False
+        layout, rough = DataLayout.of(data), _ROUGHER * jitter
+        rough[rough.size // 2] += _OUTLIER * np.sqrt(np.nanmean(jitter**2))
+        with library_fits() as seen:
+            answer = self._ask(layout.unflatten(layout.flatten(data) + rough))
+        residuals = counted(answer.unsettled, seen).residuals if answer else None
+        return residuals not in (None, fit.residuals)
 
     def _experiment(
         self, first: Answer, data: Data, jitter: Array, *, may_guess: bool

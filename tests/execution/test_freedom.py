@@ -126,6 +126,19 @@ def test_a_known_variance_is_told_from_an_estimated_one_with_no_model(known, df)
     assert factors(cc.run(scenario, 3)) == pytest.approx(stats.t.ppf(0.975, df))
 
 
+def test_each_fit_of_a_solver_that_clips_has_its_own_count():
+    def clipping(x, y):
+        kept = np.abs(y - line(x, 2.0, 0.7)) < 0.09
+        return curve_fit(line, x[kept], y[kept])
+
+    scenario = study(clipping)
+    run = cc.run(scenario, 12)
+    counts = np.sum(np.abs(run.study.replicates.take(0, 12).data - line(X, 2.0, 0.7)) < 0.09, 1)
+    assert len(set(counts)) > 1
+    assert factors(run)[::2] == pytest.approx(stats.t.ppf(0.975, counts - 2))
+    assert cc.replay(scenario, 3).df == counts[3] - 2
+
+
 def test_each_fit_of_data_with_gaps_has_its_own_count():
     def gaps(clean, rng):
         return np.where(rng.random(12) < 0.3, np.nan, rng.normal(clean, 0.05))

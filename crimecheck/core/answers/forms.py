@@ -53,6 +53,7 @@ class Freedom(NamedTuple):
     fixed: the degrees of freedom, if they do not follow the number of data (bins do not).
     lost: the data that the solver spends or leaves out, if that is not one for each parameter.
     numbers_each: how many numbers of the data make one residual.
+    varies: whether it drops points by their value, so that each fit's must be counted.
     refusal: why its answers cannot be read at all, if so.
     """
 
@@ -60,6 +61,7 @@ class Freedom(NamedTuple):
     fixed: int | None = None
     lost: int | None = None
     numbers_each: int = 1
+    varies: bool = False
     refusal: str = ""
 
     def df(self, unsettled: Unsettled, data_size: Any) -> Any:
