@@ -117,6 +117,10 @@ def ripples(amplitude):
     return 0.052 * np.pi / 2 * np.sin(3 * np.pi * amplitude)
 
 
+def pocket(amplitude):
+    return 0.52 * (0.3 < amplitude < 0.38)
+
+
 RTOL = {"rtol": 0.02}
 BIAS = {"rtol": {"rate": 0.02}, "level": None, "max_calls": 350}
 SHORT = RTOL | {"max_calls": 350}
@@ -148,6 +152,7 @@ CASES = [
     ("the same, from 2% of a simulator's data", lifetimes(2.3), SHORT, 0.05, "≤ 1% pass"),
     ("the same, all from 2% of extreme data", decay(wild=extreme), SHORT, 0.1, "≤ 1% pass"),
     ("the same, all from 2% of fits at random", decay(wild=unlucky), SHORT, 0.05, "≤ 1% pass"),
+    ("20 times the bias allowed, on 4% of a drawn range", drawn(pocket), BIAS, 0.05, "≤ 1% pass"),
 ]
 
 

@@ -10,8 +10,8 @@ from crimecheck.detection.judge import Audit, require_reason
 from crimecheck.detection.scenario.audit import audit_study
 from crimecheck.execution.study import Study
 from crimecheck.execution.workers import Workers
-from crimecheck.studies.allowance import Allowance
-from crimecheck.studies.assertions.budget import SmallBudgetWarning, forecast
+from crimecheck.studies.allowance import Allowance, SmallBudgetWarning
+from crimecheck.studies.assertions.budget import forecast
 from crimecheck.studies.assertions.context import current
 from crimecheck.studies.assertions.history import with_fresh_solvers
 from crimecheck.studies.assertions.limits import (

@@ -24,10 +24,6 @@ _HEADROOM = 1.5  # over the usual need, in a budget that is advised; what is not
 _PERCENTS = np.arange(1, 100) / 100  # the limits that advice chooses from
 
 
-class SmallBudgetWarning(UserWarning):
-    """`max_calls` is too small for what an assertion asks, so a sound solver will be undecided."""
-
-
 class _Need(NamedTuple):
     """A demand, the fits that it takes, and the arguments that would drop or loosen it."""
 

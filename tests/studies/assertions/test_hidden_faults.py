@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import crimecheck as cc
-from crimecheck.studies.assertions.budget import SmallBudgetWarning
+from crimecheck.studies.allowance import SmallBudgetWarning
 
 X = np.linspace(-1, 1, 25)
 SE = {"a": 0.1 / 5, "b": 0.1 / np.sqrt(X @ X)}
@@ -231,7 +231,7 @@ def counts(change):
     )
 
 
-@pytest.mark.filterwarnings("ignore::crimecheck.studies.assertions.budget.SmallBudgetWarning")
+@pytest.mark.filterwarnings("ignore::crimecheck.studies.allowance.SmallBudgetWarning")
 @pytest.mark.parametrize("make", [lifetimes, counts])
 def test_a_rare_trap_is_not_passed_where_the_noise_cannot_be_scaled(make):
     assert outcome(make(lambda tau: tau), rtol=0.03, level=None) == "passed"
