@@ -137,7 +137,7 @@ def _reseed(generator: Any, source: np.random.Generator) -> None:
 
 def draws_by_name(function: Any) -> bool:
     """Whether the user's own code, within reach of this, calls for a random number."""
-    codes = [item.__code__ for item in _near([function]) if type(item) is FunctionType]
+    codes = [item.__code__ for item in objects_near([function]) if type(item) is FunctionType]
     own = [code for code in codes if not is_plumbing(code.co_filename)]
     return any(_DRAWS.intersection(_names_in(code)) for code in own)
 
@@ -145,7 +145,7 @@ def draws_by_name(function: Any) -> bool:
 def _generators_near(roots: Iterable[Any]) -> list[Any]:
     """In an order that is the same in every process. The global generators are not among them."""
     kinds = _kinds_of_generator()
-    return [item for item in _near(roots) if issubclass(type(item), kinds)]
+    return [item for item in objects_near(roots) if issubclass(type(item), kinds)]
 
 
 def _kinds_of_generator() -> tuple[type, ...]:
@@ -153,7 +153,7 @@ def _kinds_of_generator() -> tuple[type, ...]:
     return kinds if (torch_global := torch_generator()) is None else (*kinds, type(torch_global))
 
 
-def _near(roots: Iterable[Any]) -> list[Any]:
+def objects_near(roots: Iterable[Any]) -> list[Any]:
     """The objects within reach of `roots`, the nearest first. It does not look into generators."""
     kinds = _kinds_of_generator()
     seen = {id(np.random.random.__self__), id(random.random.__self__), id(torch_generator())}  # type: ignore[attr-defined]

@@ -24,6 +24,7 @@ from crimecheck.core.seeds import (
 )
 from crimecheck.core.signatures import forward_parameters, required_parameters, takes_any_name
 from crimecheck.core.types import Data, Parameters
+from crimecheck.execution.clock_seeds import refuse_clock_seeds
 from crimecheck.execution.hidden_randomness import HiddenGenerators, draws_by_name
 
 # A simulator that fails this often from the start is broken, and not merely unlucky.
@@ -240,21 +241,23 @@ def _varies(simulator: Simulator, truth: Parameters, target: Parameters, made: A
         except CrimecheckError:
             return None
 
+    def again() -> Data:
+        try:
+            arguments = simulator.arguments(truth, target)
+            return comparable(simulator.scenario.raw_output(simulator.side, arguments))
+        except CrimecheckError:
+            return None
+
     first, quickest = comparable(made), math.inf
     # A library draws a start for an iteration. A draw of the user's own is more likely meant.
     is_meant = draws_by_name(simulator.caller.function)
     with simulator.session():
+        refuse_clock_seeds(simulator.caller.function, first, again)
         for replicate in _trial_calls(_CALLS_FOR_RARE_EFFECT, _CALLS_IF_MEANT if is_meant else 0):
             started = time.perf_counter()
             simulator.hidden.seed(simulator.seed, replicate)
             watch, before = GlobalWatch(replicate), simulator.hidden.snapshot()
-            try:
-                made = simulator.scenario.raw_output(
-                    simulator.side, simulator.arguments(truth, target)
-                )
-            except CrimecheckError:
-                made = None
-            if not same_data(first, comparable(made)):
+            if not same_data(first, again()):
                 return True
             if watch.untouched() and simulator.hidden.snapshot() == before:
                 return False

@@ -125,3 +125,17 @@ def test_fortran_exponents_of_three_digits_have_no_letter(tmp_path):
     (tmp_path / "out").write_text("0.15-102 2.5D+00\n1.0+100 -0.25-300\n", encoding="utf-8")
     table = read_output(tmp_path / "out", is_estimate=False)
     assert table.tolist() == [[0.15e-102, 2.5], [1e100, -0.25e-300]]
+
+
+def test_a_program_that_seeds_itself_from_the_clock_is_refused():
+    code = "import random, time; random.seed(int(time.time())); print({a} + random.random(), 1)"
+    with pytest.raises(cc.CrimecheckError, match="from the clock"):
+        cc.run(
+            cc.Scenario(
+                truth={"a": 1.0},
+                x=None,
+                generator=python(code),
+                noise=None,
+                solver=lambda x, y: y[:1],
+            )
+        )
