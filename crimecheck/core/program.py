@@ -66,7 +66,7 @@ class Program:
     The answer may be a table of numbers (with a header, a dict of outputs), lines of `name value`
     or `name value se`, JSON, or a .npz, .mat or HDF5 file. A status other than 0, unreadable output
     or the timeout costs one replicate, and the failure's message has the end of standard error. Use
-    `{seed}` in a random program: one that seeds itself from the clock may look deterministic.
+    `{seed}` in a random program: one that seeds itself from the clock is refused.
 
     Examples
     --------

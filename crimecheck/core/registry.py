@@ -121,7 +121,9 @@ def register(
     - `verdict`: the audit's verdict. Without it, the audit must pass.
     - `min_coverage`, `max_coverage`: the first counts a failed fit or a missing interval as a miss.
     - `max_bias`, `max_rel_bias`, `max_rmse`: a field's are relative. A bias that follows a drawn
-      truth, or belongs to one member of a list, fails too.
+      truth, or belongs to one member of a list, fails too, as does a stretch of a drawn truth's
+      range that is surely over twice the limit. `max_rmse` is undecided while the run has met too
+      little of a heavy-tailed noise's variance.
     - `max_width`: how many times wider than needed the intervals may be; 5 beside `min_coverage`.
     - `max_failures`: the share of fits that may fail; 0.05 by default, and no limit with None.
     - `min_NAME`, `max_NAME`: the mean of the metric NAME.
