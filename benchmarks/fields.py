@@ -88,7 +88,7 @@ def speed(quick):
     }
     if not quick:
         problems["2,745 × 1,024, sparse"] = (cc.load("tomography/shepp-logan"), 2)
-    print("| matrix | solver | speed-up | relative difference |\n---|---|---|---|")
+    print("| matrix | solver | speed-up | relative difference |\n|---|---|---|---|")
     for size, (scenario, sample) in problems.items():
         clean = scenario.generate(scenario.truth).ravel()
         ys = scenario.noise.sample(clean, REPLICATES, np.random.default_rng(0))

@@ -66,7 +66,7 @@ def plain_coverage(scenario, effect, row, dose):
 
 
 def main():
-    seeds = int(sys.argv[1]) if sys.argv[1:] else 1
+    seeds = next((int(word) for word in sys.argv[1:] if word != "--quick"), 1)
     print("| problem | effects | calls | seconds | coverage at its doses | surviving, least |")
     print("|---|---|---|---|---|---|")
     rough = []
