@@ -23,6 +23,7 @@ from crimecheck.detection.lab.roles import NEEDED, completed, parse_role
 from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
 from crimecheck.detection.lab.workbench import LEAST_BUDGET, BudgetGone, ProcessorBudget, Workbench
 from crimecheck.detection.scripts.launch import ScriptJob
+from crimecheck.detection.scripts.targets import target_of_test
 
 # The most processor time for the experiments, as a multiple of the traced run's.
 _BUDGET = 4.0
@@ -47,7 +48,7 @@ def second_stage(
     # Of a suite, the tests that are still open come first, while there is time.
     for name in sorted(found, key=lambda name: worst(a.verdict for a in found[name]) != "unknown"):
         audits, title = found[name], name or " + ".join(job.files)
-        alone = replace(job, files=(_target_of(name, job),)) if name else job
+        alone = replace(job, files=(target_of_test(name, job.files),)) if name else job
         with Laboratory(alone, libraries=libraries) as lab:
             if roles:
                 audits = _with_roles(audits, lab, title, roles)
@@ -55,19 +56,6 @@ def second_stage(
                 audits = _with_experiments(audits, lab, title, budget, reports[name])
         found[name] = audits
     return found
-
-
-def _target_of(test: str, job: ScriptJob) -> str:
-    """pytest names a test from its root folder, which need not be the working folder."""
-    file, colons, member = test.partition("::")
-    for target in job.files:
-        given = Path(target.partition("::")[0]).resolve()
-        if given.is_file() and given.name == Path(file).name:
-            return f"{given}{colons}{member}"
-        for root in (given, *given.parents):
-            if (root / file).is_file():
-                return f"{root / file}{colons}{member}"
-    return test
 
 
 def _is_worth_trying(audits: list[Audit], report: Mapping[str, Any]) -> bool:

@@ -154,7 +154,7 @@ def audit_scripts(
     for name, report in reports.items():
         marked = report.get("waiver")
         waiver = allow_crime or (marked if isinstance(marked, str) and marked.strip() else None)
-        found[name] = audits_of(report, name or " + ".join(job.files), waiver)
+        found[name] = audits_of(report, name or " + ".join(job.files), waiver, job)
         if prove:
             typo_test.add_notes(name, report, found[name])
     if roles or (experiments and not all(map(_is_settled, found.values()))):

@@ -1,13 +1,14 @@
 """From what the tracer reports of a script or a test, to verdicts."""
 
 import re
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from crimecheck.detection.evidence import Evidence, Finding, Mismatch, Rule
 from crimecheck.detection.judge import MEANINGS, Audit, judge
+from crimecheck.detection.scripts.handover import Handover
+from crimecheck.detection.scripts.launch import ScriptJob
 
 if TYPE_CHECKING:
     from crimecheck.tracing.process.reports import CaseReport
@@ -16,22 +17,28 @@ _NOTHING = (
     "All of it was traced to its end, and no step that solves, iterates or hides a model was given "
     "simulated data."
 )
-_ROLES = ("data", "truth", "estimate", "model")
 
 
-def audits_of(report: dict[str, Any], name: str, allow_crime: str | None = None) -> list[Audit]:
+def audits_of(
+    report: dict[str, Any], name: str, allow_crime: str | None = None, job: ScriptJob | None = None
+) -> list[Audit]:
     """One for each place that inverts, the worst first; one in all, if there is none.
 
-    `report` is a `tracing.process.reports.Report`, with how the code ended.
+    `report` is a `tracing.process.reports.Report`, with how the code ended. The `job` that made
+    it goes into the command that an undecided audit hands over.
     """
     ending = list(filter(None, [report.get("ending")]))
     # A check that fails after an inversion is a remark on it, and hides nothing.
     remarks = ending if report.get("failed_check") and report.get("cases") else []
-    audits = _one_for_each_place(report, name, remarks, allow_crime)
+    handover = Handover(name, job)
+    audits = _one_for_each_place(report, name, remarks, allow_crime, handover)
     problems = ([] if remarks else ending) + _problems(report, audits)
     if problems:
         # What was not seen may hold a crime, so it stands beside the verdicts as a doubt.
-        audits.append(judge(Evidence(name, notes=list(map(shortened, problems))), allow_crime))
+        roles = _roles(name, report.get("roles", {}))
+        notes = problems + (handover.notes(roles, []) if roles else [])
+        evidence = Evidence(name, notes=list(map(shortened, notes)), roles=roles)
+        audits.append(judge(evidence, allow_crime))
     elif not audits:
         audits.append(judge(Evidence(name, no_validation=_NOTHING), allow_crime))
     audits.sort(key=lambda audit: list(MEANINGS).index(audit.verdict))
@@ -75,12 +82,19 @@ def _problems(report: dict[str, Any], audits: list[Audit]) -> list[str]:
 
 
 def _one_for_each_place(
-    report: dict[str, Any], name: str, remarks: list[str], allow_crime: str | None
+    report: dict[str, Any],
+    name: str,
+    remarks: list[str],
+    allow_crime: str | None,
+    handover: Handover,
 ) -> list[Audit]:
     """The turns of a loop that come to one verdict are shown once, and counted."""
     by_place: dict[tuple[str | None, str, str], list[Audit]] = {}
     for case in report.get("cases", []):
         audit = judge(_evidence(case, name, _quotes(report), remarks), allow_crime)
+        if audit.verdict == "unknown":
+            notes = handover.notes(audit.evidence.roles, case["both_sides"])
+            audit.evidence.notes.extend(map(shortened, notes))
         key = case["sites"].get("made"), case["sites"]["inverted"], audit.verdict
         by_place.setdefault(key, []).append(audit)
     audits = []
@@ -96,10 +110,7 @@ def _evidence(
     case: "CaseReport", name: str, quotes: dict[str, str], remarks: list[str]
 ) -> Evidence:
     sites = {role: shortened(where) for role, where in case["sites"].items()}
-    roles = {role: _role(name, *named) for role, named in case["roles"].items()}
     size, notes = case["mismatch"], case["notes"] + remarks
-    if not (size or case["inferred"] or case["no_validation"]):
-        notes += _handover(name, roles, case["both_sides"])
     return Evidence(
         name,
         findings=_findings(case["findings"]),
@@ -110,7 +121,7 @@ def _evidence(
         doubts=list(map(shortened, case["doubts"])),
         notes=list(map(shortened, notes)),
         sites=sites,
-        roles=roles,
+        roles=_roles(name, case["roles"]),
         quotes=quotes,
         rule=case["rule"],
         advice=case["advice"],
@@ -126,17 +137,8 @@ def _quotes(report: dict[str, Any]) -> dict[str, str]:
     return {shortened(where): text for where, text in report.get("quotes", {}).items()}
 
 
-def _handover(name: str, roles: dict[str, str], both_sides: list[str]) -> list[str]:
-    """What a reader needs to settle an undecided case."""
-    notes = []
-    if roles:
-        listed = ", ".join(f"{role} `{roles[role]}`" for role in _ROLES if role in roles)
-        notes.append(f"The likely roles: {listed}.")
-    if both_sides:
-        notes.append(f"These served both the simulation and the solver: {', '.join(both_sides)}.")
-    options = [word for role in _ROLES for word in (f"--{role}", roles.get(role, "EXPR@LINE"))]
-    command = shlex.join(["crimecheck", "audit", *name.split(" + "), *options])
-    return [*notes, f"To settle it, check the roles and fill in the rest:\n  {command}"]
+def _roles(name: str, named: dict[str, tuple[str, str]]) -> dict[str, str]:
+    return {role: _role(name, expression, where) for role, (expression, where) in named.items()}
 
 
 def _role(name: str, expression: str, location: str) -> str:

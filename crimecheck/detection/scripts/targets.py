@@ -3,6 +3,7 @@
 import ast
 import glob
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +46,19 @@ def kind_of_target(target: str, our_python: bool = True) -> Literal["scenario", 
     if _defines_tests(tree) and (_is_named_as_tests(path) or not _does_anything(tree)):
         return "tests"
     return "scenario" if _builds_scenarios(tree) else "script"
+
+
+def target_of_test(test: str, targets: Sequence[str]) -> str:
+    """pytest names a test from its root folder, which need not be the working folder."""
+    file, colons, member = test.partition("::")
+    for target in targets:
+        given = Path(target.partition("::")[0]).resolve()
+        if given.is_file() and given.name == Path(file).name:
+            return f"{given}{colons}{member}"
+        for root in (given, *given.parents):
+            if (root / file).is_file():
+                return f"{root / file}{colons}{member}"
+    return test
 
 
 def _is_named_as_tests(path: Path) -> bool:

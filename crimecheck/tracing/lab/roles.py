@@ -88,7 +88,6 @@ class Roles:
                 advice = f" Name its values, such as `{item}(x)`." if callable(value) else ""
                 what = type(value).__name__
                 self._misses[role] = f"`{item}` is a {what}, with no numbers in it.{advice}"
-                return {}
             parts.update(found)
         return parts
 

@@ -16,7 +16,7 @@ from crimecheck.tracing.query.naming import name_of_node
 from crimecheck.tracing.record.hooks import HOOKS
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
 from crimecheck.tracing.rules.examination import Examination
-from crimecheck.tracing.rules.handover import on_both_sides, roles_of
+from crimecheck.tracing.rules.handover import on_both_sides, roles_of, roles_to_hand_over
 
 _MOST_DOUBTS = 5
 _QUOTED_LINES, _QUOTED_CHARACTERS = 6, 600
@@ -60,6 +60,7 @@ class Report(TypedDict):
     doubts: list[str]  # what could not be examined
     unseen: list[str]  # what was not traced
     quotes: dict[str, str]  # the source at each place
+    roles: dict[str, tuple[str, str]]  # the likely ones, if there are doubts and no case has any
     finished: bool
 
 
@@ -71,7 +72,9 @@ def write_reports(out: IO[str], about: dict[str, Any], since: int = 0) -> None:
     tape = HOOKS.tape
     HOOKS.pause()
     unseen = [*about.get("unseen", ()), *_blind_spots()]
-    report = Report(cases=[], findings=[], doubts=[], unseen=unseen, quotes={}, finished=False)
+    report = Report(
+        cases=[], findings=[], doubts=[], unseen=unseen, quotes={}, roles={}, finished=False
+    )
     _write(out, about, report)
     nodes = in_order(ancestors(tape.nodes[since:])) if since else tape.nodes
     about = about | {"draws": any(node.kind == "draw" or node.random for node in nodes)}
@@ -87,11 +90,14 @@ def write_reports(out: IO[str], about: dict[str, Any], since: int = 0) -> None:
         report["cases"] = list(map(_case_report, cases))
         report["findings"] = examination.findings
         report["doubts"] = list(dict.fromkeys(examination.doubts))[:_MOST_DOUBTS]
-        named = set()
+        named, script = set(), about.get("script", "")
         for case, described in zip(cases, report["cases"]):
             if case.no_validation is None and (case.key, case.clears) not in named:
                 named.add((case.key, case.clears))  # the turns of a loop have the same names
-                _name_roles(examination.history, case, described)
+                _name_roles(examination.history, case, described, script)
+        if report["doubts"] and not any(case.convicts or case.doubts for case in cases):
+            with contextlib.suppress(Exception):
+                report["roles"] = dict(roles_to_hand_over(examination.history, None, script))
     report["finished"] = True
     _write(out, about, report)
 
@@ -136,9 +142,11 @@ def _mismatch(size: Measured, absorbed: float | None) -> MismatchReport:
     )
 
 
-def _name_roles(history: History, case: Inversion, report: CaseReport) -> None:
+def _name_roles(history: History, case: Inversion, report: CaseReport, script: str) -> None:
     with contextlib.suppress(Exception):  # a verdict must not be lost for want of a name
-        report["roles"] = dict(roles_of(history, case))
+        is_settled = case.convicts or case.clears
+        roles = roles_of(history, case) if is_settled else roles_to_hand_over(history, case, script)
+        report["roles"] = dict(roles)
         if case.agreement is None:
             report["both_sides"] = on_both_sides(history, case)
         if name := case.operator and name_of_node(history, case.operator):

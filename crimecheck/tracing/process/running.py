@@ -12,6 +12,7 @@ import os
 import sys
 import time
 import traceback
+from pathlib import Path
 from types import FrameType
 from typing import IO, Any, NoReturn, cast
 
@@ -98,6 +99,7 @@ class AuditedProcess:
         HOOKS.pause()
         about = {
             "name": self.test,
+            "script": Path(self.session.files[-1].partition("::")[0]).name,
             "ending": stop.sentence if stop else None,
             "out_of_time": self.is_late,
             "passed": stop is None,

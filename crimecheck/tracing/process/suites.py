@@ -7,6 +7,7 @@ import sys
 import time
 import unittest
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from crimecheck.tracing.process.isolation import run_isolated
@@ -91,6 +92,7 @@ class SuiteTracer:
         if self.seconds is not None:  # otherwise this is the report of a subtest
             about = {
                 "name": item.nodeid,
+                "script": Path(item.nodeid.partition("::")[0]).name,
                 "delegated": bool(HOOKS.delegated),
                 "seconds": self.seconds,
             }

@@ -16,10 +16,12 @@ from crimecheck.tracing.query.inversion import (
 from crimecheck.tracing.query.naming import Name, name_of_node
 from crimecheck.tracing.query.noise import Data, data_at, noise_levels
 from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.outline import is_in
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import resemblance, scaled_error
 from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, latest
 from crimecheck.tracing.routines import GRIDS
+from crimecheck.tracing.rules.likely_roles import RoleFinder
 from crimecheck.tracing.rules.unread import Suspect
 from crimecheck.tracing.values import kind_of
 
@@ -71,6 +73,28 @@ def roles_of(history: History, case: Inversion) -> dict[str, Name]:
         if "model" not in roles and _has_a_plain_name(history, function):
             roles["model"] = Name(function.name, f"{function.file}:{function.line}")
     return roles
+
+
+def roles_to_hand_over(history: History, case: Inversion | None, script: str) -> dict[str, Name]:
+    """For an undecided case, or for a run in which none was even found.
+
+    A case that met its truth within the script knows its roles. Of any other, the step that was
+    noticed may be deep in a library, or no solver at all, so the script's outline is asked.
+    """
+    own = roles_of(history, case) if case else {}
+    plain = {
+        role: name
+        for role, name in own.items()
+        if is_in(name.location, script) and re.fullmatch(r"[^\W_][\w.]*", name.expression)
+    }
+    if case and (case.comparisons or case.agreement) and plain.keys() >= {"data", "estimate"}:
+        return {role: name for role, name in own.items() if role != "model" or role in plain}
+    if "outline" not in history.remembered:
+        history.remembered["outline"] = RoleFinder(history, script).roles()
+    if not (found := history.remembered["outline"]):
+        return own
+    kept = plain if case and case.comparisons else {r: plain[r] for r in plain.keys() & {"model"}}
+    return {**kept, **found}
 
 
 def _true_parameters(case: Inversion, estimates: list[Node]) -> Name | None:
