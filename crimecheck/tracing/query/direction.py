@@ -70,9 +70,10 @@ def _response(data: Node, result: Node, plain: Any, axis: int, period: int) -> f
     return change if change < math.inf else 0.0
 
 
-def is_closed_form(data: Data, solver: Node) -> bool:
+def is_closed_form(data: Data, solver: Node | None = None) -> bool:
     """Whether each datum was computed alone, by code that has nothing to do with the solver's."""
-    ours = {code.co_filename for code in solver.watch.model_code} if solver.watch else set()
+    watch = solver.watch if solver else None
+    ours = {code.co_filename for code in watch.model_code} if watch else set()
     for node in data.signal:
         fields = [given for given in node.inputs if given.size >= SMALLEST_FIELD]
         if is_library_work(node) and node.watch is not None:
@@ -80,6 +81,8 @@ def is_closed_form(data: Data, solver: Node) -> bool:
             takes_a_field = any(not is_grid(numbers(field), field.shape) for field in fields)
             if takes_a_field or node.watch.solves or not ours.isdisjoint(theirs):
                 return False
+        if node.kind == "summary" and node.numeric:
+            return False  # work that was not traced
         # One sum of a whole array is a norm. A sum for each datum is a quadrature.
         is_a_quadrature = node.name in _SUMMING and (node.size > 1 or bool(loops_round(node)))
         if (fields and (is_a_quadrature or combines_points(node))) or len(loops_round(node)) > 1:

@@ -221,14 +221,22 @@ def _readings(
     model: FunctionModel, candidates: list[Node], inside: list[Node]
 ) -> Iterator[_Reading]:
     """For each candidate, the value in this function that comes nearest to it."""
-    moving = _moving_values(model)
+    plain = _moving_values(model)
     for data in candidates:
         observed, tainted = numbers(data), sites_after(data, inside)
+        signs = {node.site: sign for node, sign in long_residuals(data, inside).items()}
+        moving = plain | {
+            source._replace(sign=sign): (observed - sign * pair[0], observed - sign * pair[1])
+            for source, pair in plain.items()
+            if isinstance(source.origin, Site) and (sign := signs.get(source.origin))
+        }
         misfits = {
             source: min(relative(vector, observed) for vector in pair)
             for source, pair in moving.items()
-            if not _is_tainted(source, tainted, model)
+            if source.sign or not _is_tainted(source, tainted, model)
         }
+        # Where there is such a residual, its terms are not the prediction, however near they come.
+        misfits = {source: misfit for source, misfit in misfits.items() if source.sign} or misfits
         misfits = _without_time_steps(misfits, data, inside)
         if not misfits:
             continue
@@ -238,6 +246,20 @@ def _readings(
         design = [numbers(node) for node in candidates if node in ancestors(data.parents)]
         if misfit < _WORST_MISFIT and not is_itself and not own.reads(observed, design):
             yield _Reading(data, own, best, misfit)
+
+
+def long_residuals(data: Node, inside: list[Node]) -> dict[Node, int]:
+    """Sums such as `y - a * x - b`, of which no term is the prediction, with the data's sign."""
+    signs, ends = {data: 1}, {}
+    for node in inside:
+        known = [given for given in node.inputs if given in signs]
+        if node.name in ("add", "sub") and node.size == data.size and len(known) == 1:
+            is_subtracted = node.name == "sub" and node.args[1] is known[0]
+            signs[node] = -signs[known[0]] if is_subtracted else signs[known[0]]
+            if known[0] is not data:
+                ends[node] = signs[node]
+    continued = {given.site for node in ends for given in node.inputs}
+    return {node: sign for node, sign in ends.items() if node.site not in continued}
 
 
 def _without_time_steps(
@@ -263,7 +285,7 @@ def _with_nearest_source(
 ) -> FunctionModel:
     """A copy of the model that predicts by its nearest value, and knows the runners-up."""
     own, code = FunctionModel(model.samples, model.size), model.sample.code
-    least = min(misfits.values())
+    own.observed, least = observed, min(misfits.values())
     equals = [source for source, misfit in misfits.items() if misfit <= least * (1 + UNCHANGED)]
     # Of equals, the function's own result is the cheapest to ask for.
     own.source = min(equals, key=lambda s: (s.origin is not code, type(s.origin) is not Site))

@@ -29,6 +29,7 @@ class Source(NamedTuple):
 
     origin: Site | CodeType | None
     position: int | None  # among the values that appear there; None for all of them, joined
+    sign: int = 0  # with which the data are in it, if it is a residual such as `y - a * x - b`
 
 
 class Model:
@@ -63,6 +64,9 @@ class FunctionModel(Model):
         self.size = size  # of the data
         self.samples, self.sample = samples, samples[-1]
         self.source = Source(None, 0)
+        self.observed: Any = (
+            None  # the data, where the prediction is what a residual leaves of them
+        )
         self.has_other_unknowns = False  # such as the output of a network, new in every trial
         self.rivals: list[Source] = []  # other values that may be the prediction
         last = slots(self.sample)
@@ -139,9 +143,10 @@ class FunctionModel(Model):
                 vector = flat(self.sample.call(self._variables(unknowns)))
                 return vector if vector.size == self.size else None
             return None
-        origin, position = self.source
+        origin, position, sign = self.source
         seen = self._watched(unknowns, self.size, origin).seen
-        return self._pick(seen.get(origin, []), position) if origin else None
+        vector = self._pick(seen.get(origin, []), position) if origin else None
+        return self.observed - sign * vector if sign and vector is not None else vector
 
     def reads(self, data: Any, design: list[Any]) -> bool:
         """Whether the prediction is made from the data, as a filter's is, and so is none."""
@@ -153,7 +158,7 @@ class FunctionModel(Model):
             if relative(flat(value), data) < _LIKE_THE_DATA
             if not any(relative(flat(value), points) == 0 for points in design)
         }
-        if not changed:
+        if not changed or self.source.sign:
             return False
         before, self.sample = self.predict(trial), sample.with_variables(changed)
         after, self.sample = self.predict(trial), sample
@@ -211,6 +216,8 @@ def _only_changes_units(code: CodeType, runs: tuple[Spy, Spy]) -> bool:
 class TapeModel(Model):
     """A prediction that is typed inside the solver's loop: some nodes stand for the unknowns."""
 
+    sign, observed = 0, None  # as for a function, where `prediction` is a residual
+
     def __init__(self, prediction: Node, unknowns: list[Node]) -> None:
         self.prediction, self.unknowns = prediction, unknowns
         self.trials = [np.concatenate(list(map(numbers, unknowns)))]
@@ -221,7 +228,8 @@ class TapeModel(Model):
             part = unknowns[at : at + node.size].reshape(node.shape)
             changes[node] = part if node.form else part[()]
             at += node.size
-        return flat(replay(self.prediction, changes))
+        vector = flat(replay(self.prediction, changes))
+        return self.observed - self.sign * vector if self.sign and vector is not None else vector
 
 
 class GridModel(TapeModel):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from crimecheck.tracing.values import as_array, kind_of
 _EDGES = ("constant", "wrap", "reflect", "symmetric", "edge")  # the ways of padding an image
 _LARGEST_IMAGE = 1_200_000  # to try every edge on more would take minutes
 _MOST_COLUMNS = 60  # of a regression
+_HIGHEST_DEGREE = 10  # of a polynomial that somebody would type as a truth
 # A further power of x cuts the misfit to a smooth curve by a factor of ten to a few hundred.
 _SUDDEN_FALL = 2e-3
 # In a differential operator the neighbours' weights oppose the centre's. Higher orders and
@@ -175,6 +177,22 @@ def is_its_own_form(matrix: Any, data: Any) -> bool:
     )
     left = min(misfits, key=lambda sizes: np.log(sizes).sum())  # the simplest terms come first
     return any(after < _SUDDEN_FALL * before for before, after in zip(left, left[1:]))
+
+
+def is_a_polynomial_in(points: Any, values: Any) -> bool:
+    """Of modest degree in one variable, or of the third in several. True if that cannot be told."""
+    x = as_array(points)
+    if x is None or len(x) != values.size:
+        return True
+    x = x.reshape(len(x), -1).astype(float)
+    x = (x - x.mean(axis=0)) / np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
+    columns = [np.ones(len(x))]
+    for degree in range(1, _HIGHEST_DEGREE + 1 if x.shape[1] == 1 else 4):
+        terms = itertools.combinations_with_replacement(x.T, degree)
+        columns += [np.prod(term, axis=0) for term in itertools.islice(terms, len(x))]
+    matrix = np.column_stack(columns[: len(x) - 1])
+    is_matched = norm(unexplained(matrix, values)) < EXACT * norm(values)
+    return is_matched and (x.shape[1] > 1 or is_its_own_form(matrix, values))
 
 
 def design_matrices(solver: Node, data: Node, noise: Collection[Node] = ()) -> Iterator[Any]:

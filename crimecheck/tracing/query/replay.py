@@ -49,16 +49,21 @@ def numbers(node: Node) -> Any:
 
 def replay(target: Node, changes: dict[Node, Any], noise: Collection[Node] = ()) -> Any:
     """The target's value had some nodes held others, and the `noise` been none; or MISSING."""
-    line = in_order(ancestors([target], through=lambda node: node not in changes))
+    return replay_all([target], changes, noise)[0]
+
+
+def replay_all(
+    targets: list[Node], changes: dict[Node, Any], noise: Collection[Node] = ()
+) -> list[Any]:
+    """The same for several, whose common history is computed only once."""
+    line = in_order(ancestors(targets, through=lambda node: node not in changes))
     changed = descendants([*changes, *noise], line)
-    if target not in changed:
-        return value_of(target)
     again = _Replay(dict(changes), noise)
-    needed = ancestors([target], through=lambda node: node in changed and node not in changes)
+    needed = ancestors(targets, through=lambda node: node in changed and node not in changes)
     for node in line:
         if node in changed and node in needed and node not in changes:
             again.values[node] = again.attempt(node)
-    return again.values[target]
+    return [again.values[node] if node in changed else value_of(node) for node in targets]
 
 
 def call_again(call: Node) -> Any:

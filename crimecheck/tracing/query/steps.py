@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_plot
 from crimecheck.tracing.query.noise import is_noisy
-from crimecheck.tracing.query.operators import acts_like_matrix, is_differential, is_operator
+from crimecheck.tracing.query.operators import (
+    acts_like_matrix,
+    is_differential,
+    is_operator,
+    is_transposed,
+)
 from crimecheck.tracing.query.replay import value_of
 from crimecheck.tracing.query.steering import given_to, steers
 from crimecheck.tracing.record.tape import (
@@ -51,7 +56,10 @@ def solves(node: Node) -> bool:
 
 def solves_a_forward_problem(node: Node) -> bool:
     """It solves with a differential operator, which gives the effect of a known source."""
-    return solves(node) and any(is_differential(value_of(given)) for given in node.inputs[:1])
+    if not (solves(node) and any(is_differential(value_of(given)) for given in node.inputs[:1])):
+        return False
+    # A smoothness penalty gives normal equations such a matrix too. Their right side is Aᵀy.
+    return not any(is_transposed(part) for side in node.inputs[1:2] for part in side.parents)
 
 
 def may_invert(node: Node) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from crimecheck.tracing.query.fits import MOST_UNKNOWNS, Fit, sites_after
-from crimecheck.tracing.query.history import History
+from typing import NamedTuple
+
+from crimecheck.tracing.query.fits import MOST_UNKNOWNS, Fit, long_residuals, sites_after
+from crimecheck.tracing.query.history import History, only_moves
 from crimecheck.tracing.query.models import GridModel, TapeModel
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import relative, varies
@@ -13,7 +15,16 @@ from crimecheck.tracing.routines import AXES, SELECTING
 
 # Only a loop's first turns are on the tape, and there its prediction may still be far off.
 _WORST_EARLY_MISFIT = 30.0
+_MOST_READINGS = 8
 _LEAST_GRID_POINTS, _MOST_GRID_AXES = 8, 4
+
+
+class _TypedReading(NamedTuple):
+    is_of_the_loop: bool  # then the supposed data are more likely a term of its model
+    misfit: float
+    curve: Node
+    data: Node
+    sign: int  # with which the data are in the curve, if that is a residual
 
 
 def typed_fit(
@@ -24,18 +35,34 @@ def typed_fit(
     for data in candidates:
         observed, tainted = numbers(data), sites_after(data, inside, in_order(ancestors(given)))
         last = {node.site: node for node in inside if node.size == data.size and node.numeric}
+        signs = {n: sign for n, sign in long_residuals(data, inside).items() if last[n.site] is n}
         curves = [node for site, node in last.items() if site not in tainted]
-        found += [(relative(numbers(curve), observed), curve, data) for curve in curves]
-    for misfit, prediction, data in sorted(found, key=lambda reading: reading[0])[:3]:
-        unknowns = _unknowns_of(prediction, span, inside)
-        if (
-            unknowns
-            and 0 < misfit < _WORST_EARLY_MISFIT
-            and _is_set_against(prediction, data, inside)
-        ):
-            model = TapeModel(prediction, unknowns)
+        for curve in signs or _meeting_the_data(curves, data, inside):
+            values, sign = numbers(curve), signs.get(curve, 0)
+            if values is not None:
+                misfit = relative(observed - sign * values if sign else values, observed)
+                found.append(_TypedReading(data.index >= span.start, misfit, curve, data, sign))
+    found = [reading for reading in found if reading.misfit < _WORST_EARLY_MISFIT]
+    for _, misfit, curve, data, sign in sorted(found, key=lambda one: one[:2])[:_MOST_READINGS]:
+        unknowns = _unknowns_of(curve, span, inside)
+        if unknowns and (sign or _is_set_against(curve, data, inside)):
+            model = TapeModel(curve, unknowns)
+            model.sign, model.observed = sign, numbers(data)
             return Fit(span, data, model, model.trials[0], misfit, inside, given)
     return None
+
+
+def _meeting_the_data(curves: list[Node], data: Node, inside: list[Node]) -> list[Node]:
+    """Those that go on as they are. Early in a fit, a term or a factor may be nearer to them."""
+    theirs = descendants([data], [node for node in inside if node.size * 2 > data.size])
+    meetings = [node for node in inside if not theirs.isdisjoint(node.parents)]
+    given = [node for meeting in meetings for node in meeting.inputs]
+    # A likelihood multiplies the data by the logarithm of their prediction.
+    factors = (node for meeting in meetings if meeting.name == "mul" for node in meeting.inputs)
+    logs = [node for node in factors if node.name.startswith("log")]
+    given += ancestors(logs, through=lambda node: node in logs or node.name == "add")
+    whole = ancestors(given, through=lambda node: only_moves(node) or node.kind == "user")
+    return [curve for curve in curves if curve in whole]
 
 
 def _unknowns_of(prediction: Node, span: Span, inside: list[Node]) -> list[Node]:

@@ -65,11 +65,11 @@ class _Remainder:
         applied = (n for solve in solved for n in history.children(solve) if n.name in APPLYING)
         self.known = known.union(solved, applied)
         self.open = [n for n in book.loose() if n not in self.known and n not in self.forward]
-        self.stored = history.after(filter(loads, history.nodes))
+        self.stored = history.after(filter(_reads_a_file, history.nodes))
 
     def solvers(self) -> Iterator[Sign]:
         """Calls that could estimate, and are given something other than measurements."""
-        calls = (n for n in self.open if not n.depth and (is_opaque(n) or n.name in _DECOMPOSING))
+        calls = (n for n in self.open if is_opaque(n) or n.name in _DECOMPOSING)
         for call in self.history.at_most(_MOST_STEPS, first_per_site(calls, 2), "library calls"):
             if isinstance(call.function, type) and not iterates(call):
                 continue  # the object that it builds is looked at where it is used
@@ -92,16 +92,18 @@ class _Remainder:
     def _origin(self, node: Node, call: Node) -> str:
         """In words, if this input of the call may be synthetic data."""
         if not node.numeric or node.size < FEWEST_DATA:
-            is_made = node.kind == "library" and not isinstance(node.function, type)
-            is_simulated = is_made and is_library_work(node) and node not in self.stored
+            is_simulated = is_library_work(node) and node not in self.stored
             return "The results of a library" if is_simulated and iterates(call) else ""
         if (node.kind == "pack" and node.shape[1:]) or is_grid(numbers(node), node.shape):
             return ""  # a bundle's parts are looked at one by one
-        if node in self.stored or is_typed(node):
+        if node in self.stored or self._is_typed(node):
             return self._doubt_about_stored(node, call)
         is_only_a_matrix = call.name in _DECOMPOSING and self._is_applied_to_readings(call)
         is_computed = any(map(_computes_a_curve, ancestors([node])))
         return "Computed numbers" if is_computed and not is_only_a_matrix else ""
+
+    def _is_typed(self, node: Node) -> bool:
+        return is_typed(node) and not any(map(is_library_work, ancestors([node])))
 
     def _doubt_about_stored(self, node: Node, call: Node) -> str:
         unseen = [n for n in ancestors([node]) if n.kind == "leaf" and n.size >= SMALLEST_FIELD]
@@ -154,6 +156,14 @@ class _Remainder:
                     result,
                     None,
                 )
+
+
+def _reads_a_file(node: Node) -> bool:
+    """A library's test problem may open a file on its way to simulating data."""
+    if not loads(node):
+        return False
+    names_one = any(type(arg) is not Node or not arg.numeric for arg in node.args)
+    return not is_library_work(node) or names_one or has_few_digits(numbers(node))
 
 
 def _is_only_its_operator(given: Node, call: Node) -> bool:

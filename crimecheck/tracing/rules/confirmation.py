@@ -12,7 +12,7 @@ import copy
 from typing import Any
 
 from crimecheck.tracing.criteria import RESOLVED
-from crimecheck.tracing.query.history import History, combines_points, sources_of
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.noise import noise_mean, raw_stages, without
 from crimecheck.tracing.query.origins import is_poorly_measured, stored_source
@@ -20,6 +20,7 @@ from crimecheck.tracing.query.replay import call_again, in_the_form_of, numbers,
 from crimecheck.tracing.query.similarity import (
     flat,
     gain,
+    is_grid,
     is_smooth,
     looks_like_noise,
     looks_like_outliers,
@@ -144,6 +145,8 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         case.withhold("A library may have added noise to the data that could not be taken off.")
     elif case.partly_measured or is_poorly_measured(history, case):
         case.withhold("Only a part of the solver's model could be set against the data.")
+    elif any(_is_of_unseen_origin(node, case) for node in data.signal):
+        case.withhold("How a part of the data was made was not seen, and it may hold noise.")
     elif _may_be_a_draw(history, case):
         case.withhold(
             "Random numbers that could not be taken off went into the data, and may be all that "
@@ -167,6 +170,14 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         )
     else:
         _allow_for_integrators(history, case)
+
+
+def _is_of_unseen_origin(node: Node, case: Inversion) -> bool:
+    """An array that came out of something untraced, and is neither the truth nor a grid."""
+    if node.kind != "leaf" or node.size < max(SMALLEST_FIELD, case.data.node.size / 2):
+        return False
+    is_the_truth = case.truth is not None and node in ancestors([case.truth])
+    return not (is_the_truth or case.data.noise or is_grid(numbers(node), node.shape))
 
 
 def _may_be_a_draw(history: History, case: Inversion) -> bool:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from types import CodeType
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.criteria import EXACT, SMALL
 from crimecheck.tracing.query.best_fit import (
     NEAR,
     generators_unknowns,
@@ -31,13 +31,13 @@ from crimecheck.tracing.query.fits import (
 )
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
 from crimecheck.tracing.query.inversion import Inversion, identity
-from crimecheck.tracing.query.models import FunctionModel
+from crimecheck.tracing.query.models import FunctionModel, TapeModel
 from crimecheck.tracing.query.noise import data_at, is_noisy
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
 from crimecheck.tracing.query.refitting import Refit
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import np, relative
+from crimecheck.tracing.query.similarity import np, relative, scaled_error
 from crimecheck.tracing.query.steering import given_to, steers
 from crimecheck.tracing.query.steps import solves
 from crimecheck.tracing.query.typed_fits import grid_fit, typed_fit
@@ -85,9 +85,10 @@ def recognise_search(book: Casebook, span: Span) -> Inversion | None:
 def _better_reading(book: Casebook, case: Inversion, fit: Fit, others: list[Fit]) -> Inversion:
     """Before a discrepancy is believed, see whether another reading has none."""
     for rival in others:  # what came nearest to the data may be a term of the Jacobian
-        if rival.data is fit.data and rival.misfit < NEARLY_AS_GOOD * fit.misfit:
+        is_unfitted = case.agreement is None and isinstance(fit.model, TapeModel)
+        if rival.data is fit.data and (is_unfitted or rival.misfit < NEARLY_AS_GOOD * fit.misfit):
             other = recognise_fit(book, rival)
-            if other and other.same_numbers:
+            if other and (other.same_numbers or is_unfitted):
                 return other
     if case.no_validation is None and any(map(is_operator, fit.given)):
         other = recognise_as_linear(book, fit.span)  # its matrix may be the better witness
@@ -129,7 +130,7 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     if found is None:
         return None
     case.measure(found.residual)
-    if _is_no_fit(history, fit, case, by_model):
+    if _is_no_fit(history, fit, case, found.unknowns, by_model):
         return None
     _conclude(history, fit, case, found, by_model)
     estimates = _estimates(fit, found)
@@ -169,8 +170,11 @@ def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
     return case
 
 
-def _is_no_fit(history: History, fit: Fit, case: Inversion, by_model: bool) -> bool:
+def _is_no_fit(history: History, fit: Fit, case: Inversion, truth: Any, by_model: bool) -> bool:
     """Whether the agreement, or the lack of it, comes of taking the wrong thing for data."""
+    if case.same_numbers and by_model and not (case.data.noise or case.comparisons):
+        # A study of convergence nears its reference, and never the step that this was made with.
+        return fit.span.kind == "loop" and fit.best.size == 1 and scaled_error(fit.best, truth) > 1
     if case.same_numbers:
         return not (case.data.noise or by_model) and _is_a_coincidence(fit, case)
     if _is_part_of_a_search(history, fit):
@@ -214,10 +218,35 @@ def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_mode
         case.agreement = size._replace(artefact="the rounding of the data's last digit")
     if isinstance(fit.model, FunctionModel):
         case.partly_measured = _has_hidden_unknowns(fit, fit.model) or _bypasses(fit, fit.model)
+        case.partly_measured |= not case.same_numbers and _leaves_a_term_out(fit, fit.model)
+    case.partly_measured |= not case.same_numbers and _is_only_weighted(fit, case)
     # A regression or a correlation inside the objective fits a gain and an offset of its own.
     case.partly_measured |= any(map(_fits_a_line, case.witnesses))
     # A value that the solver never brought near the data is not shown to be its prediction.
     case.partly_measured |= fit.can_match_any_data and fit.misfit > _FITTED
+
+
+def _leaves_a_term_out(fit: Fit, model: FunctionModel) -> bool:
+    """A library's `y - a * x - b` is not on the tape, and shows only in that `a * x` lacks `b`."""
+    if not fit.has_few_unknowns or model.sample.code in fit.span.samples:
+        return False
+    predicted = model.predict(fit.best)
+    steps = np.diag(np.where(fit.best == 0, 1.0, fit.best) * SMALL)
+    return any(np.array_equal(model.predict(fit.best + step), predicted) for step in steps)
+
+
+def _is_only_weighted(fit: Fit, case: Inversion) -> bool:
+    """A likelihood such as `y * z - log(1 + exp(z))` may never form its prediction of y.
+
+    Poisson's does: there the factor of y is the prediction's logarithm.
+    """
+    if not case.witnesses or any(use.name != "mul" for use in case.witnesses):
+        return False
+    factors = [n for use in case.witnesses for n in use.inputs if n.index >= fit.span.start]
+    predicted = [fit.model.predict(trial) for trial in fit.model.trials[:_MOST_INPUTS]]
+    means = [np.exp(values) for values in map(numbers, factors) if values is not None]
+    is_formed = any(relative(mean, vector) < SMALL for mean in means for vector in predicted)
+    return bool(factors) and not (is_formed or any(n.name.startswith("log") for n in factors))
 
 
 def _fits_a_line(use: Node) -> bool:

@@ -48,9 +48,12 @@ def recognise_residual(book: Casebook, node: Node) -> Inversion | None:
     if [given.size for given in node.inputs] != [node.size] * 2:
         return None
     given, fitted = in_order(node.inputs)
-    data = data_at(history, given, ancestors([fitted], [given], lambda step: step.size != 1))
+    design = ancestors([fitted], [given], lambda step: step.size != 1)
+    data = data_at(history, given, design)
     if not (data.is_noisy_signal and given in ancestors([fitted])):
         return None
+    if all(step.size < SMALLEST_FIELD for step in design - history.after([given])):
+        return None  # a projection on the data's own components has no model of them
     if not _leaves_the_noise(numbers(fitted), data):
         return None
     case = Inversion.at_step(history, node, data)

@@ -1,0 +1,173 @@
+"""A filter whose readings come from a track that has no state of the filter's kind.
+
+    for z in 5 * np.sin(times) + noise:
+        x = F @ x                        # constant velocity
+        x = x + K @ (z - H @ x)
+
+With the noise off, a filter that has found the true state predicts every reading of its own model
+exactly. Its first few innovations are set free, which lets them steer it to any state, and the
+least that the later ones can then be is δ. It can clear. It convicts only where all turns are on
+the tape, since a track may leave the model late.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.fits import MOST_UNKNOWNS
+from crimecheck.tracing.query.history import History
+from crimecheck.tracing.query.inversion import Inversion, functions_called, size_of
+from crimecheck.tracing.query.models import Model
+from crimecheck.tracing.query.noise import Data, noise_sources
+from crimecheck.tracing.query.operators import is_operator, same_content
+from crimecheck.tracing.query.refitting import Refit, refit
+from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay_all
+from crimecheck.tracing.query.similarity import flat, norm, np, relative, varies
+from crimecheck.tracing.record.tape import Node, ancestors, loops_round
+from crimecheck.tracing.rules.casebook import Casebook
+
+_MOST_TURNS, _FEWEST_MEASURED = 60, 10
+_LEAST_STATE = 3  # numbers, for a state that is kept in several variables
+_SECONDS = 3.0
+_PERSISTS = 0.5  # the share of δ that must be left when twice as many innovations are free
+
+
+def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
+    """`first` is a difference in the first turn of a loop, which may be the innovation."""
+    history = book.history
+    track = _Track(history, history.twins(first)[:_MOST_TURNS])
+    if first in book.explained() or not track.is_a_filter() or not track.take_off_the_noise():
+        return None
+    few = math.ceil(track.state_size() / first.size) + 1
+    if 2 * few * first.size > MOST_UNKNOWNS or len(track.turns) < 2 * few + _FEWEST_MEASURED:
+        return None
+    data = track.data(since=2 * few)
+    found = track.least_innovations(few, 2 * few) if data.is_noisy_signal else None
+    if found is not None and size_of(found.residual, data).same_numbers:
+        return _if_exact_to_the_end(history, first, found.unknowns, 2 * few)
+    if found is None or track.shares_a_model():
+        return None
+    # What more freedom takes away was only the filter's wrong start.
+    freer = track.least_innovations(2 * few, 2 * few)
+    if freer is None or norm(freer.residual) < _PERSISTS * norm(found.residual):
+        return None
+    if not track.moves_by_itself(2 * few):
+        return None  # a running average, which has no model of the track
+    case = Inversion.at_step(history, first, data)
+    case.measure(freer.residual)
+    case.witnesses = [track.turns[2 * few]]
+    case.notes.append(
+        f"The figure is that of {len(track.turns) - 2 * few} turns of the filter, from the state "
+        "that suits them best."
+    )
+    return case
+
+
+def _if_exact_to_the_end(history: History, first: Node, start: Any, since: int) -> Inversion | None:
+    """`start` are first innovations after which the filter predicts the next readings."""
+    track = _Track(history, history.twins(first))
+    if any(loop.untraced_turns for loop in loops_round(first)) or not track.take_off_the_noise():
+        return None
+    data, expected = track.data(since), track.expected(start, since)
+    if not relative(expected, data.clean) < EXACT:
+        return None
+    case = Inversion.at_step(history, first, data)
+    case.measure(expected - data.clean)
+    case.witnesses = [track.turns[since]]
+    case.advice = "Step the truth with physics, or in finer steps, that the filter's model lacks."
+    return case
+
+
+class _Track:
+    """The turns of one difference, each between a reading and what the filter expected of it."""
+
+    def __init__(self, history: History, turns: list[Node]) -> None:
+        self.history, self.first, self.turns = history, turns[:1], turns[1:]
+        self.steered = history.after(turns[:1])
+        pairs = [sorted(turn.inputs, key=self.steered.__contains__) for turn in self.turns]
+        self.readings, self.predictions = [pair[0] for pair in pairs], [pair[-1] for pair in pairs]
+        self.noise: list[Node] = []
+        self.clean: dict[Node, Any] = {}
+
+    def is_a_filter(self) -> bool:
+        is_fresh = len(set(self.readings)) == len(self.turns) > _FEWEST_MEASURED
+        is_fed_back = self.steered.issuperset(self.predictions)
+        is_whole = all(r.size == turn.size for r, turn in zip(self.readings, self.turns))
+        return is_fresh and is_fed_back and is_whole and self.steered.isdisjoint(self.readings)
+
+    def take_off_the_noise(self) -> bool:
+        """Random numbers that both sides are given are a design, and stay."""
+        line = ancestors(self.turns)
+        # The filter may start from a reading, whose noise is none the less noise.
+        late = ancestors(self.predictions[-1:], {*self.readings, *self.turns, *self.first})
+        given = {n for node in late if node in self.steered for n in node.parents} - self.steered
+        shared = ancestors(self.readings[-1:]) & ancestors(n for n in given if loops_round(n))
+        line -= {node for node in self.history.draws if any(node.site is n.site for n in shared)}
+        self.noise = [source for source in noise_sources(self.history) if source in line]
+        values = replay_all(self.readings, {}, self.noise)
+        self.clean = dict(zip(self.readings, values))
+        return bool(self.noise) and all(flat(value) is not None for value in values)
+
+    def state_size(self) -> int:
+        """The longest vector that the filter computes, other than a record of its past."""
+        steps = self.steered & ancestors(self.predictions[-1:])
+        vectors = (n for n in steps if n.numeric and n.name != "store" and n.kind != "pack")
+        sizes = [node.size for node in vectors if node.size == max(node.shape, default=1)]
+        return max(_LEAST_STATE, *sizes)
+
+    def data(self, since: int) -> Data:
+        readings = self.readings[since:]
+        observed = np.concatenate(list(map(numbers, readings)))
+        clean = np.concatenate([flat(self.clean[reading]) for reading in readings])
+        has_noise = not np.array_equal(observed, clean)
+        return Data(readings[0], observed, clean, self.noise if has_noise else [])
+
+    def expected(self, innovations: Any, since: int) -> Any:
+        """The later predictions, with the first innovations set to these numbers."""
+        parts = innovations.reshape(-1, self.turns[0].size)
+        changes = {turn: in_the_form_of(turn, part) for turn, part in zip(self.turns, parts)}
+        found = replay_all(self.predictions[since:], self.clean | changes, self.noise)
+        vectors = list(map(flat, found))
+        return None if any(vector is None for vector in vectors) else np.concatenate(vectors)
+
+    def least_innovations(self, free: int, since: int) -> Refit | None:
+        model = _FreeStart(self, free, since)
+        found = refit(model, self.data(since).clean, model.trials[0], _SECONDS)
+        return found if found is not None and found.converged else None
+
+    def moves_by_itself(self, since: int) -> bool:
+        """Whether its predictions still change when no reading corrects it any more."""
+        innovations = np.zeros((len(self.turns), self.turns[0].size))
+        innovations[:since] = [numbers(turn).real for turn in self.turns[:since]]
+        coasting = self.expected(innovations, since + 1)
+        return coasting is not None and any(map(varies, coasting.reshape(-1, self.turns[0].size).T))
+
+    def shares_a_model(self) -> bool:
+        """Then a δ may be only a slip of one step between the two sides."""
+        theirs = ancestors(self.readings)
+        ours = self.steered & ancestors(self.predictions)
+        if functions_called(theirs) & functions_called(ours):
+            return True
+        return any(
+            same_content(one, other) for one in _steps_by(ours) for other in _steps_by(theirs)
+        )
+
+
+def _steps_by(nodes: set[Node]) -> set[Node]:
+    """The square matrices that these nodes apply, other than the identity."""
+    given = {n for node in nodes if node.name in ("matmul", "dot") for n in node.parents}
+    square = (n for n in given if n.numeric and is_operator(n) and n.shape[0] == n.shape[1])
+    return {n for n in square if not np.array_equal(numbers(n), np.eye(n.shape[0]).ravel())}
+
+
+class _FreeStart(Model):
+    """A filter's later predictions, as a function of its first innovations."""
+
+    def __init__(self, track: _Track, free: int, since: int) -> None:
+        self.track, self.since = track, since
+        self.trials = [np.concatenate([numbers(turn).real for turn in track.turns[:free]])]
+
+    def predict(self, unknowns: Any) -> Any:
+        return self.track.expected(unknowns, self.since)
