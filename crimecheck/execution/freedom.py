@@ -2,7 +2,7 @@
 
 If its variance was known, the interval is normal. If it was estimated from residuals, the interval
 is Student's, and their number matters: with 4 bins and 2 parameters it is over twice as wide. The
-answer does not say which, so the solver is asked, in at most three calls:
+answer does not say which, so the solver is asked, in at most three calls that answer:
 
 1. A fit is watched. If the covariance came as it is from a library, that settles it. With
    few residuals, rough data are fitted too: if the solver then drops some, every fit is watched.
@@ -36,6 +36,9 @@ from crimecheck.execution.simulation import model_arguments
 from crimecheck.noise.combined import add_noise_once
 
 MOST_EXTRA_CALLS = 3
+# Calls that raise are made up for, or a solver that fails on a tenth of its data would be misread
+# in 3% of runs.
+_MOST_RETRIES = 4
 
 # The first call has this share of the noise. Data that hang a solver or kill its process lie in
 # the tails, and would do so again in every worker.
@@ -129,7 +132,11 @@ class FreedomFinder:
         self, scenario: Scenario, clean: Data, seed: int, read: Callable[[Data], Any]
     ) -> None:
         self.scenario, self.clean, self.seed, self.read = scenario, clean, seed, read
-        self.calls = 0
+        self.calls = self._failed = 0
+
+    @property
+    def _may_ask(self) -> bool:
+        return self.calls < MOST_EXTRA_CALLS + min(self._failed, _MOST_RETRIES)
 
     def find(self) -> Freedom:
         """If the solver answers none of the calls, it is taken for a plain `curve_fit`."""
@@ -138,7 +145,7 @@ class FreedomFinder:
             warnings.catch_warnings(action="ignore"),
             np.errstate(all="ignore"),
         ):
-            while self.calls < MOST_EXTRA_CALLS:
+            while self._may_ask:
                 seed_globals(self.seed, Stream.SOLVER, self.calls)
                 data, jitter = self._sample(stream(self.seed, Stream.SOLVER, 0, self.calls))
                 with library_fits() as seen:
@@ -166,12 +173,13 @@ class FreedomFinder:
 
     def _ask(self, data: Data) -> Answer | None:
         """None if no call is left, or the fit gave no usable variance."""
-        if self.calls >= MOST_EXTRA_CALLS:
+        if not self._may_ask:
             return None
         self.calls += 1
         try:
             unsettled = self.read(copy_of(data))
         except (Exception, SystemExit):
+            self._failed += 1
             return None
         if not isinstance(unsettled, Unsettled):
             return None
@@ -226,8 +234,10 @@ class FreedomFinder:
         """
         layout = DataLayout.of(data)
         observed, start = layout.flatten(data), first.values
-        while self.calls < MOST_EXTRA_CALLS:
-            if (exact := self._predicted(first, start, layout)) is None:
+        while self._may_ask:
+            # A solver that keeps failing on exact data is asked as one without a model is.
+            exact = self._predicted(first, start, layout) if self._failed < _MOST_RETRIES else None
+            if exact is None:
                 louder = (layout.unflatten(observed + more * jitter) for more in _LOUDER)
                 return any(_follows_noise(first, self._ask(y)) for y in louder), None
             exact = np.where(np.isnan(observed), np.nan, exact)
@@ -242,7 +252,7 @@ class FreedomFinder:
                 nudge = _Nudge(moved[present], followed, answer.distance_from(start))
                 df = nudge.confirmed_df(first.parameters, np.unique(exact[present]).size)
                 return True, df or (nudge.guessed_df(first.parameters) if may_guess else None)
-            start = start * (1 + _RETRY_SHIFT)
+            start = start * (1 + _RETRY_SHIFT * np.sqrt(self.calls))
         return False, None
 
     def _predicted(self, first: Answer, values: Array, layout: DataLayout) -> Array | None:

@@ -139,6 +139,18 @@ def test_each_fit_of_a_solver_that_clips_has_its_own_count():
     assert cc.replay(scenario, 3).df == counts[3] - 2
 
 
+def test_probes_that_fail_are_made_up_for():
+    outcomes = iter([True, False, False, True, False])  # the run's own first fit, and then probes
+
+    def fragile(x, y):
+        if not next(outcomes, True):
+            raise RuntimeError("no convergence")
+        return by_sums(x, y)
+
+    fitter = Study.of(study(fragile)).fitter
+    assert fitter.estimate(line(X, 2.0, 0.7) + 0.05 * np.cos(9 * X)).df == 10
+
+
 def test_each_fit_of_data_with_gaps_has_its_own_count():
     def gaps(clean, rng):
         return np.where(rng.random(12) < 0.3, np.nan, rng.normal(clean, 0.05))
