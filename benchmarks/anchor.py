@@ -1,6 +1,6 @@
 """How often `cc.anchor` passes a wrong fit, and a sound one, on drawn line shapes and noise laws.
 
-python benchmarks/anchor.py [CASES] [SEED]
+python benchmarks/anchor.py [--quick | CASES [SEED]]
 """
 
 import sys
@@ -155,6 +155,9 @@ def figures(table):
     return {name: f"{hits.sum()} of {len(hits)}" for name, hits in counted.items()}
 
 
+QUICK_DRAWS = 20
+
+
 def main(cases=900, seed=0):
     used = figures(verdicts(SHAPES, NOISES, cases // 3, seed))
     aside = figures(verdicts(SHAPES_KEPT_ASIDE, NOISES | NOISES_KEPT_ASIDE, cases, seed))
@@ -168,4 +171,4 @@ def main(cases=900, seed=0):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*([QUICK_DRAWS] if "--quick" in sys.argv else map(int, sys.argv[1:])))

@@ -1,6 +1,6 @@
 """Whether `calibrate` sees uneven scatter, on drawn tables of standards and drawn noise laws.
 
-python benchmarks/calibration_scatter.py [TABLES] [SEED]
+python benchmarks/calibration_scatter.py [--quick | TABLES [SEED]]
 """
 
 import sys
@@ -116,6 +116,9 @@ def figures(table):
     }
 
 
+QUICK_DRAWS = 100
+
+
 def main(tables=3000, seed=0):
     used, aside = (figures(outcomes(laws, tables, seed)) for laws in (LAWS, LAWS_KEPT_ASIDE))
     print("| figure | laws used in design | laws kept aside |\n|---|---|---|")
@@ -124,4 +127,4 @@ def main(tables=3000, seed=0):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*([QUICK_DRAWS] if "--quick" in sys.argv else map(int, sys.argv[1:])))
