@@ -7,7 +7,13 @@ import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Mismatch
-from crimecheck.detection.lab.likeness import joined, relative_error, resembles
+from crimecheck.detection.lab.likeness import (
+    identical,
+    joined,
+    relative_error,
+    resembles,
+    worst_error,
+)
 from crimecheck.detection.lab.named_doubts import doubts_about_noise, may_be_measured
 from crimecheck.detection.lab.named_model import ADVICE, BestFit, NamedModel
 from crimecheck.detection.lab.pairing import Pairing
@@ -20,6 +26,7 @@ from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.sketches import EQUAL_IN_SINGLE, altered, equal
+from crimecheck.tracing.lab.syntax import names_of
 
 # A model that leaves more than this share of the data's spread, beyond twice the noise, at the
 # script's own estimate, is not what the script fitted.
@@ -27,6 +34,7 @@ _WORST_FIT = 0.5
 _MUCH_WORSE = 2.0  # the solver's error on its supposed model's data, over that on the script's
 _NEGLIGIBLE_ERROR = 1e-3
 _SAME_VALUE = 2e-4  # relative, for a parameter that is fitted to noise-free data
+_LARGEST_BIAS = 0.1  # conventions, such as a width or a half-width, differ by more than this
 _LONG_SUM = 1e-10  # relative: what rounding leaves when one formula is computed in two ways
 _STAYS_AWAY = 0.02  # of a change in the data, that a model which cannot fit everything leaves
 _MOST_PARAMETERS = 8  # more may be a field, which fits any data and so shows nothing by that
@@ -51,16 +59,29 @@ class MeasuredModel:
 
     def __init__(self, noise: ScriptNoise, pairings: list[Pairing], text: str) -> None:
         self.noise, self.subject = noise, noise.subject
-        self.own, self.clean = ({p: d[p] for p in noise.paths} for d in (noise.own, noise.clean))
+        self.own = {path: noise.own[path] for path in noise.paths}
         self.pairing = next(iter(pairings), None)
         self.model = NamedModel(self.subject, self.pairing, text, self.own)
         self.vector, self.prediction = self.model.unknowns.truth, self.model.at_truth
+        # A solver may take its start or its weights from another copy of the data. Those draws
+        # are noise all the same, unless they are in its model, as sample points are.
+        self.has_side_path = self._adopt_noise()
+        self.clean = {path: noise.clean[path] for path in noise.paths}
         self.mismatch: Mismatch | None = None
         self.doubts: list[str] = []
         self.notes: list[str] = []
         self.is_regridded = len(pairings) > 1 and self.model.responds
         if self.is_regridded:
             self._choose_grid(pairings)
+
+    def _adopt_noise(self) -> bool:
+        model, adopted = self.model, []
+        for group in self.noise.passed_on:
+            changed = model.with_draws(model.unknowns.estimate, {group: "fresh"})
+            adopted += [group] if changed and equal(changed[1], model.at_estimate) else []
+        if adopted:
+            self.noise.adopt(adopted)
+        return bool(adopted)
 
     def _choose_grid(self, pairings: list[Pairing]) -> None:
         """Take the reading of the truth that leaves the least δ. The script may hold one itself."""
@@ -99,7 +120,7 @@ class MeasuredModel:
         model, best = self.model, None
         if (model.unknowns.are_few and not model.is_fixed) or self.prediction is None:
             best = model.best_fit(self.clean)
-        if best and self._is_exact(best):
+        if best and self._is_exact(best) and not self._is_absorbed(best):
             self._judge_an_exact_fit(best)
             return
         if self.prediction is None or (best and self.pairing and not model.unknowns.are_all_true):
@@ -112,7 +133,11 @@ class MeasuredModel:
         if not self.doubts:
             self.mismatch = mismatch
             delta = joined(self.clean) - self.prediction
-            self.doubts = self._doubts_about_the_solver(self.prediction, shared)
+            self.doubts = self._doubts_about_the_truth() or self._doubts_about_the_solver(
+                self.prediction, shared
+            )
+            if shared and mismatch.relative < criteria.SMALL:
+                self.doubts.append("δ is small enough to be a tolerance within the shared code.")
             is_at_truth = best is None or self.prediction is not best.prediction
             self.doubts = self.doubts or doubts_about_noise(
                 self.noise, model, self.vector, delta, is_at_truth
@@ -179,7 +204,8 @@ class MeasuredModel:
         for name in self.noise.groups:
             group = self.subject.own["draws"][name]
             is_matrix = group["size"] == matrix > 2 * self._count
-            if is_matrix or group["size"] * group["calls"] < smallest:
+            is_small = group["size"] * group["calls"] < smallest
+            if (is_matrix or is_small) and self._matters(name):
                 self.doubts = [
                     f"The data differ from the model only by the draws at "
                     f"{shortened(group['location'])}. Those are not one for each point, so they "
@@ -187,6 +213,12 @@ class MeasuredModel:
                 ]
                 return
         self.mismatch = mismatch
+
+    def _matters(self, group: str) -> bool:
+        """The size of an outlier does not, once the draw that picks outliers is centred."""
+        draws = {name: "centre" for name in self.noise.groups if name != group}
+        data = self.subject.read(self.subject.run(whole=False, draws=draws), "data")
+        return not identical({path: data[path] for path in self.clean if path in data}, self.clean)
 
     @property
     def _count(self) -> int:
@@ -201,8 +233,15 @@ class MeasuredModel:
             return is_rigid or self.prediction is None or best.values.size < _MOST_PARAMETERS
         return True
 
+    def _is_absorbed(self, best: BestFit) -> bool:
+        """Whether the exact fit has the truth's own parameters, each a little off: that is bias."""
+        unknowns = self.model.unknowns
+        if best.values is None or not (unknowns.are_all_true and self.subject.truth_reaches_data):
+            return False
+        return worst_error(best.values, unknowns.truth) < _LARGEST_BIAS
+
     def _judge_an_exact_fit(self, best: BestFit) -> None:
-        """A discrepancy that the parameters absorb whole is fitted exactly, at the wrong values."""
+        """That convicts, unless the values are wrong or any other data would be fitted too."""
         where = spelled(self.model.place)
         clean = joined(self.clean)
         other = altered(clean, NUDGE)
@@ -277,6 +316,23 @@ class MeasuredModel:
             f"The data {spelled(places['data'])} carry no added noise and are not computed from a "
             "named truth, so they may be measurements. Name the values that they are made from."
         ]
+
+    def _doubts_about_the_truth(self) -> list[str]:
+        """It may have been scaled, masked or smoothed after the line at which it was named."""
+        subject, places = self.subject, self.subject.places
+        truth, data = places.get("truth", places["data"]), places["data"]
+        if names_of(truth["expression"]) & names_of(data["expression"]):
+            return []
+        roles = places | {"truth then": data | {"expression": truth["expression"]}}
+        log = subject.run(
+            whole=False, roles=roles, stop_after={"truth then": subject.own["visits"]["data"]}
+        )
+        then, named = (subject.last(log, role) for role in ("truth then", "truth"))
+        if then and named and not identical(then, named):
+            return [
+                f"The truth {spelled(truth)} changes before the data are made. Name a later line."
+            ]
+        return []
 
     def _doubts_about_the_solver(self, prediction: Array, shared: set[str]) -> list[str]:
         """Why a δ that looks real may only show that the roles are wrong."""

@@ -23,12 +23,13 @@ from crimecheck.detection.lab.roles import location_of_place, quotes_of, spelled
 from crimecheck.detection.lab.script_noise import ScriptNoise
 from crimecheck.detection.lab.series import Series, by_step, steps_in
 from crimecheck.detection.lab.subject import NUDGE, RolesDoNotHold, Subject
+from crimecheck.detection.lab.unknowns import MOST_FITTED
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.messages import Parts, Place
 from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.predicting import AS_CALLED
-from crimecheck.tracing.lab.sketches import altered
+from crimecheck.tracing.lab.sketches import altered, equal
 from crimecheck.tracing.lab.syntax import names_of
 
 NAMED_ROLES = "named roles"
@@ -52,7 +53,7 @@ class NamedValidation:
         with contextlib.suppress(RolesDoNotHold):
             self.pairings = [pair(subject)] if own else []
         self.pairing = next(iter(self.pairings), None)
-        self.noise = ScriptNoise(subject)
+        self.noise, self.has_side_path = ScriptNoise(subject), False
         self.own = {path: self.noise.own[path] for path in self.noise.paths}
 
     def evidence(self, name: str) -> Evidence:
@@ -71,7 +72,8 @@ class NamedValidation:
             return replace(evidence, findings=[])
         if (ending := self.subject.own["ending"]) and not evidence.mismatch.same_numbers:
             evidence.doubts.insert(0, f"Part of the script did not run. {shortened(ending)}")
-        evidence.findings += self._leak()
+        # Where the data reach the solver by a second path, so does a change in the truth.
+        evidence.findings += [] if self.has_side_path else self._leak()
         return evidence
 
     def _steps(self) -> int:
@@ -80,16 +82,20 @@ class NamedValidation:
     def _of_whole_data(self, evidence: Evidence) -> Evidence:
         """The model gives all the data in one call."""
         measured = MeasuredModel(self.noise, self.pairings or regridded(self.subject), self.model)
-        model = measured.model
+        model, self.has_side_path = measured.model, measured.has_side_path
         evidence.findings = self._sharing(model.seen, model.form)
         measured.judge(shared={finding.rule for finding in evidence.findings})
         evidence.notes = [self._whose_word(model.place, model.form), *measured.notes]
         evidence.mismatch, evidence.doubts = measured.mismatch, measured.doubts
-        if measured.mismatch and measured.mismatch.same_numbers and self._only_observes(measured):
-            tracking = Series(self.subject, self.pairing, self.own).tracking()
-            if not tracking.same_numbers:
-                evidence.mismatch, evidence.doubts = None, [_only_one_of_two(model.place, False)]
-        return evidence
+        if not (measured.mismatch and measured.mismatch.same_numbers and self.pairing):
+            return evidence
+        truth, doubt = joined(self.pairing.truth), ""
+        if self._only_observes(measured):
+            is_exact = Series(self.subject, self.pairing, self.own).tracking().same_numbers
+            doubt = "" if is_exact else _only_one_of_two(model.place, False)
+        elif truth.size > MOST_FITTED and equal(truth, joined(measured.clean)):
+            doubt = "The data are the truth itself, with noise. That is denoising, with no model."
+        return replace(evidence, mismatch=None, doubts=[doubt]) if doubt else evidence
 
     def _only_observes(self, measured: MeasuredModel) -> bool:
         """Whether each step of the truth gives one of the data, and the solver links the steps."""

@@ -45,6 +45,7 @@ def doubts_about_noise(
     shaped = split(delta, {path: noise.clean[path] for path in noise.paths})
     return (
         ([] if is_shuffled else doubts_about_pattern(*shaped.values()))
+        or _doubts_about_rounding(joined({p: noise.clean[p] for p in noise.paths}), delta)
         or _doubts_about_the_mean(noise, delta)
         or _doubts_about_processing(noise, delta, is_at_truth)
     )
@@ -82,6 +83,19 @@ def _is_smooth_to_rounding(data: Array) -> bool:
     differences = differences[differences > 0]
     typical = criteria.spread(data * 1.0) / np.sqrt(data.size)
     return bool(differences.size and np.quantile(differences, 0.9) < criteria.EXACT * typical)
+
+
+def _doubts_about_rounding(clean: Array, delta: Array) -> list[str]:
+    """Data that are stored as whole numbers, or to a few decimals, lie on evenly spaced levels."""
+    levels = np.unique(clean.real)
+    step = np.diff(levels).min(initial=np.inf)
+    counts = (levels - levels[0]) / step
+    is_rounded = levels.size > 2 and np.allclose(counts, np.round(counts), 0, criteria.SMALL)
+    if is_rounded and np.abs(delta.real).max() <= step * (1 + criteria.SMALL):
+        return [
+            "δ is no larger than the rounding of the data, and no physics that the solver lacks."
+        ]
+    return []
 
 
 def _doubts_about_the_mean(noise: ScriptNoise, delta: Array) -> list[str]:

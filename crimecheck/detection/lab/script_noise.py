@@ -33,6 +33,7 @@ class ScriptNoise:
         self.subject, self.own = subject, subject.read(subject.own, "data")
         self.groups: list[str] = []
         self.others: list[str] = []
+        self.passed_on: list[str] = []  # those of the others that look like noise in the data
         # Noise that is divided by its own norm cannot be set to zero. Its sign can be turned.
         self._mirrored: list[str] = []
         self.clean: Parts = self.own
@@ -43,9 +44,15 @@ class ScriptNoise:
             self._try(name)
         if self.groups and not self._reaches_only_data(self.groups):
             kept = [g for g in self.groups if len(self.groups) > 1 and self._reaches_only_data([g])]
-            self.others += [name for name in self.groups if name not in kept]
+            self.passed_on = [name for name in self.groups if name not in kept]
+            self.others += self.passed_on
             self.groups = kept
             self.clean = self.without_noise() if kept else self.own
+
+    def adopt(self, groups: list[str]) -> None:
+        """Take these for noise after all, before anything else is asked of it."""
+        self.groups, self.others = self.groups + groups, [g for g in self.others if g not in groups]
+        self.clean = self.without_noise()
 
     def _try(self, name: str) -> None:
         """Centre one more group of draws, and keep it as noise if the data survive that."""

@@ -27,7 +27,8 @@ from crimecheck.tracing.lab.syntax import items_of
 _FEWEST_STEPS = 8
 _LARGEST_STATE = 12  # where a truth is known to be a series only by its shape
 _WORST_MODEL = 0.5  # relative: a model that is further off describes something else
-_STILL_SETTLING = 0.1  # the error's last quarter over its second: below this, it may be on its way
+_STILL_SETTLING = 0.1  # of the error at first: below this at the end, it may be on its way to none
+_RESTARTED = 1  # the step at which the estimate is put on the truth. The first may be a mere guess.
 
 
 class StepModel(NamedTuple):
@@ -86,10 +87,11 @@ class Series:
 
     @cached_property
     def errors(self) -> Array:
-        """Of the estimate at each step, when it is put on the truth at the second, if it can be."""
+        """Of the estimate at each step, once it is put on the truth, if it can be."""
         log, paths = self.quiet, self.pairing.paths
         if self.subject.stacked:
-            start = {"1": split(self.truth[1], self._one_step(self._read(log, "estimate", paths)))}
+            step = self._one_step(self._read(log, "estimate", paths))
+            start = {str(_RESTARTED): split(self.truth[_RESTARTED], step)}
             log = self.subject.run(draws=self.draws, values={"estimate": start})
         return by_step(self._read(log, "estimate", paths), self.count) - self.truth
 
@@ -97,14 +99,17 @@ class Series:
         return {path: array.take(0, array.shape.index(self.count)) for path, array in parts.items()}
 
     def tracking(self) -> Mismatch:
-        """How far the estimate is from the truth, in the last quarter of the steps."""
-        late = slice(-self.count // 4, None)
-        return self._size(self.errors[late], self.truth[late], self.subject.places["estimate"])
+        """How far the estimate is from the truth, once the error of its start has died away."""
+        steps = slice(-self.count // 4 if self.is_settling() else _RESTARTED + 1, None)
+        return self._size(self.errors[steps], self.truth[steps], self.subject.places["estimate"])
 
     def is_settling(self) -> bool:
-        """Whether the error is still dying away, as that of a wrong start does."""
-        _, second, _, last = map(np.linalg.norm, np.array_split(self.errors, 4))
-        return bool(last < _STILL_SETTLING * second)
+        """Whether the error is that of a wrong start. One that a manoeuvre causes comes later."""
+        sizes = np.linalg.norm(self.errors[_RESTARTED + 1 :], axis=1)
+        quarters = [np.linalg.norm(quarter) for quarter in np.array_split(sizes, 4)]
+        starts_off = sizes[0] > _STILL_SETTLING * sizes.max()
+        is_falling = np.all(np.diff(quarters) < criteria.EXACT * quarters[0])
+        return bool(starts_off and is_falling and quarters[3] < _STILL_SETTLING * quarters[0])
 
     @staticmethod
     def _size(delta: Array, of: Array, place: Place) -> Mismatch:

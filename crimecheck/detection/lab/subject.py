@@ -1,5 +1,6 @@
 """A script whose truth, data and estimate have been named, so that they can be read and set."""
 
+import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -89,16 +90,17 @@ class Subject:
         )
 
     def _find_response_or_move_data(self) -> list[str]:
-        """People name the data at the call that is given them. After it, that is too late."""
+        """The solver may hold the data under another name, or be given them on the named line."""
         try:
             return self._find_response()
         except RolesDoNotHold as problem:
-            self.places["data"] = self.places["data"] | {"before": True}
-            try:
-                self.own, self.stacked = self._first_run(), []
-                return self._find_response()
-            except CrimecheckError:
-                raise problem from None
+            named = self.places["data"]
+            for place in (named | {"before": True}, named | {"in_place": True}):
+                with contextlib.suppress(CrimecheckError):
+                    self.places["data"], self.stacked = place, []
+                    self.own = self._first_run()
+                    return self._find_response()
+            raise problem from None
 
     def _find_response(self) -> list[str]:
         """The parts of the estimate that change when the data do."""
@@ -241,8 +243,11 @@ def _is_an_axis(array: Array) -> bool:
 
 def _nudged(parts: Parts) -> Parts:
     """Off by about 1%."""
+    # Complex numbers are turned too, since a solver may seek only their phase.
     return {
-        path: altered(array, NUDGE) if array.any() else array + NUDGE
+        path: altered(array, NUDGE * (1 + 1j if array.dtype.kind == "c" else 1))
+        if array.any()
+        else array + NUDGE
         for path, array in _measurable(parts).items()
     }
 

@@ -164,7 +164,11 @@ def _first_still_alike(base: Sightings, quiet: Sightings, sizes: set[int]) -> Si
     for seen in base.changed_in(quiet):
         without = quiet.counterpart(seen)
         assert without is not None
-        is_data = seen.size in sizes and seen.size >= FEWEST_DATA and varies(without.sketch)
+        # An input may be anything that an object holds, such as the history of its weights.
+        is_result = not seen.site.endswith((" input", " argument"))
+        is_data = (
+            is_result and seen.size in sizes and seen.size >= FEWEST_DATA and varies(without.sketch)
+        )
         if is_data and correlation(without.sketch, seen.sketch) > STILL_ALIKE:
             return seen
     return None

@@ -21,6 +21,7 @@ class Place(_Statement, total=False):
     """An expression, and the statement after which it is evaluated. Line 0 asks for a search."""
 
     before: bool  # as for data that are named at the call which is given them
+    in_place: bool  # to set it for all who hold it, and not only under this name
 
 
 class Plan(TypedDict, total=False):

@@ -106,7 +106,8 @@ class Roles:
                 is_name = item.isidentifier()
                 is_global = is_name and item not in local and item not in _variables(frame)
                 # A variable of an enclosing function cannot be bound from here.
-                assign(item, new, scope, in_place=is_name and not is_global and item not in local)
+                is_enclosed = is_name and not is_global and item not in local
+                assign(item, new, scope, is_enclosed or self.places[role].get("in_place", False))
                 if is_global:
                     frame.f_globals[item] = scope[item]
             self.rebound = {name: scope[name] for name in local}

@@ -44,7 +44,7 @@ def varies(array: Any) -> bool:
     return bool(numpy.isfinite(array).all() and (array != array.flat[0]).any())
 
 
-def altered(array: Any, dose: float) -> Any:
+def altered(array: Any, dose: complex) -> Any:
     """The array times 1 + dose · w, for a fixed field w of size about 1.
 
     The smooth part of w gets through any regulariser, and no model can fit the rough part.

@@ -64,7 +64,8 @@ class ScriptOutline:
         named += [(_level(span.outer), *pair) for span in spans.values() for pair in _items(span)]
         # What was unpacked or gathered out of sight is named where it is next handed to a call.
         known = {node for _, node, _ in named}
-        for step in [*nodes, *spans.values()]:
+        users: list[Node | Span] = [*nodes, *spans.values()]
+        for step in users:
             level = _level(step.outer if isinstance(step, Span) else step.span)
             for node, name in _named_arguments(step):
                 named += [(level, node, name)] * (node not in known)

@@ -103,7 +103,7 @@ class RoleFinder:
         are_compared = any(compares(node) and not is_plot(node) for node in users[0] & users[1])
         is_a_fitted_curve = resemblance(truth.values, data.values) > _THE_SIGNAL
         is_a_part = not estimate.node.numeric
-        is_single = truth.values.size == 1
+        is_single = bool(truth.values.size == 1)
         made_the_data = truth.node in origins or truth.name.location == data.name.location
         return (
             2 * are_compared + made_the_data - is_a_fitted_curve - 0.7 * is_single - 0.3 * is_a_part
@@ -207,7 +207,8 @@ def _gathered(estimate: Variable, truths: list[Variable], origins: set[Node]) ->
     singles = [v for v in truths if v.values.size == 1 and v.node in origins]
     if not singles or estimate.values.size > FEW_PARAMETERS:
         return []
-    chosen = [min(singles, key=lambda v, x=x: abs(v.values[0] - x)) for x in estimate.values]
+    distances = np.abs(estimate.values[:, None] - [single.values[0] for single in singles])
+    chosen = [singles[nearest] for nearest in distances.argmin(axis=1)]
     if len({variable.name for variable in chosen}) < len(chosen):
         return []
     last = max(chosen, key=lambda variable: variable.node.index)

@@ -115,3 +115,21 @@ def test_the_first_run_cuts_the_budget_to_some_plain_runs():
     quick.calibrate(plain=3)
     slow.calibrate(plain=9)
     assert (quick.left, slow.left) == (8 * 3 - 12, 40)
+
+
+TWO_FIELDS = """\
+def field(u, v): return np.concatenate([A @ u + v, A @ v - u, u * v / 9])
+u0, v0 = image, np.cos(5 * s)
+y = (field(u0, v0) + {more})[:80] + 0.01 * rng.normal(size=80)
+u, v = np.full(n, 0.1), np.full(n, 0.2)
+for _ in range(60):
+    whole = field(u, v)
+    left = y - whole[:80]
+    u, v = u + 0.4 * (A.T @ left[:n] - left[n:]), v + 0.4 * (left[:n] + A.T @ left[n:])
+"""
+
+
+@pytest.mark.parametrize(("more", "rule"), [("0", "swap"), ("0.1 * np.cos(np.arange(120))", None)])
+def test_two_unknown_fields_of_which_only_a_part_is_observed(script, more, rule):
+    evidence = experiment_on(script(TWO_FIELDS.format(more=more)))
+    assert (evidence and evidence.rule) == rule

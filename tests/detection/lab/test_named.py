@@ -157,6 +157,17 @@ def test_with_no_truth_delta_is_what_the_best_fit_leaves(script):
     assert audit.evidence.mismatch.distance == pytest.approx(np.linalg.norm(best.fun) / 0.01, 1e-3)
 
 
+def test_a_discrepancy_that_a_parameter_absorbs_is_real(script):
+    body = "def euler(t, a, k): return a * (1 - k * t[1]) ** np.arange(n)\n"
+    audit = with_roles(script(body + study("decay(t, *p0)", "fit(euler, t, y)")), "y p0 p euler")
+    exact = 2 * np.exp(-1.3 * T)
+    delta = exact - 2 * (1 - 1.3 * T[1]) ** np.arange(40)
+    assert audit.verdict == "independent"
+    assert audit.evidence.mismatch.relative == pytest.approx(
+        np.linalg.norm(delta) / np.linalg.norm(exact - exact.mean())
+    )
+
+
 def test_true_values_in_another_order_are_still_the_crime(script):
     body = f"k = 1.3\na = 2.0\ny = decay(t, a, k) + {NOISE}\np = fit(decay, t, y)"
     assert with_roles(script(body), "y k@21,a@22 p decay").verdict == "crime"
@@ -175,8 +186,10 @@ B = np.exp(-0.5 * ((s[:, None] - fine) / 0.05) ** 2)
         (FINE + "y = B @ f / B.sum(axis=1)", "y f x A", "independent"),
         (FINE + "coarse = np.interp(s, fine, f) + s / 99\ny = A @ coarse", "y f x A", "crime"),
         ("y = (A + 0.002 * rng.normal(size=A.shape)) @ image", "y image x A", "unknown"),
+        ("y = (20 * A @ image + 40).astype(int) / 20 - 2", "y image x A", "unknown"),
+        ("image = 1 * image\nimage = A @ image\ny = A @ image", "y image@21 x A", "unknown"),
     ],
-    ids=["a finer grid", "a fine truth made coarse first", "a jittered operator"],
+    ids=["finer grid", "fine truth made coarse", "jitter", "rounding", "truth named too early"],
 )
 def test_fields(script, body, roles, verdict):
     assert with_roles(script(body + "\nx = landweber(A, y)"), roles).verdict == verdict
@@ -207,3 +220,10 @@ for k in range(24):
 )
 def test_a_filter_is_judged_on_both_its_models(script, drag, model, verdict):
     assert with_roles(script(KALMAN.format(drag=drag)), f"z x e {model}").verdict == verdict
+
+
+def test_noise_is_found_though_the_solver_reads_another_copy_of_the_data(script):
+    body = f"p0 = np.array([2, 1.3])\nraw = {RIPPLED}\ny = raw.copy()\n"
+    audit = with_roles(script(body + "p = fit(decay, t, (y + raw) / 2)"), "y p0 p decay")
+    assert audit.ok and not audit.leaked
+    assert audit.evidence.mismatch.distance == pytest.approx(RIPPLE)
