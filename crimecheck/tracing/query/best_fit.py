@@ -13,7 +13,7 @@ from crimecheck.tracing.query.fits import (
 from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion, size_of
 from crimecheck.tracing.query.models import FunctionModel, slots
-from crimecheck.tracing.query.noise import Data, data_at, without_last_noise
+from crimecheck.tracing.query.noise import Data, data_at, noise_levels, without_last_noise
 from crimecheck.tracing.query.refitting import Refit, refit
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
@@ -23,6 +23,7 @@ from crimecheck.tracing.record.tape import (
     ancestors,
     latest,
 )
+from crimecheck.tracing.routines import GRIDS
 
 _SECONDS = 6.0  # for one fit to the noise-free data
 NEAR = 0.05  # of the data's spread: a model that comes this near has been found whole
@@ -32,6 +33,7 @@ _SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
 # A field is taken for the truth if the solver's best trial is this near to it, and the model at it
 # this near to the data.
 _RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
+_BIASED = 0.15  # the largest share by which a fitted value is taken to be off a typed one
 _AS_NEAR = 0.9  # the result is a little nearer than the last trial that was sampled
 _TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
 
@@ -182,6 +184,36 @@ def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
         case.absorbed = math.sqrt(whole**2 - visible**2) / sigma if sigma else None
 
 
+def may_be_absorbed(case: Inversion, found: Refit) -> bool:
+    """Whether an exact fit is off one of the numbers that went into the data, and meets the rest.
+
+    That is how a discrepancy looks that one parameter takes up whole; and so does a change of
+    units.
+    """
+    typed = np.abs(_typed_in(case))
+    fitted = np.abs(found.unknowns[found.unknowns != 0])
+    if not typed.size or not 0 < fitted.size <= MOST_UNKNOWNS:
+        return False
+    errors = np.abs(typed / fitted[:, None] - 1)
+    is_met = errors.min(axis=1) < _TYPED_TRUTH
+    # A value that another parameter meets, or a plain one, is not what this one is off.
+    is_free = (errors.min(axis=0) >= _TYPED_TRUTH) & (typed != 1)
+    is_near = (errors[:, is_free] < _BIASED).any(axis=1)
+    return bool((~is_met).sum() == 1 and is_near[~is_met].all())
+
+
+def _typed_in(case: Inversion) -> list[float]:
+    """The single numbers that went into the signal, other than powers, counts and the grid."""
+    signal = case.data.signal - noise_levels(case.data)
+    signal -= ancestors(node for node in signal if node.name in GRIDS)
+    steps = (node for node in signal if node.name != "pow" and node.name != "item")
+    typed = [arg for node in steps for arg in node.args if type(arg) in (int, float)]
+    for node in signal:
+        if node.kind in ("leaf", "pack") and node.size <= MOST_UNKNOWNS:
+            typed += [] if (values := numbers(node)) is None else list(values)
+    return typed
+
+
 def _claimed_values(fit: Fit, case: Inversion, found: Refit) -> dict[int, float]:
     """The true value that each unknown's estimate is compared with, by its position."""
     pinned = {}
@@ -204,11 +236,6 @@ def _is_typed_again(case: Inversion, claimed: float, fitted: float) -> bool:
 
     A whole number proves nothing: it may be there as a power or a count.
     """
-    signal = case.data.signal
-    typed = [arg for node in signal for arg in node.args if type(arg) is float]
-    for node in signal:
-        if node.kind in ("leaf", "pack") and node.size <= MOST_UNKNOWNS:
-            typed += [] if (values := numbers(node)) is None else list(values)
-    sizes = np.abs(typed)
+    sizes = np.abs(_typed_in(case))
     is_fitted_there = np.isclose(sizes, abs(fitted), rtol=_TYPED_TRUTH, atol=0).any()
     return bool(claimed % 1 and abs(claimed) in sizes and not is_fitted_there)

@@ -83,6 +83,8 @@ def is_closed_form(data: Data, solver: Node | None = None) -> bool:
                 return False
         if node.kind == "summary" and node.numeric:
             return False  # work that was not traced
+        if fields and any(holder.value is node.function for holder in node.extras[:1]):
+            return False  # an object was applied, such as a network or an operator
         # One sum of a whole array is a norm. A sum for each datum is a quadrature.
         is_a_quadrature = node.name in _SUMMING and (node.size > 1 or bool(loops_round(node)))
         if (fields and (is_a_quadrature or combines_points(node))) or len(loops_round(node)) > 1:

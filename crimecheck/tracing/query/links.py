@@ -9,7 +9,7 @@ from typing import Any
 from crimecheck.tracing.query.history import SMALLEST_FIELD, only_moves
 from crimecheck.tracing.query.replay import numbers, value_of
 from crimecheck.tracing.query.similarity import np, relative, varies
-from crimecheck.tracing.record.tape import Node, ancestors
+from crimecheck.tracing.record.tape import Node, ancestors, loop_of
 from crimecheck.tracing.routines import GRIDS, RESHAPING, STACKING
 from crimecheck.tracing.values import as_array
 
@@ -36,7 +36,7 @@ def mend_links(nodes: list[Node]) -> None:
         if _is_handed_over(node):
             if found := _place_among(node, reversed(columns)):
                 _make_child(node, found[0], _picked, found[1])
-        elif len(node.shape) == 1 and node.size >= SMALLEST_FIELD and not node.depth:
+        elif node.size >= SMALLEST_FIELD and not node.depth and _may_be_dealt_from(node):
             columns.append(node)
         if _is_taken_out(node):
             put_in = ancestors([node], through=_moves)
@@ -71,7 +71,9 @@ def _place_among(part: Node, wholes: Iterable[Node]) -> tuple[Node, Any] | None:
     vector = numbers(part)
     for source in wholes if varies(vector) else ():
         whole = numbers(source)
-        if whole is not None and whole.size >= vector.size and np.isin(vector, whole).all():
+        if whole is None or whole.size < vector.size or vector[0] not in whole:
+            continue
+        if np.isin(vector, whole).all():
             order = np.argsort(whole, kind="stable")
             return source, order[np.searchsorted(whole[order], vector)].reshape(part.shape)
     return None
@@ -121,10 +123,18 @@ def _link(node: Node, earlier: list[Node], tolerance: float) -> None:
 
 
 def _is_handed_over(node: Node) -> bool:
-    """A column, or a group or chunk of one, that a library has copied for a callback."""
+    """A column, or a group or chunk of one, that a library has copied for a callback or a loop."""
+    if node.kind == "leaf" and node.form is not None and loop_of(node) is not None:
+        return node.size >= SMALLEST_FIELD  # a batch
     if not node.depth or not _LEAST_TO_RECOGNISE <= node.size == max(node.shape):
         return False
     return node.kind in ("leaf", "summary") and all(p.kind == "leaf" for p in node.parents)
+
+
+def _may_be_dealt_from(node: Node) -> bool:
+    """A column, or a tensor that was ready before the training began."""
+    is_a_tensor = node.form is not None and node.kind != "pack" and loop_of(node) is None
+    return len(node.shape) == 1 or is_a_tensor
 
 
 def _make_child(node: Node, source: Node, function: Any, argument: Any) -> None:

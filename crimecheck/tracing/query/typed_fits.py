@@ -91,9 +91,10 @@ def _is_set_against(prediction: Node, data: Node, inside: list[Node]) -> bool:
     ours, theirs = descendants([prediction], curves), descendants([data], curves)
     logs = descendants([node for node in ours if node.name.startswith("log")], curves)
     only_ours, only_theirs = ours - theirs, theirs - ours
-    for node in ours & theirs:
+    losses = {node for node in inside if node.name.lower().endswith("loss")}
+    for node in ours & theirs | losses:
         joins = not (only_ours.isdisjoint(node.inputs) or only_theirs.isdisjoint(node.inputs))
-        is_a_loss = node.name in ("sub", "truediv") or node.name.endswith("loss")
+        is_a_loss = node.name in ("sub", "truediv") or node in losses
         if joins and (is_a_loss or not logs.isdisjoint(node.inputs)):
             return True
     return False

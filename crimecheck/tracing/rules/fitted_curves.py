@@ -41,6 +41,7 @@ _MOST_CALLS, _MOST_ARRAYS, _MOST_RESULTS, _MOST_CURVES = 20, 4, 400, 3
 _SECONDS = 6.0  # for one more fit
 _WORST_FIT = 0.7  # relative to the data's spread
 _GIVEN_BACK = 0.01  # of δ: what an exact solver may miss its own curve by
+_LAST_PART = 4  # a quarter
 _BEND = 0.2  # the size of the change that makes the data an arbitrary curve
 # A solver that follows all but this share of the change, and leaves no more than so many times δ,
 # has no liking for the data's own formula. One that leaves far more has.
@@ -118,10 +119,15 @@ def _weigh(history: History, call: Node, curve: _Curve) -> Inversion | None:
     case.is_fit, case.estimate, case.resembles_truth = True, curve.node, True
     case.measure(fitted - data.clean)
     shared = functions_called([call]) & functions_called(data.signal)
-    if relative(fitted, data.clean) < EXACT:
+    # An adaptive filter needs its first turns to learn. Random inputs make the last a fair sample.
+    is_random = curve.points.kind == "draw" and relative(fitted, data.clean) > EXACT
+    part = slice(-fitted.size // _LAST_PART, None) if is_random else slice(None)
+    if relative(fitted[part], data.clean[part]) < EXACT:
         bent = _bent(data.clean)
-        if not _FAR_WORSE * EXACT < relative(curve.through(bent), bent) < _WORST_FIT:
+        other = curve.through(bent)
+        if other is None or relative(other[part], bent[part]) < _FAR_WORSE * EXACT:
             return None  # it goes through any data
+        case.measure(np.pad(case.delta[part], (fitted.size - fitted[part].size, 0)))
         case.share(sorted(shared))
     elif case.same_numbers or shared or not _misses_for_its_model(call, curve, fitted):
         return None

@@ -18,6 +18,7 @@ from crimecheck.tracing.query.best_fit import (
     generators_unknowns,
     look_for_bias,
     matches,
+    may_be_absorbed,
     model_at_shown_truth,
     model_at_truth,
     refitted,
@@ -118,7 +119,8 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
         return case
     by_model = bool(generators_unknowns(history, fit, case.data))
     found = model_at_truth(history, fit, case)
-    if not matches(found, case.data):
+    is_refitted = not matches(found, case.data)
+    if is_refitted:
         if not fit.can_match_any_data:
             found = refitted(history, fit, case, design, found)
         elif not by_model:
@@ -137,6 +139,12 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     mark_if_not_synthetic(case, book.cases, estimates, design, by_model)
     if case.no_validation is None:
         _describe(history, fit, case, found, estimates)
+    if case.convicts and is_refitted and may_be_absorbed(case, found):
+        case.is_ambiguous = True
+        case.withhold(
+            "The solver's model matches the data, but with one parameter a little off the value "
+            "that made them: it may absorb a real discrepancy. Name the truth, and audit again."
+        )
     return case
 
 
@@ -219,6 +227,8 @@ def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_mode
     if isinstance(fit.model, FunctionModel):
         case.partly_measured = _has_hidden_unknowns(fit, fit.model) or _bypasses(fit, fit.model)
         case.partly_measured |= not case.same_numbers and _leaves_a_term_out(fit, fit.model)
+    elif isinstance(fit.model, TapeModel):
+        case.partly_measured = _has_a_term_that_moves(history, fit.model, fit.span)
     case.partly_measured |= not case.same_numbers and _is_only_weighted(fit, case)
     # A regression or a correlation inside the objective fits a gain and an offset of its own.
     case.partly_measured |= any(map(_fits_a_line, case.witnesses))
@@ -233,6 +243,15 @@ def _leaves_a_term_out(fit: Fit, model: FunctionModel) -> bool:
     predicted = model.predict(fit.best)
     steps = np.diag(np.where(fit.best == 0, 1.0, fit.best) * SMALL)
     return any(np.array_equal(model.predict(fit.best + step), predicted) for step in steps)
+
+
+def _has_a_term_that_moves(history: History, model: TapeModel, loop: Span) -> bool:
+    """It changes from turn to turn by unknowns that were not found, such as a layer's weights."""
+    line = in_order(ancestors([model.prediction], model.unknowns))
+    fixed = set(line) - descendants(model.unknowns, line)
+    terms = (node for node in fixed if node.numeric and node.size > 1 and node.index >= loop.start)
+    pairs = ((node, history.twins(node)[0]) for node in latest(terms, _MOST_INPUTS))
+    return any(not np.array_equal(numbers(last), numbers(first)) for last, first in pairs)
 
 
 def _is_only_weighted(fit: Fit, case: Inversion) -> bool:

@@ -119,8 +119,8 @@ class _Track:
 
     def data(self, since: int) -> Data:
         readings = self.readings[since:]
-        observed = np.concatenate(list(map(numbers, readings)))
-        clean = np.concatenate([flat(self.clean[reading]) for reading in readings])
+        observed = _by_channel(list(map(numbers, readings)))
+        clean = _by_channel([flat(self.clean[reading]) for reading in readings])
         has_noise = not np.array_equal(observed, clean)
         return Data(readings[0], observed, clean, self.noise if has_noise else [])
 
@@ -130,7 +130,7 @@ class _Track:
         changes = {turn: in_the_form_of(turn, part) for turn, part in zip(self.turns, parts)}
         found = replay_all(self.predictions[since:], self.clean | changes, self.noise)
         vectors = list(map(flat, found))
-        return None if any(vector is None for vector in vectors) else np.concatenate(vectors)
+        return None if any(vector is None for vector in vectors) else _by_channel(vectors)
 
     def least_innovations(self, free: int, since: int) -> Refit | None:
         model = _FreeStart(self, free, since)
@@ -142,7 +142,7 @@ class _Track:
         innovations = np.zeros((len(self.turns), self.turns[0].size))
         innovations[:since] = [numbers(turn).real for turn in self.turns[:since]]
         coasting = self.expected(innovations, since + 1)
-        return coasting is not None and any(map(varies, coasting.reshape(-1, self.turns[0].size).T))
+        return coasting is not None and any(map(varies, coasting.reshape(self.turns[0].size, -1)))
 
     def shares_a_model(self) -> bool:
         """Then a δ may be only a slip of one step between the two sides."""
@@ -153,6 +153,11 @@ class _Track:
         return any(
             same_content(one, other) for one in _steps_by(ours) for other in _steps_by(theirs)
         )
+
+
+def _by_channel(readings: list[Any]) -> Any:
+    """Each channel's series after the other, so that a smooth δ looks smooth."""
+    return np.column_stack(readings).ravel()
 
 
 def _steps_by(nodes: set[Node]) -> set[Node]:
