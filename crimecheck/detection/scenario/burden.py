@@ -149,7 +149,7 @@ def _doubt_about_steady_part(seen: Observations, comparison: Contrast, jitter: f
         if kind := approximation_in(seen, sides):
             return _APPROXIMATION.format(kind)
     is_small = sides.yardstick.relative(sides.delta) < _SINGLE_ROUNDING
-    if is_small and not sides.declared and experiments.interpolates(seen):
+    if is_small and not sides.declared and experiments.interpolates(seen.nature):
         return _UNTESTED_TABLE
     if mismatch and mismatch.distance is None and mismatch.relative < _TOO_SMALL:
         return _NO_SCALE
@@ -184,7 +184,7 @@ def _by_experiment(seen: Observations, sides: Sides) -> tuple[str, str]:
 def _may_hide_a_draw(seen: Observations, sides: Sides, experiment: object, left: Array) -> bool:
     """A small error on top of a stored draw hides the draw, until it is taken off."""
     if experiment is experiments.at_table_nodes:
-        return experiments.interpolates(seen) and (is_rough(left) or _zigzags(left))
+        return experiments.interpolates(seen.nature) and (is_rough(left) or _zigzags(left))
     change, size = np.linalg.norm(
         sides.yardstick.scaled(np.array([left - sides.delta, sides.delta])), axis=1
     )
@@ -200,6 +200,9 @@ def _zigzags(values: Array) -> bool:
 def _is_noise(seen: Observations, sides: Sides, left: experiments.WhatIsLeft) -> bool:
     correlations = (0.0, 1.0) if _zigzags(left.delta) else (0.0,)  # white, or with white steps
     if not stored_draws.is_white(left.delta, sides, correlations):
+        return False
+    # From one sensor to the next, the error of a coarse mesh is as rough as noise.
+    if experiments.has_own_mesh(seen, sides) and not noise_off.may_hold_noise(seen):
         return False
     return left.design is None or not stored_draws.follows_the_truth(seen, sides, left.design)
 

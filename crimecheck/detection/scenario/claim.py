@@ -157,10 +157,18 @@ def _makes_up_for_delta(
         delta = forward.sides.delta
         if has_loss_centred_on(fit.trace, fit.y, fit.estimate, target, delta):
             return True
+        if provenance.restores_models_data(fit, forward.sides):
+            return True
     on_generator, on_model = (error_of(fit.value, target) for fit in fits)
     if can_be_smoothed(seen):
-        return (yield from _expects_background(seen, forward, pairs))
-    if not on_generator < CLEARLY_BETTER * on_model or on_model < criteria.EXACT:
+        if (yield from _expects_background(seen, forward, pairs)):
+            return True
+        # A regulariser's error hides δ in the field, but less so in the residuals.
+        is_suspect = seen.is_deterministic and bool(fit.value)
+        is_suspect = is_suspect and provenance.generator_fits_closer(fit, forward.sides)
+    else:
+        is_suspect = on_generator < CLEARLY_BETTER * on_model
+    if not is_suspect or on_model < criteria.EXACT:
         return False
     errors = yield from errors_over_truths(seen, fits, pairs, is_formula=True)
     return errors.ratio > 1 / CLEARLY_BETTER

@@ -19,7 +19,7 @@ from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.rounding import LARGEST_ROUNDING
 from crimecheck.detection.scenario.trace import Trace, profiling
 from crimecheck.detection.scenario.truths import past_a_cache
-from crimecheck.detection.scenario.values import as_numbers, flat_numbers, held_by
+from crimecheck.detection.scenario.values import as_numbers, flat_numbers, held_by, is_grid
 from crimecheck.tracing.values import like
 
 _INTEGRATORS = ("scipy.integrate", "scipy.sparse.linalg._isolve", "torchdiffeq")
@@ -93,9 +93,17 @@ def at_table_nodes(seen: Observations, sides: Sides) -> Iterator[WhatIsLeft]:
             yield WhatIsLeft(made - predicted, x if truth is sides.case.truth else None)
 
 
-def interpolates(seen: Observations) -> bool:
-    """Whether the generator is seen to call one of the libraries' interpolators."""
-    functions = [watched for trace in seen.nature for watched in trace.functions.values()]
+def has_own_mesh(seen: Observations, sides: Sides) -> bool:
+    """Whether the model interpolates on an even mesh that the generator lacks."""
+    belief = seen.declared if sides.declared else seen.clean.trace
+    in_generator = {key for trace in seen.nature for key in _increasing(trace)}
+    own = (axis for key, axis in _increasing(belief).items() if key not in in_generator)
+    return interpolates([belief]) and any(map(is_grid, own))
+
+
+def interpolates(traces: list[Trace]) -> bool:
+    """Whether they show a call of one of the libraries' interpolators."""
+    functions = [watched for trace in traces for watched in trace.functions.values()]
     return any(
         watched.code is inspect.unwrap(np.interp).__code__
         or str(watched.namespace.get("__name__")).startswith("scipy.interpolate")

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from crimecheck.detection.scenario.trace import Trace, globals_read
-from crimecheck.detection.scenario.values import held_by
+from crimecheck.detection.scenario.trace import Trace, definition_of, globals_read, label_of
+from crimecheck.detection.scenario.values import InHand, held_by
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.values import attributes
 
@@ -62,8 +62,26 @@ def behind_wrappers(callables: Iterable[Any], ran: Iterable[int]) -> dict[int, F
     return found
 
 
+def built_in(trace: Trace, solver: Any) -> Iterator[InHand]:
+    """What the solver's compiled functions name, and so had in hand when they were compiled."""
+    for function in behind_wrappers(callables_held([trace], solver), trace.functions).values():
+        name, place = f"in {label_of(function.__code__)}", definition_of(function.__code__)
+        yield from (InHand(value, name, place) for value in _named_by(function))
+
+
+@contextlib.contextmanager
+def recompiled() -> Iterator[None]:
+    """JAX reads what its functions name afresh inside this block, and again after it."""
+    forget = getattr(sys.modules.get("jax"), "clear_caches", lambda: None)
+    forget()
+    try:
+        yield
+    finally:
+        forget()
+
+
 def _named_by(function: FunctionType) -> Iterator[Any]:
-    """What a function could call: its closure, and the globals that it or an inner one names."""
+    """What a function could use: its closure, and the globals that it or an inner one names."""
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # not yet assigned
             yield cell.cell_contents

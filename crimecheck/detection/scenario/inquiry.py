@@ -38,7 +38,9 @@ _SEARCHED_FOR_DATA = 20  # replicates, where simulations may fail
 _ABOUT_THE_SOLVER = ("truth-leak", "stateful-solver", "round-trip")
 _NO_MODEL = (
     "The solver is not seen to use a forward model, so there is nothing to set the generator "
-    "against. Give the Scenario model=, the function that the solver assumes made the data."
+    "against. Give the Scenario model=, the function that the solver assumes made the data. If "
+    "the solver fits no model, give the data that it would invert exactly, such as a peak on a "
+    "flat baseline."
 )
 _INCOMPLETE_MODEL = (
     "`model` has parameters beyond the estimand that the solver does not report, so it cannot be "

@@ -5,6 +5,7 @@ scenario's truth cannot have come from the data.
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from crimecheck.core.layout import numbers_in
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Finding
+from crimecheck.detection.scenario.hidden import built_in, recompiled
 from crimecheck.detection.scenario.probes import Observations, Plan, Request, differ
 from crimecheck.detection.scenario.resemblance import TruthMatcher
 from crimecheck.detection.scenario.trace import Trace, label_of
@@ -37,18 +39,68 @@ def held_truth(seen: Observations) -> Plan[list[Finding]]:
     """A leak of the truth into a start, a bound, a prior or a weight."""
     if seen.elsewhere is None:
         return []
-    found = _suspects(seen.elsewhere.trace, seen)
+    found = _suspects(seen.elsewhere.trace, seen) or _made_from_truth(seen.elsewhere.trace, seen)
     if found and all(suspect.holder is not None for suspect in found):
         # A solver that reads only the truth's names or shape, or logs its own error, gives the
         # same answer when the values are wrong.
         for factors in _WRONG_BY:
-            scrambled = _scrambled([suspect.holder for suspect in found], factors)
+            scrambled = _scrambled([suspect.holder for suspect in found], factors, seen)
             blind = yield Request(seen.elsewhere.data, watch=True, around=scrambled)
             if differ(seen.elsewhere, blind):
                 break
         else:
             found = _beyond_reach(blind.trace, found, seen)
     return [suspect.finding for suspect in found[:1]] or _typed_truth(seen)
+
+
+def _made_from_truth(
+    trace: Trace, seen: Observations, *, in_objects: bool = True
+) -> list[LeakSuspect]:
+    """What the solver keeps from fit to fit, if it is a function of the truth or a noisy copy.
+
+    These signs are weaker than a match. So what the generator also has, such as the shape of the
+    domain, counts as known; and what a fit computes or draws for itself does not count.
+    """
+    matcher = TruthMatcher(seen)
+    earlier = _candidates(seen.clean.trace, seen, in_objects)
+    lasting = {id(held.value) for held, _ in earlier if held.value is not None}
+    lasting -= {id(held.value) for held in held_by(seen.nature)}
+    # A solver may start where its last fit ended.
+    answers = [numbers_in(fit.value) for fit in (seen.noisy, seen.clean) if fit.value]
+    starts = [
+        start
+        for start in _first_arguments(trace)
+        if matcher.is_perturbed(start) and not any(np.allclose(start, a) for a in answers)
+    ]
+    found = []
+    for (holder, name, place), array in _candidates(trace, seen, in_objects):
+        if id(holder) not in lasting:
+            continue
+        if any(np.isin(start, array).all() for start in starts):
+            how = "a start that is the truth with a little noise"
+        else:
+            is_square = array.ndim == 2 and array.shape[0] == array.shape[1]
+            how = matcher.derivation(array)
+            if is_square and not how:  # a covariance, or a matrix of weights
+                how = matcher.derivation(array.diagonal())
+        if how:
+            found.append(LeakSuspect(_finding(how, name, place), holder))
+    return found
+
+
+def _first_arguments(trace: Trace) -> Iterator[Array]:
+    """The real vectors in each function's first call, and its real numbers as one more."""
+    for watched in trace.users:
+        for call in watched.first[:1]:
+            given = [as_numbers(value) for value in call.arguments.values()]
+            reals = [array for array in given if array is not None and array.dtype.kind == "f"]
+            yield from (array for array in reals if array.ndim == 1)
+            yield np.array([array for array in reals if array.ndim == 0])
+
+
+def _finding(what: str, name: str, place: str) -> Finding:
+    text = f"On data from another truth, the solver still holds {what} ({name})."
+    return Finding("truth-leak", leak_text(text), place)
 
 
 def _typed_truth(seen: Observations) -> list[Finding]:
@@ -75,31 +127,36 @@ def _beyond_reach(
 ) -> list[LeakSuspect]:
     """What the solver still used while the suspects were scrambled: a copy, or a literal."""
     changed = {id(suspect.holder) for suspect in scrambled if _is_changeable(suspect.holder)}
-    again = _suspects(blind, seen, in_objects=False)
+    again = _suspects(blind, seen, in_objects=False) or _made_from_truth(
+        blind, seen, in_objects=False
+    )
     return [suspect for suspect in again if id(suspect.holder) not in changed]
 
 
 def _suspects(trace: Trace, seen: Observations, *, in_objects: bool = True) -> list[LeakSuspect]:
     """A leak does not change with the data, so it also shows in the fit to the first truth's."""
-    x, matcher = seen.study.scenario.x, TruthMatcher(seen)
-    control = _candidates(seen.clean.trace, x, in_objects)
+    matcher = TruthMatcher(seen)
+    control = _candidates(seen.clean.trace, seen, in_objects)
     constant = {hash(array.tobytes()) for _, array in control if matcher.may_match(array)}
     found = []
-    for (holder, name, place), array in _candidates(trace, x, in_objects):
+    for (holder, name, place), array in _candidates(trace, seen, in_objects):
         if not matcher.may_match(array) or hash(array.tobytes()) not in constant:
             continue
         if how := matcher.match(array):
-            text = f"On data from another truth, the solver still holds {how} ({name})."
-            found.append(LeakSuspect(Finding("truth-leak", leak_text(text), place), holder))
+            found.append(LeakSuspect(_finding(how, name, place), holder))
     return found
 
 
-def _candidates(trace: Trace, x: Any, in_objects: bool) -> Iterator[tuple[InHand, Array]]:
+def _candidates(
+    trace: Trace, seen: Observations, in_objects: bool
+) -> Iterator[tuple[InHand, Array]]:
     """Each set of numbers that the solver had in hand, with where it was seen."""
     # A design that is one array holds no prior; a dict may.
-    skip = None if isinstance(x, dict) else x
-    for held in held_by([_without_numpy(trace)], in_objects=in_objects, skip=skip):
-        if (array := _as_vector(held.value)) is not None:
+    scenario = seen.study.scenario
+    skip = None if isinstance(scenario.x, dict) else scenario.x
+    in_hand = held_by([_without_numpy(trace)], in_objects=in_objects, skip=skip)
+    for held in itertools.chain(in_hand, built_in(trace, scenario.solver) if in_objects else ()):
+        if held.value is not skip and (array := _as_vector(held.value)) is not None:
             yield held, array
     for watched in trace.users:  # a start shows as the first call's arguments
         for call in watched.first[:1]:
@@ -148,9 +205,14 @@ def _is_changeable(holder: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _scrambled(holders: list[Any], factors: tuple[float, float]) -> Iterator[None]:
+def _scrambled(
+    holders: list[Any], factors: tuple[float, float], seen: Observations
+) -> Iterator[None]:
     """Other values in those holders that can be changed, and their own back afterwards."""
     with contextlib.ExitStack() as undo:
+        compiled = built_in(seen.clean.trace, seen.study.scenario.solver)
+        if {id(held.value) for held in compiled} & set(map(id, holders)):
+            undo.enter_context(recompiled())
         for holder in {id(holder): holder for holder in filter(_is_changeable, holders)}.values():
             if isinstance(holder, dict | list):
                 keys = list(holder) if isinstance(holder, dict) else range(len(holder))

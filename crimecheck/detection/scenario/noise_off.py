@@ -16,12 +16,19 @@ import scipy
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.layout import copy_of
 from crimecheck.core.types import Array
+from crimecheck.detection.scenario.hidden import callables_held, opaque
 from crimecheck.detection.scenario.mismatch import Sides, local_geometry
 from crimecheck.detection.scenario.patterns import is_noise, is_rough
 from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.trace import profiling
 from crimecheck.detection.scenario.truths import past_a_cache
-from crimecheck.detection.scenario.values import SMALLEST_FIELD, as_numbers, held_by, within
+from crimecheck.detection.scenario.values import (
+    SMALLEST_FIELD,
+    as_numbers,
+    held_by,
+    is_grid,
+    within,
+)
 from crimecheck.tracing.record.draws import draw_centre, no_noise, noise_free_generator
 from crimecheck.tracing.values import kind_of, write_into
 
@@ -119,6 +126,20 @@ def is_made_by_stored_noise(seen: Observations, sides: Sides) -> bool:
     except CrimecheckError:
         return False
     return left is not None and _is_gone(left, sides)
+
+
+def may_hold_noise(seen: Observations) -> bool:
+    """Whether the generator keeps noise of its own, white or correlated, or cannot be watched."""
+    scenario = seen.study.scenario
+    if scenario.is_stored or opaque(callables_held(seen.nature, scenario.generator)):
+        return True
+    shared = {id(held.value) for held in held_by(seen.belief)}
+    own = (held.value for held in held_by(seen.nature) if id(held.value) not in shared)
+    kept = (as_numbers(value) for value in own if _is_in_each_call(value, seen))
+    reals = (array.ravel() for array in kept if array is not None and array.dtype.kind in "fc")
+    return any(
+        not is_grid(array) and (_is_noisy(array) or _is_noisy(np.diff(array))) for array in reals
+    )
 
 
 def _columns(design: Any) -> list[Any]:

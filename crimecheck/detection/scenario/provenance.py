@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from crimecheck.core.errors import CrimecheckError
-from crimecheck.core.layout import Layout, numbers_in
+from crimecheck.core.layout import DataLayout, Layout, numbers_in
 from crimecheck.core.types import Array, Data, Parameters
 from crimecheck.detection.scenario.mismatch import Sides
 from crimecheck.detection.scenario.operators import acts_as_operator
@@ -25,6 +25,7 @@ from crimecheck.detection.scenario.values import (
     is_sparse,
     within,
 )
+from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.values import kind_of
 
 # One side fits a relation if it is out by less than _HOLDS, which allows for an iterative solver,
@@ -35,6 +36,7 @@ _RESCALED = 0.997  # far enough to round anew, and too near for a nonlinearity t
 _ROUNDING_MARGIN = 3.0
 _MOST_APPLICATIONS = 6  # calls that are tried against both sides
 _SHORTEST_KERNEL = 3
+_NEARER = 0.9  # a ratio of residuals; δ seldom makes up for so much of a regulariser's shrinkage
 
 
 class BuiltOn(enum.Enum):
@@ -57,6 +59,33 @@ def _forwards(sides: Sides) -> dict[BuiltOn, Callable[[Parameters], Array]]:
     if Layout.of(case.truth) == Layout.of(case.target):
         forwards[BuiltOn.GENERATOR] = lambda value: flatten(sides.scenario.generate(value))
     return forwards
+
+
+def restores_models_data(fit: Probe, sides: Sides) -> bool:
+    """Whether the solver, given the generator's data, is seen to turn them into the model's."""
+    layout, near = sides.yardstick.layout, EXACT * np.linalg.norm(sides.delta)
+
+    def is_models(data: Data) -> bool:
+        return bool(np.linalg.norm(layout.flatten(data) - sides.signal) < near)
+
+    # Not the libraries' helpers, whose uninitialised memory may once have held those data.
+    calls = (call for watched in fit.trace.users for call in watched.first[:1])
+    arrays = (as_numbers(v) for call in calls for v in (call.scope | call.arguments).values())
+    alike = (a for a in arrays if a is not None and DataLayout.of(a) == layout)
+    with contextlib.suppress(CrimecheckError):
+        # A robust fit may end on those data by right.
+        return any(map(is_models, alike)) and not is_models(sides.predict(fit.value))
+    return False
+
+
+def generator_fits_closer(fit: Probe, sides: Sides) -> bool:
+    """Whether, at this estimate, the generator is nearer than the model to the fitted data."""
+    try:
+        data = sides.yardstick.layout.flatten(fit.data)
+        gaps = {s: np.linalg.norm(f(fit.value) - data) for s, f in _forwards(sides).items()}
+    except (CrimecheckError, TypeError, ValueError):  # the estimate is outside a side's domain
+        return False
+    return bool(gaps.get(BuiltOn.GENERATOR, np.inf) < _NEARER * gaps[BuiltOn.MODEL])
 
 
 def by_normal_equations(fits: list[Probe], sides: Sides) -> BuiltOn | None:

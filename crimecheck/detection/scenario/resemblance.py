@@ -8,6 +8,7 @@ import scipy
 
 from crimecheck.core.linear import ColumnSpace, span_of
 from crimecheck.core.types import Array, Parameters
+from crimecheck.detection.scenario.derived import SPARSE, Aspects
 from crimecheck.detection.scenario.probes import Observations
 from crimecheck.detection.scenario.truths import NEAR, step_between
 from crimecheck.detection.scenario.values import SMALLEST_FIELD
@@ -21,8 +22,8 @@ _ALIKE_WHEN_WIDE = 0.997  # a wide blur leaves little that is the field's own
 _LEAST_DETAIL = 0.2  # of a field's spread; with less it is a trend that anyone might guess
 _NARROWEST_BLUR, _SLIGHT_BLURS = 0.3, (1.0, 2.0)  # in cells
 _WIDE_BLUR, _WIDEST_BLUR = 0.06, 0.14  # of the field's longest side
-# A field that fills more of its grid than this may just be zero outside a known domain.
-_SPARSE, _FEWEST_CELLS = 0.5, 2
+_FEWEST_CELLS = 2  # of a support
+_UNTYPED_DIGITS = 5
 _LARGEST_FACTOR = 100  # a start that is further from the truth than this gives nothing away
 
 
@@ -66,6 +67,23 @@ class TruthMatcher:
             if _is_few(array, truth) and (how := self._match_scalars(array, truth)):
                 return how
         return ""
+
+    def derivation(self, array: Array) -> str:
+        """As `match`, for a function of a field that need not look like it."""
+        for field in self.fields if self.loosely else ():
+            if aspect := field.aspects.behind(array):
+                return f"an array that was computed from the {aspect} of the true {field.name}"
+        return ""
+
+    def is_perturbed(self, start: Array) -> bool:
+        """Whether each value is close to its true one, and has more digits than anyone types."""
+        truth = self.scalars[0]
+        if not self.loosely or not start.size == truth.size > 1 or not np.isfinite(start).all():
+            return False
+        reach = self.reach * np.where(truth, np.abs(truth), np.abs(truth).mean())
+        precision = np.finfo(start.dtype).resolution
+        digits = [criteria.significant_digits(value, precision) for value in start.tolist()]
+        return bool(np.all(np.abs(start - truth) < reach)) and min(digits) >= _UNTYPED_DIGITS
 
     def _match_scalars(self, array: Array, truth: Array) -> str:
         single = array.dtype.itemsize < 8
@@ -127,10 +145,11 @@ class _Field:
 
     def __init__(self, name: str, values: Array) -> None:
         self.name, self.values, self.support = name, values, np.flatnonzero(values)
+        self.aspects = Aspects(values)
 
     def has_support(self, array: Array) -> bool:
         """Whether `array` marks just the cells of a sparse field, as a mask or by indices."""
-        if not _FEWEST_CELLS <= self.support.size <= _SPARSE * self.values.size:
+        if not _FEWEST_CELLS <= self.support.size <= SPARSE * self.values.size:
             return False
         if array.size == self.values.size:
             is_mask = bool(np.isin(array, (0, 1)).all())

@@ -56,4 +56,7 @@ def summarise(data: Data, *, with_order: bool = True, with_count: bool = True) -
         # What follows, and how far it jumps: a player stays after a win, and shifts after a loss.
         for sequel in (later[1:], np.abs(np.diff(later))):
             found.append(earlier[:-1] @ sequel / sequel.size if in_step else 0.0)
+    for column in columns if with_order else ():
+        # The wandering of a random walk swamps all of the above, but not the size of its steps.
+        found.append(np.abs(np.diff(column)).sum() / max(column.size - 1, 1))
     return np.array(found, dtype=float)

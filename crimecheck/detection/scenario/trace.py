@@ -1,6 +1,8 @@
 """A sample of the Python calls that some code makes, with their arguments and results."""
 
 import contextlib
+import dis
+import functools
 import inspect
 import sys
 import threading
@@ -93,12 +95,19 @@ def label_of(code: CodeType) -> str:
 
 def globals_read(code: CodeType, namespace: dict[str, Any]) -> dict[str, Any]:
     """The globals that `code` names, and what it names in the user's modules among them."""
-    found = {name: namespace[name] for name in code.co_names if name in namespace}
+    found = {name: namespace[name] for name in _global_names(code) if name in namespace}
     for module in [value for value in found.values() if type(value) is ModuleType]:
         members = vars(module)
         if not is_plumbing(members.get("__file__") or "<frozen>"):
             found |= {name: members[name] for name in code.co_names if name in members}
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _global_names(code: CodeType) -> list[str]:
+    """Not the attributes: `result.x` does not read a global `x`."""
+    loads = ("LOAD_GLOBAL", "LOAD_NAME")
+    return [step.argval for step in dis.get_instructions(code) if step.opname in loads]
 
 
 def snapshot(value: Any, keep: Callable[[Any], Any] = lambda array: array, depth: int = 2) -> Any:
