@@ -288,6 +288,16 @@ def write_into(thing: Any, numbers: Any) -> bool:
     return bool(sys.modules["numpy"].allclose(as_array(thing), new, 1e-2, 0, equal_nan=True))
 
 
+def parameters_of(thing: Any) -> list[Any]:
+    """Those of a PyTorch module that an optimiser may change, its inner modules' too."""
+    own = attributes(thing) if kind_of(thing) == "object" else {}
+    if "_parameters" not in own or "_modules" not in own:
+        return []
+    found = [one for one in own["_parameters"].values() if getattr(one, "requires_grad", False)]
+    inner = (one for module in own["_modules"].values() for one in parameters_of(module))
+    return [one for one in (*found, *inner) if "Uninitialized" not in type(one).__name__]
+
+
 def attributes(thing: Any) -> dict[str, Any]:
     """The object's own dictionary, fetched without calling its `__getattribute__`."""
     try:

@@ -36,6 +36,7 @@ from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.values import kind_of
 
 _MOST_TRIED = 10  # of the noisy values, and of those that the solver reads
+_STANDARD_ERRORS = 4.0
 _MOST_FORMS = 40
 _MOST_COMPARED = 2000  # entries of the data
 # Among many values, any number has a close neighbour. Data that are off by this much must not.
@@ -83,6 +84,7 @@ class Carriage:
     def link(self, true_call: TrueCall) -> Link | None:
         """The data that the call reproduces at the truth, if nothing is added to them later."""
         predictions = list(true_call.predictions.values())
+        predictions += self._products(true_call)
         for source, data in self._readings() if predictions else ():
             agreement: Measured | Inferred | None = self._reproduction(data, predictions)
             if agreement is None and (inferred := self._less_own_noise(source, data, true_call)):
@@ -91,6 +93,18 @@ class Carriage:
             if agreement is not None and not self._is_altered(source, data):
                 return Link(data, agreement, source)
         return None
+
+    def _products(self, true_call: TrueCall) -> list[Any]:
+        """A function may give the matrix, whose amplitudes the solver finds by itself."""
+        matrix = self.made[-1]
+        steps = self.history.children(matrix) if len(matrix.shape) == 2 else []
+        applied = [
+            step for step in steps if step.name in APPLYING and step.shape[:1] == matrix.shape[:1]
+        ]
+        if not (applied and applied[0].parents[0] is matrix and true_call.agrees):
+            return []
+        self.design |= ancestors(applied[0].parents[1:])  # random amplitudes are no noise
+        return [numbers(applied[0])]
 
     def _readings(self) -> Iterator[tuple[Node, Data]]:
         """What may be the data, each with the node that stands for them on the tape."""
@@ -162,6 +176,8 @@ class Carriage:
             for step in steps
         ):
             return False
+        if not others and node.size < source.size:
+            return True  # a statistic of theirs
         is_given_them_too = any(source in sources_of(read) for read in self.read)
         is_a_weight = (
             node.name in ("mul", "truediv") or node.name in APPLYING
@@ -240,4 +256,8 @@ def holds(whole: Any, part: Any) -> bool:
 
 
 def _is_noise_on(residual: Any, signal: Any) -> bool:
-    return looks_like_noise(residual) and norm(residual) < 3 * spread(signal)
+    """Whether it has no pattern, and the signal stands out of it at its own size."""
+    error = norm(residual) / math.sqrt(residual.size)
+    is_visible = spread(signal) > _STANDARD_ERRORS**2 * error
+    is_whole = abs(np.vdot(signal, residual)) < _STANDARD_ERRORS * error * norm(signal)
+    return looks_like_noise(residual) and is_visible and bool(is_whole)

@@ -17,6 +17,7 @@ from crimecheck.tracing.record.tape import Node, Span, in_order
 from crimecheck.tracing.values import is_symbolic, kind_of, like
 
 _MOST_TRIALS = 40
+_DEEPEST = 4  # of lists and dictionaries in each other, which may even hold themselves
 
 
 def concrete_samples(history: History, span: Span) -> dict[CodeType, list[SampledCall]]:
@@ -32,10 +33,10 @@ def concrete_samples(history: History, span: Span) -> dict[CodeType, list[Sample
     return found
 
 
-def symbols_in(thing: Any) -> list[Any]:
-    if kind_of(thing) == "pack":
-        items = thing.values() if type(thing) is dict else thing[:_MOST_TRIALS]
-        return [symbol for item in items for symbol in symbols_in(item)]
+def symbols_in(thing: Any, depth: int = 0) -> list[Any]:
+    if kind_of(thing) == "pack" and depth < _DEEPEST:
+        items = list(thing.values()) if type(thing) is dict else thing
+        return [symbol for item in items[:_MOST_TRIALS] for symbol in symbols_in(item, depth + 1)]
     return [thing] if is_symbolic(thing) else []
 
 

@@ -54,6 +54,19 @@ class Maker:
         """The first call of each function that it ran, the outermost first."""
         return sorted(self.profile.outer[self.span].items(), key=lambda item: item[1].depth)
 
+    @property
+    def giving(self) -> list[tuple[Hashable, Call]]:
+        """The same, but for a library's inner functions that were not seen to give an array."""
+        watch, ran = self.span.watch, self.ran
+        if watch is None or not watch.saw_it_all:
+            return ran
+        inner = [
+            (k, made)
+            for k, made in ran[1:]
+            if k not in watch.samples or watch.outputs.get(made.code)
+        ]
+        return ran[:1] + inner
+
     def key_of(self, made: Call) -> Hashable:
         return next(key for key, call in self.ran if call is made)
 
@@ -71,7 +84,7 @@ class Maker:
 
     def searches(self) -> Iterator[tuple[Use, TrueCall]]:
         """Each search with a function that this call ran, the outermost function first."""
-        shared = [(key, made) for key, made in self.ran if self.profile.elsewhere(key, self.span)]
+        shared = [(k, made) for k, made in self.giving if self.profile.elsewhere(k, self.span)]
         for key, made in shared[:_MOST_FUNCTIONS]:
             for use in uses_of(self.profile, key, self.span, self.later):
                 for calls in alike_calls(use.calls, made):

@@ -13,14 +13,22 @@ from crimecheck.tracing.query.history import History, is_plot
 from crimecheck.tracing.query.replay import value_of
 from crimecheck.tracing.query.steering import place_of_span
 from crimecheck.tracing.record.library_calls import SampledCall, standing
-from crimecheck.tracing.record.tape import Node, Span, enclosing, users_code_behind
+from crimecheck.tracing.record.tape import (
+    Node,
+    Span,
+    enclosing,
+    module_of,
+    receiver_of,
+    users_code_behind,
+)
+from crimecheck.tracing.routines import convolves
 from crimecheck.tracing.values import copy_of
 
 _MOST_OF_A_FUNCTION = 2000
 
 
 class CompiledCall:
-    """A call of the user's function through a compiler, with the fields of a `SampledCall`."""
+    """A call of which only the outside is seen, with the fields of a `SampledCall`."""
 
     def __init__(self, node: Node, span: Span) -> None:
         self.function, self.span, self.depth = node.function, span, 0
@@ -83,9 +91,9 @@ class CallProfile:
 
     def _add_compiled(self, spans: dict[Node | None, Span]) -> None:
         for node in self.history.nodes:
-            if node.kind == "library" and node.site and users_code_behind(node.function):
+            if node.site and _is_a_compiled_model(node):
                 span = spans.get(node) or Span("library", node.site, node.span, node.index, 0)
-                span.node, call = node, CompiledCall(node, span)
+                span.node, span.args, call = node, node.args, CompiledCall(node, span)
                 self._add(id(node.function), [call])
                 self.outer.setdefault(span, {})[id(node.function)] = call
 
@@ -104,6 +112,14 @@ class CallProfile:
         if span.node is not None:
             nodes = [*nodes, span.node]
         return nodes
+
+
+def _is_a_compiled_model(node: Node) -> bool:
+    """The user's function through a compiler, or a library's routine that filters a field."""
+    if node.kind != "library" or receiver_of(node.function) is not None:
+        return False
+    is_a_filter = module_of(node.function).startswith("scipy.ndimage") or convolves(node.name)
+    return bool(users_code_behind(node.function)) or (is_a_filter and node.size > 1)
 
 
 def profile_of(history: History) -> CallProfile:

@@ -116,7 +116,9 @@ def _last_steps(fields: list[Node]) -> list[Node]:
 
 def _weights_it_first(calls: list[Call], true: Node, case: Inversion) -> bool:
     """Whether the solver always applies an array to its field that the generator does not."""
-    spans = [call.span for call in calls[:_MOST_CALLS] if call.span.kind == "user"]
+    spans = [
+        call.span for call in calls[:_MOST_CALLS] if call.span.kind == "user" or not call.depth
+    ]
     given = [[a for a in span.args if type(a) is Node and a.size == true.size] for span in spans]
     steps = [step for arguments in given[1:] for step in _last_steps(arguments)]
     applying = [step for step in steps if step.name in ("mul", "truediv") or combines_points(step)]

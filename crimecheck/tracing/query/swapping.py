@@ -187,12 +187,12 @@ def results_of(call: Call, changes: dict[Path, Any]) -> dict[Path, Any]:
     with contextlib.suppress(Exception), time_limit(_SECONDS), _repeatable(), spying(quiet=True):
         given = call.variables
         variables = {name: _changed(call, (name,), given[name], changes) for name in given}
-        before = {id(array) for array in _arrays_in(variables, raw=True).values()}
+        before = {id(array) for array in arrays_by_path(variables, raw=True).values()}
         result = call.call(variables)
         # A method may leave its result in its object.
-        return _arrays_in(result) or {
+        return arrays_by_path(result) or {
             path: np.array(as_array(array))
-            for path, array in _arrays_in(variables, raw=True).items()
+            for path, array in arrays_by_path(variables, raw=True).items()
             if id(array) not in before
         }
     return {}
@@ -220,7 +220,7 @@ def _repeatable() -> Iterator[None]:
         yield
 
 
-def _arrays_in(thing: Any, raw: bool = False) -> dict[Path, Any]:
+def arrays_by_path(thing: Any, raw: bool = False) -> dict[Path, Any]:
     """The real or complex numbers in it, the nearest first."""
     found: dict[Path, Any] = {}
     level: list[tuple[Path, Any]] = [((), thing)]
@@ -237,4 +237,4 @@ def _arrays_in(thing: Any, raw: bool = False) -> dict[Path, Any]:
 
 
 def arrays_in(thing: Any) -> list[Any]:
-    return list(_arrays_in(thing).values())
+    return list(arrays_by_path(thing).values())

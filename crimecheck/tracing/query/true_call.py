@@ -72,8 +72,8 @@ class TrueCall:
         return any(c.distinct >= _FEWEST_TRIALS and self._moves(c) for c in self.unknowns)
 
     def _moves(self, change: Variation) -> bool:
-        first, *rest = (flat(value) for value in change.values)
-        steps = [norm(v - first) for v in rest if v is not None and v.size == np.size(first)]
+        first, *rest = [v for v in map(flat, change.values) if v is not None]
+        steps = [norm(vector - first) for vector in rest if vector.size == first.size]
         # An array that is changed in place shows only its last values.
         is_in_place = all(value is change.values[0] for value in change.values[-2:])
         return is_in_place or max(steps, default=0) > _A_REAL_MOVE * norm(first)
@@ -92,7 +92,9 @@ class TrueCall:
         """Whether the trials begin away from the generator's values, and come much nearer."""
         for change in self.unknowns:
             true, trials = flat(value_at(self.made, change.path)), map(flat, change.values)
-            sized = [v for v in trials if v is not None and v.size == np.size(true)]
+            sized = [
+                v for v in trials if v is not None and true is not None and v.size == true.size
+            ]
             errors = [norm(trial - true) for trial in sized]
             is_away = bool(errors) and errors[0] > _NUDGE * norm(true)
             if is_away and min(errors) < _MUCH_NEARER * errors[0]:
@@ -149,8 +151,9 @@ class TrueCall:
             return True
         if len(ours) > len(true):
             return true in (ours[len(ours) - len(true) :], ours[: len(true)])
+        ours = (1,) * (len(true) - len(ours)) + ours
         axes = [axis for axis, sizes in enumerate(zip(ours, true)) if sizes[0] != sizes[1]]
-        if len(ours) != len(true) or len(axes) != 1:
+        if len(axes) != 1:
             return False
         if true[axes[0]] == 1:
             return True

@@ -24,11 +24,13 @@ from crimecheck.tracing.record.tape import (
     in_order,
     loops_round,
     module_of,
+    users_code_behind,
 )
 from crimecheck.tracing.routines import CHOOSING, ORDERING, SELECTING
 
 _MOST_PLACES = 8
 _MOST_POOLED = 12  # calls of a solver that takes one step at a time
+_FEWEST_STEPS = 3
 _MANY = 5  # trials, for one to be picked out of them
 
 
@@ -68,6 +70,23 @@ class InLibrary(Use):
         self.given = {p for span in spans for p in _taken_by(history, span)}
         self.read, self.step = in_order(self.given & later - own), steps[0]
 
+    def runs_often(self) -> bool:
+        """Whether a function that was compiled here is more than tried once, or checked.
+
+        A compiler keeps its work, so nothing is seen of it when a solver is later handed it.
+        """
+        is_a_solver = is_library_work(self.step) and not users_code_behind(self.step.function)
+        if is_a_solver or len(self.history.twins(self.step)) >= _FEWEST_STEPS:
+            return True
+        held = [node for node in self.step.extras[:1] if node.value is self.step.function]
+        takers = (user for node in held for user in self.history.children(node))
+        solver = next(
+            (node for node in takers if node is not self.step and is_library_work(node)), None
+        )
+        if solver is not None and solver.site is not None:
+            self.site = solver.site
+        return solver is not None
+
 
 def _taken_by(history: History, span: Span) -> set[Node]:
     users = [*history.between(span.start, span.end), *filter(None, [span.node])]
@@ -94,7 +113,9 @@ class OnTheTape(Use):
 
     def meet(self, data: Node) -> bool:
         """Keep to the meetings with these data, as they are or as prepared. False if none."""
-        preparing = (n for n in in_order(self.pure) if not (n.numeric and solves(n)))
+        preparing = (
+            n for n in in_order(self.pure) if not (n.numeric and solves(n) and n.name != "svd")
+        )
         self.size = data.size
         self.prepared = descendants([data], preparing)
         self.meetings = [n for n in self.meetings if not self.prepared.isdisjoint(n.parents)]
@@ -171,7 +192,7 @@ def uses_of(profile: CallProfile, key: Hashable, maker: Span, later: set[Node]) 
     for call in profile.elsewhere(key, maker):
         own = [span for span in enclosing(call.span) if span not in outside]
         library = next((span for span in own[::-1] if span.kind == "library"), None)
-        if library is not None and library.node is not None and _may_solve(library):
+        if library is not None and library.node is not None and _may_solve(library, call):
             in_libraries.setdefault(place_of_span(library), {}).setdefault(library, []).append(call)
         if own and call.span.kind != "loop":
             on_the_tape.setdefault(place_of_span(call.span), []).append(call)
@@ -195,6 +216,11 @@ def uses_of(profile: CallProfile, key: Hashable, maker: Span, later: set[Node]) 
             yield written
 
 
-def _may_solve(span: Span) -> bool:
+def _may_solve(span: Span, call: Call) -> bool:
+    """A call of the function itself is no solver that calls it."""
     assert span.node is not None
+    if span is call.span and call.depth <= min(
+        (c[0].depth for c in span.all_samples.values()), default=0
+    ):
+        return bool(call.depth) and call.code in span.samples
     return not (module_of(span.function).startswith(ONLY_APPLYING) or is_plot(span.node))

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import types
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from crimecheck.tracing.record.draws import is_draw
@@ -38,6 +39,7 @@ __tracebackhide__ = True
 MOST_NODES = 150_000
 _NODES_OF_A_CALL = 50_000
 _TRACED_CALLBACKS = 3  # of each function, in one library call; the later ones are only sampled
+_LONG_WATCHES = 4
 _WATCHES_OF_A_SITE = 8  # the profile function slows a library several times over
 # The calls of a function are sampled ever more thinly: the gap grows by one in each 12.
 _THINNING, _MOST_SAMPLES = 12, 160
@@ -166,9 +168,13 @@ class CallHooks:
             watches = self.tape.watches.setdefault(span.site, [])
             profile_is_free = sys.getprofile() is None or type(sys.getprofile()) is Watch
             if len(watches) < _WATCHES_OF_A_SITE and profile_is_free:
-                span.watch = Watch(span, dict(attributes(receiver_of(span.function))))
+                span.watch = Watch(span, dict(attributes(span.receiver[1])), self._models_so_far())
                 watches.append(span.watch)
                 span.watch.start()
+
+    def _models_so_far(self) -> Container[types.CodeType]:
+        """The functions that a long call is searched for. Each search costs a third of a second."""
+        return self.tape.library_models if self.tape.long_watches < _LONG_WATCHES else ()
 
     def finish(self, span: Span, result: Any) -> Any:
         """Close a call, and put its result on the tape."""
@@ -185,6 +191,8 @@ class CallHooks:
             if state is not None and state != _state(bound) and not _is_generator(bound):
                 changed = self.tape.add("state", span.site, bound, span.function, node, holder)
                 changed.watch = span.watch
+            if span.watch is not None:
+                self.tape.note_watch(span.watch)
             if span.samples or span.watch is not None:
                 self.tape.spans.append(span)
         return result

@@ -155,6 +155,12 @@ class Hooks(LoopHooks):
     def into(self, number: int, whole: Any) -> Any:
         return whole if kind_of(whole) in ("pack", "inert") else _Target(self, SITES[number], whole)
 
+    def assigning(self, whole: Any, name: str) -> Any:
+        """`whole.name = ...` is about to be done."""
+        if kind_of(whole) == "object" and self.live(2):
+            self.tape.note_assignment(whole, name)
+        return whole
+
     def store(self, site: Site, whole: Any, key: Any, value: Any) -> None:
         """`whole[key] = value`, after which the whole has a new node."""
         if not self.live(0) or kind_of(whole) not in ("array", "foreign"):

@@ -7,21 +7,34 @@ import copy
 import functools
 import inspect
 import itertools
+import math
 import signal
 import sys
 import threading
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, Literal
 
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.record.parts import parts_of
 from crimecheck.tracing.routines import SOLVING
-from crimecheck.tracing.values import as_array, bare, copy_of, fingerprint, is_resource, kind_of
+from crimecheck.tracing.values import (
+    as_array,
+    bare,
+    copy_of,
+    fingerprint,
+    is_resource,
+    kind_of,
+    parameters_of,
+    write_into,
+)
 
 # A watch ends after this many calls and returns, which take about a tenth of a second.
 _EVENTS = 150_000
+# It then goes on for so many more, looking only for functions that gave arrays in earlier calls:
+# one of those may have made the data, and a solver's set-up may be long.
+_FURTHER_EVENTS = 1_200_000
 _SAMPLED_BYTES = 16 * 2**20
 _THINNING = 8  # the gap between the sampled calls of a function grows by one in this many
 LARGEST_COPIED = 4096  # entries of an argument; a larger one is kept by reference
@@ -34,6 +47,7 @@ MOST_ARGUMENTS = 64  # a longer list is data, and no bundle of parameters
 # A function that is called again gets this many times as long as it took the first time.
 _PATIENCE, _LEAST_SECONDS, _FIRST_SECONDS = 30, 0.5, 30.0
 _ARRAYS = ("array", "foreign")
+PARAMETERS = "<parameters>"  # the name under which they are among the variables
 _SERIALS = itertools.count()
 _UNCALLABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -46,6 +60,7 @@ class SampledCall:
     depth: of the stack.
     serial: counts up through the run.
     span: the tape's innermost that was open.
+    parameters: those of the PyTorch modules among the variables.
     held: by name, the parts that each object among the variables had then.
     marks: by name, the fingerprint of each array that could not be copied.
     """
@@ -55,6 +70,7 @@ class SampledCall:
         "depth",
         "held",
         "marks",
+        "parameters",
         "scope",
         "seconds",
         "serial",
@@ -76,11 +92,20 @@ class SampledCall:
         while frame := frame.f_back:
             self.depth += 1
         self.variables = {name: _copied(present[name]) for name in names if name in present}
+        self.parameters: list[Any] = []
         self.held: dict[str, dict[Any, Any]] = {}
         self.marks: dict[str, Any] = {}
         for name, value in self.variables.items():
             if value is present[name]:
                 self._note_state(name, value)
+        if world is not None:
+            self._note_parameters()
+
+    def _note_parameters(self) -> None:
+        """An optimiser changes a module's parameters in place, so they count as an argument."""
+        held = [part for value in self.variables.values() for part in parameters_of(value)]
+        if held and len(held) <= MOST_ARGUMENTS and sum(map(_size, held)) <= LARGEST_COPIED:
+            self.parameters, self.variables[PARAMETERS] = held, list(map(copy_of, held))
 
     def _note_state(self, name: str, value: Any) -> None:
         """What is kept by reference may be changed later. Only the user's arrays are copied."""
@@ -119,11 +144,27 @@ class SampledCall:
             keywords.update(variables[next(names)])
         # Far from where the solver went, an integrator may never finish.
         limit = max(_LEAST_SECONDS, _PATIENCE * self.seconds) if self.seconds else _FIRST_SECONDS
-        with time_limit(limit):
+        with time_limit(limit), _set_to(self.parameters, variables.get(PARAMETERS, ())):
             began = time.process_time()
             result = function(*args, **keywords)
         self.seconds = self.seconds or time.process_time() - began
         return result
+
+
+@contextlib.contextmanager
+def _set_to(parameters: list[Any], values: Any) -> Iterator[None]:
+    before = list(map(copy_of, parameters))
+    try:
+        for parameter, value in zip(parameters, values):
+            write_into(parameter, value)
+        yield
+    finally:
+        for parameter, value in zip(parameters, before):
+            write_into(parameter, value)
+
+
+def _size(array: Any) -> int:
+    return math.prod(array.shape)
 
 
 @contextlib.contextmanager
@@ -182,10 +223,11 @@ def standing(file: str) -> Literal["model", "scipy", "plumbing"]:
 class Watch:
     """A profile function that switches itself off once it has seen enough."""
 
-    def __init__(self, span: Any, settings: dict[str, Any]) -> None:
-        self.span = span
+    def __init__(self, span: Any, settings: dict[str, Any], known: Container[Any] = ()) -> None:
+        self.span, self._known = span, known
         self.settings = settings  # the attributes of the object that is called, beforehand
         self.events = self.bytes = 0
+        self._last_event = _EVENTS + (_FURTHER_EVENTS if known else 0)
         self.counts: dict[types.CodeType, int] = {}  # the calls of each function
         self.samples: dict[types.CodeType, list[SampledCall]] = {}
         self.outputs: dict[types.CodeType, list[Any]] = {}  # the first two arrays that each gave
@@ -202,7 +244,10 @@ class Watch:
 
     def __call__(self, frame: Any, event: str, result: Any) -> None:
         self.events += 1
-        if self._importing is not None:
+        if self.events > _EVENTS:
+            if event == "call" and (frame.f_code in self._known or self.events > self._last_event):
+                self._called_late(frame)
+        elif self._importing is not None:
             if frame is self._importing and event == "return":
                 self._importing = None
         elif event == "call":
@@ -210,14 +255,18 @@ class Watch:
         elif event == "return" and frame.f_code in self._next and kind_of(result) in _ARRAYS:
             self._returned(frame.f_code, as_array(result))
 
+    def _called_late(self, frame: Any) -> None:
+        if self.events > self._last_event:
+            self.finished = True
+            sys.setprofile(None)
+        else:
+            self._called(frame)
+
     def _called(self, frame: Any) -> None:
         """Count the call, and keep its arguments if it is the turn for a sample."""
         code = frame.f_code
         count = self.counts[code] = self.counts.get(code, 0) + 1
-        if self.events > _EVENTS:
-            self.finished = True
-            sys.setprofile(None)
-        elif code.co_name == "_find_and_load":
+        if code.co_name == "_find_and_load":
             self._importing = frame
         elif count == 1:
             self._first(frame, code)
@@ -257,6 +306,10 @@ class Watch:
         if len(kept) < 2 and is_real and self.bytes + array.nbytes < _SAMPLED_BYTES:
             self.bytes += array.nbytes
             kept.append(array.copy())
+
+    @property
+    def saw_it_all(self) -> bool:
+        return self.events <= _EVENTS and not self.finished
 
     @property
     def model_code(self) -> set[types.CodeType]:

@@ -6,6 +6,7 @@ import operator
 import sys
 import weakref
 from collections import deque
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from crimecheck.tracing.record.tape import MISSING, Node, NodeKind, Site, Span
@@ -51,12 +52,15 @@ class Recorder:
         # By id: the node, the object or a weak reference to it, and its fingerprint.
         self.known: dict[int, tuple[Node, Any, Any]] = {}
         self.watches: dict[Site, list[Watch]] = {}
+        self.library_models: frozenset[CodeType] = frozenset()  # that may have given data
+        self.long_watches = 0  # those that could not see all of their call
         self.user_calls: dict[Node, Span] = {}
         self.copied = 0  # bytes, ever
         self._kept = 0  # bytes, now
         self._large: deque[Node] = deque()  # whose values may be dropped
         # `f(*vector)` makes new objects of the entries, so those are known by their value.
         self._entries: dict[float, tuple[Node, int]] = {}
+        self._assigned: dict[Node, list[str]] = {}  # the attributes that were set since its node
 
     def add(
         self, kind: NodeKind, site: Site | None, value: Any, function: Any = None, *args: Any
@@ -171,7 +175,7 @@ class Recorder:
         if (node := self.find(thing)) is not None:
             if sort == "object" and node.kind not in ("library", "state", "op"):
                 return self._with_contents(node, thing, site)
-            return node
+            return self._with_assigned(node, thing, site) if node in self._assigned else node
         if sort == "pack":
             return self._pack(thing, site, depth)
         in_callback = self.top is not None and self.top.depth
@@ -180,6 +184,22 @@ class Recorder:
             return self.add("op", site, thing, operator.getitem, *entry)
         node = self.add("leaf", site, thing)
         return self._with_contents(node, thing, site) if sort == "object" else node
+
+    def note_assignment(self, thing: Any, name: str) -> None:
+        """A library's object is not searched at each use, so what the user puts in it is noted."""
+        if (node := self.find(thing)) is not None and node.kind in ("library", "state", "op"):
+            self._assigned.setdefault(node, []).append(name)
+
+    def _with_assigned(self, node: Node, thing: Any, site: Site) -> Node:
+        """The object after its attributes were set, which depends on their new values."""
+        own = attributes(thing)
+        values = [own.get(name, own.get("_" + name)) for name in self._assigned.pop(node)]
+        held = [self.find(value) for value in values if kind_of(value) not in ("inert", "scalar")]
+        if not any(held):
+            return node
+        changed = self.add("state", site, thing, setattr, node, node)
+        changed.parents = (node, *filter(None, held))
+        return changed
 
     def nodes_inside(self, thing: Any) -> list[Node]:
         """Of the values that an object holds now, or that a function reads."""
@@ -246,6 +266,12 @@ class Recorder:
             if kind_of(value) == "array" and self.find(value) is None:
                 self.add("op", site, value, getattr, whole, name)
 
+    def note_watch(self, watch: Watch) -> None:
+        """Where it was cut short, any function may have been about to give an array."""
+        self.long_watches += not watch.saw_it_all
+        giving = [code for code in watch.samples if watch.outputs.get(code) or not watch.saw_it_all]
+        self.library_models = self.library_models.union(giving)
+
     def truncate(self, count: int) -> None:
         """Forget all but the first `count` nodes."""
         del self.nodes[count:]
@@ -255,7 +281,9 @@ class Recorder:
         self._large = deque(node for node in self._large if node.index < count)
         self._kept = sum(as_array(node.value).nbytes for node in self._large)
         self.watches.clear()
+        self.long_watches = 0
         self._entries.clear()
+        self._assigned.clear()
 
     def release(self, array: Any) -> None:
         """NumPy refuses to resize an array that is weakly referenced."""

@@ -227,6 +227,8 @@ class _Rewriter:
         elif isinstance(node, ast.Subscript):
             new.value = _hook("into", self.site(node, "store"), self.visit(node.value), at=node)
             new.slice = self.visit(node.slice)
+        elif isinstance(node, ast.Attribute):
+            new.value = _hook("assigning", node.value, node.attr, at=node)
         return new
 
     def augmented(self, node: ast.AugAssign) -> Any:

@@ -27,7 +27,9 @@ from crimecheck.tracing.rules import (
     comparisons,
     distributions,
     filters,
+    fitted_curves,
     function_reuse,
+    inverse_pairs,
     iterative,
     learned,
     linear,
@@ -35,6 +37,7 @@ from crimecheck.tracing.rules import (
     operator_reuse,
     residuals,
     scalar_search,
+    tracking,
 )
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.confirmation import confirm
@@ -45,6 +48,7 @@ from crimecheck.tracing.rules.turns import Turns, late_work
 from crimecheck.tracing.rules.unread import Suspect, Unread
 
 _LEAST_SECONDS, _TIMES_THE_RUN = 10.0, 2.0
+_SECONDS_OF_A_LAST_RULE = 4.0
 _MOST_SUSPECTS = 3  # the later ones are most often the stages of the same inversion
 
 
@@ -73,14 +77,17 @@ RULES = (
     Rule("grid", iterative.differences, iterative.recognise_grid),
     Rule("family", distributions.library_calls, distributions.recognise_family),
     Rule("filter", filters.innovations, filters.recognise_filter),
+    Rule("tracking", filters.innovations, tracking.recognise_tracking),
     Rule("linear", linear.steps, linear.recognise_linear),
     Rule("linear", linear.loops, linear.recognise_as_linear),
     Rule("learned", learned.uses_of_objects, learned.recognise_learned),
+    Rule("fitted-curve", fitted_curves.fits, fitted_curves.recognise_curve),
     Rule("closed-form", comparisons.claims, closed_form.recognise_claim),
     Rule("closed-form", comparisons.likenesses, closed_form.recognise_claim),
     Rule("closed-form", comparisons.undoings, closed_form.recognise_claim),
     Rule("function-reuse", function_reuse.makers, function_reuse.recognise_reuse, "maker"),
     Rule("operator-reuse", operator_reuse.products, operator_reuse.recognise_product, "maker"),
+    Rule("inverse-pair", inverse_pairs.transforms, inverse_pairs.recognise_pair, "maker"),
     Rule("residual", residuals.differences, residuals.recognise_residual),
 )
 
@@ -101,6 +108,8 @@ class Examination:
         # The rules call the user's code again, and so may take some times as long as its run did.
         deadline = _LEAST_SECONDS + (1 + _TIMES_THE_RUN) * time.process_time()
         for rule in RULES:
+            if rule.starts_at == "maker":  # these are quick, and a slow rule must not starve them
+                deadline = max(deadline, time.process_time() + _SECONDS_OF_A_LAST_RULE)
             with self._guarded(f"The {rule.name} rule"):
                 for candidate in rule.candidates(self.book):
                     if time.process_time() > deadline:
@@ -140,6 +149,8 @@ class Examination:
         if overruled is None or not confirm(self.history, case):
             return None
         case.rule = rule.name
+        if rule.starts_at == "maker":  # an undecided case may have taken the maker for a solver
+            overruled += [c for c in book.cases if c.agreement is None and candidate in c.results]
         book.drop(overruled)
         book.cases.append(case)
         return case

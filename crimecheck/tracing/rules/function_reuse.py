@@ -17,8 +17,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
+from crimecheck.tracing.criteria import shared_code_text
 from crimecheck.tracing.query.carrying import Link
 from crimecheck.tracing.query.generators import Maker, generators
 from crimecheck.tracing.query.history import SMALLEST_FIELD, first_per_site
@@ -33,17 +35,17 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.query.stages import is_the_whole_model
 from crimecheck.tracing.query.steering import place_of_span
-from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.query.swapping import changes_in
 from crimecheck.tracing.query.true_call import TrueCall
 from crimecheck.tracing.query.uses import InLibrary, OnTheTape, Use
 from crimecheck.tracing.record.tape import Node, ancestors, latest
+from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.rules.casebook import Casebook
 
 _MOST_MAKERS, _MOST_SWAPS, _MOST_RESULTS, _MOST_READ = 60, 12, 60, 80
+_MANY_TRIALS = 12
 # An estimate has found its truth if it is this near to a few parameters, or this like a field.
 _RECOVERED, _LIKE_A_FIELD, _FEW = 0.1, 0.5, 20
-_FEWEST_STEPS = 3
 
 
 def makers(book: Casebook) -> Iterator[Node]:
@@ -54,7 +56,14 @@ def makers(book: Casebook) -> Iterator[Node]:
         if any(call.profile.elsewhere(key, call.span) for key, _ in call.ran)
     )
     # Those that come first make the data, and the later ones belong to the solver.
-    return filter(book.is_unsettled, itertools.islice(shared, _MOST_MAKERS))
+    return (maker for maker in itertools.islice(shared, _MOST_MAKERS) if _is_open(book, maker))
+
+
+def _is_open(book: Casebook, maker: Node) -> bool:
+    """A simulation that iterates may have been taken for a solver, with nothing concluded."""
+    cases = [case for case in book.cases if maker in case.results]
+    is_mistaken = bool(cases) and all(c.agreement is None and not c.data.noise for c in cases)
+    return book.is_unsettled(maker) or (is_mistaken and maker.site is cases[0].site)
 
 
 def recognise_reuse(book: Casebook, maker: Node) -> Inversion | None:
@@ -64,9 +73,16 @@ def recognise_reuse(book: Casebook, maker: Node) -> Inversion | None:
         link = generator.carriage(use).link(true_call) if true_call.predictions else None
         case = _as_inversion(generator, use, true_call, link) if link else None
         if case and is_the_whole_model(generator, use, true_call, case):
-            case.share([identity(true_call.made.code)])
+            _share(case, true_call.made.code, maker)
             return case
     return None
+
+
+def _share(case: Inversion, code: CodeType | None, maker: Node) -> None:
+    if code is not None:
+        case.share([identity(code)])
+    else:  # a compiled routine has no source to point to
+        case.find("shared-code", shared_code_text([f"{maker.name}()"]), maker.location)
 
 
 def _as_inversion(generator: Maker, use: Use, true_call: TrueCall, link: Link) -> Inversion | None:
@@ -75,6 +91,8 @@ def _as_inversion(generator: Maker, use: Use, true_call: TrueCall, link: Link) -
         return None
     case = Inversion.at_step(generator.history, use.step, link.data, use.step.index)
     case.site, case.agreement = use.site, link.agreement
+    if link.source is not link.data.node:
+        case.made = link.source.location
     truths = generator.truth_nodes(true_call)
     is_hidden = ancestors([use.step], {*generator.made, link.source}).isdisjoint(truths)
     estimate = estimate_of(case, max(true_call.truths(), key=len))
@@ -103,10 +121,12 @@ def _steers_the_tape(
     if use.is_fed_back or use.chooses(true_call.is_batch, is_noisy or use.tries_at_random):
         return True
     # A library is handed simulations, their parameters and the data, as an ensemble method is.
-    has_many = true_call.is_batch or use.tries_at_random or len(use.turns) > _FEW
+    has_many = true_call.is_batch or use.tries_at_random or len(use.turns) >= _MANY_TRIALS
     labels = [node for node in use.inputs if node.numeric]
     is_taught = not ancestors(use.handed_over, use.work).isdisjoint(labels)
-    return is_hidden and is_noisy and has_many and is_taught
+    # Or each trial is correlated with the data, as in a bank of filters or a beamformer.
+    scans = any(node.name in APPLYING for node in use.meetings)
+    return is_hidden and is_noisy and has_many and (is_taught or scans)
 
 
 def _steers_a_library(
@@ -118,9 +138,7 @@ def _steers_a_library(
     if sum(any(relative(trial, v) == 0 for v in given) for trial in tried) * 2 > len(tried):
         return False
     starts_from_them = any(relative(trial, case.data.observed) == 0 for trial in tried)
-    # One call of a compiled function may be a check of its gradient.
-    is_one_call = len(use.history.twins(use.step)) < _FEWEST_STEPS
-    may_not_search = true_call.is_symbolic and is_one_call and not is_library_work(use.step)
+    may_not_search = true_call.is_symbolic and not use.runs_often()
     if not starts_from_them and (
         (case.data.noise and not may_not_search) or is_recovered or true_call.approaches_the_truth()
     ):

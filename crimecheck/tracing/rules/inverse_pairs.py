@@ -1,18 +1,23 @@
-"""A forward routine and an inverse one that belong together. A part of the `closed_form` rule.
+"""A forward routine and an inverse one that belong together.
 
     sinogram = radon(image, angles)
     assert error(iradon(sinogram, angles), image) < 0.03
 
 The inverse never evaluates a forward model, so nothing can be measured. Where both directions are
 one routine, one module or one mesh, the crime is inferred, and called so. It never clears.
+
+The `closed_form` rule asks this of a result that met its truth (`same_machinery`). The rule here
+starts from the forward call, and so needs no comparison and no replay.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 from crimecheck.tracing.criteria import round_trip_text
+from crimecheck.tracing.query.history import first_per_site, is_shown, sources_of
 from crimecheck.tracing.query.inversion import (
     Function,
     Inferred,
@@ -21,11 +26,18 @@ from crimecheck.tracing.query.inversion import (
     identity,
 )
 from crimecheck.tracing.query.models import UNCHANGED
+from crimecheck.tracing.query.noise import with_its_noise
+from crimecheck.tracing.query.operators import same_content
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import flat, is_rescaled, relative, varies
+from crimecheck.tracing.query.similarity import flat, is_rescaled, np, relative, resemblance, varies
 from crimecheck.tracing.query.steps import is_library_work
-from crimecheck.tracing.record.tape import Node, module_of, receiver_of
+from crimecheck.tracing.query.swapping import arrays_by_path
+from crimecheck.tracing.record.tape import Node, ancestors, in_order, module_of, receiver_of
+from crimecheck.tracing.rules.casebook import Casebook
 
+_A_PAIR = "a pair of routines from one module, on one grid"
+_MOST_CALLS, _MOST_COMPANIONS = 40, 4
+_LIKE_A_FIELD = 0.5  # the least correlation of an estimate with its truth
 _TELLING_ARRAY = 30  # smaller arrays, such as shapes and weights, are equal on any mesh
 
 
@@ -37,6 +49,84 @@ def calls_of(nodes: list[Node], least: int = 1) -> set[Function]:
 def find_round_trip(case: Inversion, evidence: str) -> None:
     seen = f"The input goes through a transform and then its inverse, {evidence}."
     case.find("round-trip", round_trip_text(seen), case.site.location)
+
+
+def transforms(book: Casebook) -> Iterator[Node]:
+    """A library's routines that take a field and give another."""
+    calls = (node for node in book.history.nodes if _is_a_transform(node) and not node.depth)
+    return filter(book.is_unsettled, first_per_site(calls, 1)[:_MOST_CALLS])
+
+
+def _is_a_transform(node: Node) -> bool:
+    fields = [node, *node.inputs[:1]]
+    return (
+        is_library_work(node)
+        and [n.numeric and n.size > _TELLING_ARRAY for n in fields] == [True] * 2
+    )
+
+
+def recognise_pair(book: Casebook, forward: Node) -> Inversion | None:
+    """Look for its companion, which takes the result back to something like the argument."""
+    history, truth = book.history, forward.inputs[0]
+    later = (
+        node for node in in_order(history.after([forward]) - {forward}) if _is_a_transform(node)
+    )
+    companions = [n for n in later if n.size == truth.size and _belong_together(forward, n)]
+    data = with_its_noise(history, forward) if companions else None
+    for back in first_per_site(companions, 1)[:_MOST_COMPANIONS]:
+        assert data is not None
+        true = numbers(truth)
+        likeness = resemblance(numbers(back), true)
+        is_restored = likeness > max(_LIKE_A_FIELD, resemblance(data.observed, true))
+        if is_restored and _are_only_weighted(back.inputs[0], data.node, truth):
+            case = Inversion.at_step(history, back, data)
+            is_looked_at = case.comparisons or any(map(is_shown, case.results))
+            if data.noise or is_looked_at:
+                case.truth, case.estimate, case.resembles_truth = truth, back, True
+                case.agreement = Inferred(f"the data are made and inverted by {_A_PAIR}")
+                find_round_trip(case, f"by {_A_PAIR}")
+                return case
+    return None
+
+
+def _belong_together(forward: Node, back: Node) -> bool:
+    """Two routines of one module that run the same inner code, and are given the same settings."""
+    assert forward.watch is not None and back.watch is not None
+    if _target(forward) is _target(back) or not _are_a_pair(forward, back):
+        return False
+    ours = [*back.inputs[1:], *(value for value in back.args if type(value) is not Node)]
+    has_its_arrays = all(
+        any(type(other) is Node and same_content(given, other) for other in ours)
+        for given in forward.inputs[1:]
+    )
+    # What only the forward call sets, the other leaves at a default that may be another value.
+    theirs, settings = _settings_of(forward), _settings_of(back)
+    is_set_alike = all(
+        np.array_equal(settings.get(key, ()), value) for key, value in theirs.items()
+    )
+    shares_code = not forward.watch.model_code.isdisjoint(back.watch.model_code)
+    return has_its_arrays and is_set_alike and shares_code
+
+
+def _settings_of(call: Node) -> dict[Any, Any]:
+    """Its plain keywords, and the numbers that its object held."""
+    assert call.watch is not None
+    held = call.watch.settings
+    plain = {
+        k: v for k, v in {**held, **call.keywords}.items() if type(v) in (int, float, str, bool)
+    }
+    return {**plain, **arrays_by_path(held)}
+
+
+def _are_only_weighted(given: Node, data: Node, truth: Node) -> bool:
+    """Whether the inverse takes the data as they are, or times weights that a library computed."""
+    steps = sources_of(given)
+    products = [step for step in steps if step.name == "mul" and len(step.inputs) == 2]
+    for signal, weights in (pair for step in products for pair in (step.inputs, step.inputs[::-1])):
+        is_computed = any(map(is_library_work, sources_of(weights)))
+        if data in sources_of(signal) and is_computed and truth not in ancestors([weights]):
+            return True
+    return data in steps
 
 
 def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[Node]) -> bool:
@@ -56,7 +146,7 @@ def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[N
             continue
         is_one = _target(maker) is _target(step) and module_of(step.function) != "_operator"
         if is_one or _are_a_pair(maker, step):
-            how = "one routine" if is_one else "a pair of routines from one module, on one grid"
+            how = "one routine" if is_one else _A_PAIR
             case.agreement = Inferred(f"the data are made and inverted by {how}")
             find_round_trip(case, f"by {how}")
             case.share(sorted(calls_of([maker]) if is_one else ()))

@@ -1,24 +1,33 @@
-"""Data that an operator made, and an estimate that is built from both, by whatever algebra.
+"""Data that operators made, and an estimate that is built from both, by whatever algebra.
 
     y = G @ truth + noise
     x = spsolve(G.T @ W @ G, G.T @ (W @ y))
 
-Where the solving step cannot be singled out, the run is read forwards from the product instead.
-That the solver's model is this operator is inferred, and called so. It never clears.
+Where the solving step cannot be singled out, the run is read forwards from the product instead. An
+operator is a matrix, a kernel, a mask or an object that is called (`operator_chains`). Each of them
+must reach the estimate unaltered, and nothing else may have gone into the data. That the solver's
+model is these operators is inferred, and called so. It never clears.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from crimecheck.tracing.query.history import History, first_per_site, is_plot
+from crimecheck.tracing.query.history import History, first_per_site, is_plot, sources_of
 from crimecheck.tracing.query.inversion import Inferred, Inversion
 from crimecheck.tracing.query.matching import alters
-from crimecheck.tracing.query.noise import Data, arrives_unchanged, with_its_noise
+from crimecheck.tracing.query.noise import Data
+from crimecheck.tracing.query.operator_chains import (
+    Application,
+    applications,
+    data_after,
+    fields_before,
+    keeps_the_numbers,
+)
 from crimecheck.tracing.query.operators import acts_like_matrix, is_operator, is_transposed
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import relative, resemblance, varies
-from crimecheck.tracing.query.steps import FEWEST_DATA, is_library_work, solves
+from crimecheck.tracing.query.steps import is_library_work, solves
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
@@ -28,80 +37,171 @@ from crimecheck.tracing.record.tape import (
     loop_of,
     loops_round,
 )
-from crimecheck.tracing.routines import APPLYING
+from crimecheck.tracing.routines import APPLYING, AXES, FOURIER, RESHAPING
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.linear import is_a_field
+from crimecheck.tracing.values import attributes
 
-_MOST_PRODUCTS, _MOST_ESTIMATES = 40, 30
+_MOST_PRODUCTS, _MOST_ESTIMATES = 40, 15
 # The least correlation of an estimate with its truth. A few numbers correlate well by chance.
 _LIKE_A_FIELD, _LIKE_A_FEW, _FEW = 0.5, 0.95, 20
+_RESTORING = 0.9  # an estimate leaves at most this share of what the data lack of the truth
 _RECOVERED = 0.05  # a library that comes this near to the truth has inverted, whatever it ran
+# A library's step on an operator that gives one of its shape, and still the same one or its
+# inverse.
+_RECASTING = RESHAPING | FOURIER | APPLYING | {"conj", "conjugate", "flip", "abs", "inv", "pinv"}
 
 
 def products(book: Casebook) -> Iterator[Node]:
-    outer = (n for n in book.history.nodes if n.numeric and n.size > FEWEST_DATA and not n.depth)
-    found = (n for n in outer if n.name in APPLYING or (n.name == "mul" and n.kind == "library"))
-    pairs = (node for node in found if len(node.parents) == 2)
-    return filter(book.is_unsettled, first_per_site(pairs, 1)[:_MOST_PRODUCTS])
+    """Steps that apply an operator. Those that work point by point are many, and come last."""
+    steps = first_per_site((n for n in book.history.nodes if not n.depth and applications(n)), 1)
+    pointwise = [node for node in steps if node.kind == "op" and node.name == "mul"]
+    others = [node for node in steps if node.kind != "op" or node.name != "mul"]
+    return filter(book.is_unsettled, others[:_MOST_PRODUCTS] + pointwise[:_MOST_PRODUCTS])
 
 
 def recognise_product(book: Casebook, product: Node) -> Inversion | None:
-    """Look for a value like the product's vector, built from the operator and the data."""
+    """Look for a value like the product's field, built from the operator and the data."""
     history = book.history
-    operator, truth = sorted(product.parents, key=_is_a_vector)
-    if not _may_make_data(history, product, operator, truth):
+    for first in applications(product):
+        if _may_make_data(history, first) and (case := _inverted(history, first)):
+            return case
+    return None
+
+
+def _may_make_data(history: History, applied: Application) -> bool:
+    """Whether it is no part of a solver or a simulation in time, and its operator is used again."""
+    product, operator, field = applied
+    if is_transposed(operator) or any(source.name in AXES for source in sources_of(operator)):
+        return False
+    if (
+        _is_wide(operator, field)
+        or field in ancestors([operator])
+        or operator in ancestors([field])
+    ):
+        return False
+    if any(solves(node) and node.numeric for node in ancestors([field])):
+        return False
+    later = history.after([product])
+    steps_in_time = any(node.site is product.site for node in later - {product})
+    is_used_again = not later.isdisjoint(_uses_of(history, operator, product))
+    return is_used_again and not steps_in_time and varies(numbers(field))
+
+
+def _is_wide(operator: Node, field: Node) -> bool:
+    """Of a matrix and a vector, the matrix is the operator."""
+    return operator.numeric and len(operator.shape) == 1 < len(field.shape)
+
+
+def _inverted(history: History, first: Application) -> Inversion | None:
+    data, chain = data_after(history, first)
+    observed = descendants([data.node], filter(_carries, history.between(data.node.index)))
+    uses = [_uses_of(history, applied.operator, data.node) for applied in chain]
+    both = [
+        n for n in in_order(observed.intersection(*uses)) if not is_plot(n) and n is not data.node
+    ]
+    truth, estimate = _best_pair(both, fields_before(first.field), data)
+    if truth is None or estimate is None or not _arrive_as_made(history, data, estimate, uses[-1]):
         return None
-    data = with_its_noise(history, product)
-    observed = history.after([product]) & history.after(data.noise or [product])
-    uses = _uses_of(history, operator, data)
-    both = [node for node in in_order(uses & observed) if not is_plot(node)]
-    estimate = _estimate_among(both, truth)
-    if estimate is None or not arrives_unchanged(history, data, both[0]):
+    if any(_was_changed(applied) for applied in chain):
         return None
-    solver = _solver_of(estimate, truth, uses, both, data)
-    in_one_loop = not set(loops_round(product)).isdisjoint(enclosing(estimate.span))
-    if solver is None or (in_one_loop and not data.noise):
+    solver = _solver_of(estimate, truth, uses[0], both, data)
+    in_one_loop = not set(loops_round(first.step)).isdisjoint(enclosing(estimate.span))
+    # Without noise, a product of two matrices is more often algebra, such as a covariance's.
+    is_algebra = first.step.name in APPLYING and is_operator(first.field)
+    if not data.noise and (solver is None or in_one_loop or is_algebra):
         return None
-    case = Inversion.at_step(history, solver if solver in observed else estimate, data)
-    case.results = history.after(both[:1])
-    case.find_comparisons(history, both[0].index)
+    meeting = next(node for node in both if node in ancestors([estimate]))
+    case = Inversion.at_step(history, solver if solver and solver in observed else meeting, data)
+    case.results = history.after([meeting])
+    case.find_comparisons(history, meeting.index)
+    origins = ancestors([truth]) - set(fields_before(first.field))
+    if any(met.truth in origins and met.truth.size == truth.size for met in case.comparisons):
+        return None  # the truth that is claimed went through an earlier stage, which is not shared
     case.truth, case.estimate, case.resembles_truth = truth, estimate, True
     case.agreement = Inferred("the operator that made the data is the one that the solver inverts")
-    case.share_operator(operator)
+    case.share_operator(first.operator)
     if is_a_field(truth):
         case.share_grid(truth.size)
     return case
 
 
-def _may_make_data(history: History, product: Node, operator: Node, truth: Node) -> bool:
-    """Whether this is a matrix on a vector, and no part of a solver or a simulation in time."""
-    if not is_operator(operator) or not _is_a_vector(truth) or is_transposed(operator):
-        return False
-    if any(map(solves, ancestors([product]))) or not varies(numbers(truth)):
-        return False  # a step of a solver, or a sum along the rows
-    steps_in_time = any(node.site is product.site for node in history.after([product]) - {product})
-    return not steps_in_time
+def _carries(node: Node) -> bool:
+    """One number, such as a norm, carries neither data nor an operator, unless a solver sums so."""
+    return node.size != 1 or bool(node.depth) or loop_of(node) is not None
 
 
-def _is_a_vector(node: Node) -> bool:
-    is_thin = node.size == max(node.shape, default=0)
-    return node.numeric and is_thin and not acts_like_matrix(node.value)
+def _uses_of(history: History, operator: Node, data: Node) -> set[Node]:
+    """What is computed from the whole operator as it is, apart from the data."""
+    line = ancestors([data]) - ancestors([operator])
+    forms = {operator}
+    steps = []
+    for node in history.between(operator.index + 1):
+        if node in line or not _carries(node):
+            continue
+        if not forms.isdisjoint(node.parents):
+            if _alters(node, forms):
+                continue
+            if node.is_traced_call or (node.name in RESHAPING and node.size == operator.size > 0):
+                forms.add(node)
+        steps.append(node)
+    return descendants([operator], steps) - {operator}
 
 
-def _uses_of(history: History, operator: Node, data: Data) -> set[Node]:
-    """What is computed from the operator as it is, apart from the data."""
-    line = ancestors([data.node])
-    later = [
-        n for n in history.between(operator.index) if n not in line and not alters(n, {operator})
-    ]
-    return descendants([operator], later) - {operator}
+def _alters(step: Node, forms: set[Node]) -> bool:
+    """Whether it gives another operator, or takes only a part of an object, such as its grid."""
+    operator = next(parent for parent in step.parents if parent in forms)
+    if not operator.numeric:
+        is_a_part = step.name == "attribute" and not (
+            acts_like_matrix(step.value) or callable(step.value)
+        )
+        return is_a_part or (step.name in ("add", "sub") and acts_like_matrix(step.value))
+    is_like = (
+        step.shape == operator.shape
+        and resemblance(numbers(step), numbers(operator)) > _LIKE_A_FIELD
+    )
+    if step.kind == "library" and is_like and step.name not in _RECASTING:
+        return sum(given.size == operator.size for given in step.inputs) == 1
+    weighs_the_data = step.name == "mul" and not is_like
+    return alters(step, forms) and not weighs_the_data
 
 
-def _estimate_among(nodes: list[Node], truth: Node) -> Node | None:
-    sized = [node for node in nodes if node.numeric and node.size == truth.size]
-    least, target = _LIKE_A_FIELD if truth.size > _FEW else _LIKE_A_FEW, numbers(truth)
-    tried = sized[::-1][:_MOST_ESTIMATES] + sized[:_MOST_ESTIMATES]
-    return next((node for node in tried if resemblance(numbers(node), target) > least), None)
+def _was_changed(applied: Application) -> bool:
+    """Whether a setting of the object is no longer what it was when it made the data."""
+    watch, now = applied.step.watch, attributes(applied.operator.value)
+    then = watch.settings if watch is not None else {}
+    return any(type(v) in (float, str, bool) and now.get(k, v) != v for k, v in then.items())
+
+
+def _best_pair(both: list[Node], fields: list[Node], data: Data) -> tuple[Node | None, Node | None]:
+    """The earliest form of the field of which there is an estimate that is nearer than the data."""
+    for truth in reversed(fields):
+        target = numbers(truth)
+        sized = first_per_site((n for n in reversed(both) if n.numeric and n.size == truth.size), 2)
+        least = _LIKE_A_FIELD if truth.size > _FEW else _LIKE_A_FEW
+        least = max(least, 1 - _RESTORING * (1 - resemblance(data.observed, target)))
+        for node in sized[:_MOST_ESTIMATES] + sized[_MOST_ESTIMATES:][-_MOST_ESTIMATES:]:
+            if resemblance(numbers(node), target) > least:
+                return truth, node
+    return None, None
+
+
+def _arrive_as_made(history: History, data: Data, estimate: Node, uses: set[Node]) -> bool:
+    """No other signal is mixed into the data before they meet the operator."""
+    before = (history.after([data.node]) - uses) & ancestors([estimate]) - {data.node}
+    for node in in_order(before):
+        sources = [parent for parent in node.parents if parent.size > 1]
+        if node.size != data.node.size or not sources or keeps_the_numbers(node, sources[0]):
+            continue
+        is_pure = all(parent in before or parent is data.node for parent in sources)
+        takes_a_term = (
+            not is_pure
+            and node.name in ("add", "sub", "store")
+            and loop_of(node) is loop_of(data.node)
+        )
+        if takes_a_term or (not data.noise and node.name not in APPLYING | {"mul", "sub"}):
+            return False
+    return True
 
 
 def _solver_of(

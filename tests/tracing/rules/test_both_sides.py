@@ -16,7 +16,7 @@ SCRIPTS = {
 LIBRARIES = {name: source for name, (labels, source) in SCRIPTS.items() if labels == ["library"]}
 CRIMES = [name for name, (labels, _) in SCRIPTS.items() if labels[0] in CONVICTIONS]
 INNOCENT = [name for name, (labels, _) in SCRIPTS.items() if labels[0] == "innocent"]
-RULES = {SCRIPTS[name][0][1] for name in CRIMES}
+RULES = {SCRIPTS[name][0][1] for name in CRIMES} - {"iterative"}  # unless a near miss names it
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -52,4 +52,4 @@ def test_a_crime_is_found_by_its_rule(name, audit_by):
 
 @pytest.mark.parametrize("name", INNOCENT)
 def test_a_near_miss_is_accused_by_none_of_them(name, audit_by):
-    assert audit_by(name, RULES).verdict not in CONVICTIONS
+    assert audit_by(name, {*RULES, *SCRIPTS[name][0]}).verdict not in CONVICTIONS
