@@ -1,7 +1,6 @@
 """δ, on a named model that gives all the data at once, and whether it means what it seems to."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,37 +16,29 @@ from crimecheck.detection.lab.likeness import (
 from crimecheck.detection.lab.named_doubts import doubts_about_noise, may_be_measured
 from crimecheck.detection.lab.named_model import ADVICE, BestFit, NamedModel
 from crimecheck.detection.lab.pairing import Pairing
+from crimecheck.detection.lab.role_doubts import (
+    NEGLIGIBLE_ERROR,
+    doubts_about_recovery,
+    doubts_about_the_truth,
+    estimate_from,
+)
 from crimecheck.detection.lab.roles import location_of_place, spelled
 from crimecheck.detection.lab.script_noise import ScriptNoise
-from crimecheck.detection.lab.subject import NUDGE, Subject
+from crimecheck.detection.lab.subject import NUDGE
 from crimecheck.detection.lab.unknowns import MOST_FITTED
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing import criteria
-from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.sketches import EQUAL_IN_SINGLE, altered, equal
-from crimecheck.tracing.lab.syntax import names_of
+from crimecheck.tracing.query.history import SMALLEST_FIELD
 
 # A model that leaves more than this share of the data's spread, beyond twice the noise, at the
 # script's own estimate, is not what the script fitted.
 _WORST_FIT = 0.5
-_MUCH_WORSE = 2.0  # the solver's error on its supposed model's data, over that on the script's
-_NEGLIGIBLE_ERROR = 1e-3
 _SAME_VALUE = 2e-4  # relative, for a parameter that is fitted to noise-free data
 _LARGEST_BIAS = 0.1  # conventions, such as a width or a half-width, differ by more than this
 _LONG_SUM = 1e-10  # relative: what rounding leaves when one formula is computed in two ways
 _STAYS_AWAY = 0.02  # of a change in the data, that a model which cannot fit everything leaves
-_MOST_PARAMETERS = 8  # more may be a field, which fits any data and so shows nothing by that
-
-
-def estimate_from(subject: Subject, pairing: Pairing, data: Parts, **more: Any) -> Array | None:
-    """The script's estimate from these data, in the order of the truth; None if it gave none."""
-    parts = subject.read(subject.run(data=data, **more), "estimate")
-    try:
-        point = pairing.point(parts)
-    except (KeyError, ValueError):
-        return None
-    return point if point.size == joined(pairing.truth).size else None
 
 
 class MeasuredModel:
@@ -133,7 +124,7 @@ class MeasuredModel:
         if not self.doubts:
             self.mismatch = mismatch
             delta = joined(self.clean) - self.prediction
-            self.doubts = self._doubts_about_the_truth() or self._doubts_about_the_solver(
+            self.doubts = doubts_about_the_truth(self.subject) or self._doubts_about_the_solver(
                 self.prediction, shared
             )
             if shared and mismatch.relative < criteria.SMALL:
@@ -162,10 +153,10 @@ class MeasuredModel:
 
     def _misses_the_truth(self) -> bool:
         """Whether there are a few parameters, and noise-free data do not give them back."""
-        if self.pairing is None or (truth := joined(self.pairing.truth)).size >= _MOST_PARAMETERS:
+        if self.pairing is None or (truth := joined(self.pairing.truth)).size >= SMALLEST_FIELD:
             return False
         found = estimate_from(self.subject, self.pairing, self.clean)
-        return found is None or relative_error(found, truth) > _NEGLIGIBLE_ERROR
+        return found is None or relative_error(found, truth) > NEGLIGIBLE_ERROR
 
     def _agrees_at_the_truth(self, shared: set[str]) -> bool:
         """If they do, the verdict is settled or withheld here."""
@@ -189,7 +180,7 @@ class MeasuredModel:
 
     def _may_be_a_closed_form(self, mismatch: Mismatch, shared: set[str]) -> bool:
         """A few parameters may be typed twice. A field that is typed twice was worked out."""
-        if self.pairing is None or joined(self.pairing.truth).size < _MOST_PARAMETERS:
+        if self.pairing is None or joined(self.pairing.truth).size < SMALLEST_FIELD:
             return False
         is_rounding = mismatch.relative <= max(mismatch.rounding, _LONG_SUM) or mismatch.artefact
         is_computed = self.subject.truth_reaches_data
@@ -230,7 +221,7 @@ class MeasuredModel:
             return False
         if best.values is not None:
             is_rigid = 2 * best.values.size <= self._count + 1
-            return is_rigid or self.prediction is None or best.values.size < _MOST_PARAMETERS
+            return is_rigid or self.prediction is None or best.values.size < SMALLEST_FIELD
         return True
 
     def _is_absorbed(self, best: BestFit) -> bool:
@@ -275,7 +266,7 @@ class MeasuredModel:
             values = estimate_from(subject, self.pairing, self.clean)
             if values is None or values.size > MOST_FITTED:
                 truth = joined(self.pairing.truth)
-                return values is not None and relative_error(values, truth) < _NEGLIGIBLE_ERROR
+                return values is not None and relative_error(values, truth) < NEGLIGIBLE_ERROR
         if values is None or not parts or joined(parts).size > min(MOST_FITTED, self._count - 1):
             return True
         truth = np.abs(joined(self.pairing.truth if self.pairing else parts))
@@ -317,23 +308,6 @@ class MeasuredModel:
             "named truth, so they may be measurements. Name the values that they are made from."
         ]
 
-    def _doubts_about_the_truth(self) -> list[str]:
-        """It may have been scaled, masked or smoothed after the line at which it was named."""
-        subject, places = self.subject, self.subject.places
-        truth, data = places.get("truth", places["data"]), places["data"]
-        if names_of(truth["expression"]) & names_of(data["expression"]):
-            return []
-        roles = places | {"truth then": data | {"expression": truth["expression"]}}
-        log = subject.run(
-            whole=False, roles=roles, stop_after={"truth then": subject.own["visits"]["data"]}
-        )
-        then, named = (subject.last(log, role) for role in ("truth then", "truth"))
-        if then and named and not identical(then, named):
-            return [
-                f"The truth {spelled(truth)} changes before the data are made. Name a later line."
-            ]
-        return []
-
     def _doubts_about_the_solver(self, prediction: Array, shared: set[str]) -> list[str]:
         """Why a δ that looks real may only show that the roles are wrong."""
         model, clean, where = self.model, joined(self.clean), spelled(self.model.place)
@@ -341,41 +315,9 @@ class MeasuredModel:
             return [f"{where} reads fitted values that are not in the estimate. Name them all."]
         if self.is_regridded and "shared-operator" in shared:
             return [f"Both sides use one operator, and so one grid. {self._name_the_truth()}"]
-        is_field = self.vector.size >= _MOST_PARAMETERS
+        is_field = self.vector.size >= SMALLEST_FIELD
         if (is_field or not self.pairing) and criteria.is_affine(prediction, clean):
             return [f"The data and {where} differ only in scale or offset, as other units would."]
         if self.pairing is None:
             return []
-        truth, truths = joined(self.pairing.truth), spelled(self.subject.places["truth"])
-        from_clean, from_model = (
-            estimate_from(self.subject, self.pairing, data)
-            for data in (self.clean, split(prediction, self.clean))
-        )
-        if from_clean is None or from_model is None:
-            return ["The solver failed on noise-free data, so δ could not be checked against it."]
-        own = self.pairing.point(model.unknowns.parts)
-        is_near = resembles(from_clean, truth) or resembles(own, truth)
-        if not is_near or (is_field and _is_disguised(from_clean, truth)):
-            return [
-                f"Even without noise the estimate is not {truths}. They may be in different units "
-                "or in another order."
-            ]
-        errors = [relative_error(estimate, truth) for estimate in (from_clean, from_model)]
-        # A direct inverse need not undo its library's forward model. That matters only if the
-        # data could have come from some model of the solver's.
-        is_closed_form = is_field and not (shared or self.subject.truth_reaches_data)
-        may_be_its_own = not is_closed_form or errors[0] < _NEGLIGIBLE_ERROR
-        if may_be_its_own and errors[1] > max(_NEGLIGIBLE_ERROR, _MUCH_WORSE * errors[0]):
-            return [
-                f"The solver recovers the truth far better from the script's data than from those "
-                f"of {where}, so that is not the model it uses."
-            ]
-        return []
-
-
-def _is_disguised(estimate: Array, truth: Array) -> bool:
-    """Whether an estimate is exactly the truth, but shifted, turned round or in other units."""
-    in_order = [np.sort(values.real) for values in (estimate, truth)]
-    return criteria.is_affine(in_order[0], in_order[1]) or criteria.is_change_of_units(
-        truth, estimate
-    )
+        return doubts_about_recovery(model, self.pairing, self.clean, prediction, bool(shared))

@@ -14,11 +14,12 @@ import numpy as np
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Evidence, Finding
 from crimecheck.detection.lab.likeness import identical, joined
-from crimecheck.detection.lab.measuring import MeasuredModel, estimate_from
+from crimecheck.detection.lab.measuring import MeasuredModel
 from crimecheck.detection.lab.named_doubts import doubts_about_pattern
 from crimecheck.detection.lab.named_model import NoSuchOutput
 from crimecheck.detection.lab.pairing import Pairing, pair
 from crimecheck.detection.lab.regridding import regridded
+from crimecheck.detection.lab.role_doubts import estimate_from
 from crimecheck.detection.lab.roles import location_of_place, quotes_of, spelled
 from crimecheck.detection.lab.script_noise import ScriptNoise
 from crimecheck.detection.lab.series import Series, by_step, steps_in

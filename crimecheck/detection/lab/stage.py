@@ -118,11 +118,27 @@ def _with_roles(
     if found := [f"the {role} `{text}`" for role, text in roles.items() if role not in given]:
         named.evidence.notes.append(f"The audit itself proposed {' and '.join(found)}.")
     if named.verdict != "unknown":
-        return _joined(audits, named)
+        return _in_place_of_doubts(audits, named)
     reason = "With the roles that you named: " + " ".join(named.evidence.doubts)
     if named.leaked or all(audit.verdict == "unknown" for audit in audits):
         return _joined(audits, named)
     return [_noted(audit, reason) for audit in audits]
+
+
+def _in_place_of_doubts(audits: list[Audit], named: Audit) -> list[Audit]:
+    """The reviewer has said what is done with these data. Only doubts about others remain."""
+    undecided = [audit for audit in audits if audit.verdict == "unknown" and not audit.leaked]
+    names = [audit.evidence.roles.get("data", "").partition("@")[0] for audit in undecided]
+    # Where tracing saw only one data set, it is this one, perhaps at another stage.
+    is_alone = len(set(names) - {""}) <= 1
+    same = ("", named.evidence.roles["data"].partition("@")[0])
+    settled = [a for a, name in zip(undecided, names, strict=True) if is_alone or name in same]
+    if len(settled) > 1 and named.ok:
+        named.evidence.notes.append("Only the inversion that you named was measured.")
+    rest = [audit for audit in audits if audit not in settled]
+    # What is left is about other data, unless tracing reached a verdict of its own.
+    is_rival = not settled or any(audit.verdict in CONVICTIONS + PASSES for audit in rest)
+    return _joined(rest, named) if is_rival else [named, *rest]
 
 
 def audit_with_roles(

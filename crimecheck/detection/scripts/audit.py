@@ -45,7 +45,9 @@ def audit_script(
     data, truth, estimate, model
         The roles, where the audit cannot find them: expressions in the code's own names, such as
         "fit.x" or "y@25" (`y` after the statement at line 25). The model is a function, a matrix,
-        an operator or an expression such as "decay(t, *fit.x)". δ is then measured on it.
+        an operator, a residual, or an expression such as "decay(t, *fit.x)"; for a filter, that of
+        one step, such as "(F, H)". δ is then measured on it. With no truth, or one in other terms
+        than the estimate, δ is what the best fit leaves.
     experiments
         Whether code that the tracer did not convict is run again, a few times, to look further.
     arguments
