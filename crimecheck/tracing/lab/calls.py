@@ -66,7 +66,8 @@ class CallLog:
         if id(code) not in self._codes:
             self._codes[id(code)] = code
             is_function = code.co_name == "<lambda>" or code.co_name[0] != "<"
-            if is_function and not is_plumbing(code.co_filename):
+            is_generated = code.co_filename == "<string>"  # as a named tuple's constructor is
+            if is_function and not (is_generated or is_plumbing(code.co_filename)):
                 self.names[f"{code.co_filename}:{code.co_firstlineno}"] = code.co_name
                 self._calls[id(code)] = {}
         callers = self._calls.get(id(code))

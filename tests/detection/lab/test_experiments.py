@@ -34,6 +34,9 @@ NEAR_MISSES = {
     "two operators that end in one": f"y = A @ (blur(0.04) @ image) + {NOISE}\n"
     "B, x = blur(0.03), np.zeros(n)\nfor _ in range(60):\n    u = B @ x\n    r = y - A @ u\n"
     "    x = x + B.T @ (A.T @ r)",
+    "a setting that the solver holds fixed": "def model(a, k, floor=0.0):\n"
+    f"    return decay(t, a, k) + floor\ny = model(2.0, 1.3, 0.05) + {NOISE}\n"
+    "p = fit(lambda t, a, k: model(a, k) - y, t, 0 * t)",
     "a bootstrap": "y = 2 * np.exp(-t) + 0.03 * np.cos(np.arange(n) ** 2)\n"
     f"best = fit(decay, t, y)\nagain = fit(decay, t, decay(t, *best) + {NOISE})",
     "a smoother that fits anything": f"y = image + {NOISE}\nx = np.zeros(n)\n"
