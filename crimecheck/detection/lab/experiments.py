@@ -32,10 +32,9 @@ from crimecheck.detection.lab.roles import quotes_of
 from crimecheck.detection.lab.workbench import Workbench
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.sketches import equal, gap, tolerance
-from crimecheck.tracing.lab.swapping import FEWEST_DATA
 
 _FEWEST_STEERED = 2  # calls of a site that must change with the data
-_MOST_PARAMETERS = 30  # more are a field, parts of which a solver may never move
+_MOST_PARAMETERS = 12  # more are a field, which a regularised solver never quite reaches
 _STEPS_SHAKEN = 40
 _FOLLOWS = 0.15  # of a nudge to the truth, that its estimate must show
 _IMPROVES = 0.9  # an estimate is this much closer to the truth than data of its size are, or more
@@ -98,7 +97,11 @@ def _confirm_hit(bench: Workbench, proposal: Proposal, control: Sightings) -> st
     if not truths or not _is_what_the_solver_holds(proposal, clean, control):
         return None
     truth = truths[0]
-    if _has_another_setting(truth, _inputs(clean, proposal, truth.size)):
+    # A swap may set a number that the solver holds fixed, or ties to another. So a few parameters
+    # count only if the solver gets to them by itself.
+    are_few = proposal.kind == "swap" and truth.size <= _MOST_PARAMETERS
+    errors = _errors_of_trials(truth, proposal, clean)
+    if are_few and min(errors) > _ARRIVES:
         return None
     estimate = _estimate_of(truth, proposal, steered)
     if estimate is None or is_a_bootstrap(clean, data, truth.clock):
@@ -112,26 +115,18 @@ def _confirm_hit(bench: Workbench, proposal: Proposal, control: Sightings) -> st
         return "The script adds noise to those data."
     if any(control.differs_at(marked) for marked in bench.marked):
         return None  # the noise is added further on, to what is made from this array
-    if _is_recovered(truth, proposal, clean):
+    if are_few and errors[0] > _STARTS_AWAY:  # loose variables cannot be nudged
         return f"From another start, the iteration arrives at the values of {truth.location}."
     if _follows_a_nudge(bench, proposal, truth, estimate):
         return f"The data and an estimate follow when the truth, at {truth.location}, is changed."
     return None
 
 
-def _inputs(run: Sightings, proposal: Proposal, size: int) -> list[Sighting]:
-    """What the repeated site was given, step by step."""
-    given = [seen for seen in run.all if seen.site == proposal.site + " input"]
-    return [seen for seen in given if seen.size == size and seen.clock >= proposal.began]
-
-
-def _has_another_setting(truth: Sighting, inputs: list[Sighting]) -> bool:
-    """Whether the swap changed a number that the solver holds fixed, as it may a drag of zero."""
-    if not inputs or truth.size > _MOST_PARAMETERS:
-        return False
-    tried = np.array([seen.sketch for seen in inputs])
-    is_fixed = (tried == tried[0]).all(axis=0)
-    return not np.allclose(tried[0][is_fixed], truth.sketch[is_fixed], criteria.EXACT, 0)
+def _errors_of_trials(truth: Sighting, proposal: Proposal, clean: Sightings) -> list[float]:
+    """How far from the truth each input of the repeated site was."""
+    given = [seen for seen in clean.all if seen.site == proposal.site + " input"]
+    given = [seen for seen in given if seen.size == truth.size and seen.clock >= proposal.began]
+    return [worst_error(seen.sketch, truth.sketch) for seen in given] or [np.inf]
 
 
 def _iterates_on_the_data(
@@ -208,14 +203,6 @@ def _estimate_of(truth: Sighting, proposal: Proposal, steered: list[Sighting]) -
         before, after = (relative_error(seen.sketch, truth.sketch) for seen in (data, best))
         return best if after < _IMPROVES * before else None
     return best
-
-
-def _is_recovered(truth: Sighting, proposal: Proposal, clean: Sightings) -> bool:
-    """The role gate for a few numbers, which cannot be nudged where they are loose variables."""
-    errors = [worst_error(s.sketch, truth.sketch) for s in _inputs(clean, proposal, truth.size)]
-    if proposal.kind != "swap" or truth.size >= FEWEST_DATA or not errors:
-        return False
-    return errors[0] > _STARTS_AWAY and errors[-1] < _ARRIVES
 
 
 def _follows_a_nudge(

@@ -27,7 +27,10 @@ def is_only_a_last_step(
     if truth.size == data.size and is_change_of_units(truth.sketch, data.sketch):
         return True
     is_predicted = _is_made_from_fewer(steered, truth.size) or _is_mapped(steered, estimate)
-    if truth.size > _MOST_PARAMETERS and is_predicted:
+    # The unknowns may lie on a coarser grid, and be spread over the truth's on the way in.
+    inputs = {seen.size for seen in steered if seen.site.endswith(" input") and seen.visit > 1}
+    is_coarser = any(_MOST_PARAMETERS < size < truth.size for size in inputs - {data.size})
+    if truth.size > _MOST_PARAMETERS and (is_predicted or is_coarser):
         reach = _REACHED * tolerance(truth.sketch, estimate.sketch)
         return gap(estimate.sketch, truth.sketch) > reach
     return _estimates_something_older(run, steered, truth, estimate)

@@ -165,7 +165,7 @@ def _first_still_alike(base: Sightings, quiet: Sightings, sizes: set[int]) -> Si
         without = quiet.counterpart(seen)
         assert without is not None
         # An input may be anything that an object holds, such as the history of its weights.
-        is_result = not seen.site.endswith((" input", " argument"))
+        is_result = not seen.site.endswith(" input")
         is_data = (
             is_result and seen.size in sizes and seen.size >= FEWEST_DATA and varies(without.sketch)
         )

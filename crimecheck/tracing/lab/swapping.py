@@ -67,7 +67,6 @@ class Swapper:
         self.hits: list[dict[str, Any]] = []
         self._pool: dict[int, dict[Any, Earlier]] = {}  # by size, then by fingerprint
         self._pool_bytes = 0
-        self._first_calls: dict[str, list[tuple[int, Parts]]] = {}  # their ticks and arrays
         self._repetitions: dict[tuple[Any, ...], Repetition] = {}
 
     def offer(self, entry: list[Any], array: Any) -> None:
@@ -119,8 +118,6 @@ class Swapper:
             return
         parts = parts_of(inputs, depth=3, limit=80)
         is_new = not repetition.varying
-        if repetition.looks == 1 and site.endswith("()"):
-            self._note_arguments(site, count, parts)
         if is_new:
             marks = {path: fingerprint(array) for path, array in parts.items()}
             repetition.varying = _varying(parts, repetition.start, marks)
@@ -135,17 +132,6 @@ class Swapper:
                 self._try_swaps(
                     site, repetition, SwapTrial(self.watcher, inputs, parts, evaluate), held
                 )
-
-    def _note_arguments(self, site: str, count: int, parts: Parts) -> None:
-        """A call that makes data is handed the truth, which may be several arrays."""
-        arrays = [path for path, array in parts.items() if array.size > 1 and path.count("]") == 1]
-        arrays = [path for path in arrays if path.endswith("]")][:_MOST_INPUTS]
-        for path in arrays:
-            self.watcher.note(site + " argument", count, path, parts[path])
-        calls = self._first_calls.setdefault(site, [])
-        if self.seconds > 0 and len(calls) < _POOL_VISITS and len(arrays) > 1:
-            small = {p: parts[p].copy() for p in arrays if parts[p].nbytes < _POOL_BYTES / 100}
-            calls.append((self.watcher.clock, small))
 
     def _in_hand(self, frame: Any) -> list[Any]:
         """A call's arguments, and the globals that a function of the user's reads."""
@@ -173,51 +159,30 @@ class Swapper:
         self, site: str, repetition: Repetition, trial: SwapTrial, held: list[Any]
     ) -> None:
         """Try the likeliest truths in each varying input, until one gives data that are in hand."""
-        for paths, numbers, truth in self._candidates(site, repetition, trial.parts):
-            if trial.seconds > _ONE_SITES_SHARE * self.seconds:  # a whole solver, perhaps
-                return
-            for data, found in self._new_data(trial, paths, numbers, truth, repetition.began):
-                # A simulation that starts from an array has it in hand, and fits nothing to it.
-                holders = held if repetition.start.get(paths[0]) != fingerprint(data.array) else []
-                for part in [data, *self._samples_of(data, repetition.began)]:
-                    size = part.array.size
+        for paths in repetition.varying:
+            now = sketch(_joined(trial.parts, paths))
+            truths = self._before(sum(trial.parts[path].size for path in paths), repetition.began)
+            truths = [truth for truth in truths if self._may_be_truth(truth, repetition)]
+            truths.sort(key=lambda truth: _unlikeness(now, truth.sketch))
+            for truth in truths[:_MOST_TRIALS]:
+                if trial.seconds > _ONE_SITES_SHARE * self.seconds:  # a whole solver, perhaps
+                    return
+                for data, found in self._new_data(trial, paths, truth, repetition.began):
+                    size = data.array.size
                     in_hand = [old for count, old in trial.unswapped if count == size]
-                    in_hand += _of_size(size, holders)
-                    if any(equal(array, part.sketch) for array in in_hand):
-                        given = found if part is data else part.sketch
-                        hit = self._hit("swap", site, truth, part, given)
+                    # A simulation that starts from an array has it in hand, and fits nothing to it.
+                    if repetition.start.get(paths[0]) != fingerprint(data.array):
+                        in_hand += _of_size(size, held)
+                    if any(equal(array, data.sketch) for array in in_hand):
+                        hit = self._hit("swap", site, truth, data, found)
                         hit.update(began=repetition.began, held=in_hand)
                         return
 
-    def _candidates(
-        self, site: str, repetition: Repetition, parts: Parts
-    ) -> Iterator[tuple[list[str], Any, Earlier]]:
-        """Which inputs to replace, by which numbers, and the truth that these stand for."""
-        arrays = [paths[0] for paths in repetition.varying if parts[paths[0]].size > 1]
-        for clock, first in self._first_calls.get(site, []) if len(arrays) > 1 else ():
-            if all(path in first and first[path].size == parts[path].size for path in arrays):
-                truth = Earlier(clock, first[arrays[0]], sketch(first[arrays[0]]))
-                yield arrays, _joined(first, arrays), truth
-        for paths in repetition.varying:
-            now = sketch(_joined(parts, paths))
-            truths = self._before(sum(parts[path].size for path in paths), repetition.began)
-            truths = [truth for truth in truths if self._may_be_truth(truth, repetition)]
-            truths.sort(key=lambda truth: _unlikeness(now, truth.sketch))
-            yield from ((paths, truth.array, truth) for truth in truths[:_MOST_TRIALS])
-
-    def _samples_of(self, whole: Earlier, began: int) -> list[Earlier]:
-        """The later arrays that are some of its entries, as observations are of a trajectory."""
-        sizes = [size for size in self._pool if FEWEST_DATA <= size < whole.array.size]
-        later = [e for size in sizes for e in self._before(size, began) if e.clock > whole.clock]
-        isin = sys.modules["numpy"].isin
-        nearest = sorted(later, key=lambda earlier: earlier.clock)[:_MOST_TRIALS]
-        return [e for e in nearest if varies(e.sketch) and isin(e.sketch, whole.array).all()]
-
     def _new_data(
-        self, trial: SwapTrial, paths: list[str], numbers: Any, truth: Earlier, began: int
+        self, trial: SwapTrial, paths: list[str], truth: Earlier, began: int
     ) -> list[tuple[Earlier, Any]]:
         """The earlier arrays that the swap brings out, latest first: the rest are steps to it."""
-        unswapped, swapped = trial.unswapped, trial.values(paths, numbers)
+        unswapped, swapped = trial.unswapped, trial.values(paths, truth.array)
         hits = [
             (data, found)
             for size, found in swapped

@@ -34,9 +34,12 @@ NEAR_MISSES = {
     "two operators that end in one": f"y = A @ (blur(0.04) @ image) + {NOISE}\n"
     "B, x = blur(0.03), np.zeros(n)\nfor _ in range(60):\n    u = B @ x\n    r = y - A @ u\n"
     "    x = x + B.T @ (A.T @ r)",
-    "a setting that the solver holds fixed": "def model(a, k, floor=0.0):\n"
-    f"    return decay(t, a, k) + floor\ny = model(2.0, 1.3, 0.05) + {NOISE}\n"
-    "p = fit(lambda t, a, k: model(a, k) - y, t, 0 * t)",
+    "a setting that the solver ties": "def model(a, k, floor): return decay(t, a, k) + floor\n"
+    f"y = model(2.0, 1.3, 0.3) + {NOISE}\n"
+    "p = fit(lambda t, a, k: model(a, k, a / 20) - y, t, 0 * t)",
+    "unknowns on a coarser grid": f"def f(x): return A @ x\ny = f(image) + {NOISE}\n"
+    "P, c = np.repeat(np.eye(20), 2, 0), np.zeros(20)\n"
+    "def step(c): return P.T @ A.T @ (y - f(P @ c))\nfor _ in range(40): c = c + 0.4 * step(c)",
     "a bootstrap": "y = 2 * np.exp(-t) + 0.03 * np.cos(np.arange(n) ** 2)\n"
     f"best = fit(decay, t, y)\nagain = fit(decay, t, decay(t, *best) + {NOISE})",
     "a smoother that fits anything": f"y = image + {NOISE}\nx = np.zeros(n)\n"
@@ -118,21 +121,3 @@ def test_the_first_run_cuts_the_budget_to_some_plain_runs():
     quick.calibrate(plain=3)
     slow.calibrate(plain=9)
     assert (quick.left, slow.left) == (8 * 3 - 12, 40)
-
-
-TWO_FIELDS = """\
-def field(u, v): return np.concatenate([A @ u + v, A @ v - u, u * v / 9])
-u0, v0 = image, np.cos(5 * s)
-y = (field(u0, v0) + {more})[:80] + 0.01 * rng.normal(size=80)
-u, v = np.full(n, 0.1), np.full(n, 0.2)
-for _ in range(60):
-    whole = field(u, v)
-    left = y - whole[:80]
-    u, v = u + 0.4 * (A.T @ left[:n] - left[n:]), v + 0.4 * (left[:n] + A.T @ left[n:])
-"""
-
-
-@pytest.mark.parametrize(("more", "rule"), [("0", "swap"), ("0.1 * np.cos(np.arange(120))", None)])
-def test_two_unknown_fields_of_which_only_a_part_is_observed(script, more, rule):
-    evidence = experiment_on(script(TWO_FIELDS.format(more=more)))
-    assert (evidence and evidence.rule) == rule
