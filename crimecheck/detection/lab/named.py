@@ -50,6 +50,11 @@ class NamedValidation:
             raise RolesDoNotHold(
                 f"The truth {truth} is computed from the data {data}, so it is no truth."
             )
+        if not np.isfinite(joined(subject.read(subject.own, "data"))).all():
+            raise RolesDoNotHold(
+                f"The data {spelled(self.places['data'])} have gaps. Name them at a line before "
+                "the gaps are made, or name the part that is fitted, such as `y[good]`."
+            )
         self.pairings: list[Pairing] = []
         with contextlib.suppress(RolesDoNotHold):
             self.pairings = [pair(subject)] if own else []
@@ -66,7 +71,9 @@ class NamedValidation:
         try:
             evidence = self._of_whole_data(evidence)
         except NoSuchOutput:
-            if not (self.subject.stacked or self._steps()):
+            # A plain vector is far more often a signal than the history of one number.
+            has_states = self.pairing and 0 < self._steps() < joined(self.pairing.truth).size
+            if not (self.subject.stacked or has_states):
                 raise
             evidence = self._of_series(evidence)
         if evidence.mismatch is None:  # then nothing shows that these things belong together

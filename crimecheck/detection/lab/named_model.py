@@ -112,6 +112,7 @@ class NamedModel:
                 " × ".join(map(str, shape)) or "1" for shape in self.seen["gave"]
             )
             gave = f" It gave {' or '.join(list(shapes)[:3])}." if shapes else ""
+            gave += " Of a cost, name the prediction within it: `curve@LINE`." * ("1" in shapes)
             raise NoSuchOutput(
                 f"The model {spelled(self.place)} could not be made to give the {data.size} finite "
                 f"numbers of the data.{gave} {ADVICE}"

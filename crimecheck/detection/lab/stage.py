@@ -88,7 +88,7 @@ def _with_experiments(
             return audits
     except BudgetGone:
         pass
-    except CrimecheckError as error:  # the rules' verdict must not be lost with it
+    except (CrimecheckError, ValueError) as error:  # the rules' verdict must not be lost with it
         note = f"The experiments could not be made. {error}"
     note = note or (
         f"The experiments ran out of their {budget.seconds:.2g} s of processor time, so they "

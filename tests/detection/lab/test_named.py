@@ -168,6 +168,11 @@ def test_a_discrepancy_that_a_parameter_absorbs_is_real(script):
     )
 
 
+def test_data_with_gaps_are_refused_with_advice(script):
+    body = study(f"{CRIME}\ny[3] = np.nan", "fit(decay, t[4:], y[4:])")
+    assert "`y[good]`" in with_roles(script(body), "y p0 p decay").evidence.notes[0]
+
+
 def test_true_values_in_another_order_are_still_the_crime(script):
     body = f"k = 1.3\na = 2.0\ny = decay(t, a, k) + {NOISE}\np = fit(decay, t, y)"
     assert with_roles(script(body), "y k@21,a@22 p decay").verdict == "crime"
