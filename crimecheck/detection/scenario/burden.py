@@ -57,6 +57,10 @@ _UNTESTED_TABLE = (
     "δ is small, and may be the error of the generator's interpolation. Give the solver's own "
     "function as model=, so that the two can be compared at the table's nodes."
 )
+_UNTESTED_PRECISION = (
+    "δ is small and rough, and may be the design rounded to single precision. Give the solver's "
+    "own function as model=, so that the two can be compared on another design."
+)
 _APPROXIMATION = (
     "δ is small, and looks like the error of an approximation: {}. That is no physics. Add physics "
     "that the model lacks, and let it outweigh this error."
@@ -149,8 +153,11 @@ def _doubt_about_steady_part(seen: Observations, comparison: Contrast, jitter: f
         if kind := approximation_in(seen, sides):
             return _APPROXIMATION.format(kind)
     is_small = sides.yardstick.relative(sides.delta) < _SINGLE_ROUNDING
-    if is_small and not sides.declared and experiments.interpolates(seen.nature):
-        return _UNTESTED_TABLE
+    if is_small and not sides.declared:  # such a model cannot be tried on another design
+        if experiments.interpolates(seen.nature):
+            return _UNTESTED_TABLE
+        if is_rough(sides.delta) and rounding.uses_single_precision(seen):
+            return _UNTESTED_PRECISION
     if mismatch and mismatch.distance is None and mismatch.relative < _TOO_SMALL:
         return _NO_SCALE
     return ""

@@ -16,7 +16,7 @@ from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Finding
 from crimecheck.detection.scenario.hidden import built_in, recompiled
 from crimecheck.detection.scenario.probes import Observations, Plan, Request, differ
-from crimecheck.detection.scenario.resemblance import TruthMatcher
+from crimecheck.detection.scenario.resemblance import TruthMatcher, scalars_of
 from crimecheck.detection.scenario.trace import Trace, label_of
 from crimecheck.detection.scenario.values import SMALLEST_FIELD, InHand, as_numbers, held_by
 from crimecheck.tracing.criteria import leak_text, significant_digits
@@ -39,7 +39,7 @@ def held_truth(seen: Observations) -> Plan[list[Finding]]:
     """A leak of the truth into a start, a bound, a prior or a weight."""
     if seen.elsewhere is None:
         return []
-    found = _suspects(seen.elsewhere.trace, seen) or _made_from_truth(seen.elsewhere.trace, seen)
+    found = _suspects(seen.elsewhere.trace, seen) + _made_from_truth(seen.elsewhere.trace, seen)
     if found and all(suspect.holder is not None for suspect in found):
         # A solver that reads only the truth's names or shape, or logs its own error, gives the
         # same answer when the values are wrong.
@@ -66,7 +66,7 @@ def _made_from_truth(
     lasting = {id(held.value) for held, _ in earlier if held.value is not None}
     lasting -= {id(held.value) for held in held_by(seen.nature)}
     # A solver may start where its last fit ended.
-    answers = [numbers_in(fit.value) for fit in (seen.noisy, seen.clean) if fit.value]
+    answers = [scalars_of(fit.value) for fit in (seen.noisy, seen.clean) if fit.value]
     starts = [
         start
         for start in _first_arguments(trace)

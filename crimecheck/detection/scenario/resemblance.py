@@ -33,7 +33,7 @@ class TruthMatcher:
     def __init__(self, seen: Observations) -> None:
         case = seen.case
         self.truths = [case.target] if case.truth is case.target else [case.target, case.truth]
-        self.scalars = [_scalars(truth) for truth in self.truths]
+        self.scalars = [scalars_of(truth) for truth in self.truths]
         self.fields = [
             _Field(name, value)
             for truth in self.truths
@@ -101,7 +101,8 @@ class TruthMatcher:
         return ""
 
 
-def _scalars(truth: Parameters) -> Array:
+def scalars_of(truth: Parameters) -> Array:
+    """The values that are no part of a field, as one vector."""
     parts = [np.ravel(value) for value in truth.values() if np.size(value) < SMALLEST_FIELD]
     return np.concatenate([np.zeros(0), *parts])
 

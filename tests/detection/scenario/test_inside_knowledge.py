@@ -119,7 +119,11 @@ def audit_curve(solver, **fields):
 @pytest.mark.parametrize(("centre", "passes"), [([2.0, 1.3], False), ([1.0, 1.0], True)])
 def test_a_start_that_is_the_truth_with_noise(centre, passes):
     starts = centre + 0.03 * np.random.default_rng(3).normal(size=(4, 2))
-    assert audit_curve(lambda t, y: curve_fit(plain, t, y, starts[0])).ok is passes
+
+    def solve(t, y):  # to read the truth's names is harmless, and must hide nothing
+        return dict(zip(TRUTH, curve_fit(plain, t, y, starts[0])[0], strict=True))
+
+    assert audit_curve(solve).ok is passes
 
 
 def test_a_start_from_the_last_fit_is_no_leak():
