@@ -74,8 +74,9 @@ def audit(
     approximation to the model: a projection on a few modes, a kernel cut short, or an emulator.
 
     A leak is anything that still matches the truth while the solver works on data from another
-    truth: its values, a multiple, a smoothed copy, a mask of its support, or tight bounds. Starts
-    of zeros and ones are not leaks, nor is reading the truth's names or shape.
+    truth: its values, a multiple, a smoothed or noisy copy, tight bounds, or an array that was
+    computed from a true field's values, support, edges or spectrum. Starts of zeros and ones are
+    not leaks, nor is reading the truth's names or shape.
 
     Examples
     --------
