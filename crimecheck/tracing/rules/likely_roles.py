@@ -22,6 +22,7 @@ from crimecheck.tracing.query.similarity import (
     FEW_PARAMETERS,
     looks_like_noise,
     np,
+    relative,
     resemblance,
     scaled_error,
     varies,
@@ -30,9 +31,10 @@ from crimecheck.tracing.record.tape import Node, ancestors, loop_of
 
 _MOST_CALLS = 4  # that are tried as the solver
 _FEWEST_DATA = 5
+_MOST_RESULTS = 30  # that are tried as the estimate of a matrix
 _ALIKE = 0.5  # a correlation, for fields
 _THE_SIGNAL = 0.9  # what is so like the data is their noise-free part
-_NEAR = 0.2  # a relative error, for a few parameters
+_NEAR = 0.2  # a relative error: of a few parameters, or of a fit
 _SCALINGS = 5  # steps from a draw to the sum in which it becomes noise
 _EVEN = 1e-6  # the steps of a grid agree to this
 
@@ -57,7 +59,30 @@ class RoleFinder:
         found = {"data": data.name, "truth": truth, "estimate": estimate}
         if solver is not None:
             found.update(estimate=estimate or solver.result, model=_model_of(solver, data))
+        if not found.get("model") and (fit := self._matrix_that_fits(data, later)):
+            found.update(model=fit[0].name, estimate=estimate or fit[1].name)
         return {role: name for role, name in found.items() if name}
+
+    def _matrix_that_fits(
+        self, data: Variable, later: list[Variable]
+    ) -> tuple[Variable, Variable] | None:
+        """A matrix that the solver reads, and the result that it takes back to the data."""
+        count = data.values.size
+        matrices = [v for v in self.variables if v.values is not None and len(v.node.shape) == 2]
+        matrices = [v for v in matrices if v.node.shape[0] == count and v.node.shape[1] > 1]
+        for result in later[:_MOST_RESULTS]:
+            size = 0 if result.values is None else result.values.size
+            fitting = [
+                matrix
+                for matrix in matrices
+                if matrix.node.shape[1] == size
+                and relative(matrix.values.reshape(count, size) @ result.values, data.values)
+                < _NEAR
+            ]
+            read = ancestors([result.node], {data.node}) if fitting else set()
+            if found := [matrix for matrix in fitting if matrix.node in read]:
+                return found[-1], result
+        return None
 
     def _noisy_data(self) -> Variable | None:
         """The first variable with a signal and noise in it that a call goes on to use."""
