@@ -82,6 +82,13 @@ class Maker:
         before = [node.site for node in steps if node.index < self.span.start]
         return len(set(before)) < len(before) or not inside.isdisjoint(before)
 
+    def iterates(self, made: Call) -> bool:
+        """Whether it ran that function on one value after another, as a solver or a filter does."""
+        own = [c for c in self.profile.calls[self.key_of(made)] if self.span in enclosing(c.span)]
+        return self.steps_in_time or (
+            len(own) > 2 and TrueCall(made, own[:_MOST_FUNCTIONS]).is_a_search
+        )
+
     def searches(self) -> Iterator[tuple[Use, TrueCall]]:
         """Each search with a function that this call ran, the outermost function first."""
         shared = [(k, made) for k, made in self.giving if self.profile.elsewhere(k, self.span)]

@@ -178,7 +178,7 @@ class TrueCall:
             )
             may_be_unobserved = is_a_field and len(found) == 1 and array.size < first.size
             if (changed or may_be_unobserved) and not (
-                is_pointwise or only_rearranges(first, array)
+                is_pointwise or any(only_rearranges(true, array) for true in truths.values())
             ):
                 kept[path] = array
         return kept

@@ -209,7 +209,7 @@ def uses_of(profile: CallProfile, key: Hashable, maker: Span, later: set[Node]) 
     rest = [
         calls
         for where, calls in on_the_tape.items()
-        if not any(where[start:] in given_data for start in range(1, len(where)))
+        if not any(where[start:] in given_data for start in range(len(where)))
     ]
     for calls in sorted(rest, key=len, reverse=True)[:_MOST_PLACES]:
         if (written := OnTheTape(profile, calls, later)).read:

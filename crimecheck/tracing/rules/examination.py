@@ -38,6 +38,7 @@ from crimecheck.tracing.rules import (
     residuals,
     scalar_search,
     tracking,
+    transitions,
 )
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.confirmation import confirm
@@ -47,8 +48,12 @@ from crimecheck.tracing.rules.leaks import find_tuning
 from crimecheck.tracing.rules.turns import Turns, late_work
 from crimecheck.tracing.rules.unread import Suspect, Unread
 
-_LEAST_SECONDS, _TIMES_THE_RUN = 10.0, 2.0
-_SECONDS_OF_A_LAST_RULE = 4.0
+# The rules call the user's code again, and so may take longer than its run did.
+_LEAST_SECONDS, _TIMES_THE_RUN = 5.0, 1.5
+_SECONDS_AFTER_A_CONVICTION = (
+    2.0  # the verdict is then settled, and the rest only adds to the report
+)
+_SECONDS_OF_A_LAST_RULE = 1.5
 _MOST_SUSPECTS = 3  # the later ones are most often the stages of the same inversion
 
 
@@ -87,6 +92,7 @@ RULES = (
     Rule("closed-form", comparisons.undoings, closed_form.recognise_claim),
     Rule("function-reuse", function_reuse.makers, function_reuse.recognise_reuse, "maker"),
     Rule("operator-reuse", operator_reuse.products, operator_reuse.recognise_product, "maker"),
+    Rule("same-transition", transitions.steps, transitions.recognise_transition, "maker"),
     Rule("inverse-pair", inverse_pairs.transforms, inverse_pairs.recognise_pair, "maker"),
     Rule("residual", residuals.differences, residuals.recognise_residual),
 )
@@ -105,10 +111,10 @@ class Examination:
 
     def run(self) -> Iterator[None]:
         """Yields after each case, so that what is known so far can be reported."""
-        # The rules call the user's code again, and so may take some times as long as its run did.
         deadline = _LEAST_SECONDS + (1 + _TIMES_THE_RUN) * time.process_time()
         for rule in RULES:
-            if rule.starts_at == "maker":  # these are quick, and a slow rule must not starve them
+            if rule.starts_at == "maker" and not self._has_convicted:
+                # These are quick, and a slow rule must not starve them.
                 deadline = max(deadline, time.process_time() + _SECONDS_OF_A_LAST_RULE)
             with self._guarded(f"The {rule.name} rule"):
                 for candidate in rule.candidates(self.book):
@@ -116,10 +122,18 @@ class Examination:
                         self.history.cut_short[:0] = ["The examination ran out of time."]
                         break
                     if self._try(rule, candidate):
+                        if self._has_convicted:
+                            deadline = min(
+                                deadline, time.process_time() + _SECONDS_AFTER_A_CONVICTION
+                            )
                         yield
         for step in (self._cross_check, self._find_unread, self._find_golden_values):
             with self._guarded("The last checks"):
                 step()
+
+    @property
+    def _has_convicted(self) -> bool:
+        return any(case.convicts for case in self.book.cases)
 
     def _try(self, rule: Rule, candidate: Node | Span | TruthComparison) -> bool:
         """Try a rule on one candidate, unless that repeats a turn that was read. True on a case."""
@@ -178,7 +192,7 @@ class Examination:
 
     def _find_unread(self) -> None:
         """Once there is a conviction, nothing that was missed can make the verdict worse."""
-        if any(case.convicts for case in self.book.cases):
+        if self._has_convicted:
             return
         unread = Unread(self.book)
         self._add_suspects(unread.suspects(), _MOST_SUSPECTS)

@@ -23,10 +23,13 @@ from typing import Any
 from crimecheck.tracing.criteria import shared_code_text
 from crimecheck.tracing.query.carrying import Link
 from crimecheck.tracing.query.generators import Maker, generators
-from crimecheck.tracing.query.history import SMALLEST_FIELD, first_per_site
-from crimecheck.tracing.query.inversion import Inversion, identity
+from crimecheck.tracing.query.history import SMALLEST_FIELD, first_per_site, sources_of
+from crimecheck.tracing.query.inversion import Inferred, Inversion, identity
+from crimecheck.tracing.query.mixtures import mixed_result
+from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
+    FEW_PARAMETERS,
     flat,
     is_multiple,
     relative,
@@ -42,7 +45,7 @@ from crimecheck.tracing.record.tape import Node, ancestors, latest
 from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.rules.casebook import Casebook
 
-_MOST_MAKERS, _MOST_SWAPS, _MOST_RESULTS, _MOST_READ = 60, 12, 60, 80
+_MOST_MAKERS, _MOST_SWAPS, _MOST_RESULTS, _MOST_READ = 60, 24, 60, 80
 _MANY_TRIALS = 12
 # An estimate has found its truth if it is this near to a few parameters, or this like a field.
 _RECOVERED, _LIKE_A_FIELD, _FEW = 0.1, 0.5, 20
@@ -69,13 +72,40 @@ def _is_open(book: Casebook, maker: Node) -> bool:
 def recognise_reuse(book: Casebook, maker: Node) -> Inversion | None:
     """`maker` is the result of a call, which may have become data."""
     generator = generators(book.history)[maker]
+    tried = []
     for use, true_call in itertools.islice(generator.searches(), _MOST_SWAPS):
+        tried.append((use, true_call))
         link = generator.carriage(use).link(true_call) if true_call.predictions else None
         case = _as_inversion(generator, use, true_call, link) if link else None
         if case and is_the_whole_model(generator, use, true_call, case):
             _share(case, true_call.made.code, maker)
             return case
-    return None
+    return _as_mixture(generator, tried) if maker.kind == "library" and maker.random else None
+
+
+def _as_mixture(generator: Maker, tried: list[tuple[Use, TrueCall]]) -> Inversion | None:
+    """A library's simulation may be put together from several functions, of few parameters each."""
+    shared = {
+        true_call.made.code: (use, true_call)
+        for use, true_call in tried
+        if isinstance(use, InLibrary) and sum(map(len, true_call.truths())) <= FEW_PARAMETERS
+        if true_call.agrees
+    }
+    parts = [array for _, call in shared.values() for array in call.predictions.values()]
+    result = mixed_result(generator, parts) if shared else None
+    if result is None:
+        return None
+    use = next(iter(shared.values()))[0]
+    # The solver must take what the call gave, with nothing added.
+    taken = [node for node in generator.carriage(use).read if node.numeric]
+    if not taken or not all(generator.result in sources_of(node) for node in taken):
+        return None
+    data = Data(result, numbers(result), numbers(result), [generator.result])
+    case = Inversion.at_step(generator.history, use.step, data)
+    case.made = generator.result.location
+    case.agreement = Inferred("the data are noise and a mixture of the solver's own functions")
+    case.share(identity(code) for code in shared)
+    return case
 
 
 def _share(case: Inversion, code: CodeType | None, maker: Node) -> None:
@@ -89,6 +119,8 @@ def _as_inversion(generator: Maker, use: Use, true_call: TrueCall, link: Link) -
     """The case, if the data steer these calls and are more than the start of a longer run."""
     if isinstance(use, OnTheTape) and not use.meet(link.source):
         return None
+    if not link.data.noise and generator.iterates(true_call.made):
+        return None  # the working of one solver, which the next may take up
     case = Inversion.at_step(generator.history, use.step, link.data, use.step.index)
     case.site, case.agreement = use.site, link.agreement
     if link.source is not link.data.node:

@@ -69,7 +69,18 @@ def _working(fit: Fit) -> list[Function]:
         identity(node.site.function)
         for node in latest(descendants(model.unknowns, line) - set(model.unknowns))
         if node.site and node.site.function and _call_round(node) not in (None, *outside)
+        if not _only_changes_units(_call_round(node))
     ]
+
+
+def _only_changes_units(call: Span | None) -> bool:
+    result = call.node if call else None
+    if result is None or result.size < SMALLEST_FIELD or numbers(result) is None:
+        return False
+    curves = (numbers(given) for given in result.inputs if given.size == result.size)
+    # A model of a few parameters may be a power or an exponential of its axis.
+    has_parameters = any(given.size < result.size for given in result.inputs)
+    return not has_parameters and any(is_change_of_units(v, numbers(result)) for v in curves)
 
 
 def _call_round(node: Node) -> Span | None:
