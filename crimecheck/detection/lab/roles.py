@@ -86,8 +86,15 @@ def _file(name: str | None, job: ScriptJob, role: str) -> Path:
     )
 
 
+def is_literal(place: Place) -> bool:
+    """Typed numbers are the same at every line, so theirs is not worth naming."""
+    return not any(isinstance(part, ast.Name) for part in ast.walk(ast.parse(place["expression"])))
+
+
 def written(place: Place, job: ScriptJob) -> str:
     """The inverse of `parse_role`."""
+    if is_literal(place):
+        return str(place["expression"])
     file, _, cell = place["file"].removesuffix("]").partition("[cell ")
     is_script = Path(file) == _file(None, job, "")
     where = [*([] if is_script else [file]), *([f"cell{cell}"] if cell else []), str(place["line"])]
@@ -118,7 +125,7 @@ def quotes_of(sites: Mapping[str, str]) -> dict[str, str]:
 
 def spelled(place: Place) -> str:
     """For a sentence."""
-    where = f" at {location_of_place(place)}" if place["line"] else ""
+    where = f" at {location_of_place(place)}" if place["line"] and not is_literal(place) else ""
     return f"`{place['expression']}`{where}"
 
 

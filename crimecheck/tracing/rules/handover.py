@@ -90,8 +90,9 @@ def roles_to_hand_over(history: History, case: Inversion | None, script: str) ->
     if case and (case.comparisons or case.agreement) and plain.keys() >= {"data", "estimate"}:
         return {role: name for role, name in own.items() if role != "model" or role in plain}
     if "outline" not in history.remembered:
-        history.remembered["outline"] = RoleFinder(history, script).roles()
-    if not (found := history.remembered["outline"]):
+        history.remembered["outline"] = RoleFinder(history, script)
+    step = [case.data.node, *in_order(case.results)[:_MOST_TRIED]] if case else []
+    if not (found := history.remembered["outline"].roles(step)):
         return own
     kept = plain if case and case.comparisons else {r: plain[r] for r in plain.keys() & {"model"}}
     return {**kept, **found}

@@ -11,6 +11,7 @@ still has the usual shape, which shows in how its variables descend from one ano
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from typing import Any
 
 from crimecheck.tracing.query.history import History, is_plot, only_moves, sources_of
@@ -46,9 +47,14 @@ class RoleFinder:
         outline = ScriptOutline(history, script)
         self.history, self.variables, self.calls = history, outline.variables, outline.calls
 
-    def roles(self) -> dict[str, Name]:
-        """Those that can be told."""
-        data = self._noisy_data() or self._quiet_data()
+    def roles(self, step: Iterable[Node] = ()) -> dict[str, Name]:
+        """Those that can be told. Of several studies, that which leads to `step` is meant."""
+        line = {node.site for node in ancestors(step)}
+        own = [variable for variable in self.variables if variable.node.site in line]
+        found = (
+            find(among) for among in (own, self.variables) for find in (self._noisy, self._quiet)
+        )
+        data = next(filter(None, found), None)
         if data is None:
             return {}
         twins = self.history.twins(data.node)
@@ -84,24 +90,24 @@ class RoleFinder:
                 return found[-1], result
         return None
 
-    def _noisy_data(self) -> Variable | None:
+    def _noisy(self, among: list[Variable]) -> Variable | None:
         """The first variable with a signal and noise in it that a call goes on to use."""
         noisy = self.history.after(filter(_adds_noise, self.history.nodes))
         given = {node for call in self.calls[:_MOST_CALLS] for node in call.given}
         used = {node.site for node in ancestors(given)}
-        found = [v for v in self.variables if v.node in noisy and _could_be_data(v)]
+        found = [v for v in among if v.node in noisy and _could_be_data(v)]
         found = [v for v in found if not _is_scaled_draw(v.node)]
         found = [v for v in found if v.node.site in used] or found
         # One call may give the truth and the data. The data are what is used, and are the rougher.
         beside = [v for v in found if v.name.location == found[0].name.location]
         return max(beside, key=lambda v: (v.node in given, _roughness(v.values)), default=None)
 
-    def _quiet_data(self) -> Variable | None:
+    def _quiet(self, among: list[Variable]) -> Variable | None:
         """With no noise: the array that is handed to the call which does the most work."""
-        for call in self.calls[:_MOST_CALLS]:
-            if found := [v for v in self.variables if v.node in call.given and _could_be_data(v)]:
-                return max(found, key=_how_like_data)
-        return None
+        given = ([v for v in among if v.node in c.given and _could_be_data(v)] for c in self.calls)
+        found = [max(arrays, key=_how_like_data) for arrays in given if arrays][:_MOST_CALLS]
+        # Another study's call may share this one's matrix.
+        return max(found, key=lambda variable: _how_like_data(variable)[0], default=None)
 
     def _best_pair(
         self, data: Variable, later: list[Variable], results: set[Node]

@@ -55,9 +55,11 @@ def test_the_roles_are_the_scripts_own_and_the_command_settles_the_case(tmp_path
 def test_the_matrix_is_the_one_that_the_solver_reads(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("solver.py").write_text(SOLVER)
-    solving = "guess = 1.01 * mixing\nfound, spread = unfold(guess.T @ guess, guess.T @ counts)"
+    solving = "guess = np.array(mixing.round(1).tolist())\n"
+    solving += "found, spread = unfold(guess.T @ guess, guess.T @ counts)"
     Path("study.py").write_text(STUDY.partition("found")[0] + solving)
     audits = audit_script("study.py", experiments=False).validations
+    assert {audit.verdict for audit in audits} == {"unknown"}
     assert {audit.evidence.roles.get("model") for audit in audits} - {None} == {"guess@10"}
 
 
