@@ -111,10 +111,9 @@ def _typed_truth(seen: Observations) -> list[Finding]:
     digits = [significant_digits(value) for value in set(truth) if value]
     if sum(count for count in digits if count > 1) < _TELLING_DIGITS:
         return []
-    models = {id(watched.code) for watched in seen.declared.users}  # whose defaults may be these
     for watched in seen.clean.trace.users:
         typed = [abs(value) for value in watched.code.co_consts if type(value) in (int, float)]
-        if id(watched.code) not in models and np.isin(truth, typed).all():
+        if np.isin(truth, typed).all():
             text = (
                 f"The true values are typed into {label_of(watched.code)}, which the solver runs."
             )
