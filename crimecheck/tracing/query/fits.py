@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.compiled import concrete_samples
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, sources_of
-from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, Model, Source
+from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, Model, ProjectedModel, Source
 from crimecheck.tracing.query.noise import data_at
-from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.operators import is_regression
+from crimecheck.tracing.query.replay import numbers, value_of
 from crimecheck.tracing.query.similarity import is_rescaled, np, relative, resemblance, varies
 from crimecheck.tracing.query.steering import is_read_again, steers
 from crimecheck.tracing.query.steps import FEWEST_DATA
@@ -29,7 +30,7 @@ from crimecheck.tracing.record.tape import (
     users_code_behind,
 )
 from crimecheck.tracing.routines import GRIDS
-from crimecheck.tracing.values import kind_of
+from crimecheck.tracing.values import as_array, kind_of
 
 MOST_UNKNOWNS = 60  # more cannot be fitted again by differences in a few seconds
 # Misfits are relative to the data's spread, so that a constant scores 1.
@@ -98,7 +99,32 @@ def function_fits(
     found.sort(key=lambda fit: _rank(history, fit))
     if span.kind == "loop":
         found = [fit for fit in found if not _is_a_last_stage(fit)]
-    return found[:1] + [fit for fit in found[1:3] if _fits_noisy_data(history, fit)]
+    rivals = [fit for fit in found[1:3] if _fits_noisy_data(history, fit)]
+    if found and not rivals and found[0].data.index >= span.start:
+        # At a start of ones, a term such as `-t / lag` equals the fixed `-t`.
+        outside = (fit for fit in found if fit.data.index < span.start)
+        rivals = [fit for fit in outside if fit.misfit < _GOOD_MISFIT][:1]
+    return found[:1] + rivals
+
+
+def projected_fit(
+    span: Span, candidates: list[Node], inside: list[Node], given: set[Node]
+) -> Fit | None:
+    """A search in each trial of which the data are fitted by least squares."""
+    for step in (n for n in inside if n.name in ("lstsq", "nnls") and len(n.inputs) > 1):
+        matrix, data = step.inputs[:2]
+        if data not in candidates or matrix.index < span.start or not matrix.numeric:
+            continue
+        if not is_regression(as_array(value_of(matrix)), data.size):
+            return None
+        for calls in sorted(span.samples.values(), key=lambda calls: calls[-1].depth)[:2]:
+            model = ProjectedModel(calls, matrix, numbers(data))
+            if model.trials:
+                misfit, best = _best_trial(model, numbers(data), 1.0)
+                if misfit < _ANY_RESEMBLANCE:
+                    return Fit(span, data, model, best, misfit, inside, given)
+        return None
+    return None
 
 
 def _is_a_last_stage(fit: Fit) -> bool:

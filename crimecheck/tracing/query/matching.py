@@ -13,6 +13,7 @@ from crimecheck.tracing.query.operators import (
     acts_like_matrix,
     convolutions,
     design_matrices,
+    holds_powers,
     is_regression,
     products,
     unexplained,
@@ -152,7 +153,7 @@ def _regressions(case: Inversion, solver: Node, held: list[Held]) -> Iterator[Ma
     tables = () if data.noise else ancestors([data.node], through=lambda n: not combines_points(n))
     for node, value in held:
         matrix = as_array(value)
-        if node is None or matrix is None or not is_regression(matrix, data.node.size):
+        if node is None or matrix is None or not _may_be_regression(matrix, data.node.size):
             continue
         columns = matrix.shape[1]
         is_any_factor = columns == 1 and not data.noise and node not in solver.inputs
@@ -160,13 +161,13 @@ def _regressions(case: Inversion, solver: Node, held: list[Held]) -> Iterator[Ma
         if not (is_any_factor or holds_the_data or columns in true_sizes - {1}):
             yield _fitted(case, Held(node, matrix))
     for matrix in design_matrices(solver, data.node):
-        if is_regression(matrix, data.node.size) or _is_a_polynomial(solver):
+        if _may_be_regression(matrix, data.node.size):
             yield _fitted(case, Held(None, matrix))
 
 
-def _is_a_polynomial(solver: Node) -> bool:
-    """Its degree may be as high as the data allow: `is_its_own_form` tells what a match means."""
-    return solver.name.endswith("fit") and any(type(arg) is int for arg in solver.args)
+def _may_be_regression(matrix: Any, size: int) -> bool:
+    """A polynomial may have any degree: `is_its_own_form` tells what its match means."""
+    return is_regression(matrix, size) or holds_powers(matrix, size)
 
 
 def _fitted(case: Inversion, matrix: Held) -> Match:

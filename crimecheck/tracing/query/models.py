@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.criteria import DOUBLE_ROUNDING, is_change_of_units
+from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import flat, np, relative
 from crimecheck.tracing.record.library_calls import MOST_ARGUMENTS, SampledCall
@@ -37,6 +38,7 @@ class Model:
 
     trials: list[Any]
     is_real = True
+    target: Any = None  # the data that it is being fitted to
 
     def predict(self, unknowns: Any) -> Any:
         """A vector of the data's size, or None if the model fails there."""
@@ -211,6 +213,21 @@ def _only_changes_units(code: CodeType, runs: tuple[Spy, Spy]) -> bool:
         ):
             return True
     return False
+
+
+class ProjectedModel(FunctionModel):
+    """An objective that builds a matrix from its unknowns, and fits the data by its columns."""
+
+    def __init__(self, samples: list[SampledCall], matrix: Node, target: Any) -> None:
+        super().__init__(samples, target.size)
+        self.source, self.entries, self.target = Source(matrix.site, 0), matrix.size, target
+
+    def predict(self, unknowns: Any) -> Any:
+        site = self.source.origin
+        built = self._watched(unknowns, self.entries, site).seen.get(site, []) if site else []
+        if not built or built[-1].shape[:1] != (self.size,) or not np.isfinite(built[-1]).all():
+            return None
+        return self.target + unexplained(built[-1].reshape(self.size, -1), self.target)
 
 
 class TapeModel(Model):

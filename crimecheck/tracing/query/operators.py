@@ -155,6 +155,15 @@ def is_regression(matrix: Any, size: int) -> bool:
     return bool(matrix.shape[1] <= min(_MOST_COLUMNS, size - 1, (size + 1) / 2))
 
 
+def holds_powers(matrix: Any, size: int) -> bool:
+    """Whether it is a polynomial's matrix, whose columns are 1, x, x², ... in either order."""
+    if matrix.ndim != 2 or len(matrix) != size or matrix.shape[1] > _MOST_COLUMNS:
+        return False
+    rising = matrix if np.all(matrix[:, 0] == 1) else matrix[:, ::-1]
+    x = rising[:, min(1, rising.shape[1] - 1)]
+    return bool(np.allclose(rising, x[:, None] ** np.arange(rising.shape[1]), EXACT, 0))
+
+
 def unexplained(matrix: Any, data: Any) -> Any:
     """The residual of the least-squares fit."""
     lengths = np.linalg.norm(matrix, axis=0)
@@ -175,7 +184,8 @@ def is_its_own_form(matrix: Any, data: Any) -> bool:
         [norm(data), *(norm(unexplained(ordered[:, :count], data)) + floor for count in counts)]
         for ordered in (matrix, matrix[:, ::-1])
     )
-    left = min(misfits, key=lambda sizes: np.log(sizes).sum())  # the simplest terms come first
+    # The simplest terms come first, and explain the most.
+    left = min(misfits, key=lambda sizes: np.log(sizes[: len(sizes) // 2 + 2]).sum())
     return any(after < _SUDDEN_FALL * before for before, after in zip(left, left[1:]))
 
 

@@ -175,7 +175,8 @@ def _is_a_formula_of_another_form(case: Inversion) -> bool:
     has_a_grid = any(node.name in GRIDS or node.kind == "draw" for node in data.signal)
     if not (case.is_fit and is_a_curve and has_a_grid) or is_a_list:
         return False
-    return is_closed_form(data) and not any(map(solves_a_forward_problem, case.solver_steps))
+    is_forward = any(map(solves_a_forward_problem, case.solver_steps))
+    return is_closed_form(data, or_integrated=True) and not is_forward
 
 
 def _why_not_measured(case: Inversion, source: Node, design: set[Node]) -> str:

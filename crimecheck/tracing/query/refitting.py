@@ -33,6 +33,7 @@ def refit(
 ) -> Refit | None:
     """None if the model fails at the start. The unknowns at the `pinned` positions stay there."""
     deadline = time.process_time() + seconds
+    model.target = data
     fit = _Fit(model, data, start.astype(float), pinned)
     if fit.left is None:
         return None

@@ -29,10 +29,11 @@ from crimecheck.tracing.query.fits import (
     Fit,
     data_candidates,
     function_fits,
+    projected_fit,
 )
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
 from crimecheck.tracing.query.inversion import Inversion, identity
-from crimecheck.tracing.query.models import FunctionModel, TapeModel
+from crimecheck.tracing.query.models import FunctionModel, ProjectedModel, TapeModel
 from crimecheck.tracing.query.noise import data_at, is_noisy
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
@@ -73,6 +74,8 @@ def recognise_search(book: Casebook, span: Span) -> Inversion | None:
     fits = function_fits(history, span, candidates, inside, given)
     if span.kind == "loop" and (not fits or fits[0].misfit > _NO_BETTER_THAN_A_CONSTANT):
         fits[:0] = filter(None, [typed_fit(span, candidates, inside, given)])
+    if span.kind == "library":
+        fits[:0] = filter(None, [projected_fit(span, candidates, inside, given)])
     for position, fit in enumerate(fits):
         if case := recognise_fit(book, fit):
             return (
@@ -117,6 +120,7 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
             return None
         case.withhold("The noise could not be taken off the data, so δ was not measured.")
         return case
+    fit.model.target = case.data.clean
     by_model = bool(generators_unknowns(history, fit, case.data))
     found = model_at_truth(history, fit, case)
     is_refitted = not matches(found, case.data)
@@ -224,6 +228,8 @@ def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_mode
     look_for_bias(fit, case, found)
     if not (case.same_numbers or case.data.noise) and is_only_rounding(case.data, found.residual):
         case.agreement = size._replace(artefact="the rounding of the data's last digit")
+    if isinstance(fit.model, ProjectedModel):
+        return  # its regression is its whole model
     if isinstance(fit.model, FunctionModel):
         case.partly_measured = _has_hidden_unknowns(fit, fit.model) or _bypasses(fit, fit.model)
         case.partly_measured |= not case.same_numbers and _leaves_a_term_out(fit, fit.model)
@@ -321,6 +327,8 @@ def _describe(
         case.share_grid(count)
     elif cells := cells_on_both_sides(case.shared, signal, fit.inside):
         case.share_grid(cells)
+    if case.agreement is None or (case.partly_measured and not case.same_numbers):
+        return  # what was taken for the unknowns may be something else
     if field and fit.span.node and fit.span.kind == "library":
         find_field_leak(case, field, fit.span.node)
     else:

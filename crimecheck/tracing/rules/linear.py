@@ -21,6 +21,7 @@ from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.operators import (
     design_matrices,
+    holds_powers,
     is_differential,
     is_its_own_form,
     is_operator,
@@ -125,7 +126,12 @@ def recognise_linear(book: Casebook, solver: Node) -> Inversion | None:
             best = case, match
         if match.size.relative < UNCHANGED:
             break
-    if best is None or (best[1].size.relative > _WORST_MATCH and solver.name != "polyfit"):
+    if best is None:
+        return None
+    is_a_polynomial = best[1].truth is None and holds_powers(
+        best[1].held.value, best[1].residual.size
+    )
+    if best[1].size.relative > _WORST_MATCH and not (is_a_polynomial and best[0].data.noise):
         return None
     return _conclude(book, best[0], solver, best[1])
 

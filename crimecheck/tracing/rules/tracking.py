@@ -18,7 +18,7 @@ from typing import Any
 from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS
 from crimecheck.tracing.query.history import History
-from crimecheck.tracing.query.inversion import Inversion, functions_called, size_of
+from crimecheck.tracing.query.inversion import Function, Inversion, functions_called, size_of
 from crimecheck.tracing.query.models import Model
 from crimecheck.tracing.query.noise import Data, noise_sources
 from crimecheck.tracing.query.operators import is_operator, same_content
@@ -47,7 +47,7 @@ def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
     found = track.least_innovations(few, 2 * few) if data.is_noisy_signal else None
     if found is not None and size_of(found.residual, data).same_numbers:
         return _if_exact_to_the_end(history, first, found.unknowns, 2 * few)
-    if found is None or track.shares_a_model():
+    if found is None or (shared := track.shared_functions()) is None:
         return None
     # What more freedom takes away was only the filter's wrong start.
     freer = track.least_innovations(2 * few, 2 * few)
@@ -57,6 +57,7 @@ def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
         return None  # a running average, which has no model of the track
     case = Inversion.at_step(history, first, data)
     case.measure(freer.residual)
+    case.share(sorted(shared))
     case.witnesses = [track.turns[2 * few]]
     case.notes.append(
         f"The figure is that of {len(track.turns) - 2 * few} turns of the filter, from the state "
@@ -144,15 +145,27 @@ class _Track:
         coasting = self.expected(innovations, since + 1)
         return coasting is not None and any(map(varies, coasting.reshape(self.turns[0].size, -1)))
 
-    def shares_a_model(self) -> bool:
-        """Then a δ may be only a slip of one step between the two sides."""
+    def shared_functions(self) -> set[Function] | None:
+        """None if the two sides are stepped alike: δ may then be only a slip of one turn."""
         theirs = ancestors(self.readings)
         ours = self.steered & ancestors(self.predictions)
-        if functions_called(theirs) & functions_called(ours):
-            return True
-        return any(
-            same_content(one, other) for one in _steps_by(ours) for other in _steps_by(theirs)
-        )
+        if any(same_content(one, other) for one in _steps_by(ours) for other in _steps_by(theirs)):
+            return None
+        shared = functions_called(theirs) & functions_called(ours)
+        settings = _settings_of(ours), _settings_of(theirs)
+        differ = any(settings[1].get(key, value) != value for key, value in settings[0].items())
+        return shared if differ or not shared else None
+
+
+def _settings_of(nodes: set[Node]) -> dict[tuple[Any, Any], float]:
+    """The single numbers that a function is given in all its calls, by function and argument."""
+    given: dict[tuple[Any, Any], set[float]] = {}
+    for call in (node for node in nodes if node.kind == "user"):
+        for key, arg in (*enumerate(call.args), *call.keywords.items()):
+            values = numbers(arg) if type(arg) is Node else flat(arg)
+            if values is not None and values.size == 1:
+                given.setdefault((call.function, key), set()).add(values[0])
+    return {key: values.pop() for key, values in given.items() if len(values) == 1}
 
 
 def _by_channel(readings: list[Any]) -> Any:

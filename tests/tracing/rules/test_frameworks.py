@@ -41,6 +41,39 @@ def test_a_training_loop_is_ordinary_code(library, source, data, verdict, audit)
     assert audit(source.replace("DATA", data))[0].verdict == verdict
 
 
+NETWORK = """
+import torch
+from torch import nn
+torch.manual_seed(0)
+def network(): return nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 1))
+class Tilted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.height, self.line = nn.Parameter(torch.tensor(0.2)), nn.Linear(1, 1)
+    def forward(self, x): return self.line(x) + self.height * torch.sin(x)
+x = torch.linspace(-2, 2, 20)[:, None]
+y, model = DATA + 0.01 * torch.randn(20, 1), MODEL
+for _ in range(25):
+    nn.functional.mse_loss(model(x), y).backward()
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.sub_(0.1 * weight.grad).grad.zero_()
+"""
+
+
+@pytest.mark.parametrize(
+    ("data", "model", "passes"),
+    [
+        ("torch.sin(x)", "network()", True),
+        ("network()(x).detach()", "network()", False),
+        ("x / 2 + torch.sin(x)", "Tilted()", False),
+    ],
+)
+def test_a_network_passes_on_a_formula_that_is_not_its_own(data, model, passes, audit):
+    pytest.importorskip("torch")
+    assert audit(NETWORK.replace("DATA", data).replace("MODEL", model))[0].ok == passes
+
+
 def test_numba_compiles_a_function_however_it_is_handed_over(audit):
     pytest.importorskip("numba")
     source = """

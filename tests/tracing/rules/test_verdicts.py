@@ -30,8 +30,8 @@ def labelled_scripts():
 
 SCRIPTS = dict(labelled_scripts())
 KNOWN_MISSES = {
-    *("filter_of_two_variables", "two_terms_subtracted", "shuffled_noise", "short_unseen_noise"),
-    *("noise_of_unseen_origin", "noise_of_whole_numbers_one_by_one", "noise_free_inline_newton"),
+    *("filter_of_two_variables", "shuffled_noise", "short_unseen_noise"),
+    *("noise_of_unseen_origin", "noise_of_whole_numbers_one_by_one"),
 }
 # For each rule, a script that is much like those it convicts, and that is no crime.
 NEAR_MISSES = {
@@ -48,7 +48,10 @@ NEAR_MISSES = {
     "function-reuse": "a_helper_applied_to_two_models",
     "operator-reuse": "gaussian_posterior_of_readings",
     "residual": "regression_by_sums_on_a_curve",
+    "tracking": "filter_on_a_track_that_turns_late",
+    "fitted-curve": "pipeline_of_another_form",
 }
+TESTED_APART = {"own-sample", "network"}  # in IN_A_LIBRARY, and in test_frameworks.py
 CONVICTIONS = ("crime", "equivalent")
 
 
@@ -91,7 +94,7 @@ def test_each_rule_alone_convicts_its_script_and_not_its_near_miss(rule, audit, 
 
 
 def test_no_rule_is_without_such_a_pair():
-    assert {rule.name for rule in RULES} == NEAR_MISSES.keys() | {"own-sample"}  # see IN_A_LIBRARY
+    assert {rule.name for rule in RULES} == NEAR_MISSES.keys() | TESTED_APART
 
 
 @pytest.mark.parametrize("word", ["convert", "fft_filter", "solve", "fit", "copy", "kernel_jit"])
