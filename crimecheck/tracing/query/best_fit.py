@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.criteria import EXACT, TELLING_DIGITS, significant_digits
 from crimecheck.tracing.query.fits import (
     MOST_UNKNOWNS,
     Fit,
@@ -16,7 +16,7 @@ from crimecheck.tracing.query.models import FunctionModel, slots
 from crimecheck.tracing.query.noise import Data, data_at, noise_levels, without_last_noise
 from crimecheck.tracing.query.refitting import Refit, refit
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
+from crimecheck.tracing.query.similarity import FEW_PARAMETERS, norm, np, relative, scaled_error
 from crimecheck.tracing.query.truths import moved_truths, shown_truths
 from crimecheck.tracing.record.tape import (
     Node,
@@ -198,6 +198,7 @@ def may_be_absorbed(case: Inversion, found: Refit) -> bool:
     is_met = errors.min(axis=1) < _TYPED_TRUTH
     # A value that another parameter meets, or a plain one, is not what this one is off.
     is_free = (errors.min(axis=0) >= _TYPED_TRUTH) & (typed != 1)
+    is_free &= [significant_digits(value) < TELLING_DIGITS for value in typed]
     is_near = (errors[:, is_free] < _BIASED).any(axis=1)
     return bool((~is_met).sum() == 1 and is_near[~is_met].all())
 
@@ -209,7 +210,7 @@ def _typed_in(case: Inversion) -> list[float]:
     steps = (node for node in signal if node.name != "pow" and node.name != "item")
     typed = [arg for node in steps for arg in node.args if type(arg) in (int, float)]
     for node in signal:
-        if node.kind in ("leaf", "pack") and node.size <= MOST_UNKNOWNS:
+        if node.kind == "leaf" and node.size <= FEW_PARAMETERS:
             typed += [] if (values := numbers(node)) is None else list(values)
     return typed
 

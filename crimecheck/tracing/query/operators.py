@@ -161,6 +161,8 @@ def holds_powers(matrix: Any, size: int) -> bool:
         return False
     rising = matrix if np.all(matrix[:, 0] == 1) else matrix[:, ::-1]
     x = rising[:, min(1, rising.shape[1] - 1)]
+    if rising.shape[1] > 1 and np.all(x == x[0]):
+        return False
     return bool(np.allclose(rising, x[:, None] ** np.arange(rising.shape[1]), EXACT, 0))
 
 

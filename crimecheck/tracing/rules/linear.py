@@ -122,9 +122,9 @@ def recognise_linear(book: Casebook, solver: Node) -> Inversion | None:
     """The nearest of all readings decides. An exact one ends the search."""
     best: tuple[Inversion, Match] | None = None
     for case, match in _readings(book.history, solver):
-        if best is None or match.size.relative < best[1].size.relative:
+        if best is None or _distance(match) < _distance(best[1]):
             best = case, match
-        if match.size.relative < UNCHANGED:
+        if _distance(match) < UNCHANGED:
             break
     if best is None:
         return None
@@ -134,6 +134,12 @@ def recognise_linear(book: Casebook, solver: Node) -> Inversion | None:
     if best[1].size.relative > _WORST_MATCH and not (is_a_polynomial and best[0].data.noise):
         return None
     return _conclude(book, best[0], solver, best[1])
+
+
+def _distance(match: Match) -> float:
+    """A matrix with a column for most data comes near anything, and gives way to a fair match."""
+    is_loose = match.truth is None and not is_regression(match.held.value, match.residual.size)
+    return max(match.size.relative, _WORST_UNCLAIMED_MATCH * is_loose)
 
 
 def _readings(history: History, solver: Node) -> Iterator[tuple[Inversion, Match]]:

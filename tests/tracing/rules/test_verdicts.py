@@ -51,7 +51,10 @@ NEAR_MISSES = {
     "tracking": "filter_on_a_track_that_turns_late",
     "fitted-curve": "pipeline_of_another_form",
 }
-TESTED_APART = {"own-sample", "network"}  # in IN_A_LIBRARY, and in test_frameworks.py
+# In IN_A_LIBRARY, in test_frameworks.py, and in test_both_sides.py.
+TESTED_APART = {"own-sample", "network"}
+BOTH_SIDES = Path(__file__).with_name("both_sides_scripts.txt").read_text()
+TESTED_APART.update(re.findall(r"^=== \S+ (?:crime|equivalent) (\S+)", BOTH_SIDES, re.MULTILINE))
 CONVICTIONS = ("crime", "equivalent")
 
 
@@ -94,7 +97,7 @@ def test_each_rule_alone_convicts_its_script_and_not_its_near_miss(rule, audit, 
 
 
 def test_no_rule_is_without_such_a_pair():
-    assert {rule.name for rule in RULES} == NEAR_MISSES.keys() | TESTED_APART
+    assert NEAR_MISSES.keys() <= {rule.name for rule in RULES} <= NEAR_MISSES.keys() | TESTED_APART
 
 
 @pytest.mark.parametrize("word", ["convert", "fft_filter", "solve", "fit", "copy", "kernel_jit"])
