@@ -100,10 +100,10 @@ def function_fits(
     if span.kind == "loop":
         found = [fit for fit in found if not _is_a_last_stage(fit)]
     rivals = [fit for fit in found[1:3] if _fits_noisy_data(history, fit)]
-    if found and not rivals and found[0].data.index >= span.start:
-        # At a start of ones, a term such as `-t / lag` equals the fixed `-t`.
-        outside = (fit for fit in found if fit.data.index < span.start)
-        rivals = [fit for fit in outside if fit.misfit < _GOOD_MISFIT][:1]
+    if found and not rivals and found[0].misfit == 0:
+        # It may only be what the objective itself stored, or a term that equals `-t` at the start.
+        others = (fit for fit in found if fit.data is not found[0].data)
+        rivals = [fit for fit in others if fit.misfit < _GOOD_MISFIT][:1]
     return found[:1] + rivals
 
 

@@ -111,6 +111,8 @@ def _is_taken_out(node: Node) -> bool:
     """Of a table or an object."""
     if node.name not in RESHAPING or node.depth or node.size < _LEAST_TO_RECOGNISE:
         return False
+    if loop_of(node) is not None and any(parent.name == "store" for parent in node.parents):
+        return False  # a slice of an array that a loop is stepping
     return any(not parent.numeric or parent.size > node.size for parent in node.parents)
 
 

@@ -88,7 +88,8 @@ def comparisons(
     line = ancestors([data.node])
     # A `-` that helps to make the data is part of a model, in its other turns too.
     making = {node.site for node in line if node.name == "sub" and node.size == data.node.size}
-    no_truths = results | history.after(data.noise) | {data.node}
+    # What was computed from the data is the solver's work, however like a result it may be.
+    no_truths = results | history.after([*data.noise, data.node]) | {data.node}
     for node in in_order(results):
         if node.index < since or not compares(node) or node.site in making:
             continue

@@ -20,7 +20,7 @@ from crimecheck.tracing.query.history import (
     sources_of,
 )
 from crimecheck.tracing.query.meetings import compares, is_scored
-from crimecheck.tracing.query.opaque_calls import is_typed, iterates
+from crimecheck.tracing.query.opaque_calls import iterates
 from crimecheck.tracing.query.operators import is_transposed
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import FEW_PARAMETERS, is_grid, np, resemblance
@@ -118,11 +118,10 @@ def _is_a_series(node: Node, result: Node) -> bool:
     if node.depth:
         return False  # a trial of a solver, which its start went into
     if node.numeric:
-        return (
-            node.size > max(result.size, FEWEST_DATA)
-            and node.name not in GRIDS
-            and not is_typed(node)
+        is_computed = (
+            node.kind not in ("leaf", "pack") and node.name not in GRIDS and not only_moves(node)
         )
+        return is_computed and node.size > max(result.size, FEWEST_DATA)
     return is_library_work(node)
 
 

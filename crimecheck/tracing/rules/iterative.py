@@ -113,6 +113,8 @@ def recognise_grid(book: Casebook, node: Node) -> Inversion | None:
 
 def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     """Take off the noise, try the truth, fit again, and conclude."""
+    if _only_steps_on(fit):
+        return None
     history, design = book.history, _design_of(fit)
     case = _without_noise(history, fit, design)
     if not case.data.has_signal:
@@ -150,6 +152,13 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
             "that made them: it may absorb a real discrepancy. Name the truth, and audit again."
         )
     return case
+
+
+def _only_steps_on(fit: Fit) -> bool:
+    """The supposed data are a first state, and each trial is the result of the one before."""
+    trials = fit.model.trials
+    starts_there = len(trials) > 1 and np.array_equal(trials[0], numbers(fit.data))
+    return starts_there and np.array_equal(fit.model.predict(trials[0]), trials[1])
 
 
 def _design_of(fit: Fit) -> set[Node]:

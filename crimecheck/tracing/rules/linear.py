@@ -14,7 +14,15 @@ from collections.abc import Iterator
 
 from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, Place, first_per_site, place
+from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
+    History,
+    Place,
+    first_per_site,
+    only_moves,
+    place,
+    sources_of,
+)
 from crimecheck.tracing.query.inversion import Inversion, size_of
 from crimecheck.tracing.query.matching import Match, matches_of
 from crimecheck.tracing.query.models import UNCHANGED
@@ -30,7 +38,7 @@ from crimecheck.tracing.query.operators import (
     same_content,
     unexplained,
 )
-from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic
+from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
 from crimecheck.tracing.query.replay import numbers, replay, value_of
 from crimecheck.tracing.query.similarity import (
     gain,
@@ -217,6 +225,10 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
     _measure(history, case, solver, match)
     if not _recovers(case, solver, truth) or not _is_telling(case, solver, match):
         return None
+    if case.is_fit and not (
+        case.same_numbers or case.data.noise or _takes_whole(solver, case.data)
+    ):
+        return None  # with no noise to mark them, these may be one column of a matrix, and no data
     small = [n for n in in_order(case.results)[:8] if n.numeric and n.size <= MOST_UNKNOWNS]
     estimates = [vector for vector in map(numbers, small) if vector is not None]
     design = ancestors([solver], [case.data.node]) - history.after([case.data.node])
@@ -235,6 +247,12 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
                 "that this checks the implementation, and hardly the model."
             )
     return case
+
+
+def _takes_whole(solver: Node, data: Data) -> bool:
+    """As they are, or through the transposed matrix. Typed or stored data are marked by that."""
+    steps = ancestors(solver.inputs, through=lambda node: only_moves(node) or node.name in APPLYING)
+    return data.node in steps or stored_source(data) is not None
 
 
 def _set_aside_if_it_tests_nothing(case: Inversion, match: Match) -> None:
@@ -269,6 +287,10 @@ def _measure(history: History, case: Inversion, solver: Node, match: Match) -> N
     case.measured_on_result = match.operator is None and not case.is_fit
     if not case.same_numbers:
         _quieten_regressors(history, case, solver, match.operator)
+    if case.is_fit and match.operator is not None and not case.data.noise:
+        # Regressors that the truth made are data too, and this is one step of their inversion.
+        truths = {node for met in case.comparisons for node in sources_of(met.truth)}
+        case.partly_measured |= not truths.isdisjoint(ancestors([match.operator]))
     may_be_frozen = case.is_fit and not (case.same_numbers or case.data.noise)
     if may_be_frozen and is_only_rounding(case.data, match.residual):
         case.agreement = match.size._replace(artefact="the rounding of the data's last digit")

@@ -21,6 +21,11 @@ def peel(projection):
 def polish(x, y, start):
     return np.linalg.lstsq(np.c_[x**0.5] * start[0], y, rcond=None)[0] * start[0]
 
+def march(step, state):
+    for _ in range(9):
+        state = step(state)
+    return state
+
 def slope(values): return np.gradient(values)
 
 def split(*arrays):
@@ -53,6 +58,11 @@ STUDIES = {
     "split, of another form": (SPLIT.format("np.sin(t)"), "independent"),
     "split, of its own form": (SPLIT.format("t * t - t"), "equivalent"),
     "start of an unread fit": (HONEST + "polish(t, y, line)", "unknown"),
+    "run that goes on from a noisy state": (
+        "def step(u): return (u + np.roll(u, 1)) / 2\n"
+        "march(step, step(np.sin(t)) + rng.normal(0, 0.01, 50))",
+        "unknown",
+    ),
     "slider that only draws": (HONEST + SLIDER.format("k * t"), "independent"),
     "slider that solves": (
         HONEST + SLIDER.format("np.linalg.solve(k + np.outer(t, t) + np.eye(50), y)"),
