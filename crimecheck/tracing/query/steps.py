@@ -67,6 +67,8 @@ def may_invert(node: Node) -> bool:
     if node.kind == "library" and not is_plot(node):
         builds = isinstance(node.function, type)  # the object that it builds is looked into later
         is_known = node.name in APPLYING or node.name in REGRESSIONS
+        if node.numeric and node.size == 1 and is_library_work(node):
+            return False  # a score, such as the likeness of two images
         return is_known or solves(node) or (is_library_work(node) and not builds)
     if node.kind != "op" or len(node.inputs) != 2 or node.size < 2:
         return False
