@@ -59,6 +59,7 @@ class Match(NamedTuple):
     truth: Node | None  # None for a regression, whose coefficients were fitted
     held: Held
     way: Way | None = None
+    factor: float = 1.0  # by which the prediction was scaled, as for a change of units
 
     @property
     def operator(self) -> Node | None:
@@ -138,8 +139,9 @@ def _applied(case: Inversion, way: Way, held: list[Held], truths: list[Node]) ->
                 continue
             for predicted in way(operator.value, array, size):
                 if predicted.size == size and not is_multiple(predicted, array.ravel()):
-                    residual = _in_the_datas_units(case, predicted, truth) - case.data.clean
-                    yield Match(case.size_of(residual), residual, truth, operator, way)
+                    scaled = _in_the_datas_units(case, predicted, truth)
+                    residual, factor = scaled - case.data.clean, abs(gain(predicted, scaled))
+                    yield Match(case.size_of(residual), residual, truth, operator, way, factor)
 
 
 def _regressions(case: Inversion, solver: Node, held: list[Held]) -> Iterator[Match]:
@@ -201,7 +203,7 @@ def _in_the_datas_units(case: Inversion, predicted: Any, truth: Node) -> Any:
         may_have_other_units = truth in case.data.signal or _is_recovered(case, truth)
         return predicted * factor if factor and may_have_other_units and not claims else predicted
     for met in claims:
-        if met.estimate.size == truth.size and not _is_normalised(case):
+        if met.estimate.size == truth.size and not is_normalised(case):
             seen = gain(numbers(truth), numbers(met.estimate))
             if abs(seen - factor) < abs(seen - 1):
                 return predicted
@@ -214,7 +216,7 @@ def _is_recovered(case: Inversion, truth: Node) -> bool:
     return any(scaled_error(numbers(node), numbers(truth)) < _RECOVERED for node in sized)
 
 
-def _is_normalised(case: Inversion) -> bool:
+def is_normalised(case: Inversion) -> bool:
     totals = [n for n in case.data.signal if n.name in ("max", "sum", "mean", "amax", "norm")]
     return any(given.size == case.data.node.size for n in totals for given in n.inputs[:1])
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.criteria import EXACT, SMALL
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
@@ -24,7 +24,7 @@ from crimecheck.tracing.query.history import (
     sources_of,
 )
 from crimecheck.tracing.query.inversion import Inversion, size_of
-from crimecheck.tracing.query.matching import Match, matches_of
+from crimecheck.tracing.query.matching import Match, is_normalised, matches_of
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.operators import (
@@ -79,6 +79,7 @@ _MOST_PLACES = 300
 # Relative to the data's spread: an operator and a truth that are further from the data than this
 # have nothing to do with them. A value that nobody called the truth must come far nearer.
 _WORST_MATCH, _WORST_UNCLAIMED_MATCH = 0.7, 0.2
+_LARGEST_ERROR_OF_GAIN = 0.15
 _RESTORED = 0.5  # the least correlation of an estimate with its truth
 _EXPLAINS_THE_DATA = 0.6  # the worst misfit that a heavily regularised estimate may leave
 
@@ -246,7 +247,19 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
                 f"gives them (relative {match.size.relative:.2g}). Its discretisation is so fine "
                 "that this checks the implementation, and hardly the model."
             )
+        elif case.same_numbers and _may_be_a_wrong_gain(case, match):
+            case.is_ambiguous = True
+            case.withhold(
+                f"The data are {match.factor:.3g} times what the solver's operator gives. That may "
+                "be a real error of gain: compare the result with the truth, and audit again."
+            )
     return case
+
+
+def _may_be_a_wrong_gain(case: Inversion, match: Match) -> bool:
+    """A change of units is a large factor, and a comparison would show which this is."""
+    is_slight = SMALL < abs(match.factor - 1) < _LARGEST_ERROR_OF_GAIN
+    return is_slight and not (case.comparisons or is_normalised(case))
 
 
 def _takes_whole(solver: Node, data: Data) -> bool:
