@@ -11,10 +11,10 @@ still has the usual shape, which shows in how its variables descend from one ano
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
-from crimecheck.tracing.query.history import History, is_plot, only_moves, sources_of
+from crimecheck.tracing.query.history import History, is_plot, only_moves, place, sources_of
 from crimecheck.tracing.query.meetings import compares
 from crimecheck.tracing.query.naming import Name
 from crimecheck.tracing.query.outline import ScriptCall, ScriptOutline, Variable, item_taken
@@ -47,14 +47,20 @@ class RoleFinder:
         outline = ScriptOutline(history, script)
         self.history, self.variables, self.calls = history, outline.variables, outline.calls
 
-    def roles(self, step: Iterable[Node] = ()) -> dict[str, Name]:
+    def roles(self, step: Sequence[Node] = ()) -> dict[str, Name]:
         """Those that can be told. Of several studies, that which leads to `step` is meant."""
         line = {node.site for node in ancestors(step)}
+        around = {site for node in step for site in place(node)}
         own = [variable for variable in self.variables if variable.node.site in line]
-        found = (
-            find(among) for among in (own, self.variables) for find in (self._noisy, self._quiet)
+        calls = [call for call in self.calls if call.site in around]
+        solved_at = {call.result.location for call in calls[:1]}
+        own = [variable for variable in own if variable.name.location not in solved_at]
+        data = (
+            self._noisy(own)
+            or _handed_over(own, calls)
+            or self._noisy(self.variables)
+            or _handed_over(self.variables, self.calls)
         )
-        data = next(filter(None, found), None)
         if data is None:
             return {}
         twins = self.history.twins(data.node)
@@ -102,13 +108,6 @@ class RoleFinder:
         beside = [v for v in found if v.name.location == found[0].name.location]
         return max(beside, key=lambda v: (v.node in given, _roughness(v.values)), default=None)
 
-    def _quiet(self, among: list[Variable]) -> Variable | None:
-        """With no noise: the array that is handed to the call which does the most work."""
-        given = ([v for v in among if v.node in c.given and _could_be_data(v)] for c in self.calls)
-        found = [max(arrays, key=_how_like_data) for arrays in given if arrays][:_MOST_CALLS]
-        # Another study's call may share this one's matrix.
-        return max(found, key=lambda variable: _how_like_data(variable)[0], default=None)
-
     def _best_pair(
         self, data: Variable, later: list[Variable], results: set[Node]
     ) -> tuple[Name | None, Name | None]:
@@ -116,6 +115,9 @@ class RoleFinder:
         origins = ancestors([data.node])
         truths = [v for v in self.variables if v.node not in results and _is_finite(v.values)]
         truths = [v for v in truths if not _is_scaled_draw(v.node) or v.node.size != data.node.size]
+        draws = [draw for draw in self.history.draws if draw.kind == "draw"]
+        widths = {given for draw in filter(_is_scaled_draw, draws) for given in draw.inputs}
+        truths = [variable for variable in truths if variable.node not in widths]
         estimates = [part for variable in later for part in variable.with_its_parts()]
         best: tuple[float, Name | None, Name | None] = (0.0, None, None)
         for estimate in filter(lambda variable: _has_a_shape(variable.values), estimates):
@@ -146,6 +148,14 @@ class RoleFinder:
             *children,
             *(n for c in children if only_moves(c) for n in self.history.children(c)),
         }
+
+
+def _handed_over(among: list[Variable], calls: list[ScriptCall]) -> Variable | None:
+    """Data with no noise: the array that is handed to the call which does the most work."""
+    for call in calls[:_MOST_CALLS]:
+        if found := [v for v in among if v.node in call.given and _could_be_data(v)]:
+            return max(found, key=_how_like_data)
+    return None
 
 
 def _is_scaled_draw(node: Node, most: int = _SCALINGS) -> bool:
