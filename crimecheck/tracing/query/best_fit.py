@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT, TELLING_DIGITS, significant_digits
@@ -12,7 +13,7 @@ from crimecheck.tracing.query.fits import (
 )
 from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion, size_of
-from crimecheck.tracing.query.models import FunctionModel, slots
+from crimecheck.tracing.query.models import FunctionModel, Model, slots
 from crimecheck.tracing.query.noise import Data, data_at, noise_levels, without_last_noise
 from crimecheck.tracing.query.refitting import Refit, refit
 from crimecheck.tracing.query.replay import numbers
@@ -27,7 +28,7 @@ from crimecheck.tracing.routines import GRIDS
 
 _SECONDS = 6.0  # for one fit to the noise-free data
 NEAR = 0.05  # of the data's spread: a model that comes this near has been found whole
-_MOST_TRUTHS = 12
+_MOST_TRUTHS, _MOST_TYPED_STARTS = 12, 4
 # An estimate is matched to the unknown that is within this share of it, and far the nearest.
 _SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
 # A field is taken for the truth if the solver's best trial is this near to it, and the model at it
@@ -140,6 +141,10 @@ def refitted(
                 before, model.source = model.source, rival
                 best = _better(found, attempt(case.data), margin=0.9)
                 model.source, found = before if best is found else rival, best
+    for start in _typed_starts(model, case, found) if misfit(found, case.data) > NEAR else ():
+        other = refit(model, case.data.clean, start, _SECONDS / _MOST_TYPED_STARTS)
+        if matches(other, case.data):
+            return other
     for data in _other_readings_of_the_noise(history, case.data, design):
         if matches(found, case.data):
             break
@@ -148,6 +153,30 @@ def refitted(
         if misfit(other, data) < misfit(found, case.data) * (1 if case.data.noise else 1.5):
             case.data, found = data, other
     return found
+
+
+def _typed_starts(model: Model, case: Inversion, found: Refit | None) -> list[Any]:
+    """A fit may be in a false minimum, which one of the data's own numbers would take it out of."""
+    if found is None or found.unknowns.size > FEW_PARAMETERS:
+        return []
+    typed, places = (
+        np.unique(np.real(_typed_in(case)))[:_MOST_TRUTHS],
+        np.arange(found.unknowns.size),
+    )
+    best = []
+    for base in (found.unknowns.real, model.trials[0].real):  # where it ended, and where it began
+        starts = (
+            np.where(places == place, value, base)
+            for place in places
+            for value in typed
+            if abs(value - base[place]) > _BIASED * abs(value)
+        )
+        deadline, scored = time.process_time() + _SECONDS / _MOST_TYPED_STARTS, []
+        for start in starts:
+            if time.process_time() < deadline:
+                scored.append((relative(model.predict(start), case.data.clean), start))
+        best += sorted(scored, key=lambda pair: pair[0])[: _MOST_TYPED_STARTS // 2]
+    return [start for _, start in best]
 
 
 def _other_readings_of_the_noise(history: History, first: Data, design: set[Node]) -> list[Data]:

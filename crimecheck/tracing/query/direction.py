@@ -17,7 +17,7 @@ from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import flat, is_grid, norm, np
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.library_calls import time_limit
-from crimecheck.tracing.record.tape import Node, ancestors, loops_round, module_of
+from crimecheck.tracing.record.tape import Node, ancestors, loops_round
 from crimecheck.tracing.routines import SOLVING
 
 _SLOW, _QUICK = 24, 8  # the periods of the two ripples, in points
@@ -70,16 +70,11 @@ def _response(data: Node, result: Node, plain: Any, axis: int, period: int) -> f
     return change if change < math.inf else 0.0
 
 
-def is_closed_form(data: Data, solver: Node | None = None, or_integrated: bool = False) -> bool:
-    """Whether each datum was computed alone, by code that has nothing to do with the solver's.
-
-    With `or_integrated`, the solution of a differential equation by SciPy counts too.
-    """
+def is_closed_form(data: Data, solver: Node | None = None) -> bool:
+    """Whether each datum was computed alone, by code that has nothing to do with the solver's."""
     watch = solver.watch if solver else None
     ours = {code.co_filename for code in watch.model_code} if watch else set()
     for node in data.signal:
-        if or_integrated and (node.depth or module_of(node.function).startswith("scipy.integrate")):
-            continue
         fields = [given for given in node.inputs if given.size >= SMALLEST_FIELD]
         if is_library_work(node) and node.watch is not None:
             theirs = {code.co_filename for code in node.watch.model_code}

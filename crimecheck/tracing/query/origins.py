@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.criteria import SMALL, spread
-from crimecheck.tracing.query.direction import is_closed_form
+from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import History, combines_points, sources_of
-from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.meetings import TruthComparison
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
@@ -27,7 +26,6 @@ from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_orde
 from crimecheck.tracing.routines import ARITHMETIC, GRIDS, LOADING, RESHAPING
 
 _LONGEST_WAY_BACK = 60  # steps from the data to their table
-_FEWEST_POINTS_OF_A_CURVE = 16
 _PARSED_NUMBERS = 8  # this many calls of `float(text)` are the reading of a table
 # A typed number within this share of an estimate is taken to be the truth behind it.
 _RECOVERED = 0.15
@@ -152,8 +150,8 @@ def mark_if_not_synthetic(
         )
         case.may_validate = _why_not_measured(case, source, design)
     elif not (data.noise or data.may_hold_noise or case.comparisons or case.resembles_truth):
-        case.resembles_truth = has_typed_truth or _is_a_formula_of_another_form(case)
-        if not case.resembles_truth:
+        case.resembles_truth = has_typed_truth
+        if not has_typed_truth:
             case.no_validation = (
                 f"The numbers fitted at {where} have no noise, and the result is neither compared "
                 "with a truth nor like any value that they were made from."
@@ -163,20 +161,6 @@ def mark_if_not_synthetic(
                     f"Computed numbers with no noise are fitted at {where}. Whether that tests the "
                     "solver, or only approximates a curve, cannot be seen."
                 )
-
-
-def _is_a_formula_of_another_form(case: Inversion) -> bool:
-    """The curve is then itself the truth. A list of results, as of errors by mesh, is none."""
-    data = case.data
-    # A smaller misfit is what an approximation aims at, or a solver's tolerance.
-    differs = isinstance(case.agreement, Measured) and case.agreement.relative > SMALL
-    is_a_curve = data.node.size >= _FEWEST_POINTS_OF_A_CURVE and differs
-    is_a_list = any(node.kind == "pack" and node.size == data.node.size for node in data.signal)
-    has_a_grid = any(node.name in GRIDS or node.kind == "draw" for node in data.signal)
-    if not (case.is_fit and is_a_curve and has_a_grid) or is_a_list:
-        return False
-    is_forward = any(map(solves_a_forward_problem, case.solver_steps))
-    return is_closed_form(data, or_integrated=True) and not is_forward
 
 
 def _why_not_measured(case: Inversion, source: Node, design: set[Node]) -> str:

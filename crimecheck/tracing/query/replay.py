@@ -88,7 +88,7 @@ class _Replay:
             value = self._compute(node)
         except Exception:  # the audited code, on inputs that it was not written for
             return MISSING
-        if self.noise and node.size > 1 and node.kind == "op":
+        if self.noise and node.size > 1 and (node.kind == "op" or node in self.noise):
             array = as_array(value)
             if array is not None and np.isnan(array).all():  # noise that was divided by its norm
                 return like(value, np.zeros(array.shape))

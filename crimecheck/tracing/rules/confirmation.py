@@ -29,7 +29,8 @@ from crimecheck.tracing.query.similarity import (
     varies,
 )
 from crimecheck.tracing.record.library_calls import time_limit
-from crimecheck.tracing.record.tape import MISSING, Node, ancestors, descendants, in_order
+from crimecheck.tracing.record.tape import MISSING, Node, ancestors, descendants, in_order, loop_of
+from crimecheck.tracing.routines import FOURIER
 
 # A control run that takes longer is given up. The path on the tape must then do as evidence.
 _SECONDS = 2.0
@@ -37,6 +38,7 @@ _SECONDS = 2.0
 _NUDGE = 0.0137
 # The data are altered by much more, so that even a search on a coarse grid must respond.
 _ALTERATION = 0.4
+_SOON_AFTER = 12  # steps
 _MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
 # The default relative tolerances of SciPy's integrators, whose errors add up to some times that.
 _TOLERANCES, _ERROR_GROWTH, _TIGHT = {"solve_ivp": 1e-3, "odeint": 1.5e-8}, 20.0, 1e-11
@@ -147,6 +149,10 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         case.withhold("Only a part of the solver's model could be set against the data.")
     elif any(_is_of_unseen_origin(node, case) for node in data.signal):
         case.withhold("How a part of the data was made was not seen, and it may hold noise.")
+    elif case.is_fit and _only_takes_off_a_trend(history, case):
+        case.withhold(
+            "What the fit leaves of the data is then searched, in steps that were not read."
+        )
     elif _may_be_a_draw(history, case):
         case.withhold(
             "Random numbers that could not be taken off went into the data, and may be all that "
@@ -170,6 +176,14 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         )
     else:
         _allow_for_integrators(history, case)
+
+
+def _only_takes_off_a_trend(history: History, case: Inversion) -> bool:
+    """Its residual goes into a spectrum, or a peak is picked from it."""
+    uses = (use for use in history.children(case.data.node) if use.name == "sub" and not use.depth)
+    residuals = [use for use in uses if use in case.results and loop_of(use) is None]
+    later = in_order(history.after(residuals))[:_SOON_AFTER] if residuals else []
+    return any(node.name in FOURIER or node.name in ("argmax", "find_peaks") for node in later)
 
 
 def _is_of_unseen_origin(node: Node, case: Inversion) -> bool:

@@ -129,7 +129,9 @@ def _weigh(history: History, call: Node, curve: _Curve) -> Inversion | None:
             return None  # it goes through any data
         case.measure(np.pad(case.delta[part], (fitted.size - fitted[part].size, 0)))
         case.share(sorted(shared))
-    elif case.same_numbers or shared or not _misses_for_its_model(call, curve, fitted):
+    elif case.same_numbers or shared or not data.noise:
+        return None  # without noise, it may only be the approximation of a curve
+    elif not _misses_for_its_model(call, curve, fitted):
         return None
     else:
         case.agreement = case.size_of(case.delta)._replace(distance=None)  # the least it can be
@@ -146,7 +148,10 @@ def _bent(values: Any) -> Any:
 def _misses_for_its_model(call: Node, curve: _Curve, fitted: Any) -> bool:
     """And not for a penalty, a prior or an early stop, which miss the model's own data too."""
     clean = curve.data.clean
-    if not is_closed_form(curve.data, call):
+    is_a_dictionary = (
+        curve.points.size * 2 > clean.size**2
+    )  # of which the data may be a few columns
+    if is_a_dictionary or not is_closed_form(curve.data, call):
         return False
     delta, again = norm(fitted - clean), curve.through(fitted)
     if again is not None and norm(again - fitted) < _GIVEN_BACK * delta:

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from crimecheck.tracing.criteria import EXACT, SMALL
+from crimecheck.tracing.criteria import SMALL
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
@@ -24,7 +24,8 @@ from crimecheck.tracing.query.history import (
     sources_of,
 )
 from crimecheck.tracing.query.inversion import Inversion, size_of
-from crimecheck.tracing.query.matching import Match, is_normalised, matches_of
+from crimecheck.tracing.query.linear_readings import is_an_update, readings_of
+from crimecheck.tracing.query.matching import Match, is_normalised
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.operators import (
@@ -32,9 +33,7 @@ from crimecheck.tracing.query.operators import (
     holds_powers,
     is_differential,
     is_its_own_form,
-    is_operator,
     is_regression,
-    is_transposed,
     same_content,
     unexplained,
 )
@@ -50,21 +49,16 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.query.steering import searches
 from crimecheck.tracing.query.steps import (
-    arrays_in,
-    inverts,
     is_library_work,
-    is_the_matrix,
     loop_as_call,
     may_invert,
     solves,
     solves_a_forward_problem,
-    stages_of,
 )
 from crimecheck.tracing.record.tape import (
     Node,
     Span,
     ancestors,
-    descendants,
     in_order,
     latest,
     loop_of,
@@ -80,6 +74,7 @@ _MOST_PLACES = 300
 # have nothing to do with them. A value that nobody called the truth must come far nearer.
 _WORST_MATCH, _WORST_UNCLAIMED_MATCH = 0.7, 0.2
 _LARGEST_ERROR_OF_GAIN = 0.15
+_FAR_NEARER = 0.7  # the share of the misfit, at most, that an operator may leave
 _RESTORED = 0.5  # the least correlation of an estimate with its truth
 _EXPLAINS_THE_DATA = 0.6  # the worst misfit that a heavily regularised estimate may leave
 
@@ -130,7 +125,7 @@ def recognise_as_linear(book: Casebook, span: Span) -> Inversion | None:
 def recognise_linear(book: Casebook, solver: Node) -> Inversion | None:
     """The nearest of all readings decides. An exact one ends the search."""
     best: tuple[Inversion, Match] | None = None
-    for case, match in _readings(book.history, solver):
+    for case, match in readings_of(book.history, solver):
         if best is None or _distance(match) < _distance(best[1]):
             best = case, match
         if _distance(match) < UNCHANGED:
@@ -149,75 +144,6 @@ def _distance(match: Match) -> float:
     """A matrix with a column for most data comes near anything, and gives way to a fair match."""
     is_loose = match.truth is None and not is_regression(match.held.value, match.residual.size)
     return max(match.size.relative, _WORST_UNCLAIMED_MATCH * is_loose)
-
-
-def _readings(history: History, solver: Node) -> Iterator[tuple[Inversion, Match]]:
-    """Each input as the data, with each operator and each truth."""
-    assert solver.site is not None
-    loop = solver.function if solver.kind == "summary" else None
-    results = history.after(history.between(loop.start, loop.end + 1) if loop else [solver])
-    for data, side in _data_and_sides(history, solver, results):
-        own = results & history.after([data.node]) if loop else results
-        case = Inversion(solver.site, place(solver), data, own)
-        case.find_comparisons(history, solver.index + 1)
-        is_update = _is_an_update(history, solver, data.node)
-        claimed = [met.truth for met in case.comparisons if met.truth.size > 3]
-        for match in matches_of(history, case, solver, side):
-            is_another = claimed and match.truth not in claimed and match.size.relative > EXACT
-            is_no_truth = is_another or is_update or _is_an_adjoint(case, match.truth)
-            if match.truth is None or not is_no_truth:
-                yield case, match
-
-
-def _data_and_sides(
-    history: History, solver: Node, results: set[Node]
-) -> Iterator[tuple[Data, set[Node]]]:
-    """What may be the data, each with all that reaches the solver by other paths."""
-    inputs = [*solver.inputs, *(solver.extras[:1] if solver.kind == "library" else ())]
-    for given in arrays_in(history, solver, inputs):
-        others = [node for node in inputs if node is not given]
-        if is_the_matrix(given, solver) or _is_a_gram_matrix(given, others):
-            continue
-        if given.depth and any(map(_is_a_trial, ancestors([given], through=_is_in_a_callback))):
-            continue
-        if solver.kind == "summary":
-            others = _without_stages_of(given, others)
-        if not inverts(history, solver, given, others, results):
-            continue
-        stages = stages_of(given, ancestors(others, [given]))
-        simulations = [node for node in given.parents if node.random and not node.numeric]
-        side = ancestors(others, stages + simulations)
-        if loop_of(solver):
-            side -= history.after(stages[-1:])
-        arrays = [node for node in others if node.size != 1]
-        design = side & ancestors(arrays, stages, lambda node: node.size != 1)
-        yield from ((data, side) for data in _versions(history, stages, design) if data.has_signal)
-
-
-def _is_a_trial(node: Node) -> bool:
-    """The unknowns, as an optimiser hands them to its objective. Nothing made of them is data."""
-    return node.kind == "leaf" and node.size > 1 and _is_in_a_callback(node)
-
-
-def _is_in_a_callback(node: Node) -> bool:
-    return node.depth > 0
-
-
-def _without_stages_of(data: Node, inputs: list[Node]) -> list[Node]:
-    """A loop may be given both y and Aᵀy."""
-    earlier = [node for node in inputs if data not in ancestors([node])]
-    return [node for node in earlier if node not in data.parents or is_operator(node)]
-
-
-def _versions(history: History, stages: list[Node], design: set[Node]) -> list[Data]:
-    """The stages of the data that are worth trying, each without its noise."""
-    versions = [data_at(history, stage, design) for stage in stages]
-    if any(data.noise for data in versions):
-        # Past a Fourier transform the noise is no longer told from the signal.
-        return [data for data in versions if data.noise]
-    # Weights may be made from the noisy data, which puts the noise in the design.
-    undesigned = (data_at(history, stage, set()) for stage in stages)
-    return versions + [data for data in undesigned if data.noise]
 
 
 def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> Inversion | None:
@@ -349,7 +275,7 @@ def _estimate_explains_the_data(case: Inversion, match: Match) -> bool:
 
 def _is_one_trial(history: History, solver: Node, match: Match, data: Node) -> bool:
     """The matrix may hang on further unknowns: it is a library's own, or a search changes it."""
-    if _is_an_update(history, solver, data):
+    if is_an_update(history, solver, data):
         return True
     operator = match.operator
     if operator is None and match.truth is None:
@@ -371,15 +297,6 @@ def _is_one_trial(history: History, solver: Node, match: Match, data: Node) -> b
     )
 
 
-def _is_an_update(history: History, solver: Node, data: Node) -> bool:
-    """A step of Newton's method or the like, whose "data" its own last result has made."""
-    loop = loop_of(solver)
-    if loop is None or data.index < loop.start:
-        return False
-    later = descendants([solver], history.between(solver.index, loop.end))
-    return any(node.site is data.site for node in later)
-
-
 def _quieten_regressors(
     history: History, case: Inversion, solver: Node, operator: Node | None
 ) -> None:
@@ -397,20 +314,6 @@ def _quieten_regressors(
             if size_of(residual, data).same_numbers:
                 case.data = data
                 case.measure(residual)
-
-
-def _is_an_adjoint(case: Inversion, truth: Node | None) -> bool:
-    """In normal equations, Aᵀ looks like an operator and the measurements like its truth."""
-    if case.data.noise or not any(map(is_transposed, case.data.node.parents)):
-        return False
-    return all(met.estimate.name in APPLYING for met in case.comparisons if met.truth is truth)
-
-
-def _is_a_gram_matrix(given: Node, others: list[Node]) -> bool:
-    def origins(node: Node) -> set[Node]:
-        return ancestors([node], through=lambda step: is_transposed(step) or "conj" in step.name)
-
-    return len(given.shape) == 2 and any(origins(other) & origins(given) for other in others)
 
 
 def _recovers(case: Inversion, solver: Node, truth: Node | None) -> bool:
@@ -439,8 +342,8 @@ def _is_telling(case: Inversion, solver: Node, match: Match) -> bool:
         return True
     if not data.noise and (solves_a_forward_problem(solver) or is_differential(match.held.value)):
         return False  # its solution is set against a closed form
-    if relative(numbers(truth), data.clean) < match.size.relative:
-        return False  # it is nearer to the data without the operator
+    if _FAR_NEARER * relative(numbers(truth), data.clean) < match.size.relative:
+        return False  # it is about as near to the data without the operator
     if match.operator is None and match.size.relative > _WORST_UNCLAIMED_MATCH:
         return False  # of a library's many matrices, this is more likely not the operator
     if case.same_numbers or any(met.truth is truth for met in case.comparisons):

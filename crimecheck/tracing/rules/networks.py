@@ -78,8 +78,11 @@ def _output(network: Any, points: Node) -> Any:
 
 
 def _is_no_networks_output(data: Data, points: Node) -> bool:
-    """A curved formula of the points. A learned inverse has the two the other way about."""
-    if not data.has_signal or stored_source(data) or not is_closed_form(data):
+    """A curved formula of the points, with noise: without, it may only be approximated.
+
+    A learned inverse has the points and the formula the other way about.
+    """
+    if not data.is_noisy_signal or stored_source(data) or not is_closed_form(data):
         return False
     values = numbers(points).astype(np.float32)
     shared = (numbers(node) for node in data.signal & ancestors([points]))

@@ -1,0 +1,123 @@
+"""The ways in which one step can be read as a linear inversion: its data, operator and truth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.history import (
+    History,
+    place,
+)
+from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.matching import Match, matches_of
+from crimecheck.tracing.query.noise import Data, data_at
+from crimecheck.tracing.query.operators import (
+    is_operator,
+    is_transposed,
+)
+from crimecheck.tracing.query.steps import (
+    arrays_in,
+    inverts,
+    is_the_matrix,
+    stages_of,
+)
+from crimecheck.tracing.record.tape import (
+    Node,
+    ancestors,
+    descendants,
+    loop_of,
+)
+from crimecheck.tracing.routines import APPLYING
+
+
+def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Match]]:
+    """Each input as the data, with each operator and each truth."""
+    assert solver.site is not None
+    loop = solver.function if solver.kind == "summary" else None
+    results = history.after(history.between(loop.start, loop.end + 1) if loop else [solver])
+    for data, side in _data_and_sides(history, solver, results):
+        own = results & history.after([data.node]) if loop else results
+        case = Inversion(solver.site, place(solver), data, own)
+        case.find_comparisons(history, solver.index + 1)
+        is_update = is_an_update(history, solver, data.node)
+        claimed = [met.truth for met in case.comparisons if met.truth.size > 3]
+        for match in matches_of(history, case, solver, side):
+            is_another = claimed and match.truth not in claimed and match.size.relative > EXACT
+            is_no_truth = is_another or is_update or _is_an_adjoint(case, match.truth)
+            if match.truth is None or not is_no_truth:
+                yield case, match
+
+
+def _data_and_sides(
+    history: History, solver: Node, results: set[Node]
+) -> Iterator[tuple[Data, set[Node]]]:
+    """What may be the data, each with all that reaches the solver by other paths."""
+    inputs = [*solver.inputs, *(solver.extras[:1] if solver.kind == "library" else ())]
+    for given in arrays_in(history, solver, inputs):
+        others = [node for node in inputs if node is not given]
+        if is_the_matrix(given, solver) or _is_a_gram_matrix(given, others):
+            continue
+        if given.depth and any(map(_is_a_trial, ancestors([given], through=_is_in_a_callback))):
+            continue
+        if solver.kind == "summary":
+            others = _without_stages_of(given, others)
+        if not inverts(history, solver, given, others, results):
+            continue
+        stages = stages_of(given, ancestors(others, [given]))
+        simulations = [node for node in given.parents if node.random and not node.numeric]
+        side = ancestors(others, stages + simulations)
+        if loop_of(solver):
+            side -= history.after(stages[-1:])
+        arrays = [node for node in others if node.size != 1]
+        design = side & ancestors(arrays, stages, lambda node: node.size != 1)
+        yield from ((data, side) for data in _versions(history, stages, design) if data.has_signal)
+
+
+def _is_a_trial(node: Node) -> bool:
+    """The unknowns, as an optimiser hands them to its objective. Nothing made of them is data."""
+    return node.kind == "leaf" and node.size > 1 and _is_in_a_callback(node)
+
+
+def _is_in_a_callback(node: Node) -> bool:
+    return node.depth > 0
+
+
+def _without_stages_of(data: Node, inputs: list[Node]) -> list[Node]:
+    """A loop may be given both y and Aᵀy."""
+    earlier = [node for node in inputs if data not in ancestors([node])]
+    return [node for node in earlier if node not in data.parents or is_operator(node)]
+
+
+def _versions(history: History, stages: list[Node], design: set[Node]) -> list[Data]:
+    """The stages of the data that are worth trying, each without its noise."""
+    versions = [data_at(history, stage, design) for stage in stages]
+    if any(data.noise for data in versions):
+        # Past a Fourier transform the noise is no longer told from the signal.
+        return [data for data in versions if data.noise]
+    # Weights may be made from the noisy data, which puts the noise in the design.
+    undesigned = (data_at(history, stage, set()) for stage in stages)
+    return versions + [data for data in undesigned if data.noise]
+
+
+def is_an_update(history: History, solver: Node, data: Node) -> bool:
+    """A step of Newton's method or the like, whose "data" its own last result has made."""
+    loop = loop_of(solver)
+    if loop is None or data.index < loop.start:
+        return False
+    later = descendants([solver], history.between(solver.index, loop.end))
+    return any(node.site is data.site for node in later)
+
+
+def _is_an_adjoint(case: Inversion, truth: Node | None) -> bool:
+    """In normal equations, Aᵀ looks like an operator and the measurements like its truth."""
+    if case.data.noise or not any(map(is_transposed, case.data.node.parents)):
+        return False
+    return all(met.estimate.name in APPLYING for met in case.comparisons if met.truth is truth)
+
+
+def _is_a_gram_matrix(given: Node, others: list[Node]) -> bool:
+    def origins(node: Node) -> set[Node]:
+        return ancestors([node], through=lambda step: is_transposed(step) or "conj" in step.name)
+
+    return len(given.shape) == 2 and any(origins(other) & origins(given) for other in others)
