@@ -36,6 +36,9 @@ _HELD = 1e40  # the damping that holds a parameter at its bound
 _COLLINEAR = 1e-9  # an eigenvalue of the estimates' correlations: the fit may sit on a saddle
 _NUDGE = 1e-3  # of a parameter's scale: how far from the first start a second one lies
 _SAME_COST = 1e-6  # relative; two fits this close found the same minimum
+# An integrator's error swamps second differences at the usual steps. At steps so many times as
+# wide, the curvature stands a thousand times higher above it. A costly model is likely to be one.
+_ROUGH = 32
 # Values in the Jacobians of one block of rows. Newton's method does little else, and gains from
 # staying in the processor's cache; the trust region has more overhead to spread.
 _NEWTON_BLOCK, _TRUST_BLOCK = 150_000, 1_000_000
@@ -51,22 +54,24 @@ def minimise(
     count, size = len(problem.data), start.shape[1]
     entries = size * problem.data.shape[1]
 
-    def by_newton(rows: Array) -> None:
+    def by_newton(rows: Array, widening: float) -> None:
         if problem.precision <= EPSILON:  # second differences need every digit
             for part in blocks(0, rows.size, entries, _NEWTON_BLOCK):
-                settle(problem, rows[part], solution, steps[rows[part]], max_iterations)
+                settle(problem, rows[part], solution, widening * steps[rows[part]], max_iterations)
 
     with np.errstate(all="ignore"):
         np.setbufsize(256)  # until the block ends: NumPy then broadcasts long rows without copying
         solution, folded = _easy(problem, start, min(max_iterations, _EASY_ITERATIONS), not polish)
         start, steps = np.broadcast_to(start, (count, size)), solution.steps.copy()
-        by_newton(np.flatnonzero(folded))
+        by_newton(np.flatnonzero(folded), _ROUGH if problem.costly else 1)
         hard = np.flatnonzero((solution.status != Status.CONVERGED) | polish)
         for part in blocks(0, hard.size, entries, _TRUST_BLOCK):
             rows = hard[part]
             solution.take(rows, _hard(problem, rows, start[rows], solution, max_iterations))
         # To the trust region, a parameter that rests on a fold seems to have no effect.
-        by_newton(hard[np.isin(solution.status[hard], (Status.STALLED, Status.NO_EFFECT))])
+        for widening in (1, _ROUGH):
+            stalled = np.isin(solution.status[hard], (Status.STALLED, Status.NO_EFFECT))
+            by_newton(hard[stalled], widening)
     return solution
 
 
@@ -161,13 +166,15 @@ def _easy(problem: Problem, start: Array, limit: int, hand_over: bool) -> tuple[
             )
 
         # Take the steps that go downhill, and damp the others.
+        is_rounded = path.together[live] if path else np.zeros(live.size, dtype=bool)
         if path:
             trial, tried, arrived = path.advance(live, values, trial, gram, damping * scale, steps)
         else:
             tried, arrived = gram_at(problem, live, trial, steps), np.zeros(live.size, dtype=bool)
         good = (tried[size, size] < gram[size, size]) & np.isfinite(tried.sum(axis=(0, 1)))
         if hand_over:  # so near the minimum, only a fold makes the tangent wrong about the sign
-            folded[live] = ~good & ((length <= _FAR**2) | (iteration >= _PATIENCE))
+            is_near = (length <= _FAR**2) | (iteration >= _PATIENCE)
+            folded[live] = ~good & is_near & ~is_rounded  # or else the rounding may be to blame
         values, gram = np.where(good, trial, values), np.where(good, tried, gram)
         eased = np.where(damping > _LEAST_DAMPING, damping / 10, 0.0)
         damping = np.where(good, eased, np.maximum(10 * damping, _FIRST_DAMPING))

@@ -35,6 +35,7 @@ _COARSENESS = 1 / 3  # a step is rounded to this share of its length
 # fill would otherwise grow exponentially with the parameters.
 _CELL = 1.6
 _ARRIVAL = 1.5  # cells; a step that is shorter leads to a polynomial
+_WIDEST = 0.5  # of a parameter's scale: no step is rounded more coarsely than this
 # How far a polynomial's slopes may be out, as a share of themselves. An error across the model's
 # tangent plane moves the estimate by that many standard errors; one along it only scales those.
 _ACROSS, _ALONG = 1e-3, 1e-2
@@ -71,7 +72,8 @@ class SharedPath:
         `gram` is that at `values`, and `damping` is what was added to its diagonal.
         """
         problem, size = self.problem, self.size
-        rounded, axes, is_short = self._rounded(gram, damping)
+        scales = np.maximum(np.abs(values), steps / problem.precision ** (1 / 3))
+        rounded, axes, is_short = self._rounded(gram, damping, scales)
         rounded = (values + rounded).clip(problem.lower[:, None], problem.upper[:, None])
         blocked = problem.blocked(values.T, gram[size, :size].T).any(axis=1)
         together = self.together[rows] & np.isfinite(rounded).all(axis=0) & ~blocked
@@ -96,9 +98,11 @@ class SharedPath:
         if rest.size:
             there, by = trial.take(rest, axis=1), steps.take(rest, axis=1)
             tried[..., rest] = gram_at(problem, rows[rest], there, by)
+        # Damping does not change a short step, so a row whose short step went uphill goes on alone.
+        self.together[rows[is_short & ~(tried[size, size] < gram[size, size])]] = False
         return trial, tried, arrived
 
-    def _rounded(self, gram: Array, damping: Array) -> tuple[Array, Array, Array]:
+    def _rounded(self, gram: Array, damping: Array, scales: Array) -> tuple[Array, Array, Array]:
         """The rounded steps, axes about a standard error long, and which steps are short."""
         axes, step = _whitened(gram)
         misfit = np.abs(gram[-1, -1] - sum(part**2 for part in step))
@@ -111,6 +115,9 @@ class SharedPath:
             axes, step = _whitened(damped)
         coarse = power_of_two(_COARSENESS * np.sqrt(sum(part**2 for part in step)))
         spacing = np.where(is_short, side, np.maximum(side, coarse))
+        # Along a flat valley a few standard errors are far, and rounding by them loses the way.
+        widest = _WIDEST / np.abs(axes / scales[:, None]).max(axis=0)
+        spacing = np.minimum(spacing, power_of_two(widest))
         step = spacing * np.rint(step / spacing)
         rounded = sum(axes[:, index] * part for index, part in enumerate(step))
         return np.asarray(rounded), axes * noise, is_short

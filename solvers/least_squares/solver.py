@@ -78,7 +78,8 @@ class LeastSquares:
 
     A model that cannot broadcast, such as one that integrates an ODE, is called about one to five
     times for each fit in a batch of thousands. That needs one truth, and a `start` that is a dict.
-    A batch of only a few data sets takes up to twice the calls that `curve_fit` would.
+    A batch of only a few data sets takes up to twice the calls that `curve_fit` would, and a poor
+    start in a flat valley several times as many.
 
     Examples
     --------

@@ -19,6 +19,9 @@ _NEAR_ENOUGH = 0.3  # a fit that can get no further counts as converged
 _LEVEL = 1e-3  # the same measure, for each parameter moved alone
 _ROUNDINGS = 100  # an effect this many times the rounding error may still be rounding
 _MODEL_ROUNDING = 1e-10  # a model that solves equations is rougher than double precision
+# Along a kink a fit can zigzag for ever. It is stuck if so many iterations bring less than this
+# share of what one step promises, and of the noise's variance.
+_CREEP_ITERATIONS, _CREEP = 30, 1e-3
 
 # The share of its promised gain that a step must bring: to be taken, to keep the radius of the
 # region, and to widen it. These are MINPACK's.
@@ -76,7 +79,8 @@ def descend(
     radius = np.full(count, _TIMID_RADIUS if timid else np.inf)
     # `live` rows are still being fitted. Those that `moved` need a new Jacobian.
     live = moved = np.flatnonzero(np.isfinite(cost))
-    for _ in range(limit):
+    cost_before = np.full(count, np.inf)
+    for iteration in range(limit):
         if moved.size:
             slopes, steps[moved] = problem.slopes(
                 rows[moved], values[moved], centre[moved], steps[moved]
@@ -105,6 +109,9 @@ def descend(
         floor = rounding + np.vecdot(lengths, np.spacing(np.abs(here)))
         arrived = gain <= _TOLERANCE * noise + floor
         stuck = np.abs(promised) <= rounding * noise / 4
+        if iteration % _CREEP_ITERATIONS == 0:
+            stuck |= cost_before[live] - cost[live] < _CREEP * np.minimum(gain, noise) ** 2
+            cost_before = cost.copy()
         # Where the model has a kink or a fold, its tangent promises more than there is to gain.
         level = np.all(np.abs(descent * free) <= _LEVEL * noise[:, None] * lengths, axis=1)
         settled = arrived | level | (gain <= _NEAR_ENOUGH * noise + _ROUNDINGS * floor)

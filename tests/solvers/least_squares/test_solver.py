@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.integrate import odeint
 from scipy.optimize import curve_fit, lsq_linear
 
 import crimecheck as cc
@@ -388,3 +389,52 @@ def test_a_model_with_rounding_of_its_own_converges_on_noise_free_data():
 
     estimate = LeastSquares(rough, START)(T, decay(T, 2.0, 1.3))
     assert estimate.value == pytest.approx({"amplitude": 2.0, "rate": 1.3}, rel=1e-9)
+
+
+def excess_over_scipy(model, t, ys, fits, start, sigma):
+    """By how much each fit's χ² exceeds that of `curve_fit` from this start."""
+    peers = [curve_fit(model, t, y, start)[0] for y in ys]
+    ours, theirs = (np.array([model(t, *row) for row in p]) for p in (table(fits.value), peers))
+    return np.sum((ys - ours) ** 2 - (ys - theirs) ** 2, axis=1) / sigma**2
+
+
+def test_shared_steps_do_not_throw_a_fit_down_a_flat_valley():
+    def substrate(t, top, half, first):
+        return odeint(lambda s, t: -top * s / (half + s), first, t, rtol=1e-9, atol=1e-11)[:, 0]
+
+    t = np.linspace(0, 8, 25)
+    ys = noisy(substrate(t, 4, 10, 2), count=150, seed=1)[[52, 68, 97, 133]]
+    fits = LeastSquares(substrate, {"top": 2, "half": 4, "first": 3}).fit_many(t, ys)
+    assert excess_over_scipy(substrate, t, ys, fits, [4, 10, 2], 0.03).max() < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::scipy.optimize.OptimizeWarning")
+@pytest.mark.filterwarnings("ignore::scipy.integrate.ODEintWarning")
+def test_an_integrated_model_is_fitted_on_its_fold():
+    def product(t, gain, loss, first):  # the two rates can be swapped, so it folds where they meet
+        def rates(amounts, t):
+            return [-gain * amounts[0], gain * amounts[0] - loss * amounts[1]]
+
+        return odeint(rates, [first, 0], t, rtol=1e-9, atol=1e-11)[:, 1]
+
+    t = np.linspace(0, 8, 25)
+    # These end on the fold, and curve across it. One that is flat there, as 31 is, still stalls.
+    ys = noisy(product(t, 1, 0.7, 2), 0.02, count=150, seed=1)[[7, 71, 59, 67]]
+    solver = LeastSquares(product, {"gain": 2, "loss": 0.3, "first": 1})
+    fits = solver.fit_many(t, ys)
+    assert excess_over_scipy(product, t, ys, fits, [1, 0.7, 2], 0.02).max() < 1e-3
+    assert solver(t, ys[2]).value["gain"] == pytest.approx(fits.value["gain"][2], rel=1e-2)
+
+
+def test_a_fit_does_not_zigzag_along_a_kink():
+    def hinge(t, corner, level, slope):
+        rows.append(np.size(corner))
+        return level + slope * np.maximum(t - corner, 0)
+
+    rows, t = [], np.linspace(0, 8, 25)
+    ys = noisy(hinge(t, 4, 1, 0.5), 0.2, count=150, seed=1)
+    fits = LeastSquares(hinge, {"corner": 3.1, "level": 0, "slope": 1}).fit_many(t, ys)
+    assert sum(rows) < 100 * len(ys)
+    for y, found in zip(ys, table(fits.value), strict=True):  # given the corner, the rest is linear
+        design = np.column_stack([np.ones(25), np.maximum(t - found[0], 0)])
+        assert np.sum((y - hinge(t, *found)) ** 2) - np.linalg.lstsq(design, y)[1] < 0.1 * 0.2**2
