@@ -47,9 +47,9 @@ class ScoreTest:
 
     @property
     def span(self) -> str:
-        if not 0 < self.half_width < math.inf:
-            return "–"
-        return " to ".join(map(self.show, self.interval))
+        """The interval, unless it is endless or too narrow for the digits that are shown."""
+        lower, upper = map(self.show, self.interval)
+        return f"{lower} to {upper}" if 0 < self.half_width < math.inf and lower != upper else "–"
 
     @property
     def wanted(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crimecheck.core.readable import duration, plus_minus, share
+from crimecheck.core.readable import duration, plus_minus, share, titled
 from crimecheck.core.result import Result
 from crimecheck.detection.judge import Audit
 from crimecheck.runner.result import Run
@@ -111,9 +111,10 @@ class Benchmark(Result):
         titles = text.listed(dict.fromkeys(one.criterion.title for one in contests))
         scenarios = text.listed(self.contests)
         where = f"each of the scenarios {scenarios}" if len(contests) > 1 else scenarios
+        opening = "The" if titled(where) != where else f"In {where}, the"  # it has no name
         solvers = dict.fromkeys(name for one in contests for name in [*one.runs, *one.broken])
         sentences = [
-            f"In {where}, the solvers {text.listed(solvers)} fitted the same {self._counts} "
+            f"{opening} solvers {text.listed(solvers)} fitted the same {self._counts} "
             f"simulated data sets (seed {self.rules.seed}), and were ranked by {titles}.",
             *dict.fromkeys(one.criterion.definition for one in contests),
             "A failed fit counted as the worst result seen.",

@@ -85,7 +85,10 @@ def caveat(contests: dict[str, Contest]) -> str:
 
     sentences = []
     if leaked:
-        sentences.append(f"The truth leaks to {listed(leaked)}, so that rank proves nothing.")
+        sentences.append(
+            f"The truth leaks to {listed(leaked)}, or the answer ignores the data, so that rank "
+            "proves nothing."
+        )
     if stateful:
         sentences.append(
             f"The same data gave two answers from {whose(stateful)}, so that rank may be owed to "

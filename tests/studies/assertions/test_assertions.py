@@ -266,3 +266,9 @@ def test_bad_arguments_are_refused_before_any_fit(arguments, message):
     with pytest.raises(cc.CrimecheckError, match=message):
         cc.assert_recovers(scenario(truth={"offset": 0.0, "slope": 2.0}), **arguments)
     assert not calls
+
+
+def test_an_interval_too_narrow_for_its_digits_is_left_out():
+    with pytest.raises(AssertionError, match=r"bias of modulus is [\d.]+, and should") as error:
+        cc.assert_recovers("linear/curvature", rtol=0.01)
+    assert "is 0% (95% interval 0% to " in str(error.value)

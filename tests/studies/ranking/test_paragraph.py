@@ -3,6 +3,8 @@ import pytest
 
 import crimecheck as cc
 
+PARTS = ["truth", "x", "model", "noise", "solver"]
+
 
 def test_the_paragraph_names_the_solvers_defines_the_score_and_owns_up_to_a_crime():
     truth = np.repeat([0.0, 2.0], 10)
@@ -21,3 +23,5 @@ def test_the_paragraph_names_the_solvers_defines_the_score_and_owns_up_to_a_crim
     assert ranked.methods.startswith("In step, the solvers raw and flat fitted the same 5 ")
     assert "relative to the truth's variation about its mean" in ranked.methods
     assert "crime" in ranked.methods
+    unnamed = cc.Scenario(**{part: getattr(step, part) for part in PARTS})
+    assert cc.benchmark(unnamed, solvers, 5, twin=False).methods.startswith("The solvers raw and")
