@@ -298,6 +298,13 @@ def parameters_of(thing: Any) -> list[Any]:
     return [one for one in (*found, *inner) if "Uninitialized" not in type(one).__name__]
 
 
+def is_a_network(thing: Any) -> bool:
+    """A PyTorch module of several layers. It can fit anything, and so is nobody's forward model."""
+    layers = attributes(thing).get("_modules", {}).values() if parameters_of(thing) else ()
+    with_weights = [layer for layer in layers if parameters_of(layer)]
+    return len(with_weights) > 1 or any(map(is_a_network, with_weights))
+
+
 def attributes(thing: Any) -> dict[str, Any]:
     """The object's own dictionary, fetched without calling its `__getattribute__`."""
     try:

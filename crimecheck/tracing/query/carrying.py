@@ -87,7 +87,8 @@ class Carriage:
         predictions += self._products(true_call)
         for source, data in self._readings() if predictions else ():
             agreement: Measured | Inferred | None = self._reproduction(data, predictions)
-            if agreement is None and (inferred := self._less_own_noise(source, data, true_call)):
+            inferred = None if agreement else self._less_own_noise(source, data, predictions)
+            if inferred and true_call.agrees:
                 data = inferred
                 agreement = Inferred("the data differ from the solver's function by noise alone")
             if agreement is not None and not self._is_altered(source, data):
@@ -118,14 +119,14 @@ class Carriage:
             for array in arrays_in(holder.value)[:_MOST_TRIED] if holder in self.made else ():
                 yield holder, Data.as_they_are(held_in(holder, array))
 
-    def _less_own_noise(self, source: Node, data: Data, true_call: TrueCall) -> Data | None:
+    def _less_own_noise(self, source: Node, data: Data, predictions: list[Any]) -> Data | None:
         """What a library draws inside cannot always be taken off, and is then known by its look."""
-        is_left_on = data.may_hold_noise or data.clean is None or data.node is not source
+        is_left_on = data.may_hold_noise or not _has_numbers(data.clean) or data.node is not source
         if source not in self.noisy or not is_left_on:
             return None
-        for predicted in map(flat, true_call.predictions.values()):
+        for predicted in map(flat, predictions):
             is_sized = predicted.size == data.observed.size
-            if is_sized and _is_noise_on(data.observed - predicted, predicted) and true_call.agrees:
+            if is_sized and _is_noise_on(data.observed - predicted, predicted):
                 draws = ancestors([source]).intersection(self.history.draws) - self.design
                 return Data(data.node, data.observed, predicted, in_order(draws))
         return None
@@ -235,6 +236,11 @@ def held_in(holder: Node, array: Any) -> Node:
     node.value, node.parents = array, (holder,)
     node.numeric, node.shape, node.size = True, array.shape, array.size
     return node
+
+
+def _has_numbers(vector: Any) -> bool:
+    """Noise that is divided by its own size leaves no numbers when it is taken off."""
+    return vector is not None and bool(np.isfinite(vector).all() and vector.any())
 
 
 def holds(whole: Any, part: Any) -> bool:

@@ -31,6 +31,7 @@ from crimecheck.tracing.routines import CHOOSING, ORDERING, SELECTING
 _MOST_PLACES = 8
 _MOST_POOLED = 12  # calls of a solver that takes one step at a time
 _FEWEST_STEPS = 3
+_COMPILED_LOOPS = ("scan", "fori_loop", "while_loop", "minimize")
 _MANY = 5  # trials, for one to be picked out of them
 
 
@@ -76,6 +77,7 @@ class InLibrary(Use):
         A compiler keeps its work, so nothing is seen of it when a solver is later handed it.
         """
         is_a_solver = is_library_work(self.step) and not users_code_behind(self.step.function)
+        is_a_solver |= self.step.name in _COMPILED_LOOPS
         if is_a_solver or len(self.history.twins(self.step)) >= _FEWEST_STEPS:
             return True
         held = [node for node in self.step.extras[:1] if node.value is self.step.function]
@@ -153,22 +155,22 @@ class OnTheTape(Use):
         """The meetings that take place inside a library."""
         return [node for node in self.meetings if is_library_work(node) and node not in self.work]
 
-    def chooses(self, is_batch: bool, by_test: bool) -> bool:
-        """Whether the misfit picks among the trials. `by_test` lets an `if` do so."""
-        has_many = is_batch or len(self.turns) >= _MANY or self._goes_on_untraced
+    def chooses(self, is_batch: bool) -> bool:
+        """Whether the misfit picks among the trials."""
+        has_many = is_batch or len(self.turns) >= _MANY or self.goes_on_untraced
         for node in in_order(self.steered):
             is_a_test = node.site is not None and node.site.role == "test" and compares(node)
             scores = max((given.size for given in node.inputs), default=0)
             picks = node.name in SELECTING | ORDERING and _MANY <= scores != self.size
             is_a_figure = node.name in ("min", "max") and all(n.numeric for n in node.inputs)
-            if is_a_test and by_test and len(self.meetings) > 1:
+            if is_a_test and len(self.meetings) > 1:
                 return True
             if has_many and ((picks and not is_a_figure) or (node.name in CHOOSING and not scores)):
                 return True
         return False
 
     @property
-    def _goes_on_untraced(self) -> bool:
+    def goes_on_untraced(self) -> bool:
         return any(span.untraced_turns for span in enclosing(self.calls[-1].span.outer))
 
     @property
@@ -177,11 +179,11 @@ class OnTheTape(Use):
         return {given for node in self.work for given in (*node.parents, *node.inputs)} - self.work
 
     @property
-    def tries_at_random(self) -> bool:
-        """Its trials are drawn, as a sampler's are, and are no typed series of settings."""
-        last = {given for node in self.turns[-1] for given in node.parents} - self.work
-        fresh = ancestors(last) - ancestors(self.turns[0])
-        return any(node.kind == "draw" or node.random for node in fresh)
+    def walks_at_random(self) -> bool:
+        """Whether a late trial comes from the random steps of earlier ones, as a sampler's does."""
+        line = ancestors(given for node in self.turns[-1] for given in node.parents)
+        first, second_last = self.turns[0][-1].index, self.turns[-2:][0][0].index
+        return any(node.kind == "draw" and first < node.index < second_last for node in line)
 
 
 def uses_of(profile: CallProfile, key: Hashable, maker: Span, later: set[Node]) -> Iterator[Use]:

@@ -11,7 +11,12 @@ from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from crimecheck.tracing.record.draws import is_draw
-from crimecheck.tracing.record.library_calls import SampledCall, Watch, can_sample
+from crimecheck.tracing.record.library_calls import (
+    SampledCall,
+    Watch,
+    can_sample,
+    sample_of_a_layer,
+)
 from crimecheck.tracing.record.parts import parts_of
 from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import (
@@ -28,7 +33,7 @@ from crimecheck.tracing.record.tape import (
     receiver_of,
 )
 from crimecheck.tracing.routines import PLOTTING, SHAPE_ONLY
-from crimecheck.tracing.values import attributes, is_resource, kind_of
+from crimecheck.tracing.values import attributes, is_a_network, is_resource, kind_of, parameters_of
 
 if TYPE_CHECKING:
     from crimecheck.tracing.record.spy import Spy
@@ -154,6 +159,8 @@ class CallHooks:
             self.open_calls[frame] = span
         if not traced:
             self._enter_library(span, module_of(actor))
+            if module_of(actor).startswith("torch.nn") and parameters_of(actor) and not keywords:
+                self._sample_a_layer(span, args)
         return span
 
     def _enter_library(self, span: Span, module: str) -> None:
@@ -171,6 +178,14 @@ class CallHooks:
                 span.watch = Watch(span, dict(attributes(span.receiver[1])), self._models_so_far())
                 watches.append(span.watch)
                 span.watch.start()
+
+    def _sample_a_layer(self, span: Span, args: Any) -> None:
+        """One layer that a loop calls by itself may be the whole model, as in a regression."""
+        outer = span.outer
+        if outer is not None and outer.kind == "loop" and not is_a_network(span.function):
+            sample = sample_of_a_layer(span.function, args, outer)
+            kept = outer.samples.setdefault(sample.code, [])
+            kept += [sample][: _MOST_SAMPLES - len(kept)]
 
     def _models_so_far(self) -> Container[types.CodeType]:
         """The functions that a long call is searched for. Each search costs a third of a second."""

@@ -24,6 +24,7 @@ from crimecheck.tracing.values import (
     bare,
     copy_of,
     fingerprint,
+    is_a_network,
     is_resource,
     kind_of,
     parameters_of,
@@ -103,7 +104,8 @@ class SampledCall:
 
     def _note_parameters(self) -> None:
         """An optimiser changes a module's parameters in place, so they count as an argument."""
-        held = [part for value in self.variables.values() for part in parameters_of(value)]
+        modules = [value for value in self.variables.values() if not is_a_network(value)]
+        held = [part for module in modules for part in parameters_of(module)]
         if held and len(held) <= MOST_ARGUMENTS and sum(map(_size, held)) <= LARGEST_COPIED:
             self.parameters, self.variables[PARAMETERS] = held, list(map(copy_of, held))
 
@@ -149,6 +151,19 @@ class SampledCall:
             result = function(*args, **keywords)
         self.seconds = self.seconds or time.process_time() - began
         return result
+
+
+def sample_of_a_layer(layer: Any, inputs: Any, span: Any) -> SampledCall:
+    """A call of a library's module, as if the user had wrapped it in a function."""
+    variables = {"layer": layer, "inputs": inputs}
+    frame = types.SimpleNamespace(
+        f_code=_layer.__code__, f_globals={}, f_locals=variables, f_back=None
+    )
+    return SampledCall(frame, span, {})
+
+
+def _layer(layer: Any, inputs: Any) -> Any:
+    return layer(*inputs)
 
 
 @contextlib.contextmanager

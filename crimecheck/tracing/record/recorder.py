@@ -16,9 +16,11 @@ from crimecheck.tracing.values import (
     bare,
     fingerprint,
     form_of,
+    is_a_network,
     is_resource,
     is_table,
     kind_of,
+    parameters_of,
     precision_of,
     reachable,
 )
@@ -175,7 +177,9 @@ class Recorder:
         if (node := self.find(thing)) is not None:
             if sort == "object" and node.kind not in ("library", "state", "op"):
                 return self._with_contents(node, thing, site)
-            return self._with_assigned(node, thing, site) if node in self._assigned else node
+            if node in self._assigned:
+                node = self._with_assigned(node, thing, site)
+            return self._after_training(node, thing, site) if sort == "object" else node
         if sort == "pack":
             return self._pack(thing, site, depth)
         in_callback = self.top is not None and self.top.depth
@@ -195,10 +199,23 @@ class Recorder:
         own = attributes(thing)
         values = [own.get(name, own.get("_" + name)) for name in self._assigned.pop(node)]
         held = [self.find(value) for value in values if kind_of(value) not in ("inert", "scalar")]
-        if not any(held):
+        return self._as_state(node, thing, site, list(filter(None, held))) if any(held) else node
+
+    def _after_training(self, node: Node, thing: Any, site: Site) -> Node:
+        """A module whose parameters an optimiser has changed depends on what changed them.
+
+        A network and its layers are left out: they would be read as regressions on their features.
+        """
+        is_inner = self.top is not None and self.top.depth
+        parameters = [] if is_inner or is_a_network(thing) else parameters_of(thing)
+        last = [self.freeze(parameter, site) for parameter in parameters[-1:]]
+        if not last or last[0].kind != "summary" or last[0] in node.parents:
             return node
+        return self._as_state(node, thing, site, last)
+
+    def _as_state(self, node: Node, thing: Any, site: Site, causes: list[Node]) -> Node:
         changed = self.add("state", site, thing, setattr, node, node)
-        changed.parents = (node, *filter(None, held))
+        changed.parents = (node, *causes)
         return changed
 
     def nodes_inside(self, thing: Any) -> list[Node]:

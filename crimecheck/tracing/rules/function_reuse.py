@@ -148,12 +148,14 @@ def _steers_the_tape(
     use: OnTheTape, true_call: TrueCall, is_noisy: bool, is_hidden: bool, is_recovered: bool
 ) -> bool:
     """Without noise to mark the data, the results must be set against them as they are."""
-    if not (use.has_a_misfit or (is_hidden and is_noisy) or is_recovered):
+    has_few = max(map(len, true_call.truths())) <= _FEW
+    if not (use.has_a_misfit or (is_hidden and is_noisy and has_few) or is_recovered):
         return False
-    if use.is_fed_back or use.chooses(true_call.is_batch, is_noisy or use.tries_at_random):
+    # Runs round a nominal one are ranked and counted too, but each begins afresh.
+    if use.is_fed_back or ((is_noisy or use.walks_at_random) and use.chooses(true_call.is_batch)):
         return True
     # A library is handed simulations, their parameters and the data, as an ensemble method is.
-    has_many = true_call.is_batch or use.tries_at_random or len(use.turns) >= _MANY_TRIALS
+    has_many = true_call.is_batch or use.goes_on_untraced or len(use.turns) >= _MANY_TRIALS
     labels = [node for node in use.inputs if node.numeric]
     is_taught = not ancestors(use.handed_over, use.work).isdisjoint(labels)
     # Or each trial is correlated with the data, as in a bank of filters or a beamformer.
@@ -181,14 +183,15 @@ def _steers_a_library(
 def estimate_of(case: Inversion, truth: Any) -> Node | None:
     """The result that is most like the truth. Of a chain of samples, its last one is looked at."""
     sized = (n for n in case.results if n.numeric and truth.size in (n.size, *n.shape[-1:]))
-    likeness = {}
+    # What only takes noise off the data comes no nearer to the truth than they are without it.
+    least, likeness = max(_LIKE_A_FIELD, resemblance(case.data.clean, truth)), {}
     for node in first_per_site(latest(sized), 1)[:_MOST_RESULTS]:
         vector = numbers(node)
         if vector is None or vector.size < truth.size or is_multiple(vector, case.data.observed):
             continue
         last = vector[-truth.size :]
         if truth.size > _FEW and node.size == truth.size:
-            likeness[node] = resemblance(last, truth) - _LIKE_A_FIELD
+            likeness[node] = resemblance(last, truth) - least
         elif 1 < truth.size <= _FEW:
             likeness[node] = _RECOVERED - scaled_error(last, truth)
             if truth.size >= SMALLEST_FIELD:

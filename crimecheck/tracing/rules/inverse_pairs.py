@@ -17,7 +17,7 @@ from types import CodeType
 from typing import Any
 
 from crimecheck.tracing.criteria import round_trip_text
-from crimecheck.tracing.query.history import first_per_site, is_shown, sources_of
+from crimecheck.tracing.query.history import combines_points, first_per_site, is_shown, sources_of
 from crimecheck.tracing.query.inversion import (
     Function,
     Inferred,
@@ -77,7 +77,7 @@ def recognise_pair(book: Casebook, forward: Node) -> Inversion | None:
         assert data is not None
         true = numbers(truth)
         likeness = resemblance(numbers(back), true)
-        is_restored = likeness > max(_LIKE_A_FIELD, resemblance(data.observed, true))
+        is_restored = likeness > max(_LIKE_A_FIELD, resemblance(data.clean, true))
         if is_restored and _are_only_weighted(back.inputs[0], data.node, truth):
             case = Inversion.at_step(history, back, data)
             is_looked_at = case.comparisons or any(map(is_shown, case.results))
@@ -144,6 +144,8 @@ def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[N
     for maker in reversed(forward):
         if not _is_a_routine(maker) or maker.site is step.site or _is_altered(maker, case):
             continue
+        if any(combines_points(node) for node in ancestors(maker.inputs) if node in forward):
+            continue  # the truth went through another operator first
         is_one = _target(maker) is _target(step) and module_of(step.function) != "_operator"
         if is_one or _are_a_pair(maker, step):
             how = "one routine" if is_one else _A_PAIR

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 
 from crimecheck.tracing.query.history import History, first_per_site, is_plot, sources_of
 from crimecheck.tracing.query.inversion import Inferred, Inversion
-from crimecheck.tracing.query.matching import alters
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.operator_chains import (
     Application,
@@ -24,7 +23,8 @@ from crimecheck.tracing.query.operator_chains import (
     fields_before,
     keeps_the_numbers,
 )
-from crimecheck.tracing.query.operators import acts_like_matrix, is_operator, is_transposed
+from crimecheck.tracing.query.operator_forms import carries_numbers, uses_of_operator
+from crimecheck.tracing.query.operators import is_operator, is_transposed
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import relative, resemblance, varies
 from crimecheck.tracing.query.steps import is_library_work, solves
@@ -37,7 +37,7 @@ from crimecheck.tracing.record.tape import (
     loop_of,
     loops_round,
 )
-from crimecheck.tracing.routines import APPLYING, AXES, FOURIER, RESHAPING
+from crimecheck.tracing.routines import APPLYING, AXES
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.linear import is_a_field
 from crimecheck.tracing.values import attributes
@@ -47,9 +47,6 @@ _MOST_PRODUCTS, _MOST_ESTIMATES = 40, 15
 _LIKE_A_FIELD, _LIKE_A_FEW, _FEW = 0.5, 0.95, 20
 _RESTORING = 0.9  # an estimate leaves at most this share of what the data lack of the truth
 _RECOVERED = 0.05  # a library that comes this near to the truth has inverted, whatever it ran
-# A library's step on an operator that gives one of its shape, and still the same one or its
-# inverse.
-_RECASTING = RESHAPING | FOURIER | APPLYING | {"conj", "conjugate", "flip", "abs", "inv", "pinv"}
 
 
 def products(book: Casebook) -> Iterator[Node]:
@@ -84,7 +81,7 @@ def _may_make_data(history: History, applied: Application) -> bool:
         return False
     later = history.after([product])
     steps_in_time = any(node.site is product.site for node in later - {product})
-    is_used_again = not later.isdisjoint(_uses_of(history, operator, product))
+    is_used_again = not later.isdisjoint(uses_of_operator(history, operator, product))
     return is_used_again and not steps_in_time and varies(numbers(field))
 
 
@@ -95,8 +92,8 @@ def _is_wide(operator: Node, field: Node) -> bool:
 
 def _inverted(history: History, first: Application) -> Inversion | None:
     data, chain = data_after(history, first)
-    observed = descendants([data.node], filter(_carries, history.between(data.node.index)))
-    uses = [_uses_of(history, applied.operator, data.node) for applied in chain]
+    observed = descendants([data.node], filter(carries_numbers, history.between(data.node.index)))
+    uses = [uses_of_operator(history, applied.operator, data.node) for applied in chain]
     both = [
         n for n in in_order(observed.intersection(*uses)) if not is_plot(n) and n is not data.node
     ]
@@ -126,46 +123,6 @@ def _inverted(history: History, first: Application) -> Inversion | None:
     return case
 
 
-def _carries(node: Node) -> bool:
-    """One number, such as a norm, carries neither data nor an operator, unless a solver sums so."""
-    return node.size != 1 or bool(node.depth) or loop_of(node) is not None
-
-
-def _uses_of(history: History, operator: Node, data: Node) -> set[Node]:
-    """What is computed from the whole operator as it is, apart from the data."""
-    line = ancestors([data]) - ancestors([operator])
-    forms = {operator}
-    steps = []
-    for node in history.between(operator.index + 1):
-        if node in line or not _carries(node):
-            continue
-        if not forms.isdisjoint(node.parents):
-            if _alters(node, forms):
-                continue
-            if node.is_traced_call or (node.name in RESHAPING and node.size == operator.size > 0):
-                forms.add(node)
-        steps.append(node)
-    return descendants([operator], steps) - {operator}
-
-
-def _alters(step: Node, forms: set[Node]) -> bool:
-    """Whether it gives another operator, or takes only a part of an object, such as its grid."""
-    operator = next(parent for parent in step.parents if parent in forms)
-    if not operator.numeric:
-        is_a_part = step.name == "attribute" and not (
-            acts_like_matrix(step.value) or callable(step.value)
-        )
-        return is_a_part or (step.name in ("add", "sub") and acts_like_matrix(step.value))
-    is_like = (
-        step.shape == operator.shape
-        and resemblance(numbers(step), numbers(operator)) > _LIKE_A_FIELD
-    )
-    if step.kind == "library" and is_like and step.name not in _RECASTING:
-        return sum(given.size == operator.size for given in step.inputs) == 1
-    weighs_the_data = step.name == "mul" and not is_like
-    return alters(step, forms) and not weighs_the_data
-
-
 def _was_changed(applied: Application) -> bool:
     """Whether a setting of the object is no longer what it was when it made the data."""
     watch, now = applied.step.watch, attributes(applied.operator.value)
@@ -179,7 +136,7 @@ def _best_pair(both: list[Node], fields: list[Node], data: Data) -> tuple[Node |
         target = numbers(truth)
         sized = first_per_site((n for n in reversed(both) if n.numeric and n.size == truth.size), 2)
         least = _LIKE_A_FIELD if truth.size > _FEW else _LIKE_A_FEW
-        least = max(least, 1 - _RESTORING * (1 - resemblance(data.observed, target)))
+        least = max(least, 1 - _RESTORING * (1 - resemblance(data.clean, target)))
         for node in sized[:_MOST_ESTIMATES] + sized[_MOST_ESTIMATES:][-_MOST_ESTIMATES:]:
             if resemblance(numbers(node), target) > least:
                 return truth, node
@@ -189,17 +146,22 @@ def _best_pair(both: list[Node], fields: list[Node], data: Data) -> tuple[Node |
 def _arrive_as_made(history: History, data: Data, estimate: Node, uses: set[Node]) -> bool:
     """No other signal is mixed into the data before they meet the operator."""
     before = (history.after([data.node]) - uses) & ancestors([estimate]) - {data.node}
-    for node in in_order(before):
+    # A solver's first turn begins from a start that owes nothing to the operator.
+    for node in (n for n in in_order(before) if loop_of(n) is loop_of(data.node)):
         sources = [parent for parent in node.parents if parent.size > 1]
         if node.size != data.node.size or not sources or keeps_the_numbers(node, sources[0]):
             continue
         is_pure = all(parent in before or parent is data.node for parent in sources)
-        takes_a_term = (
-            not is_pure
-            and node.name in ("add", "sub", "store")
-            and loop_of(node) is loop_of(data.node)
-        )
-        if takes_a_term or (not data.noise and node.name not in APPLYING | {"mul", "sub"}):
+        takes_a_term = not is_pure and node.name in ("add", "sub", "store")
+        others = (parent for parent in sources if parent not in before and parent is not data.node)
+        is_a_gain = node.name in ("mul", "truediv") and any(
+            uses.isdisjoint(history.children(other)) for other in others
+        )  # a weight is put on the operator too
+        if (
+            takes_a_term
+            or is_a_gain
+            or (not data.noise and node.name not in APPLYING | {"mul", "sub"})
+        ):
             return False
     return True
 
