@@ -43,7 +43,10 @@ def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Mat
         is_update = is_an_update(history, solver, data.node)
         claimed = [met.truth for met in case.comparisons if met.truth.size > 3]
         for match in matches_of(history, case, solver, side):
-            is_another = claimed and match.truth not in claimed and match.size.relative > EXACT
+            is_moved = match.truth is not None and match.truth.kind == "summary"
+            origin = match.truth.parents[:1] if match.truth and is_moved else ()
+            is_claimed = any(node in claimed for node in (match.truth, *origin))
+            is_another = claimed and not is_claimed and match.size.relative > EXACT
             is_no_truth = is_another or is_update or _is_an_adjoint(case, match.truth)
             if match.truth is None or not is_no_truth:
                 yield case, match

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.query.history import History, combines_points
+from crimecheck.tracing.query.history import History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.models import slots
 from crimecheck.tracing.query.operators import (
@@ -15,6 +15,7 @@ from crimecheck.tracing.query.operators import (
     design_matrices,
     holds_powers,
     is_regression,
+    is_transposed,
     products,
     unexplained,
 )
@@ -32,13 +33,14 @@ from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.query.truths import moved_truths, shown_truths
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
-from crimecheck.tracing.routines import FOURIER, convolves
+from crimecheck.tracing.routines import APPLYING, FOURIER, ROUNDING, convolves
 from crimecheck.tracing.values import as_array, kind_of, like, reachable
 
 # How much is tried, the likeliest first. A convolution of a large image costs far more.
 _MOST_TRUTHS, _MOST_OPERATORS = 14, 40
 _LARGE_IMAGE, _TRUTHS_OF_A_LARGE_IMAGE, _KERNELS_OF_A_LARGE_IMAGE = 20_000, 3, 6
 
+_ROUNDING = ROUNDING | {"sign", "floor", "ceil"}
 _RECOVERED = 0.2  # the error of a result that is plainly in the truth's units
 
 Way = Callable[[Any, Any, int], Iterator[Any]]  # operator, truth, size of the data -> predictions
@@ -114,9 +116,12 @@ def _operators(case: Inversion, solver: Node, side: set[Node]) -> list[Held]:
     data = case.data
     line = ancestors(data.node.parents)
     is_weighted = data.node.name in ("mul", "truediv") or data.node not in solver.parents
+    noisy = descendants(data.noise, in_order(line)) if len(data.node.shape) < 2 else set()
 
     def leaves_it_whole(node: Node) -> bool:
         # A matrix that is altered or cut down on its way is not the one that the solver uses.
+        if _coarsens(node, line) or (node in noisy and node.name == "add"):
+            return False
         return not alters(node, line) or (is_weighted and node.name == "mul")
 
     used = side & ancestors([solver], [data.node], leaves_it_whole)
@@ -185,6 +190,22 @@ def alters(node: Node, line: set[Node]) -> bool:
     if node.name == "item":
         return len(node.shape) == len(sources[0].shape) == 2 and node.shape[1] < sources[0].shape[1]
     return node.name in ("add", "sub", "store", "mul", "pow") and node.shape == sources[0].shape
+
+
+def _coarsens(node: Node, line: set[Node]) -> bool:
+    """Whether it makes a matrix of `line` one of fewer columns, or of rounded entries."""
+    if node in line or len(node.shape) != 2 or not node.parents:
+        return False
+    first = (node.inputs or node.parents)[0]
+    matrices = [n for n in sources_of(first) if n in line and len(n.shape) == 2]
+    if node.name in _ROUNDING:
+        return bool(matrices)
+    # A product with its own transpose, or with its own singular vectors, is still its algebra.
+    is_merged = node.name in ("sum", "mean") or (
+        node.name in APPLYING and ancestors(node.inputs[1:]).isdisjoint(matrices)
+    )
+    narrower = (m.shape[0] == node.shape[0] and 1 < node.shape[1] < m.shape[1] for m in matrices)
+    return is_merged and not is_transposed(first) and any(narrower)
 
 
 def _may_filter(solver: Node, side: set[Node]) -> bool:

@@ -24,6 +24,7 @@ from crimecheck.tracing.record.tape import (
 from crimecheck.tracing.routines import APPLYING, FOURIER, JOINING, REGRESSIONS, RESHAPING, SOLVING
 
 FEWEST_DATA = 3
+DECOMPOSING = frozenset({"svd", "eig", "eigh", "eigvals", "eigvalsh", "svds", "eigs", "qr"})
 _ITERATIONS = 5  # a library function that gives a field this often is being iterated
 _MOST_STAGES = 6
 

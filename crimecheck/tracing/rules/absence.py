@@ -36,7 +36,12 @@ from crimecheck.tracing.query.origins import may_be_a_truth
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.returns import returned_fields, returned_parameters
 from crimecheck.tracing.query.similarity import has_few_digits, is_grid, norm
-from crimecheck.tracing.query.steps import FEWEST_DATA, is_library_work, solves_a_forward_problem
+from crimecheck.tracing.query.steps import (
+    DECOMPOSING,
+    FEWEST_DATA,
+    is_library_work,
+    solves_a_forward_problem,
+)
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, module_of
 from crimecheck.tracing.routines import APPLYING, ARITHMETIC
 from crimecheck.tracing.rules.casebook import Casebook
@@ -44,7 +49,6 @@ from crimecheck.tracing.rules.casebook import Casebook
 Sign = tuple[str, Node, "Node | None"]  # what was seen, the step, and what may be its data
 
 _MOST_STEPS = 60
-_DECOMPOSING = frozenset({"svd", "eig", "eigh", "eigvals", "eigvalsh", "svds", "eigs", "qr"})
 
 
 def signs_of_a_validation(book: Casebook, known: set[Node]) -> Iterator[Sign]:
@@ -69,7 +73,7 @@ class _Remainder:
 
     def solvers(self) -> Iterator[Sign]:
         """Calls that could estimate, and are given something other than measurements."""
-        calls = (n for n in self.open if is_opaque(n) or n.name in _DECOMPOSING)
+        calls = (n for n in self.open if is_opaque(n) or n.name in DECOMPOSING)
         for call in self.history.at_most(_MOST_STEPS, first_per_site(calls, 2), "library calls"):
             if isinstance(call.function, type) and not iterates(call):
                 continue  # the object that it builds is looked at where it is used
@@ -98,7 +102,7 @@ class _Remainder:
             return ""  # a bundle's parts are looked at one by one
         if node in self.stored or self._is_typed(node):
             return self._doubt_about_stored(node, call)
-        is_only_a_matrix = call.name in _DECOMPOSING and self._is_applied_to_readings(call)
+        is_only_a_matrix = call.name in DECOMPOSING and self._is_applied_to_readings(call)
         is_computed = any(map(_computes_a_curve, ancestors([node])))
         return "Computed numbers" if is_computed and not is_only_a_matrix else ""
 
@@ -169,7 +173,7 @@ def _reads_a_file(node: Node) -> bool:
 def _is_only_its_operator(given: Node, call: Node) -> bool:
     """What is decomposed may be data, and so may a regression's targets, however they were made."""
     is_a_target = call.name == "lstsq" and given not in call.inputs[:1]
-    return is_its_operator(given, call) and not (is_a_target or call.name in _DECOMPOSING)
+    return is_its_operator(given, call) and not (is_a_target or call.name in DECOMPOSING)
 
 
 def _computes_a_curve(node: Node) -> bool:

@@ -299,7 +299,7 @@ def _cannot_be_a_crime(history: History, route: _Route) -> bool:
     A regularised or unconverged solver misses the truth on its own data too.
     """
     data, truth, forward = route.data, route.truth, route.forward
-    if route.step.depth or is_rescaled(data.clean, numbers(truth)):
+    if route.step.depth or (truth in data.signal and is_rescaled(data.clean, numbers(truth))):
         return False  # a term of some objective; or there was nothing to undo
     if route.has_only_closed_forms and route.direction != "inverse":
         return False  # it may be a forward run, checked against a closed form

@@ -63,6 +63,7 @@ from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
 MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
 _NO_BETTER_THAN_A_CONSTANT = 0.9
 _FITTED = 0.4  # a flexible model comes at least this near, noise and all
+_PERTURBATION = 0.15  # of the parameters: trials that stay this near a value search for nothing
 _MOST_INPUTS = 12
 
 
@@ -194,8 +195,7 @@ def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
 def _is_no_fit(history: History, fit: Fit, case: Inversion, truth: Any, by_model: bool) -> bool:
     """Whether the agreement, or the lack of it, comes of taking the wrong thing for data."""
     if case.same_numbers and by_model and not (case.data.noise or case.comparisons):
-        # A study of convergence nears its reference, and never the step that this was made with.
-        return fit.span.kind == "loop" and fit.best.size == 1 and scaled_error(fit.best, truth) > 1
+        return fit.span.kind == "loop" and _only_varies_a_reference(fit, truth)
     if case.same_numbers:
         return not (case.data.noise or by_model) and _is_a_coincidence(fit, case)
     if _is_part_of_a_search(history, fit):
@@ -208,6 +208,20 @@ def _is_no_fit(history: History, fit: Fit, case: Inversion, truth: Any, by_model
     if any(data_at(history, node, set()).has_signal for node in latest(noisy, _MOST_INPUTS)):
         return True
     return is_far and (not case.comparisons or fit.span.kind == "loop")
+
+
+def _only_varies_a_reference(fit: Fit, reference: Any) -> bool:
+    """A study of convergence never nears the reference's step; one of tolerances stays by it."""
+    if fit.best.size == 1 and scaled_error(fit.best, reference) > 1:
+        return True
+    steered = descendants([fit.data], fit.inside)
+    is_fed_back = any(
+        node.kind == "user" and node.size == fit.data.size for node in steered - {fit.data}
+    )
+    trials = np.array(fit.model.trials)
+    is_centred = np.abs(np.median(trials, axis=0) - reference) <= trials.std(axis=0)
+    is_narrow = scaled_error(reference + trials.std(axis=0), reference) < _PERTURBATION
+    return bool(is_centred.all() and is_narrow and not is_fed_back)
 
 
 def _is_a_coincidence(fit: Fit, case: Inversion) -> bool:

@@ -49,6 +49,7 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.query.steering import searches
 from crimecheck.tracing.query.steps import (
+    DECOMPOSING,
     is_library_work,
     loop_as_call,
     may_invert,
@@ -338,6 +339,9 @@ def _adds_a_draw(node: Node) -> bool:
 def _is_telling(case: Inversion, solver: Node, match: Match) -> bool:
     """A near miss measures the discrepancy only if the value that was tried is the truth."""
     truth, data = match.truth, case.data
+    factors = (node for node in sources_of(truth) if node.name in DECOMPOSING) if truth else ()
+    if not data.noise and any(factors):
+        return False  # a matrix is being put together from its factors
     if truth is None or (case.same_numbers and truth in data.signal):
         return True
     if not data.noise and (solves_a_forward_problem(solver) or is_differential(match.held.value)):

@@ -2,10 +2,6 @@
 
 import pytest
 
-from crimecheck.tracing.rules import examination
-from crimecheck.tracing.rules.casebook import Casebook
-from crimecheck.tracing.rules.networks import recognise_network
-
 TORCH = """
 import torch
 t = torch.linspace(0, 4, 30)
@@ -73,10 +69,8 @@ for _ in range(25):
         ("x / 2 + torch.sin(x)", "Tilted()", False),
     ],
 )
-def test_a_network_passes_on_a_formula_that_is_not_its_own(data, model, passes, audit, monkeypatch):
+def test_a_network_passes_on_a_formula_that_is_not_its_own(data, model, passes, audit):
     pytest.importorskip("torch")
-    rule = examination.Rule("network", Casebook.open_searches, recognise_network, "solver")
-    monkeypatch.setattr(examination, "RULES", [*examination.RULES, rule])
     assert audit(NETWORK.replace("DATA", data).replace("MODEL", model))[0].ok == passes
 
 
