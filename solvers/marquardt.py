@@ -9,9 +9,11 @@ same point and share one Jacobian there, and only the last step needs a row's ow
 calls are costly, `shared_path` spares that one too.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from crimecheck.core.derivatives import EPSILON, norm
+from crimecheck.core.derivatives import EPSILON, SINGLE_EPSILON, norm
 from crimecheck.core.types import Array
 from crimecheck.solvers.differences import Problem
 from crimecheck.solvers.least_squares.newton import MAX_CHANGE, is_last_step, settle
@@ -39,6 +41,8 @@ _SAME_COST = 1e-6  # relative; two fits this close found the same minimum
 # An integrator's error swamps second differences at the usual steps. At steps so many times as
 # wide, the curvature stands a thousand times higher above it. A costly model is likely to be one.
 _ROUGH = 32
+_ROUGHEST = 128  # the last resort: much wider steps move the model by more than `MAX_CHANGE`
+_DWARFS = 2000  # noise over rounding: the trust region then excuses a tenth of a standard error
 # Values in the Jacobians of one block of rows. Newton's method does little else, and gains from
 # staying in the processor's cache; the trust region has more overhead to spread.
 _NEWTON_BLOCK, _TRUST_BLOCK = 150_000, 1_000_000
@@ -69,9 +73,10 @@ def minimise(
             rows = hard[part]
             solution.take(rows, _hard(problem, rows, start[rows], solution, max_iterations))
         # To the trust region, a parameter that rests on a fold seems to have no effect.
-        for widening in (1, _ROUGH):
+        for widening in (1, _ROUGH, _ROUGHEST):
             stalled = np.isin(solution.status[hard], (Status.STALLED, Status.NO_EFFECT))
             by_newton(hard[stalled], widening)
+        _past_jumps(problem, hard[solution.status[hard] == Status.STALLED], solution, steps)
     return solution
 
 
@@ -93,6 +98,23 @@ def _hard(problem: Problem, rows: Array, start: Array, so_far: Solution, limit: 
         better = again.cost < margin * best.cost[doubtful]
         best.take(doubtful[better], again, better)
     return best
+
+
+def _past_jumps(problem: Problem, rows: Array, found: Solution, steps: Array) -> None:
+    """Go on with stalled fits as if in single precision, where the noise dwarfs its rounding.
+
+    An integrator's output jumps a little wherever it changes its steps. A fit can come to rest
+    against such a jump, and its differences then shrink until they show nothing else.
+    """
+    rounding = SINGLE_EPSILON * norm(problem.data[rows])
+    rows = rows[_DWARFS * rounding < np.sqrt(found.cost[rows] / max(problem.df, 1))]
+    rough, widening = replace(problem, precision=SINGLE_EPSILON), SINGLE_EPSILON / problem.precision
+    for part in blocks(0, rows.size, steps.shape[1] * problem.data.shape[1], _TRUST_BLOCK):
+        these = rows[part]
+        wide = steps[these] * widening ** (1 / 3)
+        again = descend(rough, these, found.values[these], wide, _EASY_ITERATIONS)
+        converged = again.status == Status.CONVERGED
+        found.take(these[converged], again, converged)
 
 
 def _least_independence(inverse: Array) -> Array:

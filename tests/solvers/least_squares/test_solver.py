@@ -418,8 +418,7 @@ def test_an_integrated_model_is_fitted_on_its_fold():
         return odeint(rates, [first, 0], t, rtol=1e-9, atol=1e-11)[:, 1]
 
     t = np.linspace(0, 8, 25)
-    # These end on the fold, and curve across it. One that is flat there, as 31 is, still stalls.
-    ys = noisy(product(t, 1, 0.7, 2), 0.02, count=150, seed=1)[[7, 71, 59, 67]]
+    ys = noisy(product(t, 1, 0.7, 2), 0.02, count=150, seed=1)[[7, 31, 59, 67]]
     solver = LeastSquares(product, {"gain": 2, "loss": 0.3, "first": 1})
     fits = solver.fit_many(t, ys)
     assert excess_over_scipy(product, t, ys, fits, [1, 0.7, 2], 0.02).max() < 1e-3
@@ -438,3 +437,18 @@ def test_a_fit_does_not_zigzag_along_a_kink():
     for y, found in zip(ys, table(fits.value), strict=True):  # given the corner, the rest is linear
         design = np.column_stack([np.ones(25), np.maximum(t - found[0], 0)])
         assert np.sum((y - hinge(t, *found)) ** 2) - np.linalg.lstsq(design, y)[1] < 0.1 * 0.2**2
+
+
+def test_a_fit_does_not_stall_where_its_integrator_changes_step():
+    def chain(t, gain, loss, first):
+        def rates(amounts, t):
+            return [-gain * amounts[0], gain * amounts[0] - loss * amounts[1] ** 2]
+
+        return odeint(rates, [first, 0], t)[:, 1]
+
+    t = np.linspace(0, 10, 30)
+    ys = noisy(chain(t, 0.9, 0.3, 3), count=3000, seed=1)[[2623]]
+    fits = LeastSquares(chain, {"gain": 0.6, "loss": 0.5, "first": 2}).fit_many(t, ys)
+    value, cov = curve_fit(chain, t, ys[0], [0.9, 0.3, 3], epsfcn=1e-8)
+    assert table(fits.value)[0] == pytest.approx(value, abs=1e-3)
+    assert table(fits.se)[0] == pytest.approx(np.sqrt(np.diag(cov)), rel=0.01)
