@@ -122,7 +122,9 @@ class Maker:
         for span in sorted(self.profile.outer, key=lambda span: span.end):
             if span.kind != "loop" and span.end <= self.span.start:
                 earlier = Maker(self.history, span)
-                if not self.given.isdisjoint([*earlier.made[-1:], *span.returned]):
+                # Its own earlier turn may have left the state in an object.
+                results = earlier.made if earlier.place == self.place else earlier.made[-1:]
+                if not self.given.isdisjoint([*results, *span.returned]):
                     last[earlier.place] = earlier
         nearest = sorted(last.values(), key=lambda one: (-one.span.end, one.span.start))
         return nearest[:_MOST_UPSTREAM]

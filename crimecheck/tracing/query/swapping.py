@@ -16,9 +16,9 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.profile import Call
-from crimecheck.tracing.query.similarity import flat, np
+from crimecheck.tracing.query.similarity import FEW_PARAMETERS, flat, np
 from crimecheck.tracing.record.draws import no_noise, noise_free_generator
-from crimecheck.tracing.record.library_calls import time_limit
+from crimecheck.tracing.record.library_calls import SampledCall, time_limit
 from crimecheck.tracing.record.parts import parts_of, with_parts
 from crimecheck.tracing.record.probing import spying
 from crimecheck.tracing.values import as_array, fingerprint, is_symbolic, kind_of, like
@@ -122,6 +122,23 @@ def _purpose(call: Call) -> tuple[Hashable, ...]:
     return tuple(map(kind, call.variables.values()))
 
 
+def in_plain_containers(call: Call, made: Call) -> Call:
+    """The call, with a plain dictionary wherever the generator gave one and a solver wraps it."""
+    plain = {}
+    for name, true in made.variables.items():
+        ours = call.variables.get(name)
+        if type(true) is dict and kind_of(ours) == "object":
+            parts = _parts(call, (name,), ours)
+            holders = (one for one in (parts, *parts.values()) if type(one) is dict)
+            whole = next((one for one in holders if true and one.keys() >= true.keys()), None)
+            plain.update({} if whole is None else {name: {key: whole[key] for key in true}})
+    if not plain or not isinstance(call, SampledCall):
+        return call
+    changed = call.with_variables(plain)
+    changed.held = {name: parts for name, parts in call.held.items() if name not in plain}
+    return changed
+
+
 def changes_in(calls: list[Call]) -> list[Variation]:
     """All that differs between the calls, or is a symbol in them."""
     variables = [call.variables for call in calls]
@@ -157,9 +174,13 @@ def switches_among(changes: list[Variation]) -> list[Variation]:
     few = max(_SHARE_OF_A_SWITCH * most, 2 if most > 2 else 0)
     differentiated = any(hasattr(change.values[-1], "primal") for change in changes)
 
+    sizes = {c.path: math.prod(c.values[-1].shape) for c in changes if c.is_symbolic}
+
     def is_a_switch(change: Variation) -> bool:
-        if change.is_symbolic:  # beside those that a gradient is taken for
-            return differentiated and not hasattr(change.values[-1], "primal")
+        if change.is_symbolic and differentiated:  # beside those that a gradient is taken for
+            return not hasattr(change.values[-1], "primal")
+        if change.is_symbolic:  # beside a few parameters, a curve is their design
+            return sizes[change.path] > FEW_PARAMETERS >= min(sizes.values())
         return change.is_unknown and change.distinct <= few
 
     return list(filter(is_a_switch, changes))

@@ -20,6 +20,7 @@ from crimecheck.tracing.query.swapping import (
     Path,
     Variation,
     changes_in,
+    in_plain_containers,
     results_of,
     shape_of,
     switches_among,
@@ -39,6 +40,7 @@ class TrueCall:
     """`made` is the generator's call, and `calls` are the solver's, all for one purpose."""
 
     def __init__(self, made: Call, calls: list[Call]) -> None:
+        calls = [in_plain_containers(call, made) for call in calls]
         self.made, self.calls = made, calls
         changes = changes_in(calls)
         switches = [change.path for change in switches_among(changes)]

@@ -7,7 +7,8 @@ and the nodes that it came from. Calls and loops open *spans*, which say where o
 
 A function or a loop is a *region*, and exists twice: traced, and as it was written. The hooks
 switch to the second when they have seen enough, so a long loop costs little. A library is never
-rewritten. Its call is one node, and `library_calls` keeps a sample of what ran inside.
+rewritten. Its call is one node, and a `watch` keeps a sample of what ran inside. A sampled call
+(`library_calls`) can be made again, with the `parts` that its objects had then.
 
 `probing` lets the rules call a function again after the run, `draws` knows random numbers,
 `compilers` hands Numba the code without its hooks, and `typo` plants the error of `--prove`.

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from crimecheck.tracing.record.draws import is_draw
 from crimecheck.tracing.record.library_calls import (
     SampledCall,
-    Watch,
     can_sample,
     sample_of_a_layer,
 )
@@ -32,6 +31,7 @@ from crimecheck.tracing.record.tape import (
     name_of,
     receiver_of,
 )
+from crimecheck.tracing.record.watch import Watch
 from crimecheck.tracing.routines import PLOTTING, SHAPE_ONLY
 from crimecheck.tracing.values import attributes, is_a_network, is_resource, kind_of, parameters_of
 

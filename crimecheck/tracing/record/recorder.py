@@ -26,7 +26,7 @@ from crimecheck.tracing.values import (
 )
 
 if TYPE_CHECKING:
-    from crimecheck.tracing.record.library_calls import Watch
+    from crimecheck.tracing.record.watch import Watch
 
 # Copies of arrays are dropped past this total, and computed again if a rule asks for them.
 _KEPT_BYTES = 90 * 2**20

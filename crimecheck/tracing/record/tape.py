@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from crimecheck.tracing.values import DOUBLE_PRECISION, attributes
 
 if TYPE_CHECKING:
-    from crimecheck.tracing.record.library_calls import SampledCall, Watch
+    from crimecheck.tracing.record.library_calls import SampledCall
+    from crimecheck.tracing.record.watch import Watch
 
 MISSING: Any = object()  # the value of a node that was not kept, or could not be computed again
 USER_FUNCTION = "<user>"  # the name of every call of the user's code: their names are no evidence

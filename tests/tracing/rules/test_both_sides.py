@@ -32,7 +32,7 @@ def audit_by(audit, tmp_path, monkeypatch):
 
     def run(name, rules):
         source = SCRIPTS[name][1]
-        for framework in ("torch", "jax"):
+        for framework in ("torch", "jax", "click"):
             if f"import {framework}" in source:
                 pytest.importorskip(framework)
         monkeypatch.setattr(examination, "RULES", [r for r in examination.RULES if r.name in rules])
