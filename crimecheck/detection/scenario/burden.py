@@ -90,7 +90,10 @@ _SAME_EVENTS = (
     "The two simulators are seen to differ only in the order or the number of their values, which "
     "the solver's answer does not depend on. Add physics that changes the values."
 )
-_NO_FIT = "No fit succeeded, so nothing shows what δ does to the solver. Mend the solver first."
+_NO_FIT = (
+    "The audit's few fits all failed, so nothing shows what δ does to the solver. Mend the solver "
+    "first."
+)
 
 
 def systematic_part(seen: Observations, sides: Sides) -> Contrast:
