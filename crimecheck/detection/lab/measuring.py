@@ -1,9 +1,11 @@
 """δ, on a named model that gives all the data at once, and whether it means what it seems to."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
 
+from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Mismatch
 from crimecheck.detection.lab.likeness import (
@@ -163,6 +165,11 @@ class MeasuredModel:
         if self.prediction is None:
             return False
         mismatch = self._size(self.prediction)
+        if not mismatch.same_numbers and self.noise.groups and self.model.responds:
+            # It may read other fitted values, which are right once the noise is off.
+            with contextlib.suppress(CrimecheckError):  # the solver may need its noise
+                quiet = self._size(self.model.at([self.vector], self.clean)[0])
+                mismatch = quiet if quiet.relative < _LONG_SUM else mismatch
         if not mismatch.same_numbers:
             mean = self.noise.mean
             if mean is None or not self._size(self.prediction + mean).same_numbers:

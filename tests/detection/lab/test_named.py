@@ -168,6 +168,12 @@ def test_a_discrepancy_that_a_parameter_absorbs_is_real(script):
     )
 
 
+@pytest.mark.parametrize(("curve", "verdict"), [("0", "equivalent"), ("0.02 * t**2", "unknown")])
+def test_a_fitted_value_that_is_not_named_is_taken_from_noise_free_data(script, curve, verdict):
+    body = f"slope = 0.7\ny = slope * t + 2 + {curve} + {NOISE}\nm, c = np.polyfit(t, y, 1)"
+    assert with_roles(script(body), "y slope m m*t+c").verdict == verdict
+
+
 def test_data_with_gaps_are_refused_with_advice(script):
     body = study(f"{CRIME}\ny[3] = np.nan", "fit(decay, t[4:], y[4:])")
     assert "`y[good]`" in with_roles(script(body), "y p0 p decay").evidence.notes[0]
