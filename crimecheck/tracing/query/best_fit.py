@@ -6,7 +6,7 @@ import math
 import time
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, TELLING_DIGITS, significant_digits
+from crimecheck.tracing.criteria import EXACT, SMALL, TELLING_DIGITS, significant_digits
 from crimecheck.tracing.query.fits import (
     MOST_UNKNOWNS,
     Fit,
@@ -35,6 +35,7 @@ _SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
 # this near to the data.
 _RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
 _BIASED = 0.15  # the largest share by which a fitted value is taken to be off a typed one
+_IGNORED = 1e4  # times the usual uncertainty, which leaves a point no weight
 _AS_NEAR = 0.9  # the result is a little nearer than the last trial that was sampled
 _TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
 
@@ -171,10 +172,14 @@ def _typed_starts(model: Model, case: Inversion, found: Refit | None) -> list[An
             for value in typed
             if abs(value - base[place]) > _BIASED * abs(value)
         )
+        here = model.predict(base)
         deadline, scored = time.process_time() + _SECONDS / _MOST_TYPED_STARTS, []
         for start in starts:
-            if time.process_time() < deadline:
-                scored.append((relative(model.predict(start), case.data.clean), start))
+            if time.process_time() > deadline:
+                break
+            there, short_way = model.predict(start), model.predict(base + SMALL * (start - base))
+            was_stuck = np.array_equal(short_way, here) and not np.array_equal(there, here)
+            scored.append((0.0 if was_stuck else relative(there, case.data.clean), start))
         best += sorted(scored, key=lambda pair: pair[0])[: _MOST_TYPED_STARTS // 2]
     return [start for _, start in best]
 
@@ -189,6 +194,38 @@ def _other_readings_of_the_noise(history: History, first: Data, design: set[Node
     )
     distinct = {frozenset(data.noise): data for data in readings if data.has_signal}
     return [data for noise, data in distinct.items() if noise != set(first.noise)]
+
+
+def is_exact_where_it_counts(fit: Fit, data: Data, found: Refit) -> bool:
+    """Whether all of δ lies on points to which the solver gives no weight."""
+    arrays = (
+        n for n in fit.given if n.size == data.node.size and n not in data.signal | {data.node}
+    )
+    for values in (np.abs(v) for v in map(numbers, arrays) if v is not None):
+        is_left_out = values > _IGNORED * np.median(values)  # a huge uncertainty
+        if np.unique(values).size * 2 < values.size:  # a weight, and no axis that starts at zero
+            is_left_out |= values == 0
+        if 0 < is_left_out.sum() < values.size - 2 * found.unknowns.size:
+            model = _Masked(fit.model, is_left_out, data.clean)
+            if matches(refit(model, data.clean, fit.best, _SECONDS), data):
+                return True
+    return False
+
+
+class _Masked(Model):
+    """A model that meets the data by definition at some points."""
+
+    def __init__(self, model: Model, is_left_out: Any, data: Any) -> None:
+        self.model, self.trials, self.is_left_out, self.data = (
+            model,
+            model.trials,
+            is_left_out,
+            data,
+        )
+
+    def predict(self, unknowns: Any) -> Any:
+        predicted = self.model.predict(unknowns)
+        return None if predicted is None else np.where(self.is_left_out, self.data, predicted)
 
 
 def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:

@@ -313,8 +313,9 @@ def _with_nearest_source(
     own, code = FunctionModel(model.samples, model.size), model.sample.code
     own.observed, least = observed, min(misfits.values())
     equals = [source for source, misfit in misfits.items() if misfit <= least * (1 + UNCHANGED)]
-    # Of equals, the function's own result is the cheapest to ask for.
-    own.source = min(equals, key=lambda s: (s.origin is not code, type(s.origin) is not Site))
+    # Of equals, the function's own result is the cheapest to ask for. Else the last is the most
+    # complete: a term may have been zero in every trial.
+    own.source = min(equals[::-1], key=lambda s: (s.origin is not code, type(s.origin) is not Site))
     residual = observed - values[own.source]
 
     def is_the_residual(source: Source) -> bool:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from crimecheck.tracing.criteria import is_change_of_units
 from crimecheck.tracing.query.history import History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.models import slots
@@ -189,7 +190,16 @@ def alters(node: Node, line: set[Node]) -> bool:
         return False
     if node.name == "item":
         return len(node.shape) == len(sources[0].shape) == 2 and node.shape[1] < sources[0].shape[1]
+    if node.name == "add" and any(
+        _is_a_multiple_of_identity(n) for n in node.inputs if n not in line
+    ):
+        return False  # a regulariser
     return node.name in ("add", "sub", "store", "mul", "pow") and node.shape == sources[0].shape
+
+
+def _is_a_multiple_of_identity(node: Node) -> bool:
+    is_square = len(node.shape) == 2 and node.shape[0] == node.shape[1]
+    return is_square and is_multiple(numbers(node), np.eye(node.shape[0]).ravel())
 
 
 def _coarsens(node: Node, line: set[Node]) -> bool:
@@ -284,5 +294,6 @@ def _calls(sample: Any, truth: Any, size: int) -> Iterator[Any]:
             with contextlib.suppress(Exception):
                 argument = like(sample.variables[name], truth)
                 result = flat(sample.call({**sample.variables, name: argument}))
-            if result is not None:
+            # A link function, such as exp, is no operator.
+            if result is not None and not is_change_of_units(truth.ravel(), result):
                 yield result

@@ -235,7 +235,8 @@ def _weigh(history: History, route: _Route, error: float) -> bool:
 
 def _is_a_users_routine(route: _Route) -> bool:
     """A function whose result is only like a truth. Most such are no solvers."""
-    return route.step.kind == "user" and route.claim.node is route.estimate and not route.forward
+    is_alone = not any(node.kind == "user" for node in route.forward)
+    return route.step.kind == "user" and route.claim.node is route.estimate and is_alone
 
 
 def _inverts_a_closed_form(route: _Route) -> bool:

@@ -16,6 +16,7 @@ from crimecheck.tracing.criteria import EXACT, SMALL
 from crimecheck.tracing.query.best_fit import (
     NEAR,
     generators_unknowns,
+    is_exact_where_it_counts,
     look_for_bias,
     matches,
     may_be_absorbed,
@@ -146,6 +147,8 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     mark_if_not_synthetic(case, book.cases, estimates, design, by_model)
     if case.no_validation is None:
         _describe(history, fit, case, found, estimates)
+    if case.clears and fit.has_few_unknowns and is_exact_where_it_counts(fit, case.data, found):
+        case.withhold("The data differ from the solver's model only at points that it leaves out.")
     if case.convicts and is_refitted and may_be_absorbed(case, found):
         case.is_ambiguous = True
         case.withhold(

@@ -306,6 +306,8 @@ def _quieten_regressors(
     if not data.is_noisy_signal:
         return
     matrices = list(design_matrices(solver, data.node, data.noise))
+    regressors = (n for n in solver.inputs if matrices and data.node not in ancestors([n]))
+    case.partly_measured |= not ancestors(regressors).isdisjoint(case.data.noise)
     if operator is not None and operator.numeric:
         matrices.append(as_array(replay(operator, {}, data.noise)))
         case.partly_measured |= not ancestors([operator]).isdisjoint(case.data.noise)
