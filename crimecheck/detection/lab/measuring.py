@@ -15,7 +15,7 @@ from crimecheck.detection.lab.likeness import (
     resembles,
     worst_error,
 )
-from crimecheck.detection.lab.named_doubts import doubts_about_noise, may_be_measured
+from crimecheck.detection.lab.named_doubts import doubts_about_noise, has_scatter, may_be_measured
 from crimecheck.detection.lab.named_model import ADVICE, BestFit, NamedModel
 from crimecheck.detection.lab.pairing import Pairing
 from crimecheck.detection.lab.role_doubts import (
@@ -297,6 +297,10 @@ class MeasuredModel:
             return [
                 f"The two sides share code, and differ at the best fit. {self._name_the_truth()}"
             ]
+        # Readings may be given noise too. Nobody takes them at random points, though.
+        is_simulated = self.subject.truth_reaches_data or self.noise.others
+        if not is_simulated and has_scatter(joined(self.clean) - best.prediction):
+            return [f"With no noise the data scatter, as readings do. {self._name_the_truth()}"]
         self.vector, self.prediction = best.values, best.prediction
         self.notes.append("δ is what the best fit leaves, which is the least that it can be.")
         return []

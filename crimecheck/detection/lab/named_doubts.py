@@ -21,6 +21,7 @@ _FEWEST_FOR_A_SHAPE = 30
 _MOST_GROUPS = 4  # of draws that are no noise; each costs a run
 _NEAR_THE_MODEL = 0.2  # relative; the error of a discretisation is smaller
 _DIFFERENCES = 8  # their order. They shrink a smooth curve, and make noise a hundred times larger.
+_SCATTER = 0.3  # of δ's own size. Independent readings give about 1.6.
 _MOST_DECIMALS = 8  # of a reading
 _SAME_NOISE = 1e-2  # relative; the noise is a small difference of large numbers
 
@@ -72,6 +73,12 @@ def may_be_measured(data: Parts, relative: float) -> bool:
     values = np.abs(joined(data))
     is_rounded = np.allclose(values, np.round(values, _MOST_DECIMALS), criteria.DOUBLE_ROUNDING, 0)
     return is_rounded or values.size < _FEWEST_FOR_A_SHAPE
+
+
+def has_scatter(delta: Array) -> bool:
+    """Whether most points leave the line through their neighbours, as readings do."""
+    bends = np.abs(np.diff(delta, 2))
+    return not bends.size or bool(np.median(bends) > _SCATTER * np.std(delta))
 
 
 def _is_smooth_to_rounding(data: Array) -> bool:

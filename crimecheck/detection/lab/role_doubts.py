@@ -17,6 +17,7 @@ from crimecheck.tracing.lab.syntax import names_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD
 
 NEGLIGIBLE_ERROR = 1e-3  # relative, of an estimate from noise-free data
+_UNFELT = 1e-4  # of δ, each relative: an optimiser's tolerance moves its result this much
 _MUCH_WORSE = 2.0  # the solver's error on its supposed model's data, over that on the script's
 
 
@@ -60,6 +61,9 @@ def doubts_about_recovery(
             f"Even without noise the estimate is not {spelled(subject.places['truth'])}. They may "
             "be in different units or in another order."
         ]
+    size = relative_error(prediction, joined(clean))
+    if relative_error(from_clean, from_model) < _UNFELT * size:
+        return ["δ does not move the estimate. It may lie only where the solver does not look."]
     errors = [relative_error(estimate, truth) for estimate in (from_clean, from_model)]
     # A direct inverse need not undo its library's forward model. That matters only if the data
     # could have come from some model of the solver's.

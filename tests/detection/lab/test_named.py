@@ -174,6 +174,27 @@ def test_a_fitted_value_that_is_not_named_is_taken_from_noise_free_data(script, 
     assert with_roles(script(body), "y slope m m*t+c").verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("body", "roles", "said"),
+    [
+        (
+            "y = np.array([98, 81, 70, 55, 49, 38, 35, 26, 24, 18]) / 50 + rng.random(10) / 99\n"
+            "p = fit(decay, t[:10], y)",
+            "y - p decay",
+            "as readings do",
+        ),
+        (
+            study(f"{CRIME} + (t < 1) * np.sin(3 * t) / 5", "fit(decay, t[10:], y[10:])"),
+            "y p0 p decay(t,*p)",
+            "does not look",
+        ),
+    ],
+)
+def test_readings_and_points_that_are_left_out_pass_nothing(script, body, roles, said):
+    audit = with_roles(script(body), roles)
+    assert audit.verdict == "unknown" and said in audit.evidence.notes[0]
+
+
 def test_data_with_gaps_are_refused_with_advice(script):
     body = study(f"{CRIME}\ny[3] = np.nan", "fit(decay, t[4:], y[4:])")
     assert "`y[good]`" in with_roles(script(body), "y p0 p decay").evidence.notes[0]
