@@ -90,7 +90,7 @@ def recognise_pair(book: Casebook, forward: Node) -> Inversion | None:
 
 
 def _belong_together(forward: Node, back: Node) -> bool:
-    """Two routines of one module that run the same inner code, and are given the same settings."""
+    """Two routines of one module with the same settings, and inner code or tables in common."""
     assert forward.watch is not None and back.watch is not None
     if _target(forward) is _target(back) or not _are_a_pair(forward, back):
         return False
@@ -105,7 +105,8 @@ def _belong_together(forward: Node, back: Node) -> bool:
         np.array_equal(settings.get(key, ()), value) for key, value in theirs.items()
     )
     shares_code = not forward.watch.model_code.isdisjoint(back.watch.model_code)
-    return has_its_arrays and is_set_alike and shares_code
+    shares_a_table = any(np.size(value) > _TELLING_ARRAY for value in theirs.values())
+    return has_its_arrays and is_set_alike and (shares_code or shares_a_table)
 
 
 def _settings_of(call: Node) -> dict[Any, Any]:
