@@ -24,7 +24,7 @@ from crimecheck.detection.lab.role_doubts import (
     doubts_about_the_truth,
     estimate_from,
 )
-from crimecheck.detection.lab.roles import location_of_place, spelled
+from crimecheck.detection.lab.roles import location_of_place, numbers_typed_up_to, spelled
 from crimecheck.detection.lab.script_noise import ScriptNoise
 from crimecheck.detection.lab.subject import NUDGE
 from crimecheck.detection.lab.unknowns import MOST_FITTED
@@ -39,6 +39,7 @@ from crimecheck.tracing.query.history import SMALLEST_FIELD
 _WORST_FIT = 0.5
 _SAME_VALUE = 2e-4  # relative, for a parameter that is fitted to noise-free data
 _LARGEST_BIAS = 0.1  # conventions, such as a width or a half-width, differ by more than this
+_STUCK = 0.5  # of the misfit, that a fit from another start may leave
 _LONG_SUM = 1e-10  # relative: what rounding leaves when one formula is computed in two ways
 _STAYS_AWAY = 0.02  # of a change in the data, that a model which cannot fit everything leaves
 
@@ -253,7 +254,7 @@ class MeasuredModel:
         elif not self._are_the_true_values(best):
             self.doubts = [
                 f"{where} fits the noise-free data exactly, at other values than the truth. The "
-                "two sides may be one model with different parameters."
+                f"two sides may be one model with different parameters. {self._name_the_truth()}"
             ]
         else:
             self.notes.append(
@@ -266,7 +267,7 @@ class MeasuredModel:
         return f"Name a truth with the values of {estimate}, in the same order and units."
 
     def _are_the_true_values(self, best: BestFit) -> bool:
-        """In any order, and as a logarithm or an inverse too. A curve cannot be checked."""
+        """In any order, and as a logarithm or an inverse too."""
         subject, values = self.subject, best.values
         parts = subject.read(subject.own, "truth")
         if values is None and self.pairing:
@@ -274,12 +275,18 @@ class MeasuredModel:
             if values is None or values.size > MOST_FITTED:
                 truth = joined(self.pairing.truth)
                 return values is not None and relative_error(values, truth) < NEGLIGIBLE_ERROR
-        if values is None or not parts or joined(parts).size > min(MOST_FITTED, self._count - 1):
+        if values is None:
             return True
-        truth = np.abs(joined(self.pairing.truth if self.pairing else parts))
         with np.errstate(all="ignore"):
-            forms = np.abs([values, np.exp(values), 10.0**values, 1 / values, values**2]).ravel()
-        found = np.isclose(truth[:, None], forms, rtol=_SAME_VALUE, atol=0).any(axis=1)
+            forms = np.abs([values, np.exp(values), 10.0**values, 1 / values, values**2])
+        if not parts or joined(parts).size > min(MOST_FITTED, self._count - 1):
+            # With no true values named, each fitted one must have been typed above the data.
+            data = subject.places["data"]
+            typed = numbers_typed_up_to(f"{data['file']}:{data['line']}")
+            known = np.isclose(forms[..., None], typed, rtol=_SAME_VALUE, atol=0).any(axis=(0, 2))
+            return bool(np.all(known | (forms[0] < _SAME_VALUE * forms[0].max())))
+        truth = np.abs(joined(self.pairing.truth if self.pairing else parts))
+        found = np.isclose(truth[:, None], forms.ravel(), rtol=_SAME_VALUE, atol=0).any(axis=1)
         return bool(np.all(found | (truth == 0)))
 
     def _fall_back_on(self, best: BestFit | None, shared: set[str]) -> list[str]:
@@ -301,6 +308,10 @@ class MeasuredModel:
         is_simulated = self.subject.truth_reaches_data or self.noise.others
         if not is_simulated and has_scatter(joined(self.clean) - best.prediction):
             return [f"With no noise the data scatter, as readings do. {self._name_the_truth()}"]
+        again = self.model.best_fit(self.clean, self.model.unknowns.other_starts(best.values))
+        left = self._size(best.prediction).relative
+        if again is None or self._size(again.prediction).relative < _STUCK * left:
+            return [f"The fit is stuck: another start does far better. {self._name_the_truth()}"]
         self.vector, self.prediction = best.values, best.prediction
         self.notes.append("δ is what the best fit leaves, which is the least that it can be.")
         return []

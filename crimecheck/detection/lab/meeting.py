@@ -4,14 +4,13 @@ y = 950 / (1 + (x - 520.7) ** 2) + noise      # the truth is in no array that co
 curve_fit(band, x, y)                         # and `band` comes to equal the noise-free y
 """
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.lab.logs import Proposal, Sighting, Sightings, is_a_bootstrap
-from crimecheck.detection.lab.roles import source_up_to
+from crimecheck.detection.lab.roles import numbers_typed_up_to
 from crimecheck.detection.lab.workbench import Workbench
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.sketches import gap, tolerance
@@ -28,7 +27,6 @@ _DRAWN_ALONG = 0.05  # of the dose
 _MOST_PARAMETERS = 30
 # A parameter is known to some tens of times the misfit. Past these limits, a match is chance.
 _CONDITIONING, _CLOSEST, _LOOSEST = 30, 1e-5, 3e-4
-_NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 def meetings(clean: Sightings, data: Sighting) -> Iterator[Proposal]:
@@ -130,8 +128,8 @@ def _ends_at_known_values(clean: Sightings, proposal: Proposal) -> bool:
 
 def _numbers_before(older: list[Sighting], data: Sighting) -> Array:
     """The few-numbered arrays that came before the data, and the numbers typed above their line."""
-    typed = _NUMBER.findall("\n".join(source_up_to(data.site.rpartition("#")[0])))
+    typed = numbers_typed_up_to(data.site.rpartition("#")[0])
     small = [
         seen.sketch for seen in older if seen.size <= _MOST_PARAMETERS and seen.size != data.size
     ]
-    return np.concatenate([np.array(typed, dtype=float), *map(np.abs, small)])
+    return np.concatenate([typed, *map(np.abs, small)])

@@ -57,8 +57,11 @@ def doubts_about_pattern(*outputs: Array) -> list[str]:
     sides = [side for delta in outputs for side in (delta.real, delta.imag) if side.any()]
     if sides and all(looks_like_outliers(side.ravel()) for side in sides):
         return ["δ is a few outliers, and no physics that the solver lacks."]
-    # A few points cannot show that they have a shape.
-    if not all(side.size >= _FEWEST_FOR_A_SHAPE and looks_like_noise(side) for side in sides):
+    # A few points cannot show that they have a shape, but only that they are smooth.
+    if not all(
+        looks_like_noise(side) if side.size >= _FEWEST_FOR_A_SHAPE else has_scatter(side.ravel())
+        for side in sides
+    ):
         return []
     return ["δ looks like one more draw of noise, and not like physics that the solver lacks."]
 
@@ -121,6 +124,12 @@ def _doubts_about_processing(noise: ScriptNoise, delta: Array, is_at_truth: bool
     """
     if not noise.groups or len(noise.paths) > 1:
         return []
+    for group in map(noise.subject.own["draws"].get, noise.groups):
+        if group and group["size"] > delta.size * (2 if np.iscomplexobj(delta) else 1):
+            return [
+                f"The data were binned or cut after they got their noise at "
+                f"{shortened(group['location'])}, and δ may be only that work. Name them there."
+            ]
     own, clean = (sketch(parts[noise.paths[0]]) for parts in (noise.own, noise.clean))
     quiet, noisy = (
         Sightings(noise.subject.run(whole=False, watch={}, draws=dict.fromkeys(groups, "centre")))

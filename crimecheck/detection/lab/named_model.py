@@ -1,5 +1,6 @@
 """The solver's forward model, as a reviewer has named it, evaluated in the script's own process."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,12 +165,12 @@ class NamedModel:
         """The model at these parameters, in the order of the truth, as one vector."""
         return self.at([self.unknowns.holding(truth)])[0]
 
-    def best_fit(self, data: Parts) -> BestFit | None:
+    def best_fit(self, data: Parts, starts: Sequence[Array] = ()) -> BestFit | None:
         """A few unknowns are fitted here. Of others, the script's own fit to these data is read."""
         unknowns, wanted = self.unknowns, joined(data)
         # A residual is fitted to zero.
         fit = wanted * (self.weights is None) if self.responds and unknowns.are_few else None
-        starts = self.vectors[: 1 if unknowns.pairing is None else 2]
+        starts = list(starts) or self.vectors[: 1 if unknowns.pairing is None else 2]
         seen = self._run(starts, fit, data=data)["prediction"]
         found = [
             BestFit(wanted + left / (1 if self.weights is None else self.weights), values, done)

@@ -23,6 +23,7 @@ _WHERE = re.compile(
 )
 # Between several expressions, as in `a@3, k@4`. A bare comma only makes a tuple.
 _MEMBERS = re.compile(r"(@(?:[^@,;\[]*:)?\d+)\s*,(?![^(]*\))|;")
+_NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _EXAMPLES = 'such as "y", "fit.x", "y@25", "y@cell3:2" or "y@helper.py:40"'
 _NO_STATEMENT = "No statement on that line ran. Leave out the line, and it is searched for."
 
@@ -117,6 +118,11 @@ def source_up_to(location: str) -> list[str]:
             return lines + cell.source.splitlines()[: int(line)]
         lines += cell.source.splitlines()
     return []
+
+
+def numbers_typed_up_to(location: str) -> list[float]:
+    """Without their signs."""
+    return list(map(float, _NUMBER.findall("\n".join(source_up_to(location)))))
 
 
 def quotes_of(sites: Mapping[str, str]) -> dict[str, str]:

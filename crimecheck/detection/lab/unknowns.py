@@ -12,6 +12,7 @@ from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
 
 MOST_FITTED = 30  # more unknowns than this are a field, which is not fitted again
+_MOST_RESTARTED = 8
 
 
 class ModelInputs:
@@ -58,6 +59,14 @@ class ModelInputs:
         vector = self.truth.copy()
         vector[vector.size // 3] += NUDGE * (np.abs(vector).max() or 1.0)
         return vector
+
+    def other_starts(self, best: Array) -> list[Array]:
+        """For a fit that may be stuck: its first values turned round, halved and doubled."""
+        changed = np.eye(best.size)[:_MOST_RESTARTED]
+        return [
+            best,
+            *(best * (1 + (factor - 1) * one) for one in changed for factor in (-1, 0.5, 2)),
+        ]
 
     def orders(self) -> dict[str, Any]:
         """For a plan: which entries of a vector go where, and what an operator is applied to."""

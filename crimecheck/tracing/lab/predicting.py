@@ -42,7 +42,7 @@ from crimecheck.tracing.values import as_array, fingerprint, kind_of
 
 AS_WRITTEN, AS_CALLED = "as it is written", "as the solver calls it"
 _CALLS_KEPT = 32  # the solver's first calls of a function: enough for every parameter to have moved
-_FITTING_SECONDS = 20.0
+_FITTING_SECONDS = 30.0  # for all the starts
 _MOST_LOOKALIKES = 12
 
 Form = Callable[[Any], Any]  # from a vector of the unknowns to what the model returns
@@ -179,7 +179,9 @@ class Predictor:
 
     def _fit(self, model: Any) -> None:
         starts, wanted = self.orders["vectors"], self.orders["fit"]
-        fits = (refit(model, wanted, start.real, _FITTING_SECONDS) for start in starts)
+        fits = (
+            refit(model, wanted, start.real, _FITTING_SECONDS / len(starts)) for start in starts
+        )
         self.log["fits"] = [list(fit) for fit in fits if fit is not None]
 
     def _put(self, vector: Any) -> None:

@@ -188,9 +188,26 @@ def test_a_fitted_value_that_is_not_named_is_taken_from_noise_free_data(script, 
             "y p0 p decay(t,*p)",
             "does not look",
         ),
+        (
+            "t = t[::4]\n"
+            + study("decay(t, *p0) + np.array([2, -1, 3, 1, -2, 0, 2, -3, 1, -1]) / 99"),
+            "y p0 p decay",
+            "one more draw",
+        ),
+        (
+            study(f"{CRIME}\ny, t = (a.reshape(-1, 2).mean(1) for a in (y, t))"),
+            "y p0 p decay",
+            "binned or cut",
+        ),
+        (
+            "def clamped(t, a, k): return a * np.exp(-1.3 * t) + max(-k, 0)\n"
+            + study(f"2 * np.exp(-1.3 * t) + 0.2 + {NOISE}", "fit(clamped, t, y)"),
+            "y - p clamped",
+            "stuck",
+        ),
     ],
 )
-def test_readings_and_points_that_are_left_out_pass_nothing(script, body, roles, said):
+def test_what_only_looks_like_a_discrepancy_passes_nothing(script, body, roles, said):
     audit = with_roles(script(body), roles)
     assert audit.verdict == "unknown" and said in audit.evidence.notes[0]
 
@@ -198,6 +215,12 @@ def test_readings_and_points_that_are_left_out_pass_nothing(script, body, roles,
 def test_data_with_gaps_are_refused_with_advice(script):
     body = study(f"{CRIME}\ny[3] = np.nan", "fit(decay, t[4:], y[4:])")
     assert "`y[good]`" in with_roles(script(body), "y p0 p decay").evidence.notes[0]
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [("1", "crime"), ("1.07", "unknown")])
+def test_with_no_truth_an_exact_fit_convicts_only_at_typed_values(script, gain, verdict):
+    body = f"y = {gain} * decay(t, 2.2, 1.3) + {NOISE}\np = fit(decay, t, y)"
+    assert with_roles(script(body), "y - p decay").verdict == verdict
 
 
 def test_true_values_in_another_order_are_still_the_crime(script):
