@@ -91,11 +91,7 @@ def jitter(seen: Observations, sides: Sides) -> float:
     """
     truth, x = sides.case.truth, sides.scenario.x
     share = _jitter_along(sides, lambda step: (moved(truth, step), x))
-    if (
-        share < MOSTLY_JITTER
-        and sides.declared
-        and (is_noise(sides.delta) or uses_single_precision(seen))
-    ):
+    if share < MOSTLY_JITTER and (is_noise(sides.delta) or uses_single_precision(seen)):
         share = max(share, _jitter_along(sides, lambda step: (truth, contracted(x, step))))
     return share
 

@@ -363,7 +363,8 @@ def test_no_disguise_passes_a_crime_or_convicts_an_honest_study(disguise):
 
 
 @pytest.mark.parametrize(
-    "seed", [347, 397, 543, 2229, 2465, 3048, 3060, 3465, 4482, 6304, 6311, 6924, 7648, 9286, 9664]
+    "seed",
+    [347, 397, 543, 2229, 2465, 3048, 3060, 3465, 4482, 6304, 6311, 6924, 7648, 9286, 9664, 13551],
 )
 def test_disguises_that_only_many_draws_find(seed):
     disguise = draw_disguise(seed)
