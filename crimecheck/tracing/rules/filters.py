@@ -86,7 +86,10 @@ def recognise_filter(book: Casebook, first: Node) -> Inversion | None:
     )
     _share(case, _path(swap.truth, reading), _path(swap.state, prediction))
     # Where the state is kept in several variables, only one of them was set to the truth.
-    case.partly_measured = first in ancestors([prediction], [swap.state])
+    # The rest may show only a turn later. A gain may come from earlier turns, and is left out.
+    corrections = [step for step in history.children(read[0].difference) if step.numeric]
+    unset = ancestors([prediction, read[1].prediction], {swap.state, *corrections})
+    case.partly_measured = first in unset
     case.advice = "Step the truth with physics, or in finer steps, that the filter's model lacks."
     if case.same_numbers and norm(predicted - clean) > UNCHANGED * norm(clean):
         case.withhold("The two models differ by little in a few steps, which may add up over many.")
@@ -101,6 +104,8 @@ def _last_turns(history: History, first: Node) -> list[_Turn]:
     steered = history.after([first])
     read = [_Turn(history, *pair, steered) for pair in zip(turns, turns[1:])]
     read = [turn for turn in read[-_TURNS_MEASURED:] if turn.is_an_innovation]
+    if read and read[0].reading in ancestors(read[-1].reading.parents):
+        return []  # a state that steps on, such as one of two orbits that are compared
     # A solver that reads the same data in every turn is no filter.
     return read if _FEWEST_TURNS <= len(read) == len({turn.reading for turn in read}) else []
 

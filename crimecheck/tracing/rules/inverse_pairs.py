@@ -78,7 +78,11 @@ def recognise_pair(book: Casebook, forward: Node) -> Inversion | None:
         true = numbers(truth)
         likeness = resemblance(numbers(back), true)
         is_restored = likeness > max(_LIKE_A_FIELD, resemblance(data.clean, true))
-        if is_restored and _are_only_weighted(back.inputs[0], data.node, truth):
+        if (
+            is_restored
+            and not _was_fitted_to(truth, back)
+            and _are_only_weighted(back.inputs[0], data.node, truth)
+        ):
             case = Inversion.at_step(history, back, data)
             is_looked_at = case.comparisons or any(map(is_shown, case.results))
             if data.noise or is_looked_at:
@@ -140,7 +144,7 @@ def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[N
         and _repeats_the_simulation(case, side)
     ):
         return True
-    if not (is_field and _is_a_routine(step)):
+    if not (is_field and _is_a_routine(step)) or _was_fitted_to(case.truth, step):
         return False
     for maker in reversed(forward):
         if not _is_a_routine(maker) or maker.site is step.site or _is_altered(maker, case):
@@ -155,6 +159,14 @@ def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[N
             case.share(sorted(calls_of([maker]) if is_one else ()))
             return True
     return False
+
+
+def _was_fitted_to(truth: Node, step: Node) -> bool:
+    """Whether its object learned from that array, as one that compresses or scales data does."""
+    holders = step.extras[:1] if step.kind == "library" else ()
+    return truth in ancestors(
+        node for node in holders if not node.numeric and node.index < step.index
+    )
 
 
 def _is_a_routine(node: Node) -> bool:

@@ -53,3 +53,14 @@ def test_a_crime_is_found_by_its_rule(name, audit_by):
 @pytest.mark.parametrize("name", INNOCENT)
 def test_a_near_miss_is_accused_by_none_of_them(name, audit_by):
     assert audit_by(name, {*RULES, *SCRIPTS[name][0]}).verdict not in CONVICTIONS
+
+
+def test_a_filter_that_is_still_learning_a_parameter_of_the_true_model_does_not_pass(audit):
+    found = audit(
+        "true, x = 1.0, np.array([1.0, 0.5])\n"
+        "for k in range(20):\n"
+        "    true = 0.9 * true + np.sin(0.3 * k); z = true + rng.normal(0, 0.05)\n"
+        "    x = np.array([x[1] * x[0] + np.sin(0.3 * k), x[1]])\n"
+        "    x = x + np.array([0.5, 0.002 * x[0]]) * (z - x[0])\n"
+    )
+    assert found[0].verdict in ("unknown", *CONVICTIONS)
