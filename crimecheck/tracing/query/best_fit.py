@@ -13,6 +13,7 @@ from crimecheck.tracing.query.fits import (
 )
 from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion, size_of
+from crimecheck.tracing.query.masks import masks_among
 from crimecheck.tracing.query.models import FunctionModel, Model, slots
 from crimecheck.tracing.query.noise import Data, data_at, noise_levels, without_last_noise
 from crimecheck.tracing.query.refitting import Refit, refit
@@ -35,7 +36,7 @@ _SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
 # this near to the data.
 _RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
 _BIASED = 0.15  # the largest share by which a fitted value is taken to be off a typed one
-_IGNORED = 1e4  # times the usual uncertainty, which leaves a point no weight
+_LONG_STEPS = (3, -3, 100, -100)  # times a value, which take it out from under a clamp
 _AS_NEAR = 0.9  # the result is a little nearer than the last trial that was sampled
 _TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
 
@@ -198,34 +199,44 @@ def _other_readings_of_the_noise(history: History, first: Data, design: set[Node
 
 def is_exact_where_it_counts(fit: Fit, data: Data, found: Refit) -> bool:
     """Whether all of δ lies on points to which the solver gives no weight."""
-    arrays = (
-        n for n in fit.given if n.size == data.node.size and n not in data.signal | {data.node}
-    )
-    for values in (np.abs(v) for v in map(numbers, arrays) if v is not None):
-        is_left_out = values > _IGNORED * np.median(values)  # a huge uncertainty
-        if np.unique(values).size * 2 < values.size:  # a weight, and no axis that starts at zero
-            is_left_out |= values == 0
-        if 0 < is_left_out.sum() < values.size - 2 * found.unknowns.size:
-            model = _Masked(fit.model, is_left_out, data.clean)
-            if matches(refit(model, data.clean, fit.best, _SECONDS), data):
-                return True
+    for kept in masks_among(fit.given, data.node.size, 2 * found.unknowns.size + 1):
+        if matches(
+            refit(_Masked(fit.model, kept, data.clean), data.clean, fit.best, _SECONDS), data
+        ):
+            return True
+    return False
+
+
+def is_held_back(model: Model, found: Refit) -> bool:
+    """Whether an unknown ended where a clamp keeps it from acting, as a bound would."""
+    at = found.unknowns.real
+    here = model.predict(at)
+
+    def acts(step: Any) -> bool:
+        there = model.predict(at + step)
+        return there is not None and not np.array_equal(there, here)
+
+    for step in np.diag(np.where(at == 0, 1.0, np.abs(at))):
+        is_free = acts(SMALL * step) and acts(-SMALL * step)
+        if not is_free and any(acts(factor * step) for factor in _LONG_STEPS):
+            return True
     return False
 
 
 class _Masked(Model):
     """A model that meets the data by definition at some points."""
 
-    def __init__(self, model: Model, is_left_out: Any, data: Any) -> None:
-        self.model, self.trials, self.is_left_out, self.data = (
+    def __init__(self, model: Model, kept: Any, data: Any) -> None:
+        self.model, self.trials, self.kept, self.data = (
             model,
             model.trials,
-            is_left_out,
+            kept,
             data,
         )
 
     def predict(self, unknowns: Any) -> Any:
         predicted = self.model.predict(unknowns)
-        return None if predicted is None else np.where(self.is_left_out, self.data, predicted)
+        return None if predicted is None else np.where(self.kept, predicted, self.data)
 
 
 def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:

@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.criteria import is_change_of_units
 from crimecheck.tracing.query.history import History, combines_points, sources_of
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.models import slots
@@ -123,7 +122,12 @@ def _operators(case: Inversion, solver: Node, side: set[Node]) -> list[Held]:
         # A matrix that is altered or cut down on its way is not the one that the solver uses.
         if _coarsens(node, line) or (node in noisy and node.name == "add"):
             return False
-        return not alters(node, line) or (is_weighted and node.name == "mul")
+        is_a_water_level = (
+            node.name == "add"
+            and node.size == data.node.size
+            and (sum(given.size > 1 for given in node.inputs) == 1)
+        )
+        return is_a_water_level or not alters(node, line) or (is_weighted and node.name == "mul")
 
     used = side & ancestors([solver], [data.node], leaves_it_whole)
     hidden = [*_inside_objects(used), *_inside_the_call(solver)]
@@ -164,7 +168,8 @@ def _regressions(case: Inversion, solver: Node, held: list[Held]) -> Iterator[Ma
         if node is None or matrix is None or not _may_be_regression(matrix, data.node.size):
             continue
         columns = matrix.shape[1]
-        is_any_factor = columns == 1 and not data.noise and node not in solver.inputs
+        is_unmarked = not data.noise or (data.node.name == "mul" and node in data.node.parents)
+        is_any_factor = columns == 1 and is_unmarked and node not in solver.inputs
         holds_the_data = node in tables or data.node in ancestors([node])
         if not (is_any_factor or holds_the_data or columns in true_sizes - {1}):
             yield _fitted(case, Held(node, matrix))
@@ -290,10 +295,16 @@ def _calls(sample: Any, truth: Any, size: int) -> Iterator[Any]:
         return
     for (name, *key), value in list(slots(sample).items())[:3]:
         if not key and value.size == truth.size:
-            result = None
-            with contextlib.suppress(Exception):
-                argument = like(sample.variables[name], truth)
-                result = flat(sample.call({**sample.variables, name: argument}))
-            # A link function, such as exp, is no operator.
-            if result is not None and not is_change_of_units(truth.ravel(), result):
+            result = _called_with(sample, name, truth)
+            nudged = truth + np.abs(truth).max() * (np.arange(truth.size) == 1).reshape(truth.shape)
+            other = _called_with(sample, name, nudged) if result is not None else None
+            # A link function, which takes each point alone, is no operator.
+            if result is not None and (other is None or np.sum(other != result) > 1):
                 yield result
+
+
+def _called_with(sample: SampledCall, name: str, values: Any) -> Any:
+    with contextlib.suppress(Exception):
+        argument = like(sample.variables[name], values)
+        return flat(sample.call({**sample.variables, name: argument}))
+    return None

@@ -294,7 +294,10 @@ def is_part_of_a_generator(case: Inversion, others: list[Inversion]) -> bool:
 def mark_if_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
     """Data that come from an earlier fit validate nothing, unless a truth is asserted."""
     node, signal = case.data.node, case.data.signal
-    fits = [other for other in others if node in other.results and other.data.node is not node]
+    # What an accept step keeps is no descendant of the data, though it was chosen by them.
+    chosen = (c for c in others if c.no_validation and not signal.isdisjoint(c.solver_steps))
+    fits = [*(other for other in others if node in other.results), *chosen]
+    fits = [fit for fit in fits if fit.data.node is not node]
     fits = [fit for fit in fits if not is_part_of_a_generator(fit, [case])]
     if not fits or any(met.asserted and met.truth in signal for met in case.comparisons):
         return False

@@ -12,7 +12,13 @@ import copy
 from typing import Any
 
 from crimecheck.tracing.criteria import RESOLVED
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, combines_points, sources_of
+from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
+    History,
+    combines_points,
+    only_moves,
+    sources_of,
+)
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.noise import noise_mean, raw_stages, without
 from crimecheck.tracing.query.origins import is_poorly_measured, stored_source
@@ -38,6 +44,7 @@ _SECONDS = 2.0
 _NUDGE = 0.0137
 # The data are altered by much more, so that even a search on a coarse grid must respond.
 _ALTERATION = 0.4
+_BINNING = 0.01  # of the data's spread: what averaging a smooth curve over narrow bins may change
 _SOON_AFTER = 12  # steps
 _MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
 # The default relative tolerances of SciPy's integrators, whose errors add up to some times that.
@@ -153,6 +160,11 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         case.withhold(
             "What the fit leaves of the data is then searched, in steps that were not read."
         )
+    elif _may_be_truncation(case):
+        case.withhold(
+            "The data were differenced or averaged before the fit, and the error of that step may "
+            "be all that they differ from the solver's model by."
+        )
     elif _may_be_a_draw(history, case):
         case.withhold(
             "Random numbers that could not be taken off went into the data, and may be all that "
@@ -176,6 +188,25 @@ def _check_the_discrepancy(history: History, case: Inversion) -> None:
         )
     else:
         _allow_for_integrators(history, case)
+
+
+def _may_be_truncation(case: Inversion) -> bool:
+    """Of a few parameters, from data whose last step took differences or the means of bins."""
+    if not (case.is_fit or (case.truth is not None and case.truth.size < SMALLEST_FIELD)):
+        return False
+
+    def only_scales(node: Node) -> bool:
+        arrays = sum(given.size > 1 for given in node.inputs)
+        return only_moves(node) or (node.name in ("mul", "truediv", "neg") and arrays == 1)
+
+    for step in ancestors([case.data.node], through=only_scales):
+        slices = [given.parents[:1] for given in step.inputs if given.name == "item"]
+        is_a_difference = step.name == "sub" and len(slices) == 2 and slices[0] == slices[1]
+        is_small = isinstance(case.agreement, Measured) and case.agreement.relative < _BINNING
+        is_binned = step.name == "mean" and is_small
+        if step.size > 1 and (is_a_difference or is_binned or step.name in ("gradient", "diff")):
+            return True
+    return False
 
 
 def _only_takes_off_a_trend(history: History, case: Inversion) -> bool:

@@ -9,14 +9,16 @@ it is fitted to the noise-free data, and what is left is the least that δ can b
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, SMALL
+from crimecheck.tracing.criteria import EXACT, RESOLVED, SMALL
 from crimecheck.tracing.query.best_fit import (
     NEAR,
     generators_unknowns,
     is_exact_where_it_counts,
+    is_held_back,
     look_for_bias,
     matches,
     may_be_absorbed,
@@ -34,13 +36,21 @@ from crimecheck.tracing.query.fits import (
 )
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
 from crimecheck.tracing.query.inversion import Inversion, identity
+from crimecheck.tracing.query.masks import LEFT_OUT
 from crimecheck.tracing.query.models import FunctionModel, ProjectedModel, TapeModel
 from crimecheck.tracing.query.noise import data_at, is_noisy
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
 from crimecheck.tracing.query.refitting import Refit
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import np, relative, scaled_error
+from crimecheck.tracing.query.similarity import (
+    is_multiple,
+    norm,
+    np,
+    relative,
+    scaled_error,
+    varies,
+)
 from crimecheck.tracing.query.steering import given_to, steers
 from crimecheck.tracing.query.steps import solves
 from crimecheck.tracing.query.typed_fits import grid_fit, typed_fit
@@ -148,7 +158,18 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     if case.no_validation is None:
         _describe(history, fit, case, found, estimates)
     if case.clears and fit.has_few_unknowns and is_exact_where_it_counts(fit, case.data, found):
-        case.withhold("The data differ from the solver's model only at points that it leaves out.")
+        case.withhold(LEFT_OUT)
+    if case.clears and fit.has_few_unknowns and is_held_back(fit.model, found):
+        case.withhold(
+            "The fit ends where a parameter has no effect, so its misfit may be a bound's."
+        )
+    if case.clears and _is_built_on_a_datum(history, fit, case):
+        case.withhold(
+            "The solver's model takes a number from the noisy data, which may be all δ is."
+        )
+    if case.convicts and _has_another_factor(fit, case):
+        case.is_ambiguous = True
+        case.withhold("One function serves both sides, but each multiplies its field by another.")
     if case.convicts and is_refitted and may_be_absorbed(case, found):
         case.is_ambiguous = True
         case.withhold(
@@ -163,6 +184,36 @@ def _only_steps_on(fit: Fit) -> bool:
     trials = fit.model.trials
     starts_there = len(trials) > 1 and np.array_equal(trials[0], numbers(fit.data))
     return starts_there and np.array_equal(fit.model.predict(trials[0]), trials[1])
+
+
+def _is_built_on_a_datum(history: History, fit: Fit, case: Inversion) -> bool:
+    """As when the amplitude is fixed at the first reading. Its noise then looks like a δ."""
+    data = case.data
+    if fit.span.kind == "loop" or not data.noise:
+        return False
+    if norm(case.delta) > RESOLVED * norm(data.observed - data.clean):
+        return False
+    picked = descendants((n for n in history.children(fit.data) if n.size == 1), fit.inside)
+    theirs = descendants([fit.data], [n for n in fit.inside if n.size * 2 > fit.data.size])
+    return any(n.size == fit.data.size for n in picked.intersection(fit.inside) - theirs)
+
+
+def _has_another_factor(fit: Fit, case: Inversion) -> bool:
+    """As in `blur(gain * x)`, where the data are `blur(truth * other_gain)`."""
+    model, signal = fit.model, case.data.signal
+    if fit.has_few_unknowns or not isinstance(model, FunctionModel):
+        return False
+
+    def factors(nodes: Iterable[Node]) -> list[Node]:
+        calls = (node for node in nodes if users_code_behind(node.function) is model.sample.code)
+        products = (given for call in calls for given in call.inputs if given.name == "mul")
+        pairs = [product.inputs for product in products]
+        return [n for pair in pairs if [m.size for m in pair] == [fit.best.size] * 2 for n in pair]
+
+    theirs = [numbers(node) for node in factors(signal)]
+    fixed = [numbers(node) for node in factors(fit.inside) if node.index < fit.span.start]
+    fixed = [values for values in fixed if varies(values)]
+    return bool(theirs and fixed) and not any(is_multiple(a, b) for a in fixed for b in theirs)
 
 
 def _design_of(fit: Fit) -> set[Node]:

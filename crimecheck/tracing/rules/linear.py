@@ -25,6 +25,7 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.inversion import Inversion, size_of
 from crimecheck.tracing.query.linear_readings import is_an_update, readings_of
+from crimecheck.tracing.query.masks import LEFT_OUT, masks_among
 from crimecheck.tracing.query.matching import Match, is_normalised
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, data_at
@@ -174,6 +175,8 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
                 f"gives them (relative {match.size.relative:.2g}). Its discretisation is so fine "
                 "that this checks the implementation, and hardly the model."
             )
+        elif not case.same_numbers and _is_exact_where_it_counts(case, match, design):
+            case.withhold(LEFT_OUT)
         elif case.same_numbers and _may_be_a_wrong_gain(case, match):
             case.is_ambiguous = True
             case.withhold(
@@ -181,6 +184,16 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
                 "be a real error of gain: compare the result with the truth, and audit again."
             )
     return case
+
+
+def _is_exact_where_it_counts(case: Inversion, match: Match, design: set[Node]) -> bool:
+    clean = case.data.clean
+    least_kept = 2 * match.held.value.shape[1] + 1 if case.is_fit else clean.size // 2
+    for kept in masks_among(design, clean.size, least_kept):
+        left = unexplained(match.held.value[kept], clean[kept]) if case.is_fit else case.delta[kept]
+        if case.size_of(np.pad(left, (0, clean.size - left.size))).same_numbers:
+            return True
+    return False
 
 
 def _may_be_a_wrong_gain(case: Inversion, match: Match) -> bool:
@@ -231,6 +244,13 @@ def _measure(history: History, case: Inversion, solver: Node, match: Match) -> N
         # Regressors that the truth made are data too, and this is one step of their inversion.
         truths = {node for met in case.comparisons for node in sources_of(met.truth)}
         case.partly_measured |= not truths.isdisjoint(ancestors([match.operator]))
+        # A curve that had no part in the data may be the solution of an equation with that source.
+        case.partly_measured |= any(n.size >= SMALLEST_FIELD for n in truths - case.data.signal)
+    if case.is_fit and match.operator is not None and match.operator.name in APPLYING:
+        # The data's own operator times a few shapes: they may be a prior as well as a model.
+        both = ancestors(match.operator.parents) & case.data.signal
+        applied = (n for node in case.data.signal if node.name in APPLYING for n in node.inputs)
+        case.partly_measured |= any(n in both and n.size > match.operator.size for n in applied)
     may_be_frozen = case.is_fit and not (case.same_numbers or case.data.noise)
     if may_be_frozen and is_only_rounding(case.data, match.residual):
         case.agreement = match.size._replace(artefact="the rounding of the data's last digit")
@@ -329,7 +349,8 @@ def _recovers(case: Inversion, solver: Node, truth: Node | None) -> bool:
         return False  # it makes data
     if any(met.truth.size > 1 or truth is None for met in case.comparisons):
         return True
-    only_applies = solver.name.endswith("mul") and not case.data.noise
+    is_a_further_step = any(given in case.data.signal for given in solver.inputs[:1])
+    only_applies = solver.name.endswith("mul") and (is_a_further_step or not case.data.noise)
     return truth is not None and not only_applies and _restores(case, truth)
 
 

@@ -2,7 +2,7 @@
 
     for z in 5 * np.sin(times) + noise:
         x = F @ x                        # constant velocity
-        x = x + K @ (z - H @ x)
+        x = x + gain(P) @ (z - H @ x)
 
 With the noise off, a filter that has found the true state predicts every reading of its own model
 exactly. Its first few innovations are set free, which lets them steer it to any state, and the
@@ -30,6 +30,7 @@ from crimecheck.tracing.rules.casebook import Casebook
 
 _MOST_TURNS, _FEWEST_MEASURED = 60, 10
 _LEAST_STATE = 3  # numbers, for a state that is kept in several variables
+_MULTIPLYING = ("mul", "matmul", "dot")
 _SECONDS = 3.0
 _PERSISTS = 0.5  # the share of δ that must be left when twice as many innovations are free
 
@@ -47,7 +48,9 @@ def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
     found = track.least_innovations(few, 2 * few) if data.is_noisy_signal else None
     if found is not None and size_of(found.residual, data).same_numbers:
         return _if_exact_to_the_end(history, first, found.unknowns, 2 * few)
-    if found is None or (shared := track.shared_functions()) is None:
+    if found is None or not track.has_a_gain_that_changes():
+        return None  # a controller that follows a set point reads the same
+    if (shared := track.shared_functions()) is None:
         return None
     # What more freedom takes away was only the filter's wrong start.
     freer = track.least_innovations(2 * few, 2 * few)
@@ -110,6 +113,16 @@ class _Track:
         values = replay_all(self.readings, {}, self.noise)
         self.clean = dict(zip(self.readings, values))
         return bool(self.noise) and all(flat(value) is not None for value in values)
+
+    def has_a_gain_that_changes(self) -> bool:
+        """As a Kalman filter's does, while it learns how sure it is."""
+
+        def gains(turn: Node) -> list[Any]:
+            uses = (use for use in self.history.children(turn) if use.name in _MULTIPLYING)
+            return [numbers(given) for use in uses for given in use.parents if given is not turn]
+
+        pairs = zip(gains(self.turns[0]), gains(self.turns[-1]))
+        return any(not np.array_equal(early, late) for early, late in pairs)
 
     def state_size(self) -> int:
         """The longest vector that the filter computes, other than a record of its past."""
