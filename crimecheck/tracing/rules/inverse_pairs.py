@@ -12,7 +12,7 @@ starts from the forward call, and so needs no comparison and no replay.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import Any
 
@@ -98,19 +98,24 @@ def _belong_together(forward: Node, back: Node) -> bool:
     assert forward.watch is not None and back.watch is not None
     if _target(forward) is _target(back) or not _are_a_pair(forward, back):
         return False
-    ours = [*back.inputs[1:], *(value for value in back.args if type(value) is not Node)]
-    has_its_arrays = all(
-        any(type(other) is Node and same_content(given, other) for other in ours)
-        for given in forward.inputs[1:]
-    )
-    # What only the forward call sets, the other leaves at a default that may be another value.
-    theirs, settings = _settings_of(forward), _settings_of(back)
-    is_set_alike = all(
-        np.array_equal(settings.get(key, ()), value) for key, value in theirs.items()
-    )
     shares_code = not forward.watch.model_code.isdisjoint(back.watch.model_code)
-    shares_a_table = any(np.size(value) > _TELLING_ARRAY for value in theirs.values())
-    return has_its_arrays and is_set_alike and (shares_code or shares_a_table)
+    shares_a_table = any(np.size(v) > _TELLING_ARRAY for v in _settings_of(forward).values())
+    return (shares_code or shares_a_table) and _are_set_alike(forward, back, forward.inputs[:1])
+
+
+def _are_set_alike(forward: Node, back: Node, signal: Collection[Node]) -> bool:
+    """Whether the inverse has all that the forward call has beside the signal.
+
+    What only the forward call sets, the other leaves at a default that may be another value.
+    """
+    arrays = (given for given in forward.inputs if given not in signal)
+    if not all(any(same_content(array, other) for other in back.inputs) for array in arrays):
+        return False
+    owner = receiver_of(forward.function)
+    theirs, ours = _settings_of(forward), _settings_of(back)
+    if owner is not None and owner is receiver_of(back.function):  # it may have filled its caches
+        theirs = {key: value for key, value in theirs.items() if key in forward.keywords}
+    return all(np.array_equal(ours.get(key, ()), value) for key, value in theirs.items())
 
 
 def _settings_of(call: Node) -> dict[Any, Any]:
@@ -152,7 +157,8 @@ def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[N
         if any(combines_points(node) for node in ancestors(maker.inputs) if node in forward):
             continue  # the truth went through another operator first
         is_one = _target(maker) is _target(step) and module_of(step.function) != "_operator"
-        if is_one or _are_a_pair(maker, step):
+        signal = {case.truth, *forward}
+        if is_one or (_are_a_pair(maker, step) and _are_set_alike(maker, step, signal)):
             how = "one routine" if is_one else _A_PAIR
             case.agreement = Inferred(f"the data are made and inverted by {how}")
             find_round_trip(case, f"by {how}")
