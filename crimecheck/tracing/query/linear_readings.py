@@ -19,6 +19,7 @@ from crimecheck.tracing.query.operators import (
 from crimecheck.tracing.query.steps import (
     arrays_in,
     inverts,
+    is_library_work,
     is_the_matrix,
     stages_of,
 )
@@ -41,6 +42,8 @@ def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Mat
         case = Inversion(solver.site, place(solver), data, own)
         case.find_comparisons(history, solver.index + 1)
         is_update = is_an_update(history, solver, data.node)
+        if is_library_work(solver) and _is_its_own_prediction(solver, data.node):
+            continue
         claimed = [met.truth for met in case.comparisons if met.truth.size > 3]
         for match in matches_of(history, case, solver, side):
             is_moved = match.truth is not None and match.truth.kind == "summary"
@@ -50,6 +53,11 @@ def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Mat
             is_no_truth = is_another or is_update or _is_an_adjoint(case, match.truth)
             if match.truth is None or not is_no_truth:
                 yield case, match
+
+
+def _is_its_own_prediction(solver: Node, data: Node) -> bool:
+    """Such as an ensemble member's response, which an earlier turn of the solver led to."""
+    return any(node.site is solver.site for node in ancestors([data]))
 
 
 def _data_and_sides(

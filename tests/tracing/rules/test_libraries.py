@@ -26,6 +26,11 @@ def march(step, state):
         state = step(state)
     return state
 
+def update(members, responses, seen):
+    x, y = members - members.mean(1)[:, None], responses - responses.mean(1)[:, None]
+    gain = x @ y.T @ np.linalg.inv(y @ y.T + 0.1 * np.eye(len(y)))
+    return members + gain @ (seen[:, None] - responses)
+
 def slope(values): return np.gradient(values)
 
 def split(*arrays):
@@ -61,6 +66,14 @@ STUDIES = {
     "run that goes on from a noisy state": (
         "def step(u): return (u + np.roll(u, 1)) / 2\n"
         "march(step, step(np.sin(t)) + rng.normal(0, 0.01, 50))",
+        "unknown",
+    ),
+    "ensemble that lacks a drift": (
+        "y = 2 * np.sin(0.7 * t[::5]) + 0.1 * t[::5] + rng.normal(0, 0.05, 10)\n"
+        "members = rng.normal([[1.5], [0.8]], 0.1, (2, 12))\n"
+        "for _ in range(3):\n"
+        "    responses = np.array([a * np.sin(k * t) for a, k in members.T]).T[::5]\n"
+        "    members = update(members, responses, y)",
         "unknown",
     ),
     "slider that only draws": (HONEST + SLIDER.format("k * t"), "independent"),
