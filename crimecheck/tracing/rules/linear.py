@@ -375,6 +375,8 @@ def _is_telling(case: Inversion, solver: Node, match: Match) -> bool:
         return False  # of a library's many matrices, this is more likely not the operator
     if case.same_numbers or any(met.truth is truth for met in case.comparisons):
         return True
+    if match.operator is None and truth.size < SMALLEST_FIELD:
+        return False  # one of those matrices on a few numbers comes near by chance
     if truth in data.signal:
         return bool(data.noise) and _restores(case, truth)
     is_near = match.size.relative < _WORST_UNCLAIMED_MATCH
