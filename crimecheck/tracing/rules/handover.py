@@ -18,7 +18,7 @@ from crimecheck.tracing.query.noise import Data, data_at, noise_levels
 from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.outline import is_in
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import resemblance, scaled_error
+from crimecheck.tracing.query.similarity import FEW_PARAMETERS, resemblance, scaled_error
 from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, latest
 from crimecheck.tracing.routines import GRIDS
 from crimecheck.tracing.rules.likely_roles import RoleFinder
@@ -50,9 +50,11 @@ def roles_of(history: History, case: Inversion) -> dict[str, Name]:
     """Those of "data", "truth", "estimate" and "model" that have a name in the script."""
     met = sorted(case.comparisons, key=lambda comparison: not comparison.asserted)
     estimates = [*filter(None, [case.estimate]), *(m.estimate for m in met)]
-    estimates = [n for estimate in estimates for n in _and_its_wholes(estimate)]
-    estimates += _likely_estimates(history, case)
     truths = [*filter(None, [case.truth]), *(n for m in met for n in _and_its_wholes(m.truth))]
+    # A peak that is read off an axis is the estimate. The axis, which no truth is like, is not.
+    largest = max([FEW_PARAMETERS, *(node.size for node in truths + estimates)])
+    estimates = [n for one in estimates for n in _and_its_wholes(one) if n.size <= largest]
+    estimates += _likely_estimates(history, case)
     candidates = {
         "data": [case.data.node, *latest(ancestors([case.data.node], through=only_moves))],
         "truth": truths + _likely_truths(case, estimates),
