@@ -21,6 +21,10 @@ from crimecheck.tracing.record.importing import trace_imports, trace_loaded_modu
 PATIENCE = 60.0
 REPEATS = 3
 
+_NOT_TRACED = (
+    "The test's file is part of a large package, and was not traced. Begin its name with test_."
+)
+
 # The innermost wrapper, so that the work of other plugins stays off the tape.
 _around = pytest_hook(hookwrapper=True, trylast=True)
 
@@ -108,6 +112,9 @@ class SuiteTracer:
 
     def _examine(self, item: Any, about: dict[str, Any], seconds: float) -> dict[str, Any]:
         empty = {**about, "cases": [], "doubts": [], "unseen": [], "quotes": {}, "finished": False}
+        module = getattr(item, "module", None)
+        if module is not None and "_cc_" not in vars(module):  # an empty tape then shows nothing
+            return empty | {"finished": True, "unseen": [_NOT_TRACED]}
         nodes = HOOKS.tape.nodes[self.kept :]
         computed = has_numbers(nodes) or any(node.parents for node in nodes)
         if not (computed or HOOKS.overflowed or HOOKS.elsewhere):

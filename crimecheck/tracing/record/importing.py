@@ -22,6 +22,7 @@ from crimecheck.tracing.record.typo import TYPO
 
 # A larger package is treated as a library, wherever it lies: to rewrite it would take too long.
 _LARGEST_PACKAGE = 120_000
+_TEST_WORDS = frozenset({"test", "tests"})  # at either end of a file's name
 
 
 def compiled(source: str | bytes, file: str, prepare: Any = None, traced: bool = True) -> Any:
@@ -58,7 +59,8 @@ def is_users(file: str) -> bool:
     path = Path(file)
     if path.suffix != ".py" or path.name.startswith("__editable__"):
         return False
-    is_test = path.name.startswith("test_") or path.stem.endswith("_test")
+    words = path.stem.split("_")
+    is_test = not _TEST_WORDS.isdisjoint((words[0], words[-1]))
     if (is_test and not path.name.startswith("_")) or path.name == "conftest.py":
         return True
     if is_plumbing(file) or {"site-packages", "dist-packages"} & set(path.parts):

@@ -87,12 +87,23 @@ def _passes_the_role_gate(case: Inversion) -> bool:
 
 
 def _is_part_of_the_operator(case: Inversion, truth: Node) -> bool:
-    """Such as the covariance C in C Aᵀ (A C Aᵀ)⁻¹ A C, where A C looks like data."""
+    """In C Aᵀ (A C Aᵀ)⁻¹ A C, a product with C or with the inverse looks like data.
+
+    But the supposed solver is built from C, and the inverse from the supposed solver's own A.
+    """
     if len(truth.shape) != 2 or min(truth.shape) == 1:
         return False
     made = descendants([truth], in_order(case.data.signal)) - {truth}
-    side = ancestors(in_order(case.results)[:8], made)
-    return any(combines_points(node) and truth in node.parents for node in side - case.results)
+    first_results = in_order(case.results)[:8]
+    side = ancestors(first_results, made)
+    if any(combines_points(node) and truth in node.parents for node in side - case.results):
+        return True
+    factors = ancestors(
+        (n for step in filter(combines_points, first_results) for n in step.inputs),
+        through=only_moves,
+    )
+    behind = (n for step in filter(combines_points, ancestors([truth])) for n in step.inputs)
+    return any(len(node.shape) == 2 and node in factors for node in behind)
 
 
 def follows_a_nudge(case: Inversion, truth: Node, estimate: Node | None = None) -> float | None:

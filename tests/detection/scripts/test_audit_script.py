@@ -136,3 +136,16 @@ def test_settings_for_plugins_that_are_missing_stop_no_audit():
     assert audit_script("test_a.py::test_it").verdict == "crime"
     with pytest.raises(CrimecheckError, match="--typed"):  # a slip of the user's own is shown
         audit_script("test_a.py::test_it", arguments=["--typed"])
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("fit_tests", "crime"), ("checks", "unknown")])
+def test_a_test_inside_a_large_package_is_traced_or_left_unknown(name, verdict):
+    Path("large").mkdir()
+    Path("large/__init__.py").write_text("# a library\n" * 20_000)
+    Path(f"large/{name}.py").write_text(
+        "import numpy as np\n"
+        "def test_solve():\n"
+        "    A, x = np.tri(20), np.sin(np.arange(20.0))\n"
+        "    assert np.allclose(np.linalg.solve(A, A @ x), x)\n"
+    )
+    assert audit_script(f"large/{name}.py::test_solve").verdict == verdict
