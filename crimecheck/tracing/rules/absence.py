@@ -55,6 +55,7 @@ def signs_of_a_validation(book: Casebook, known: set[Node]) -> Iterator[Sign]:
     """`known` are the nodes of the inversions that were read, none of which is a validation."""
     run = _Remainder(book, known)
     yield from run.solvers()
+    yield from run.lazy_objects()
     yield from run.readings()
     yield from run.returns()
 
@@ -92,6 +93,22 @@ class _Remainder:
                         node,
                     )
                     break
+
+    def lazy_objects(self) -> Iterator[Sign]:
+        """An object that is built from a library's results may solve when an attribute is read."""
+        built = (n for n in self.open if isinstance(n.function, type) and is_opaque(n))
+        for call in first_per_site(built, 2)[:_MOST_STEPS]:
+            is_read = any(use.name == "attribute" for use in self.history.children(call))
+            made = (n for n in given_to_call(call) if not n.numeric and n not in self.stored)
+            if is_read and any(
+                is_library_work(n) and not isinstance(n.function, type) for n in made
+            ):
+                yield (
+                    f"The results of a library go into the object at {call.location}, whose work "
+                    "could not be read.",
+                    call,
+                    None,
+                )
 
     def _origin(self, node: Node, call: Node) -> str:
         """In words, if this input of the call may be synthetic data."""

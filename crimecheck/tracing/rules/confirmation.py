@@ -36,7 +36,7 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import MISSING, Node, ancestors, descendants, in_order, loop_of
-from crimecheck.tracing.routines import FOURIER
+from crimecheck.tracing.routines import FOURIER, GRIDS
 
 # A control run that takes longer is given up. The path on the tape must then do as evidence.
 _SECONDS = 2.0
@@ -76,6 +76,8 @@ def _passes_the_role_gate(case: Inversion) -> bool:
     data = case.data
     if data.noise or data.may_hold_noise or case.is_sample:
         return True
+    if any(node.name in GRIDS for node in sources_of(data.node)):
+        return False  # the points of a design, which no model made
     if case.truth is None or case.truth not in data.signal:
         is_frozen = case.same_numbers and stored_source(data) is not None
         return is_frozen or case.resembles_truth or bool(case.comparisons) or case.same_numbers

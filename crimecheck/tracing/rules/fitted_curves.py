@@ -16,7 +16,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, spread
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT, spread
 from crimecheck.tracing.query.direction import is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
@@ -122,7 +122,10 @@ def _weigh(history: History, call: Node, curve: _Curve) -> Inversion | None:
     # An adaptive filter needs its first turns to learn. Random inputs make the last a fair sample.
     is_random = curve.points.kind == "draw" and relative(fitted, data.clean) > EXACT
     part = slice(-fitted.size // _LAST_PART, None) if is_random else slice(None)
-    if relative(fitted[part], data.clean[part]) < EXACT:
+    misfit = relative(fitted[part], data.clean[part])
+    if DOUBLE_ROUNDING < misfit < EXACT and not (data.noise or shared or is_random):
+        return None  # a series that converges on a smooth curve comes as near as this
+    if misfit < EXACT:
         bent = _bent(data.clean)
         other = curve.through(bent)
         if other is None or relative(other[part], bent[part]) < _FAR_WORSE * EXACT:

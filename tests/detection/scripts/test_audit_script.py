@@ -149,3 +149,18 @@ def test_a_test_inside_a_large_package_is_traced_or_left_unknown(name, verdict):
         "    assert np.allclose(np.linalg.solve(A, A @ x), x)\n"
     )
     assert audit_script(f"large/{name}.py::test_solve").verdict == verdict
+
+
+def test_an_object_that_solves_when_it_is_read_is_no_proof_of_no_validation():
+    Path("large").mkdir()
+    Path("large/__init__.py").write_text(
+        "import numpy as np\n"
+        "class Sweep:\n"
+        "    def __init__(self, values): self.values = values\n"
+        "def simulate(): return Sweep(2.5 * np.arange(9.0))\n"
+        "class Calibration:\n"
+        "    def __init__(self, sweep): self.sweep = sweep\n"
+        "    gain = property(lambda self: Sweep(self.sweep.values[1]))\n" + "# a library\n" * 20_000
+    )
+    Path("a.py").write_text("import large\nprint(large.Calibration(large.simulate()).gain)\n")
+    assert audit_script("a.py", experiments=False).verdict == "unknown"
