@@ -281,18 +281,3 @@ def _pure_noise(data: Data) -> set[Node]:
         if arrays and pure.issuperset(arrays):
             pure.add(node)
     return pure
-
-
-def arrives_unchanged(history: History, data: Data, step: Node) -> bool:
-    """No other signal is mixed into the data on their way to the solver."""
-    later = history.after([data.node])
-    for node in ancestors([step], through=later.__contains__) & later - {step, data.node}:
-        if node.span is not step.span or node.size != data.node.size:
-            continue
-        mixes_in = any(parent not in later and parent.size > 1 for parent in node.parents)
-        # Once the noise is on, a change of the data alone is the solver's own preparation.
-        if not data.noise or (mixes_in and node.name in ("add", "sub", "mul", "truediv")):
-            cleaned = data_at(history, node, data.signal)
-            if not is_multiple(cleaned.clean, data.clean):
-                return False
-    return True
