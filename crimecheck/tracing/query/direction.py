@@ -16,8 +16,8 @@ from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import flat, is_grid, norm, np
 from crimecheck.tracing.query.steps import is_library_work
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import Node, ancestors, loops_round, module_of
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import SOLVING
 
 _SLOW, _QUICK = 24, 8  # the periods of the two ripples, in points

@@ -21,8 +21,8 @@ from crimecheck.tracing.query.operators import explains, unexplained
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import flat, norm, np, relative, varies
 from crimecheck.tracing.query.truths import shown_truths
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest
+from crimecheck.tracing.record.time_limits import time_limit
 
 _MOST_PAIRS, _MOST_RESULTS, _MOST_SPIKES = 2, 60, 8
 _MOST_PROBES, _SECONDS = 400, 3.0  # a way that mixes the unknowns is run once for each of them

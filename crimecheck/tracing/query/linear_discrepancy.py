@@ -49,12 +49,12 @@ from crimecheck.tracing.query.similarity import (
 from crimecheck.tracing.query.steps import (
     is_library_work,
 )
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
     loop_of,
 )
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import APPLYING, ARITHMETIC, JOINING, REGRESSIONS, SELECTING
 from crimecheck.tracing.values import as_array
 

@@ -17,7 +17,6 @@ from crimecheck.tracing.query.noise import noise_sources
 from crimecheck.tracing.query.replay import numbers, replay, replay_all, value_of
 from crimecheck.tracing.query.similarity import flat, np
 from crimecheck.tracing.record.compilers import uncompiled
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import (
     MISSING,
     Node,
@@ -29,6 +28,7 @@ from crimecheck.tracing.record.tape import (
     loop_of,
     loops_round,
 )
+from crimecheck.tracing.record.time_limits import time_limit
 
 FEWEST_STATES = 3
 _MOST_STATES = 1000  # of one orbit, that are replayed

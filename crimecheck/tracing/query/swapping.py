@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 from crimecheck.tracing.query.profile import Call
 from crimecheck.tracing.query.similarity import FEW_PARAMETERS, flat, np
 from crimecheck.tracing.record.draws import no_noise, noise_free_generator
-from crimecheck.tracing.record.library_calls import SampledCall, time_limit
+from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.parts import parts_of, with_parts
 from crimecheck.tracing.record.probing import spying
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.values import as_array, fingerprint, is_symbolic, kind_of, like
 
 Path = tuple[Any, ...]  # a variable's name, and the keys that lead into it

@@ -10,6 +10,7 @@ switch to the second when they have seen enough, so a long loop costs little. A 
 rewritten. Its call is one node, and a `watch` keeps a sample of what ran inside. A sampled call
 (`library_calls`) can be made again, with the `parts` that its objects had then.
 
-`probing` lets the rules call a function again after the run, `draws` knows random numbers,
-`compilers` hands Numba the code without its hooks, and `typo` plants the error of `--prove`.
+`probing` lets the rules call a function again after the run, within `time_limits`. `draws` knows
+random numbers, `compilers` hands Numba the code without its hooks, and `typo` plants the error of
+`--prove`.
 """

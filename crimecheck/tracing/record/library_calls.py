@@ -8,8 +8,6 @@ import functools
 import inspect
 import itertools
 import math
-import signal
-import threading
 import time
 import types
 from collections.abc import Iterator
@@ -17,6 +15,7 @@ from typing import Any, Literal
 
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.record.parts import parts_of
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.values import (
     as_array,
     bare,
@@ -171,27 +170,6 @@ def set_to(parameters: list[Any], values: Any) -> Iterator[None]:
 
 def _size(array: Any) -> int:
     return math.prod(array.shape)
-
-
-@contextlib.contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raise TimeoutError after so much processor time, or at an outer limit if that is sooner."""
-
-    def stop(*_: Any) -> None:
-        raise TimeoutError
-
-    if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGVTALRM, stop)
-    outer = signal.getitimer(signal.ITIMER_VIRTUAL)[0]
-    began = time.process_time()
-    signal.setitimer(signal.ITIMER_VIRTUAL, min(seconds, outer or seconds), seconds)
-    try:
-        yield
-    finally:
-        left = max(outer - (time.process_time() - began), 1e-3) if outer else 0
-        signal.setitimer(signal.ITIMER_VIRTUAL, left, left and seconds)
 
 
 def can_sample(code: types.CodeType) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
+
+from crimecheck.tracing.record.time_limits import time_limit
 
 _LEAST_SECONDS, _TIMES_THE_RUN = 5.0, 1.5
 _SECONDS_AFTER_A_CONVICTION = 2.0  # the verdict is settled, and the rest only adds to the report
@@ -52,23 +52,10 @@ class ExaminationTime:
 
     @contextlib.contextmanager
     def enforced(self) -> Iterator[None]:
-        """Raise `OutOfTime` in a step that goes on far too long, where the system has timers."""
-
-        def stop(*_: Any) -> None:
-            self._overrun = _SECONDS_OF_A_LATER_OVERRUN
-            raise OutOfTime
-
-        is_main = threading.current_thread() == threading.main_thread()
-        # A profiler may be using the timer.
-        if not (is_main and hasattr(signal, "setitimer")) or any(
-            signal.getitimer(signal.ITIMER_PROF)
-        ):
-            yield
-            return
-        signal.signal(signal.SIGPROF, stop)
-        left = max(self._end - time.process_time(), 0.0) + self._overrun
-        signal.setitimer(signal.ITIMER_PROF, left)
+        """Raise `OutOfTime` in a step that goes on far too long."""
         try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_PROF, 0)
+            with time_limit(max(self._end - time.process_time(), 0.0) + self._overrun, OutOfTime):
+                yield
+        except OutOfTime:
+            self._overrun = _SECONDS_OF_A_LATER_OVERRUN
+            raise

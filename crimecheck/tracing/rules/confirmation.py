@@ -37,8 +37,8 @@ from crimecheck.tracing.query.similarity import (
     scaled_error,
     varies,
 )
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import MISSING, Node, ancestors, descendants, in_order, loop_of
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import FOURIER, GRIDS
 
 # A control run that takes longer is given up. The path on the tape must then do as evidence.

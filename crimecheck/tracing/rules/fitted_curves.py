@@ -33,8 +33,8 @@ from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, value_of
 from crimecheck.tracing.query.similarity import flat, is_grid, norm, np, relative
 from crimecheck.tracing.query.steps import is_library_work
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.rules.casebook import Casebook
 
 _MOST_CALLS, _MOST_ARRAYS, _MOST_RESULTS, _MOST_CURVES = 20, 4, 400, 3

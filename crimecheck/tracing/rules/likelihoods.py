@@ -21,8 +21,8 @@ from crimecheck.tracing.query.noise import Data, without
 from crimecheck.tracing.query.objectives import Objective, objectives_after
 from crimecheck.tracing.query.posterior_tables import tables_after
 from crimecheck.tracing.query.true_numbers import ABSORBED, are_meant, is_null
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import Node, Span, ancestors, latest
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.rules.casebook import Casebook
 
 _MOST_DRAWS = 6

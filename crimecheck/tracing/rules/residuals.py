@@ -20,8 +20,8 @@ from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import flat, norm, relative
-from crimecheck.tracing.record.library_calls import time_limit
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.rules.casebook import Casebook
 
 _SECONDS = 4.0
