@@ -216,7 +216,9 @@ def holds_powers(matrix: Any, size: int) -> bool:
 
 
 def unexplained(matrix: Any, data: Any) -> Any:
-    """The residual of the least-squares fit."""
+    """The residual of the least-squares fit. A matrix with a NaN in it explains nothing."""
+    if not np.isfinite(matrix).all():
+        return -data
     lengths = np.linalg.norm(matrix, axis=0)
     scaled = matrix / np.where(lengths > 0, lengths, 1)
     return scaled @ np.linalg.lstsq(scaled, data, rcond=None)[0] - data

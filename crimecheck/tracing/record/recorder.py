@@ -59,7 +59,7 @@ class Recorder:
         self.user_calls: dict[Node, Span] = {}
         self.copied = 0  # bytes, ever
         self._kept = 0  # bytes, now
-        self._large: deque[Node] = deque()  # whose values may be dropped
+        self._large: deque[tuple[Node, int]] = deque()  # values that may be dropped, and bytes
         # `f(*vector)` makes new objects of the entries, so those are known by their value.
         self._entries: dict[float, tuple[Node, int]] = {}
         self._assigned: dict[Node, list[str]] = {}  # the attributes that were set since its node
@@ -124,11 +124,11 @@ class Recorder:
         self._kept += size
         if size > _SMALL_BYTES:
             # Those that are cheap to compute again are the first to go.
-            (self._large.appendleft if node.kind == "op" else self._large.append)(node)
+            (self._large.appendleft if node.kind == "op" else self._large.append)((node, size))
         while self._kept > _KEPT_BYTES and self._large:
-            first = self._large[0]
-            dropped = self._large.popleft() if first.kind == "op" else self._large.pop()
-            self._kept -= as_array(dropped.value).nbytes
+            first, _ = self._large[0]
+            dropped, freed = self._large.popleft() if first.kind == "op" else self._large.pop()
+            self._kept -= freed
             dropped.value = MISSING
 
     def alias(self, node: Node, source: Node, value: Any) -> None:
@@ -295,8 +295,8 @@ class Recorder:
         self.spans = [span for span in self.spans if span.end <= count and span.start < count]
         self.known = {key: entry for key, entry in self.known.items() if entry[0].index < count}
         self.user_calls = {k: span for k, span in self.user_calls.items() if k.index < count}
-        self._large = deque(node for node in self._large if node.index < count)
-        self._kept = sum(as_array(node.value).nbytes for node in self._large)
+        self._large = deque((node, size) for node, size in self._large if node.index < count)
+        self._kept = sum(size for _, size in self._large)
         self.watches.clear()
         self.long_watches = 0
         self._entries.clear()
