@@ -52,10 +52,11 @@ from crimecheck.tracing.record.tape import (
 from crimecheck.tracing.routines import INTEGRATING
 from crimecheck.tracing.values import as_array, kind_of
 
+# Caps that keep the search quick. What lies beyond them can only lose a verdict.
 _MOST_USERS, _MOST_CALLS, _MOST_MATRICES, _MOST_OFFSETS = 24, 200, 40, 6
+_WIDEST = 400  # columns of a matrix
 _FEWEST_SEEN = 6  # states or covariances, for a library to have shown how it works
 _MOST_CHANGES = 6  # a function in which more things change is a whole filter, and no model
-_WIDEST = 400  # columns of a matrix
 
 
 class User:
@@ -92,6 +93,7 @@ class User:
         return found
 
     def _functions(self, size: int) -> Iterator[Called]:
+        """One for each argument that changes and can hold such a state."""
         for calls, changes, others in self.variations:
             if len(changes) > _MOST_CHANGES and not others:
                 continue
@@ -119,7 +121,7 @@ class User:
         """The arrays that stay the same: what a library is handed, or holds."""
         if not self.is_a_library:
             return []
-        calls = [span.node for span in first_spans(self.spans) if span.node is not None]
+        calls = first_calls(self.spans)
         given = ancestors(
             (parent for call in calls for parent in call.parents if not parent.depth),
             through=lambda node: not node.numeric,
@@ -136,7 +138,7 @@ class User:
         """Each alone, and with each vector that may be its offset or a control's effect."""
         found: dict[bytes, Matrix] = {}
         for array, node in self.held:
-            if array.shape[-1:] == (size,) and array.ndim < 3 and array.any():
+            if array.shape[-1:] == (size,) and array.ndim <= 2 and array.any():
                 matrix = np.atleast_2d(array) * 1.0
                 found.setdefault(matrix.tobytes(), Matrix(matrix, 0.0, node))
         plain = list(found.values())[:_MOST_MATRICES]
@@ -144,16 +146,24 @@ class User:
 
     def driven(self, size: int) -> Iterator[Driven]:
         """Each square matrix with each series of controls that the library is given."""
-        series = [array for array, _ in self.held if array.ndim == 2 and len(array) > size]
-        for call in (span.node for span in first_spans(self.spans) if span.node is not None):
-            for given in zip(*(turn.inputs for turn in self.history.twins(call))):
-                vectors = [numbers(node) for node in given if node.size == given[0].size <= size]
-                series += [np.array(vectors)] if all(v is not None for v in vectors) else []
+        if not self.is_a_library:
+            return
         factors = [np.eye(size), *(a for a, _ in self.held if a.ndim == 2 and len(a) == size)]
-        effects = [u @ b.T for u in series for b in factors if u.shape[1:] == b.shape[1:]]
-        for way in self.maps(size) if self.is_a_library else ():
+        controls = self._series(size)
+        effects = [u @ b.T for u in controls for b in factors if u.shape[1:] == b.shape[1:]]
+        for way in self.maps(size):
             if isinstance(way, Matrix) and len(way.array) == size and not np.any(way.offset):
                 yield from (Driven(way.array, effect, way.node) for effect in effects)
+
+    def _series(self, size: int) -> list[Any]:
+        """The tables that it holds, and the short arguments of its calls, with a row for a turn."""
+        series = [array for array, _ in self.held if array.ndim == 2 and len(array) > size]
+        for call in first_calls(self.spans):
+            for given in zip(*(turn.inputs for turn in self.history.twins(call))):
+                vectors = [numbers(node) for node in given if node.size == given[0].size <= size]
+                if all(vector is not None for vector in vectors):
+                    series.append(np.array(vectors))
+        return series
 
     def integrated(self, run: Node, size: int) -> Iterator[Integrated]:
         """Its integrator, set against the one `run` that gave all the true states."""
@@ -165,6 +175,7 @@ class User:
             yield Integrated(ours[-1], theirs[:: -(len(theirs) // FIRST_CALLS + 1)], size)
 
     def variants_of(self, matrix: Matrix) -> list[Matrix]:
+        """The matrix with each offset that the library may add to its product."""
         offsets = self.offsets(len(matrix.array))
         return [Matrix(matrix.array, offset, matrix.node) for offset in offsets]
 
@@ -228,9 +239,10 @@ def _integrates(span: Span) -> bool:
     return span.kind == "library" and span.node is not None and span.node.name in INTEGRATING
 
 
-def first_spans(spans: list[Span]) -> list[Span]:
-    """The first from each place."""
-    return list({place_of_span(span): span for span in reversed(spans)}.values())
+def first_calls(spans: list[Span]) -> list[Node]:
+    """The result of the first call from each place."""
+    firsts = {place_of_span(span): span for span in reversed(spans)}
+    return [span.node for span in firsts.values() if span.node is not None]
 
 
 def users(history: History) -> list[User]:
@@ -250,21 +262,13 @@ def _libraries(history: History) -> list[User]:
     profile = profile_of(history)
     pooled: dict[Hashable, list[Span]] = {}
     owners: dict[Place, Hashable] = {}
-    for span in history.spans:
-        call = span.node
-        if span.kind != "library" or span.depth > 1 or call is None or is_plot(call):
-            continue
-        is_work = span.samples or is_library_work(call)
-        is_work = is_work and not isinstance(span.function, type)
-        only_applies = module_of(span.function).startswith(ONLY_APPLYING) and not _integrates(span)
-        if is_work and not only_applies:
-            owner, where = receiver_of(span.function), place_of_span(span)
-            key = owners.setdefault(where, id(owner) if kind_of(owner) == "object" else where)
-            pooled.setdefault(key, []).append(span)
+    for span in filter(_may_work_on_states, history.spans):
+        owner, where = receiver_of(span.function), place_of_span(span)
+        key = owners.setdefault(where, id(owner) if kind_of(owner) == "object" else where)
+        pooled.setdefault(key, []).append(span)
     found = []
     for spans in list(pooled.values())[:_MOST_USERS]:
-        firsts = [span.node for span in first_spans(spans) if span.node is not None]
-        work = {twin for first in firsts for twin in history.twins(first)}
+        work = {twin for first in first_calls(spans) for twin in history.twins(first)}
         work.update(node for span in spans for node in profile.nodes_of(span))
         found.append(User(history, spans, in_order(work)))
     by_span = {span: user for user in found for span in user.spans}
@@ -275,7 +279,19 @@ def _libraries(history: History) -> list[User]:
     return found
 
 
+def _may_work_on_states(span: Span) -> bool:
+    """A call that the script makes of a library, in which a model or a callback ran."""
+    call = span.node
+    if span.kind != "library" or span.depth > 1 or call is None or is_plot(call):
+        return False
+    only_applies = module_of(span.function).startswith(ONLY_APPLYING) and not _integrates(span)
+    if only_applies or isinstance(span.function, type):
+        return False
+    return bool(span.samples) or is_library_work(call)
+
+
 def _written(history: History) -> list[User]:
+    """The user's own functions, one for each place that calls them again and again."""
     profile, found = profile_of(history), []
     for key, calls in profile.calls.items():
         by_place: dict[Place, list[Call]] = {}

@@ -6,16 +6,18 @@ generator, or a library that gives them all in one table.
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
 from collections.abc import Container, Hashable, Iterator
 from typing import Any
 
 from crimecheck.tracing.query.history import History, first_per_site, only_moves, place
+from crimecheck.tracing.query.late_turns import is_changed_late
 from crimecheck.tracing.query.noise import noise_sources
+from crimecheck.tracing.query.opaque_calls import calls_back
 from crimecheck.tracing.query.replay import numbers, replay, replay_all, value_of
 from crimecheck.tracing.query.similarity import flat, np
+from crimecheck.tracing.query.state_maps import is_same
 from crimecheck.tracing.record.compilers import uncompiled
 from crimecheck.tracing.record.tape import (
     MISSING,
@@ -30,11 +32,11 @@ from crimecheck.tracing.record.tape import (
 )
 from crimecheck.tracing.record.time_limits import time_limit
 
-FEWEST_STATES = 3
+_FEWEST_STATES = 3
 _MOST_STATES = 1000  # of one orbit, that are replayed
 _MOST_ORBITS, _MOST_OF_A_LOOP, _MOST_PLACES = 24, 6, 600
-_CHOOSING = frozenset({"min", "max"})
-_SECONDS = 4.0
+_MOST_AXES = 3  # of a table of states: time, a batch, and the state itself
+_SECONDS_OF_A_SIMULATION = 4.0
 _MOST_HOPS = 4  # a draw may be scaled or shifted before it is used
 
 Step = tuple[Any, Any]  # a state, and the next one had no noise come between
@@ -64,7 +66,12 @@ class Orbit:
     @functools.cached_property
     def first_steps(self) -> list[Step]:
         """A few, which are quick to compute."""
-        return self._steps(2 * FEWEST_STATES)
+        return self._steps(2 * _FEWEST_STATES)
+
+    @functools.cached_property
+    def first_moves(self) -> list[Step]:
+        """Those of them that go somewhere. A state that stays where it is shows nothing."""
+        return [step for step in self.first_steps if step[0].any() and not is_same(*step)]
 
     def _steps(self, most: int) -> list[Step]:
         raise NotImplementedError
@@ -131,14 +138,20 @@ class InTurns(Orbit):
 
     def _noise_behind(self, nodes: list[Node]) -> list[Node]:
         line = ancestors(nodes)
-        return [n for n in noise_sources(self.history) if n in line and n.site not in self._known]
+        return [
+            n
+            for n in noise_sources(self.history)
+            if n in line and n.site not in self._sites_of_no_noise
+        ]
 
     @functools.cached_property
-    def _known(self) -> set[Site | None]:
+    def _sites_of_no_noise(self) -> set[Site | None]:
         """Where random numbers are drawn that are no noise, but a setting or a known input."""
         draws = (draw for draw in noise_sources(self.history) if draw in self.earlier)
         first = first_per_site(draws, 1)[:_MOST_PLACES]
-        return {draw.site for draw in first if self._is_a_setting(draw) or self._is_told(draw)}
+        return {
+            draw.site for draw in first if self._is_a_setting(draw) or self._is_a_known_input(draw)
+        }
 
     def _is_a_setting(self, draw: Node) -> bool:
         """Such as a random matrix, which every step takes whole."""
@@ -152,7 +165,7 @@ class InTurns(Orbit):
             level = [child for child in whole if child not in self.later][:_MOST_OF_A_LOOP]
         return False
 
-    def _is_told(self, draw: Node) -> bool:
+    def _is_a_known_input(self, draw: Node) -> bool:
         """Such as a random control, which a call that has no part in the states is given too."""
         alone = descendants(
             [draw], (n for n in self.history.between(draw.index) if n not in self.later)
@@ -164,37 +177,6 @@ class InTurns(Orbit):
 
     def may_change_late(self, shared: Container[Site | None]) -> bool:
         return is_changed_late(self.nodes[-1], shared)
-
-
-def is_changed_late(node: Node, shared: Container[Site | None] = ()) -> bool:
-    """Whether the untraced turns of its loops may compute it in another way.
-
-    They may if its formulas hold a choice, or if a late branch sets a variable that they read.
-    The `shared` sites are the estimator's too.
-    """
-    loops = [loop for loop in loops_round(node) if loop.untraced_turns]
-    steps = [step for step in ancestors([node]) if step.span] if loops else []
-    sites = {step.site for step in steps if step.site and step.index >= loops[-1].start}
-    formulas = [site.expression for site in sites if site.expression and site not in shared]
-    read = {name for formula in formulas for name in _names(formula)}
-    chooses = any(isinstance(part, ast.Compare) for one in formulas for part in ast.walk(one))
-    branches = (branch.expression for loop in loops for branch in loop.late_branches)
-    changed = {name for branch in branches if branch for name in _changed_by(branch)}
-    return chooses or not read.isdisjoint(changed | _CHOOSING)
-
-
-def _changed_by(statements: ast.AST) -> Iterator[str]:
-    """The `x` of `x = 0`, of `x[k] = 0` and of `x.kick()`."""
-    for part in ast.walk(statements):
-        if isinstance(getattr(part, "ctx", None), ast.Store):
-            yield from _names(getattr(part, "value", part))
-        elif isinstance(part, ast.Expr) and isinstance(part.value, ast.Call):
-            owner = getattr(part.value.func, "value", None)
-            yield from _names(owner) if owner else ()
-
-
-def _names(expression: ast.AST) -> set[str]:
-    return {part.id for part in ast.walk(expression) if isinstance(part, ast.Name)}
 
 
 class InRows(Orbit):
@@ -218,7 +200,11 @@ class InRows(Orbit):
         known, key = self.history.remembered, ("quiet", self.call)
         if self.call.random and key not in known:
             known[key] = MISSING
-            with contextlib.suppress(TimeoutError), time_limit(_SECONDS), uncompiled():
+            with (
+                contextlib.suppress(TimeoutError),
+                time_limit(_SECONDS_OF_A_SIMULATION),
+                uncompiled(),
+            ):
                 known[key] = replay(self.call, {}, [self.call])
         return {self.call: known[key]} if self.call.random else {}
 
@@ -236,6 +222,7 @@ class InRows(Orbit):
 
 
 def _call_behind(part: Node) -> Node:
+    """The call whose result this is a part of."""
     while part.kind == "op" and only_moves(part) and part.parents:
         part = part.parents[0]
     return part
@@ -251,31 +238,35 @@ def orbits(history: History) -> list[Orbit]:
 
 
 def _in_turns(history: History) -> Iterator[Orbit]:
-    """Every step on the way round a loop gives an orbit. Of each way the outermost few are kept."""
-    inside = (n for n in history.nodes if n.numeric and n.parents and not n.depth and n.span)
-    steps = (n for n in inside if n.name != "store" and n.kind not in ("summary", "draw"))
-    by_place: dict[Hashable, list[Node]] = {}
-    for step in steps:
-        by_place.setdefault((place(step), step.kind, step.shape), []).append(step)
-    ways: list[tuple[set[Node], list[Orbit]]] = []
-    repeated = [turns for turns in by_place.values() if len(turns) >= FEWEST_STATES]
-    repeated.sort(key=lambda turns: (len(enclosing(turns[0].span)), -turns[0].size))
-    for turns in map(_one_run, repeated[:_MOST_PLACES]):
-        if len(turns) < FEWEST_STATES or turns[1] not in (way := _way_round(*turns[1:3])):
+    """Each step on the way from one state to the next gives an orbit. The outermost are kept."""
+    cycles: list[tuple[set[Node], list[Orbit]]] = []  # the steps of one turn, and their orbits
+    for turns in map(_one_run, _repeated_steps(history)):
+        if len(turns) < _FEWEST_STATES or turns[1] not in (way := _way_round(turns[1], turns[2])):
             continue
-        kept = next((kept for known, kept in ways if not known.isdisjoint(turns[:4])), None)
+        early = turns[: _FEWEST_STATES + 1]
+        kept = next((kept for steps, kept in cycles if not steps.isdisjoint(early)), None)
         if kept is None:
-            ways.append((descendants(turns[1:2], in_order(way)), kept := []))
-        orbit = InTurns(history, turns)
-        is_new = not any(_are_alike(turns, other.nodes) for other in kept)
-        if is_new and len(kept) < _MOST_OF_A_LOOP:
-            kept.append(orbit)
-    for _, kept in ways:
-        yield from kept if kept and kept[0].noisy else ()
+            cycles.append((descendants(turns[1:2], in_order(way)), kept := []))
+        if len(kept) < _MOST_OF_A_LOOP and not any(_are_alike(turns, one.nodes) for one in kept):
+            kept.append(InTurns(history, turns))
+    for _, kept in cycles:
+        if kept[0].noisy:
+            yield from kept
+
+
+def _repeated_steps(history: History) -> list[list[Node]]:
+    """The turns of each step in a loop of the script's own: the outermost and largest first."""
+    inside = (n for n in history.nodes if n.numeric and n.parents and not n.depth and n.span)
+    by_place: dict[Hashable, list[Node]] = {}
+    for step in (n for n in inside if n.name != "store" and n.kind not in ("summary", "draw")):
+        by_place.setdefault((place(step), step.kind, step.shape), []).append(step)
+    repeated = [turns for turns in by_place.values() if len(turns) >= _FEWEST_STATES]
+    repeated.sort(key=lambda turns: (len(enclosing(turns[0].span)), -turns[0].size))
+    return repeated[:_MOST_PLACES]
 
 
 def _way_round(before: Node, turn: Node) -> set[Node]:
-    """What the one came from since the other, which is among them if it leads there."""
+    """The steps since `before` that led to `turn`. It is among them only if it leads there too."""
     return ancestors([turn], through=lambda node: node.index > before.index)
 
 
@@ -289,16 +280,19 @@ def _one_run(turns: list[Node]) -> list[Node]:
 
 def _are_alike(turns: list[Node], others: list[Node]) -> bool:
     """Whether they are the same states, as they are stored and as they are read back."""
-    return any(np.array_equal(numbers(turns[1]), numbers(other)) for other in others[:3])
+    return any(
+        np.array_equal(numbers(turns[1]), numbers(other)) for other in others[:_FEWEST_STATES]
+    )
 
 
 def _in_rows(history: History) -> Iterator[Orbit]:
+    """Either of the first two axes of a simulation's table may be time."""
     results = (n for n in history.nodes if n.kind == "library" or n.name in ("call", "attribute"))
-    tables = (n for n in results if n.numeric and 1 < len(n.shape) < 4 and not n.depth)
-    for table in first_per_site(tables, FEWEST_STATES):
+    tables = (n for n in results if n.numeric and 1 < len(n.shape) <= _MOST_AXES and not n.depth)
+    for table in first_per_site(tables, _FEWEST_STATES):
         call = _call_behind(table)
-        simulates = call.watch is not None or any(given.depth for given in call.extras)
+        simulates = call.watch is not None or calls_back(call)
         for axis in (0, 1) if call.kind == "library" and simulates else ():
-            is_long = table.shape[axis] > FEWEST_STATES
+            is_long = table.shape[axis] > _FEWEST_STATES
             if is_long and (orbit := InRows(history, table, axis)).noisy:
                 yield orbit

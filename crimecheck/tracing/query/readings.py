@@ -19,7 +19,9 @@ from crimecheck.tracing.query.state_maps import Called, StateMap, repeated, tole
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest
 from crimecheck.tracing.routines import APPLYING
 
-_MOST_READ, _MOST_OBSERVED = 12, 60
+_MOST_READ = 12  # places at which readings are taken, and readings at each
+_MOST_OBSERVED = 60  # turns whose readings are looked for among a function's arguments
+_MOSTLY = 0.5  # the share of them that must be found there
 _SECONDS_OF_A_MAP = 0.15
 _MOST_BACK = 16  # steps from what the estimator takes to the reading as it was made
 _FEWEST_FOUND = 6  # values of a table of readings, of which only the first turns can be checked
@@ -86,6 +88,7 @@ class Assimilation:
         return resamples or any(node in steered and node.index > step.index for node in work[::-1])
 
     def _is_in_the_step(self, node: Node) -> bool:
+        """Whether it lies inside the function that steps the states."""
         code = self.stepping.calls[0].code if isinstance(self.stepping, Called) else None
         functions = {identity(site.function) for site in place(node) if site and site.function}
         return code is not None and identity(code) in functions
@@ -103,7 +106,7 @@ class Assimilation:
         if not (trials and turns):
             return False
         tried, read = np.concatenate(trials), np.concatenate(turns)
-        return bool(max(np.isin(tried, read).mean(), np.isin(read, tried).mean()) > 0.5)
+        return bool(max(np.isin(tried, read).mean(), np.isin(read, tried).mean()) > _MOSTLY)
 
     def data(self) -> tuple[Meeting, Data] | None:
         """Readings that the estimator's own way of observing makes of the true states.
@@ -135,6 +138,7 @@ class Assimilation:
         return len(self.history.twins(reading)) > 2
 
     def _explained(self, meeting: Meeting) -> Data | None:
+        """The reading as data, if without its noise it is what the estimator would expect."""
         for reading in self._as_made(meeting):
             observed = numbers(reading)
             for clean, noise in self.orbit.without_noise(reading):
@@ -156,7 +160,11 @@ class Assimilation:
         return not is_kept and np.unique(data.clean).size <= self.orbit.size
 
     def _as_made(self, meeting: Meeting) -> Iterator[Node]:
-        """What a long loop left in it or it was perturbed from; itself; and what was weighted."""
+        """The values that may be the reading as the sensor gave it.
+
+        Those are what a long loop stored in it, what an ensemble filter perturbed to get it, the
+        reading itself, and what a gain was applied to.
+        """
 
         def weights(node: Node) -> bool:
             return node.name in APPLYING and node.span is meeting.step.span
@@ -222,19 +230,23 @@ class Assimilation:
         return self._known_images[way]
 
     def _holds(self, pool: Any, values: Any, is_of_all_states: bool = True) -> bool:
-        """A table of readings may go on after the last state that was looked at."""
+        """Whether the values are in the pool.
+
+        A few will do for a table of readings that goes on after the last state that was looked at.
+        """
         found = found_among(pool, values)
         goes_on = values.size > self.orbit.size and (self.orbit.goes_on or not is_of_all_states)
         return bool(found.all() or (goes_on and (found & (values != 0)).sum() >= _FEWEST_FOUND))
 
     def _likely_states(self, meeting: Meeting) -> list[Any]:
+        """The last true states before the reading was taken, and the first of all."""
         behind = ancestors([meeting.reading])
         last = sum(node in behind for node in self.orbit.nodes)
         steps = self.orbit.steps
         return [state for step in (*steps[max(last - 2, 0) : last], *steps[:2]) for state in step]
 
     def _maps(self) -> Iterator[tuple[User, StateMap]]:
-        """Its own but the step, and those of whatever is given its results."""
+        """The ways in which it may observe: its own, and those of what is given its results."""
         others = (
             u for u in users(self.history) if u is not self.user and u.work[-1] in self.results
         )
@@ -243,7 +255,7 @@ class Assimilation:
 
 
 def _is_among(own: Any, expected: Any) -> bool:
-    """True too where nothing is seen of what it expects."""
+    """Whether all that it expects is among its own values. True if nothing is seen of that."""
     return expected is None or bool(found_among(own, expected[expected != 0]).all())
 
 

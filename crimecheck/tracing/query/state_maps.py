@@ -11,7 +11,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from crimecheck.tracing.criteria import DOUBLE_ROUNDING, ROUNDING_GROWTH, precision_of
+from crimecheck.tracing.criteria import (
+    DOUBLE_ROUNDING,
+    ROUNDING_GROWTH,
+    SINGLE_PRECISION,
+    precision_of,
+)
 from crimecheck.tracing.query.profile import Call
 from crimecheck.tracing.query.similarity import flat, norm, np
 from crimecheck.tracing.query.swapping import (
@@ -23,23 +28,28 @@ from crimecheck.tracing.query.swapping import (
     value_at,
 )
 from crimecheck.tracing.record.library_calls import SampledCall
-from crimecheck.tracing.record.tape import (
-    Node,
-)
+from crimecheck.tracing.record.tape import Node
 from crimecheck.tracing.values import as_array, like
 
 FIRST_CALLS = 12  # of an estimator's first calls, among which one has the inputs of a given turn
 _FEWEST_SCALAR_MEMBERS = 13  # fewer numbers are one state, of which a single number is a part
+_LEAST_TOLERANCE = 10 * DOUBLE_ROUNDING  # a step may solve, or take a matrix's exponential
+_MOST_TOLERANCE = 4 * ROUNDING_GROWTH * SINGLE_PRECISION
 
 
 def tolerance_of(*vectors: Any) -> float:
     """What two ways of taking one step may differ by, as a share of the state."""
-    return max(10 * DOUBLE_ROUNDING, 2 * ROUNDING_GROWTH * max(map(precision_of, vectors)))
+    return max(_LEAST_TOLERANCE, 2 * ROUNDING_GROWTH * max(map(precision_of, vectors)))
 
 
 def is_same(vector: Any, state: Any) -> bool:
-    is_sized = vector is not None and vector.size == state.size
-    return is_sized and norm(vector - state) <= tolerance_of(vector, state) * norm(state)
+    """Whether they differ by no more than rounding. A missing vector is like no state."""
+    if vector is None or vector.size != state.size:
+        return False
+    gap, size = norm(vector - state), norm(state)
+    if not _LEAST_TOLERANCE * size < gap < _MOST_TOLERANCE * size:  # the precision is slow to tell
+        return gap <= _LEAST_TOLERANCE * size
+    return gap <= tolerance_of(vector, state) * size
 
 
 def repeated(state: Any, shape: tuple[int, ...]) -> Any:
@@ -70,6 +80,7 @@ class StateMap:
         return next((image for image in self.images(state) if image.size == size), None)
 
     def takes(self, state: Any, to: Any) -> bool:
+        """Whether it makes the one into the other."""
         return any(is_same(image, to) for image in self.images(state))
 
 
@@ -144,6 +155,7 @@ class Called(StateMap):
         return list({inputs_of(call): call for call in self.calls}.values())[:FIRST_CALLS]
 
     def _of_one_member(self, array: Any, members: int) -> Iterator[Any]:
+        """The members are equal, so the first along any axis of their number will do."""
         if members == 1:
             yield array.ravel()
         for axis, size in enumerate(array.shape if members > 1 else ()):

@@ -21,7 +21,8 @@ from crimecheck.tracing.query.state_maps import (
 )
 from crimecheck.tracing.record.tape import Node, Site, ancestors, loop_of
 
-_CALLS_FOLLOWED, _MOST_HOPS, _MOST_USES = 3, 6, 6
+_CALLS_FOLLOWED = 3  # the later turns do the same with their results
+_MOST_HOPS, _MOST_USES = 6, 6  # copies and views through which a result is followed; uses of each
 
 
 def is_the_step(way: StateMap, user: User) -> bool:
@@ -56,9 +57,8 @@ def is_fed_its_results(way: Called, user: User, state: Any, meeting: Node) -> bo
         return False
     first = next((call.span.node for call in way.calls if call.span.kind == "user"), None)
     if first is None:
-        return all(call.span.kind == "library" for call in way.calls) and _is_alone(
-            way, user, state
-        )
+        is_called_back = all(call.span.kind == "library" for call in way.calls)
+        return is_called_back and _is_alone(way, user, state)
     *earlier, last = history.twins(first)
     given = [node for node in last.inputs if node.shape == way.shape][:1]
     line = ancestors(given)
@@ -67,13 +67,18 @@ def is_fed_its_results(way: Called, user: User, state: Any, meeting: Node) -> bo
         return user.is_a_library and _is_the_whole_callback(first) and _is_alone(way, user, state)
     members = sum(loop_of(node) is loop_of(last) for node in (*earlier, last))
     fed = fed[-members:] if members <= len(earlier) else fed[-1:]
-    older = ancestors(fed[0].parents)
-    changes = {node: in_the_form_of(node, repeated(state, way.shape)) for node in fed}
+    return _passes_unchanged(history, repeated(state, way.shape), fed, given[0], meeting)
+
+
+def _passes_unchanged(
+    history: History, state: Any, fed: list[Node], given: Node, meeting: Node
+) -> bool:
+    """Whether, had one turn's results all been this state, the next would be `given` just that."""
+    changes = {node: in_the_form_of(node, state) for node in fed}
     since = [turn for turn in history.twins(meeting) if turn.index > fed[0].index]
     changes |= {turn: in_the_form_of(turn, np.zeros(turn.size)) for turn in since}
-    noise = line.intersection(noise_sources(history)) - older
-    again = flat(replay(given[0], resamplings(given) | changes, noise))
-    return is_same(again, flat(repeated(state, way.shape)))
+    noise = ancestors([given]).intersection(noise_sources(history)) - ancestors(fed[0].parents)
+    return is_same(flat(replay(given, resamplings([given]) | changes, noise)), flat(state))
 
 
 def _is_the_whole_callback(call: Node) -> bool:
@@ -119,11 +124,11 @@ def _is_added_to(history: History, result: Node) -> bool:
 
 
 def _alters(history: History, node: Node, use: Node, result: Node) -> bool:
+    """Whether `use` changes `node`, a step's `result` or a view of it, by more than noise."""
     is_at_once = not only_moves(node) and _are_one_statement(use.site, node.site)
     is_scaled = use.kind == "op" and is_at_once and use.name in ("mul", "truediv")
-    if use.size != node.size or not (
-        use.name == "add" or is_scaled or (use.name == "sub" and is_at_once)
-    ):
+    is_shifted = use.name == "add" or (use.name == "sub" and is_at_once)
+    if use.size != node.size or not (is_scaled or is_shifted):
         return False
     line = ancestors(given for given in use.parents if given is not node)
     if any(step.site is result.site for step in line):

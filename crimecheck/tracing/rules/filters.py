@@ -34,9 +34,10 @@ from crimecheck.tracing.query.innovations import (
     sides_of,
     turns_of,
     where_read,
+    work_of_a_filter,
 )
 from crimecheck.tracing.query.inversion import Inversion, functions_called
-from crimecheck.tracing.query.long_tracks import changes_on_its_own, work_of_a_filter
+from crimecheck.tracing.query.late_turns import changes_on_its_own
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, noise_sources
 from crimecheck.tracing.query.operators import is_operator, same_content

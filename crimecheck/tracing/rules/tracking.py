@@ -1,4 +1,4 @@
-"""A filter whose readings come from a track that has no state of the filter's kind.
+"""A filter that is written out in the script: Kalman's, an observer, particles, or LMS.
 
     for z in 5 * np.sin(times) + noise:
         x = F @ x                        # constant velocity
@@ -19,42 +19,52 @@ from typing import Any
 
 from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS
-from crimecheck.tracing.query.history import History
+from crimecheck.tracing.query.history import History, first_per_site, place
 from crimecheck.tracing.query.innovations import (
     differs_between_runs,
+    errors_of,
+    is_offset,
     of_one_member,
     resamplings,
     sides_of,
     turns_of,
     where_read,
+    work_of_a_filter,
 )
 from crimecheck.tracing.query.inversion import Function, Inversion, functions_called, size_of
+from crimecheck.tracing.query.late_turns import changes_on_its_own, may_leave_late
 from crimecheck.tracing.query.long_tracks import (
-    changes_on_its_own,
-    is_offset,
-    may_leave_late,
     noise_free,
     of_each_turn,
-    work_of_a_filter,
 )
 from crimecheck.tracing.query.models import Model
 from crimecheck.tracing.query.noise import Data, noise_sources
 from crimecheck.tracing.query.operators import is_operator, same_content
 from crimecheck.tracing.query.refitting import Refit, refit
-from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay_all, value_of
+from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, replay_all, value_of
 from crimecheck.tracing.query.similarity import flat, norm, np, relative, varies
 from crimecheck.tracing.query.state_maps import repeated
-from crimecheck.tracing.record.tape import Node, ancestors, latest, loops_round
+from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest, loop_of, loops_round
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.transitions import ADVICE
 
-_MOST_TURNS, _FEWEST_MEASURED = 60, 10
+_MOST_PLACES = 40  # differences in loops that are tried as the innovation
+_MOST_TURNS = 60  # on which the free start is fitted, each step of which replays them all
+_FEWEST_MEASURED = 10  # turns after the free ones: fewer could be met by chance
 _LEAST_STATE = 3  # numbers, for a state that is kept in several variables
+_LARGEST_MEMBER = 12  # numbers, in the state of one member of an ensemble
 _MULTIPLYING = ("mul", "matmul", "dot")
 _DIVIDING = ("truediv", "inv", "pinv", "solve")
-_LARGEST_MEMBER = 12  # numbers
-_SECONDS = 3.0
+_SECONDS_OF_A_FIT = 3.0
 _PERSISTS = 0.5  # the share of δ that must be left when twice as many innovations are free
+
+
+def innovations(book: Casebook) -> list[Node]:
+    """The first of each difference that a loop forms."""
+    places = book.explained_places()
+    inside = (node for node in book.loose() if sides_of(node) and loop_of(node))
+    pairs = (node for node in inside if node.numeric and place(node) not in places)
+    return first_per_site(pairs, 1)[:_MOST_PLACES]
 
 
 def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
@@ -63,17 +73,24 @@ def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
     track = _Track(history, turns_of(history, first)[:_MOST_TURNS])
     if first in book.explained() or not track.is_a_filter() or not track.take_off_the_noise():
         return None
-    few = 1 if track.members > 1 else math.ceil(track.state_size() / first.size) + 1
-    is_too_wide = track.members == 1 and 2 * few * first.size > MOST_UNKNOWNS
-    if is_too_wide or len(track.turns) < 2 * few + _FEWEST_MEASURED:
+    # So many free innovations can steer it to any state. δ is measured after twice as many.
+    few = (
+        1
+        if track.is_an_ensemble
+        else math.ceil(max(track.state_size, _LEAST_STATE) / first.size) + 1
+    )
+    is_too_wide = not track.is_an_ensemble and 2 * few * first.size > MOST_UNKNOWNS
+    if is_too_wide or len(track.turns) < 2 * few + _FEWEST_MEASURED or track.may_only_follow():
         return None
     data = track.data(since=2 * few)
     # A level that stays is any smoother's, and a signal only to a filter that models it.
     has_signal = data.has_signal or (data.clean.any() and track.has_a_kalman_gain())
     found = track.least_innovations(few, 2 * few) if data.noise and has_signal else None
-    if found is not None and size_of(found.residual, data).same_numbers:
+    if found is None:
+        return None
+    if size_of(found.residual, data).same_numbers:
         return _if_exact_to_the_end(history, first, found.unknowns, 2 * few)
-    return _if_it_persists(track, found, few) if found and track.members == 1 else None
+    return None if track.is_an_ensemble else _if_it_persists(track, found, few)
 
 
 def _if_it_persists(track: _Track, found: Refit, few: int) -> Inversion | None:
@@ -82,8 +99,8 @@ def _if_it_persists(track: _Track, found: Refit, few: int) -> Inversion | None:
         return None
     if not track.has_a_gain_that_changes():
         return None  # a controller that follows a set point reads the same
-    if (shared := track.shared_functions()) is None:
-        return None
+    if track.is_stepped_as_the_truth():
+        return None  # δ may then be only a slip of one turn
     # What more freedom takes away was only the filter's wrong start.
     freer = track.least_innovations(2 * few, 2 * few)
     if freer is None or norm(freer.residual) < _PERSISTS * norm(found.residual):
@@ -93,7 +110,7 @@ def _if_it_persists(track: _Track, found: Refit, few: int) -> Inversion | None:
     case = Inversion.at_step(track.history, track.first[0], track.data(2 * few))
     case.measure(freer.residual)
     case.made = where_read(case.data.node)
-    case.share(sorted(shared))
+    case.share(sorted(track.shared_functions()))
     case.witnesses = [track.turns[2 * few]]
     case.notes.append(
         f"The figure is that of {len(track.turns) - 2 * few} turns of the filter, from the state "
@@ -110,16 +127,23 @@ def _if_exact_to_the_end(history: History, first: Node, start: Any, since: int) 
     is_cut_short = any(loop.untraced_turns for loop in loops_round(first)) or track.is_cut_short
     if is_cut_short and may_leave_late(track.readings[-1]):
         return None
-    if changes_on_its_own(history, track.readings[-1], work_of_a_filter(history, first)):
+    work = work_of_a_filter(history, first)
+    if changes_on_its_own(history, track.readings[-1], work):
         return None
     data, expected = track.data(since), track.expected(start, since)
     if not relative(expected, data.clean) < EXACT:
         return None
     case = Inversion.at_step(history, first, data)
+    exact = functools.partial(replay, changes=track.changes(start), noise=track.noise)
+    if any(is_offset(turns, data.sigma, exact) for turns in errors_of(history, case, work)):
+        return None
     case.measure(expected - data.clean)
+    case.share(sorted(track.shared_functions()))
+    for matrix in () if case.shared else track.shared_matrices()[:1]:
+        case.share_operator(matrix)
     case.made = where_read(data.node)
     case.witnesses, case.advice = [track.turns[since]], ADVICE
-    return None if is_offset(history, case) else case
+    return case
 
 
 class _Track:
@@ -134,15 +158,20 @@ class _Track:
         self.clean: dict[Node, Any] = {}
         self.is_cut_short = False  # the later readings could not be computed again
         self.members = turns[0].size // max(self.readings[0].size, 1) if self.turns else 1
+        self.is_an_ensemble = self.members > 1
 
     def is_a_filter(self) -> bool:
+        """Whether each turn takes a new reading, and its prediction comes of the earlier ones."""
         is_fresh = len(set(self.readings)) == len(self.turns) > _FEWEST_MEASURED
         is_fed_back = self.steered.issuperset(self.predictions)
         is_whole = is_fresh and (self.members == 1 or self.ensemble is not None)
         return is_fresh and is_fed_back and is_whole and self.steered.isdisjoint(self.readings)
 
     def take_off_the_noise(self) -> bool:
-        """Random numbers that both sides are given are a design, and stay."""
+        """False if too few readings can be had without it.
+
+        Random numbers that both sides are given are a design, and stay.
+        """
         line = ancestors(self.turns)
         # The filter may start from a reading, whose noise is none the less noise.
         late = ancestors(self.predictions[-1:], {*self.readings, *self.turns, *self.first})
@@ -161,10 +190,13 @@ class _Track:
 
     @functools.cached_property
     def ensemble(self) -> Node | None:
-        """The largest array of all the members on the way to the second prediction."""
+        """The largest array of all the members that leads to one prediction and on to the next."""
         line = ancestors(self.predictions[:1], through=self.steered.__contains__) & self.steered
+        line &= ancestors(self.predictions[1:2], self.turns[:1])
         tables = (node for node in line if node.numeric and self.members in node.shape)
-        whole = [n for n in tables if len(n.shape) < 3 and n.size <= _LARGEST_MEMBER * self.members]
+        whole = [
+            n for n in tables if len(n.shape) <= 2 and n.size <= _LARGEST_MEMBER * self.members
+        ]
         return max(whole, key=lambda node: (node.size, node.index), default=None)
 
     def _gains(self, turn: Node) -> list[Node]:
@@ -187,12 +219,17 @@ class _Track:
         early, late = (map(numbers, self._gains(self.turns[at])) for at in (0, -1))
         return any(not np.array_equal(*pair) for pair in zip(early, late))
 
+    def may_only_follow(self) -> bool:
+        """With all its state read and a fixed gain it infers nothing, like a car behind another."""
+        reads_it_all = not self.is_an_ensemble and 1 < self.turns[0].size >= self.state_size
+        return reads_it_all and not self.has_a_gain_that_changes()
+
+    @functools.cached_property
     def state_size(self) -> int:
         """The longest vector that the filter computes, other than a record of its past."""
         steps = self.steered & ancestors(self.predictions[-1:])
         vectors = (n for n in steps if n.numeric and n.name != "store" and n.kind != "pack")
-        sizes = [node.size for node in vectors if node.size == max(node.shape, default=1)]
-        return max([_LEAST_STATE, *sizes])
+        return max((n.size for n in vectors if n.size == max(n.shape, default=1)), default=1)
 
     def data(self, since: int) -> Data:
         readings = self.readings[since:]
@@ -201,17 +238,19 @@ class _Track:
         has_noise = not np.array_equal(observed, clean)
         return Data(readings[0], observed, clean, self.noise if has_noise else [])
 
-    def expected(self, start: Any, since: int) -> Any:
-        """The later predictions, with the first innovations, or all the members, set to `start`."""
-        if self.members > 1 and self.ensemble is not None:
+    def changes(self, start: Any) -> dict[Node, Any]:
+        """Noise-free readings, and the first innovations or all the members set to `start`."""
+        if self.is_an_ensemble and self.ensemble is not None:
             members = in_the_form_of(self.ensemble, repeated(start, self.ensemble.shape))
-            changes = self._resamplings | {self.ensemble: members}
+            started = self._resamplings | {self.ensemble: members}
         else:
             parts = start.reshape(-1, self.turns[0].size)
-            changes = {turn: in_the_form_of(turn, part) for turn, part in zip(self.turns, parts)}
-        found = replay_all(
-            self.predictions[since:], self._tables | self.clean | changes, self.noise
-        )
+            started = {turn: in_the_form_of(turn, part) for turn, part in zip(self.turns, parts)}
+        return self._tables | self.clean | started
+
+    def expected(self, start: Any, since: int) -> Any:
+        """The later predictions, from that start. None if they cannot be computed."""
+        found = replay_all(self.predictions[since:], self.changes(start), self.noise)
         vectors = [of_one_member(values, self.readings[0]) for values in found]
         return None if any(vector is None for vector in vectors) else _by_channel(vectors)
 
@@ -227,14 +266,15 @@ class _Track:
 
     def start(self, free: int) -> Any:
         """The first innovations as they were, or the mean of the members."""
-        if self.members == 1 or self.ensemble is None:
+        if not self.is_an_ensemble or self.ensemble is None:
             return np.concatenate([numbers(turn).real for turn in self.turns[:free]])
         shape = self.ensemble.shape
         return numbers(self.ensemble).reshape(shape).mean(shape.index(self.members)).ravel()
 
     def least_innovations(self, free: int, since: int) -> Refit | None:
+        """The fit of so many `free` innovations, to the readings from the turn `since`."""
         model = _FreeStart(self, free, since)
-        found = refit(model, self.data(since).clean, model.trials[0], _SECONDS)
+        found = refit(model, self.data(since).clean, model.trials[0], _SECONDS_OF_A_FIT)
         return found if found is not None and found.converged else None
 
     def moves_by_itself(self, since: int) -> bool:
@@ -244,16 +284,24 @@ class _Track:
         coasting = self.expected(innovations, since + 1)
         return coasting is not None and any(map(varies, coasting.reshape(self.turns[0].size, -1)))
 
-    def shared_functions(self) -> set[Function] | None:
-        """None if the two sides are stepped alike: δ may then be only a slip of one turn."""
-        theirs = ancestors(self.readings)
-        ours = self.steered & ancestors(self.predictions)
-        if any(same_content(one, other) for one in _steps_by(ours) for other in _steps_by(theirs)):
-            return None
-        shared = functions_called(theirs) & functions_called(ours)
-        settings = _settings_of(ours), _settings_of(theirs)
-        differ = any(settings[1].get(key, value) != value for key, value in settings[0].items())
-        return shared if differ or not shared else None
+    @functools.cached_property
+    def _sides(self) -> tuple[set[Node], set[Node]]:
+        """The steps that made the readings, and those that made the predictions."""
+        return ancestors(self.readings), self.steered & ancestors(self.predictions)
+
+    def shared_functions(self) -> set[Function]:
+        return set.intersection(*map(functions_called, self._sides))
+
+    def shared_matrices(self) -> list[Node]:
+        """Those that step the truth, and the filter's state too."""
+        theirs, ours = map(_steps_by, self._sides)
+        return in_order(one for one in theirs if any(same_content(one, other) for other in ours))
+
+    def is_stepped_as_the_truth(self) -> bool:
+        """By the same matrix, or by the same function with the same settings."""
+        theirs, ours = map(_settings_of, self._sides)
+        differ = any(theirs.get(key, value) != value for key, value in ours.items())
+        return bool(self.shared_matrices() or (self.shared_functions() and not differ))
 
 
 def _settings_of(nodes: set[Node]) -> dict[tuple[Any, Any], float]:

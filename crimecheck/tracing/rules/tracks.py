@@ -12,19 +12,19 @@ not. It can clear, if the filter is seen to step by one fixed matrix, once for e
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.criteria import EXACT
-from crimecheck.tracing.query.estimators import User, arrays_among, first_spans, users
-from crimecheck.tracing.query.history import first_per_site
-from crimecheck.tracing.query.innovations import differs_between_runs
+from crimecheck.tracing.query.estimators import User, arrays_among, first_calls, users
+from crimecheck.tracing.query.history import History, first_per_site
+from crimecheck.tracing.query.innovations import differs_between_runs, errors_of, is_offset
 from crimecheck.tracing.query.inversion import Inversion, functions_called, size_of
+from crimecheck.tracing.query.late_turns import changes_on_its_own, may_leave_late
 from crimecheck.tracing.query.long_tracks import (
-    changes_on_its_own,
-    is_offset,
-    may_leave_late,
+    in_rows,
     noise_free,
     of_each_turn,
 )
@@ -40,22 +40,27 @@ from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.query.swapping import shape_of
 from crimecheck.tracing.record.tape import (
     Node,
+    Span,
     ancestors,
     in_order,
     loop_of,
     loops_round,
     receiver_of,
 )
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.transitions import ADVICE
 from crimecheck.tracing.values import attributes
 
-_LARGEST_STATE, _MOST_READINGS, _MOST_CALLED = 12, 500, 150
+_LARGEST_STATE = 12  # numbers
+_MOST_READINGS, _MOST_CALLED = 500, 150  # that a model is run for, as matrices and as functions
 _FEWEST_SPARE = 8  # readings beyond those that a free start can match
-_SECONDS = 1.5
+_SECONDS_OF_A_FIT = 1.5
+_SECONDS_OF_A_STEP = 0.5  # a filter takes hundreds of steps, so a slower function is not one
+_FAR = -100  # times the probe: where a function that is only nearly linear shows it
 
 
-class _Track(NamedTuple):
+class _Series(NamedTuple):
     """`clean` has a row for each reading. `turns` are the calls that take them, or the one call."""
 
     turns: list[Node]
@@ -77,11 +82,8 @@ def filters(book: Casebook) -> Iterator[Node]:
 def recognise_track(book: Casebook, first: Node) -> Inversion | None:
     """`first` is the first call of a library's object or function, which may be a filter."""
     user = next(user for user in users(book.history) if user.spans[0].node is first)
-    steps = [way for size in _sizes(user) for way in user.maps(size) if _may_step(way, size)]
-    steps = [
-        way for way in steps if _is_shown(way, user) or (_is_plain(way) and is_the_step(way, user))
-    ]
-    track = _track_of(user) if steps else None
+    steps = _ways_of_stepping(user)
+    track = _series_of(user) if steps else None
     if track is None:
         return None
     steps = [way for way in steps if len(track.clean) >= way.size + _FEWEST_SPARE]
@@ -92,7 +94,8 @@ def recognise_track(book: Casebook, first: Node) -> Inversion | None:
         return None
     case = Inversion.at_step(book.history, track.turns[0], track.data)
     case.results |= book.history.after(user.work)
-    if is_exact and is_offset(book.history, case):
+    errors = errors_of(book.history, case, set(user.work))
+    if is_exact and any(is_offset(turns, track.data.sigma) for turns in errors):
         return None
     case.measure(delta)
     case.share(sorted(functions_called(track.data.signal) & functions_called(user.work)))
@@ -100,6 +103,11 @@ def recognise_track(book: Casebook, first: Node) -> Inversion | None:
     case.advice = ADVICE
     book.taken.update(user.spans)
     return case
+
+
+def _ways_of_stepping(user: User) -> list[StateMap]:
+    ways = (way for size in _sizes(user) for way in user.maps(size) if _may_step(way, size))
+    return [w for w in ways if _is_shown(w, user) or (_is_plain(w) and is_the_step(w, user))]
 
 
 def _sizes(user: User) -> list[int]:
@@ -118,11 +126,14 @@ def _may_step(way: StateMap, size: int) -> bool:
     if isinstance(way, Matrix):
         return len(way.array) == size and not np.array_equal(way.array, way.array.T)
     assert isinstance(way, Called)
-    image = None if way.inputs else way.image(_probe(size), size)
+    image = None
+    with contextlib.suppress(TimeoutError), time_limit(_SECONDS_OF_A_STEP):
+        image = None if way.inputs else way.image(_probe(size), size)
     return image is not None and not is_same(image, _probe(size))
 
 
 def _is_shown(way: StateMap, user: User) -> bool:
+    """Whether the library was seen to step its states in this way."""
     return user.is_seen_to_step_by(way) if isinstance(way, Matrix) else is_the_step(way, user)
 
 
@@ -136,37 +147,45 @@ def _probe(size: int) -> Any:
     return 1 + np.sqrt(np.arange(2, size + 2)) / size
 
 
-def _track_of(user: User) -> _Track | None:
-    """The noisy numbers that its calls are given, in turns or all at once, where that is first."""
+def _series_of(user: User) -> _Series | None:
+    """The noisy numbers that the first of its calls to take any is given."""
     history = user.history
-    results, sources = history.after(user.work), set(noise_sources(history))
-    noisy = history.after(sources) - results
-    calls = (span.node for span in first_spans(user.spans) if span.node is not None)
-    for call in in_order(calls):
+    noisy = history.after(noise_sources(history)) - history.after(user.work)
+    for call in in_order(first_calls(user.spans)):
         turns = [turn for turn in history.twins(call) if loop_of(turn) is loop_of(call)]
         del turns[_MOST_READINGS:]
-        given = [[n for n in turn.inputs if n in noisy and n.numeric] for turn in turns]
-        if any(len(nodes) != 1 for nodes in given):
-            continue
-        in_turns = len({nodes[0] for nodes in given}) > _FEWEST_SPARE >= given[0][0].size
-        readings = [nodes[0] for nodes in given[: None if in_turns else 1]]
-        noise = of_each_turn(in_order(ancestors(readings) & sources))
-        clean = noise_free(readings, noise, 0 if in_turns else max(readings[0].shape, default=1))
-        if not clean:
-            continue
-        tables = np.array([numbers(node) for node in readings[: len(clean)]]), np.array(clean)
-        tables = tables if in_turns else tuple(_in_rows(t, readings[0].shape) for t in tables)
-        observed, rows = (table[1:] for table in tables)  # the first may keep its noise
-        data = Data(readings[0], observed.T.ravel(), rows.T.ravel(), noise)
-        if np.isfinite(data.observed).all() and any(map(varies, rows.T)):
-            return _Track(turns if in_turns else turns[:1], data, rows, readings[len(clean) - 1])
+        given = [[node for node in turn.inputs if node in noisy and node.numeric] for turn in turns]
+        is_one_each = all(len(nodes) == 1 for nodes in given)
+        if is_one_each and (series := _as_series(history, turns, [one for (one,) in given])):
+            return series
     return None
 
 
-def _in_rows(values: Any, shape: tuple[int, ...]) -> Any:
-    """Time runs along the longest axis. Of a batch of series with several channels, the first."""
-    axis = shape.index(max(shape, default=1)) if shape else 0
-    table = np.moveaxis(values.reshape(shape or (1,)), axis, 0)
+def _as_series(history: History, turns: list[Node], readings: list[Node]) -> _Series | None:
+    """A few new numbers in each turn, or else a whole table in the first."""
+    first = readings[0]
+    in_turns = len(set(readings)) > _FEWEST_SPARE >= first.size
+    if not in_turns:
+        turns, readings = turns[:1], readings[:1]
+    noise = of_each_turn(in_order(ancestors(readings).intersection(noise_sources(history))))
+    vectors = noise_free(readings, noise, 0 if in_turns else max(first.shape, default=1))
+    if not vectors:
+        return None
+    readings = readings[: len(vectors)]
+    observed, clean = np.array(list(map(numbers, readings))), np.array(vectors)
+    if not in_turns:
+        observed, clean = _one_series(observed, first.shape), _one_series(clean, first.shape)
+    observed, clean = observed[1:], clean[1:]  # the first may keep its noise
+    if not (np.isfinite(observed).all() and any(map(varies, clean.T))):
+        return None
+    return _Series(
+        turns, Data(first, observed.T.ravel(), clean.T.ravel(), noise), clean, readings[-1]
+    )
+
+
+def _one_series(values: Any, shape: tuple[int, ...]) -> Any:
+    """A row for each time. Of a batch of series with several channels, the first is taken."""
+    table = in_rows(values, shape)
     is_a_batch = table.ndim > 2 and table.shape[1] > _LARGEST_STATE
     return (table[:, 0] if is_a_batch else table).reshape(len(table), -1)
 
@@ -179,11 +198,11 @@ def _as_matrix(way: StateMap, size: int) -> Matrix | None:
     if any(image is None for image in images):
         return None
     matrix = Matrix(np.column_stack(images[1:]) - images[0][:, None], images[0])
-    probes = (scale * _probe(way.size) for scale in (1, -100))
+    probes = (scale * _probe(way.size) for scale in (1, _FAR))
     return matrix if all(matrix.takes(p, way.image(p, size)) for p in probes) else None
 
 
-def _exact_delta(user: User, steps: list[StateMap], track: _Track) -> Any:
+def _exact_delta(user: User, steps: list[StateMap], track: _Series) -> Any:
     """The δ of a pair of its maps that reproduces the readings, if there is one."""
     last = track.turns[-1]
     is_cut_short = len(track.turns) > 1 and any(loop.untraced_turns for loop in loops_round(last))
@@ -191,33 +210,30 @@ def _exact_delta(user: User, steps: list[StateMap], track: _Track) -> Any:
         return None
     if changes_on_its_own(user.history, track.last, set(user.work)):
         return None
-    channels = track.clean.shape[1]
+    channels, clean = track.clean.shape[1], track.clean.ravel()
     for stepping in steps:
-        size = stepping.size
-        ways = [
-            way for way in user.maps(size) if way is not stepping and not getattr(way, "inputs", ())
-        ]
-        ways = [way for way in ways if _is_plain(way) or isinstance(way, Called)]
-        ways = [way for way in ways if way.image(_probe(size), channels) is not None]
-        # A library that is told of no way of observing takes the first entries.
-        ways = ways or [Matrix(np.eye(channels, size), 0.0)]
-        for observing in ways:
-            run = _Run(user, stepping, observing, channels)
-            predicted = run.nearest_to(track.clean)
-            if (
-                predicted is not None
-                and relative(predicted, track.clean[: len(predicted) // channels].ravel()) < EXACT
-            ):
-                delta = np.zeros(track.clean.size)
-                delta[: predicted.size] = predicted - track.clean.ravel()[: predicted.size]
+        for observing in _ways_of_observing(user, stepping, channels):
+            predicted = _Run(stepping, observing, channels).meeting(track.clean)
+            if predicted is not None:
+                delta = np.zeros(clean.size)
+                delta[: predicted.size] = predicted - clean[: predicted.size]
                 return delta.reshape(track.clean.shape).T.ravel()
     return None
+
+
+def _ways_of_observing(user: User, stepping: StateMap, channels: int) -> list[StateMap]:
+    size = stepping.size
+    others = (way for way in user.maps(size) if way is not stepping)
+    ways = (way for way in others if _is_plain(way) or (isinstance(way, Called) and not way.inputs))
+    fitting = [way for way in ways if way.image(_probe(size), channels) is not None]
+    # A library that is told of no way of observing takes the first entries.
+    return fitting or [Matrix(np.eye(channels, size), 0.0)]
 
 
 class _Run(Model):
     """The readings that a model gives, as a function of the state that it starts from."""
 
-    def __init__(self, user: User, stepping: StateMap, observing: StateMap, channels: int) -> None:
+    def __init__(self, stepping: StateMap, observing: StateMap, channels: int) -> None:
         self.size, self.channels, self.turns = stepping.size, channels, 0
         self.stepping = _as_matrix(stepping, self.size) or stepping
         self.observing = _as_matrix(observing, channels) or observing
@@ -237,21 +253,21 @@ class _Run(Model):
                 return None
         return np.concatenate(readings)
 
-    def nearest_to(self, clean: Any) -> Any:
-        """The start is fitted to the first readings, and then to more while they still fit."""
+    def meeting(self, clean: Any) -> Any:
+        """Its readings from the best start, if they are these. The first few are tried first."""
         is_quick = isinstance(self.stepping, Matrix) and isinstance(self.observing, Matrix)
         most = len(clean) if is_quick else min(len(clean), _MOST_CALLED)
         start = self.trials[0]
         for turns in (self.size + _FEWEST_SPARE, most):
             self.turns, wanted = turns, clean[:turns].ravel()
-            found = refit(self, wanted, start, _SECONDS)
+            found = refit(self, wanted, start, _SECONDS_OF_A_FIT)
             if found is None or not relative(wanted + found.residual, wanted) < EXACT:
                 return None
             start, predicted = found.unknowns, wanted + found.residual
         return predicted
 
 
-def _least_delta(user: User, steps: list[StateMap], track: _Track) -> Any:
+def _least_delta(user: User, steps: list[StateMap], track: _Series) -> Any:
     """What no start and no linear way of observing can take away. None unless that is sure."""
     steps = [way for way in steps if _is_shown(way, user)]
     matrix = _as_matrix(steps[0], steps[0].size) if len(steps) == 1 else None
@@ -264,6 +280,7 @@ def _least_delta(user: User, steps: list[StateMap], track: _Track) -> Any:
         sizes = {image.size for image in way.images(_probe(way.size))}
         if way.inputs or any(_as_matrix(way, size) is None for size in sizes):
             return None
+    # Every reading of the model is a sum of the entries of the step's powers.
     affine = np.eye(matrix.size + 1)
     affine[:-1, :-1], affine[:-1, -1] = matrix.array, matrix.offset
     powers = itertools.accumulate([affine] * len(track.clean), np.matmul)
@@ -274,7 +291,7 @@ def _least_delta(user: User, steps: list[StateMap], track: _Track) -> Any:
     return np.concatenate([unexplained(curves, channel) for channel in track.clean.T])
 
 
-def _steps_evenly(user: User, stepping: StateMap, track: _Track) -> bool:
+def _steps_evenly(user: User, stepping: StateMap, track: _Series) -> bool:
     """Whether it takes that one step for each reading: it is told of no times, and learns none."""
     is_swept = differs_between_runs(user.history, track.last, len(track.turns) > 1)
     if is_swept or not _stays_the_same(user, stepping):
@@ -283,21 +300,25 @@ def _steps_evenly(user: User, stepping: StateMap, track: _Track) -> bool:
         others = (array for array, node in user.held if node is not None and node not in user.work)
         series = [array for array in others if max((1, *array.shape)) >= len(track.clean)]
         return len(series) <= 1
-    history, loop = user.history, loop_of(track.turns[0])
-    if loop is None:
+    loop = loop_of(track.turns[0])
+    if loop is None or user.is_set_between_calls:
         return False
-    later = history.between(track.turns[1].index, loop.end)
-    square = (stepping.size, stepping.size)
-    if user.is_set_between_calls or any(n.name == "store" and n.shape == square for n in later):
-        return False
+    later, square = user.history.between(track.turns[1].index, loop.end), (stepping.size,) * 2
+    is_rewritten = any(node.name == "store" and node.shape == square for node in later)
+    return not is_rewritten and _is_called_alike_in_each_turn(user, loop, track.data.node)
+
+
+def _is_called_alike_in_each_turn(user: User, loop: Span, reading: Node) -> bool:
+    """Once each, with no argument that changes but the reading and its own results."""
+    history = user.history
     calls = (n for n in user.work if n.kind == "library" and not n.depth and loop in loops_round(n))
     own = history.after(user.work)
     for turns in map(history.twins, first_per_site(calls, 1)):
-        if not loop.turns - 2 <= len(turns) <= loop.turns:
+        if not loop.turns - 2 <= len(turns) <= loop.turns:  # the first and the last may be left out
             return False
         for given in zip(*(turn.inputs for turn in turns)):
             is_fixed = all(np.array_equal(numbers(node), numbers(given[0])) for node in given)
-            if not (is_fixed or given[0] is track.data.node or given[-1] in own):
+            if not (is_fixed or given[0] is reading or given[-1] in own):
                 return False
     return True
 

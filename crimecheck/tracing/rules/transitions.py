@@ -37,7 +37,7 @@ from crimecheck.tracing.query.inversion import (
     functions_called,
     identity,
 )
-from crimecheck.tracing.query.long_tracks import changes_on_its_own
+from crimecheck.tracing.query.late_turns import changes_on_its_own
 from crimecheck.tracing.query.orbits import Orbit, Step, orbits
 from crimecheck.tracing.query.readings import Assimilation
 from crimecheck.tracing.query.similarity import norm, np
@@ -55,7 +55,8 @@ from crimecheck.tracing.rules.casebook import Casebook
 
 ADVICE = "Step the truth with physics, or in finer steps, that the filter's model lacks."
 _MOST_CALLED = 60  # steps on which a function is tried, spread over all that are on the tape
-_FEWEST_STEPS, _RUN_FREE = 2, 30
+_FEWEST_STEPS = 2  # one could be met by chance, as at a fixed point
+_FREE_RUN = 30  # steps over which a model's error may add up, as it does between readings
 _LEAST_SECONDS, _SHARE_OF_THE_RUN = 2.0, 0.4
 _NEARLY = 0.4  # of a step's length: two steps for one, or one for two, are off by more
 
@@ -86,25 +87,28 @@ def recognise_transition(book: Casebook, last: Node) -> Inversion | None:
 
 
 def _with_the_same_step(orbit: Orbit, user: User) -> Inversion | None:
+    """The conviction, if one of the estimator's ways of stepping is the truth's."""
     size = orbit.size
     ways = itertools.chain(
         user.maps(size), user.driven(size), user.integrated(orbit.nodes[0], size)
     )
     stepping = next((way for way in ways if _steps(way, orbit) and is_the_step(way, user)), None)
-    is_sure = stepping is not None and not orbit.may_change_late({n.site for n in user.work})
-    case = _as_inversion(orbit, user, stepping) if stepping and is_sure else None
-    checked = orbit.earlier | case.results if case else set()
-    if case is not None and changes_on_its_own(orbit.history, case.data.node, checked):
+    if stepping is None or orbit.may_change_late({node.site for node in user.work}):
         return None
-    if case is not None:
-        case.agreement = Inferred(
-            "the estimator's own step takes each true state to the next, and it observes a state "
-            "as the readings do"
-        )
+    case = _as_inversion(orbit, user, stepping)
+    if case is None or changes_on_its_own(
+        orbit.history, case.data.node, orbit.earlier | case.results
+    ):
+        return None
+    case.agreement = Inferred(
+        "the estimator's own step takes each true state to the next, and it observes a state as "
+        "the readings do"
+    )
     return case
 
 
 def _with_another_step(orbit: Orbit, user: User) -> Inversion | None:
+    """The pass, if the estimator's one way of stepping is near the truth's, and is not it."""
     ways = [way for way in user.maps(orbit.size) if isinstance(way, Called) and not way.inputs]
     stepping = next((w for w in ways if _nearly_steps(w, orbit) and is_the_step(w, user)), None)
     if stepping is None or _has_the_true_step(orbit):
@@ -126,7 +130,7 @@ def _with_another_step(orbit: Orbit, user: User) -> Inversion | None:
 
 def _nearly_steps(way: Called, orbit: Orbit) -> bool:
     """Whether it moves a true state about as far as it goes, and the same way."""
-    moving = [step for step in orbit.first_steps if step[0].any() and not is_same(*step)]
+    moving = orbit.first_moves
     return len(moving) > _FEWEST_STEPS and all(
         (image := way.image(state, state.size)) is not None
         and norm(image - following) < _NEARLY * norm(state - following)
@@ -135,7 +139,7 @@ def _nearly_steps(way: Called, orbit: Orbit) -> bool:
 
 
 def _has_the_true_step(orbit: Orbit) -> bool:
-    """Any estimator may, as one of a bank does, or one that takes it in stages."""
+    """Whether any estimator has, such as one of a bank, or one that takes it in stages."""
     history = orbit.history
     readers = [user for user in users(history) if _may_read(user, orbit)]
     near = [other for other in orbits(history) if other.nodes[-1] in orbit.later]
@@ -150,7 +154,7 @@ def _has_the_true_step(orbit: Orbit) -> bool:
 
 def _drift(way: Called, orbit: Orbit, sigma: float, may_run_free: bool) -> Measured | None:
     """How far it goes from the true states: running free, unless noise moves those too."""
-    steps, state, found = orbit.steps[:_RUN_FREE], None, []
+    steps, state, found = orbit.steps[:_FREE_RUN], None, []
     for (before, _), (_, reached) in zip(steps, [(None, None), *steps]):
         runs_on = may_run_free and reached is not None and is_same(before, reached)
         state = way.image(state if runs_on else before, before.size)
@@ -161,7 +165,7 @@ def _drift(way: Called, orbit: Orbit, sigma: float, may_run_free: bool) -> Measu
     size = norm(np.array(found).T.ravel() - true)
     if not (steps and size < math.inf):
         return None
-    rounding = _RUN_FREE * tolerance_of(true, found[-1]) * norm(true) / spread(true)
+    rounding = _FREE_RUN * tolerance_of(true, found[-1]) * norm(true) / spread(true)
     return Measured(size / spread(true), size / sigma if sigma else None, rounding)
 
 
@@ -171,8 +175,8 @@ def _may_read(user: User, orbit: Orbit) -> bool:
 
 
 def _steps(way: StateMap, orbit: Orbit) -> bool:
-    """Whether it takes each state to the next. A state that stays where it is shows nothing."""
-    moving = [step for step in orbit.first_steps if step[0].any() and not is_same(*step)]
+    """Whether it takes each true state to the next."""
+    moving = orbit.first_moves
     if len(moving) < _FEWEST_STEPS or not way.takes(*moving[1]):
         return False
     tried: list[Step] = orbit.steps
@@ -185,6 +189,7 @@ def _steps(way: StateMap, orbit: Orbit) -> bool:
 
 
 def _as_inversion(orbit: Orbit, user: User, stepping: StateMap) -> Inversion | None:
+    """The case, with no verdict yet. None unless readings of these states steer the estimator."""
     history = orbit.history
     assimilation = Assimilation(orbit, user, stepping)
     found = assimilation.data()

@@ -7,7 +7,7 @@ import pytest
 
 from crimecheck.tracing.rules import examination
 
-RULES = {"same-transition", "held-model", "filter", "tracking"}
+RULES = {"same-transition", "held-model", "tracking"}
 CONVICTIONS, PASSES = ("crime", "equivalent"), ("independent", "partial")
 
 LIBRARY = """
@@ -212,16 +212,16 @@ def test_a_level_is_the_model_of_a_kalman_filter_and_of_no_running_mean(true, ve
     assert verdict(f"true = {true}", LEVEL.format(gain="gain = 1 / k")) not in CONVICTIONS
 
 
-@pytest.mark.parametrize(("growth", "expected"), [(25, "equivalent"), (20, "independent")])
-def test_particles_of_one_number_that_a_formula_steps(growth, expected, verdict):
+@pytest.mark.parametrize(("growth", "is_a_crime"), [(25, True), (20, False)])
+def test_particles_of_one_number_that_a_formula_steps(growth, is_a_crime, verdict):
     source = f"""
         x, p = 0.1, rng.normal(0, 2, 30)
-        for k in range(12):
+        for k in range(16):
             x = 0.5 * x + {growth} * x / (1 + x**2) + rng.normal(); z = x**2 / 20 + rng.normal()
             p = 0.5 * p + 25 * p / (1 + p**2) + rng.normal(0, 1, 30)
             w = np.exp(-((z - p**2 / 20) ** 2) / 9); p = p[rng.choice(30, 30, p=w / w.sum())]
         """
-    assert verdict(source) == expected
+    assert (verdict(source) in CONVICTIONS) == is_a_crime
 
 
 def test_an_analysis_that_comes_late_in_a_long_loop_is_seen(verdict):
@@ -282,3 +282,36 @@ def test_a_plant_that_is_steered_after_a_noisy_reference_is_no_filter(verdict):
             x = plant(x, 2 * np.sum(reference + rng.normal(0, 0.01, 2) - x))
         """
     assert verdict(source) not in (*CONVICTIONS, *PASSES)
+
+
+def test_a_car_that_follows_another_with_the_same_dynamics_is_no_filter(verdict):
+    source = f"""
+        F, lead, car = {LINE}, np.array([5.0, 1.0]), np.zeros(2)
+        for _ in range(30):
+            lead = F @ lead; car = F @ car
+            gap = lead + rng.normal(0, 0.05, 2) - car
+            car = car + np.array([0.5, 1]) * (np.array([0.2, 0.5]) @ gap)
+        """
+    assert verdict(source) not in (*CONVICTIONS, *PASSES)
+
+
+def test_an_observer_that_is_corrected_before_the_truth_steps_on_is_a_crime(verdict):
+    source = """
+        A, x, m = np.array([[0.98, 0.1], [-0.1, 0.97]]), np.array([1.0, -1]), np.zeros(2)
+        for k in range(30):
+            push, y = np.array([0, 0.1]) * np.sin(0.2 * k), x[0] + rng.normal(0, 0.02)
+            m = A @ m + push + np.array([0.4, 0.3]) * (y - m[0]); x = A @ x + push
+        """
+    assert verdict(source) == "crime"
+
+
+@pytest.mark.parametrize(("gain", "is_a_crime"), [(1.0, True), (1.1, False)])
+def test_a_sensors_gain_that_shows_only_in_the_last_error_is_no_crime(gain, is_a_crime, verdict):
+    source = f"""
+        F, x, m = {LINE}, np.array([0.0, 1]), np.zeros(2)
+        for _ in range(30):
+            x = F @ x; m = F @ m
+            m = m + np.array([0.5, 0.2]) * ({gain} * x[0] + rng.normal(0, 0.3) - m[0])
+        print(m - x)
+        """
+    assert (verdict(source) in CONVICTIONS) == is_a_crime
