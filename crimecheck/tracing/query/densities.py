@@ -22,7 +22,6 @@ _FAMILIES = {
     **dict.fromkeys(("bernoulliprobs", "bernoullilogits"), "bernoulli"),
     **dict.fromkeys(("standardt", "studentt"), "t"),
     **dict.fromkeys(("multivariatenormalfrozen", "multivariatenormalgen"), "multivariatenormal"),
-    "mvnormal": "multivariatenormal",
     "standardcauchy": "cauchy",
     "standardgamma": "gamma",
     "lognormal": "lognorm",
@@ -30,8 +29,11 @@ _FAMILIES = {
     "geometric": "geom",
     "chisquare": "chi2",
 }
+# These take a shape or a size, and no parameter of the law.
 _STANDARD = ("randn", "randn_like", "standard_normal", "rand", "rand_like", "random")
+# How many parameters follow the key, in JAX's draws.
 _KEYED_WITH_PARAMETERS = {"poisson": 1, "bernoulli": 1, "gamma": 1, "beta": 2, "t": 1}
+# Keywords that say how to draw, and not from what.
 _OF_THE_SAMPLE = ("size", "shape", "random_state", "dtype", "key", "generator")
 
 
@@ -51,7 +53,7 @@ def family_of_draw(draw: Node) -> str:
     return family_of(receiver_of(draw.function)) if is_a_method else family_named(draw.name)
 
 
-def log_gamma(values: Any) -> Any:
+def _log_gamma(values: Any) -> Any:
     return np.vectorize(math.lgamma, otypes=[float])(values)
 
 
@@ -68,16 +70,16 @@ def _multivariate_normal(x: Any, mean: Any, cov: Any, *_: Any, **__: Any) -> Any
 
 
 def _gamma(x: Any, shape: Any, scale: Any = 1.0, *_: Any) -> Any:
-    return (shape - 1) * np.log(x) - x / scale - shape * np.log(scale) - log_gamma(shape)
+    return (shape - 1) * np.log(x) - x / scale - shape * np.log(scale) - _log_gamma(shape)
 
 
 def _beta(x: Any, a: Any, b: Any, *_: Any) -> Any:
-    scale = log_gamma(a) + log_gamma(b) - log_gamma(a + b)
+    scale = _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
     return (a - 1) * np.log(x) + (b - 1) * np.log1p(-x) - scale
 
 
 def _student(x: Any, df: Any, *_: Any) -> Any:
-    scale = log_gamma(df / 2) - log_gamma((df + 1) / 2) + np.log(df * math.pi) / 2
+    scale = _log_gamma(df / 2) - _log_gamma((df + 1) / 2) + np.log(df * math.pi) / 2
     return -(df + 1) / 2 * np.log1p(x**2 / df) - scale
 
 
@@ -121,12 +123,12 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "vonmises": lambda x, mu, kappa, *_: kappa * np.cos(x - mu) - np.log(2 * np.pi * np.i0(kappa)),
     "poisson": lambda x, lam=1.0, *_: np.where(x > 0, x * np.log(lam), 0) - lam,
     "geom": lambda x, p, *_: (x - 1) * np.log1p(-p) + np.log(p),
-    "nbinom": lambda x, n, p, *_: log_gamma(x + n) - log_gamma(n) + _successes(n, x + n, p),
+    "nbinom": lambda x, n, p, *_: _log_gamma(x + n) - _log_gamma(n) + _successes(n, x + n, p),
 }
 # The terms with no unknown in them, which a typed likelihood often leaves out.
 _FREE_TERMS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("poisson", "nbinom"), lambda x, *_, **__: -log_gamma(x + 1)),
-    "binom": lambda x, n=1, *_, **__: log_gamma(n + 1) - log_gamma(x + 1) - log_gamma(n - x + 1),
+    **dict.fromkeys(("poisson", "nbinom"), lambda x, *_, **__: -_log_gamma(x + 1)),
+    "binom": lambda x, n=1, *_, **__: _log_gamma(n + 1) - _log_gamma(x + 1) - _log_gamma(n - x + 1),
     "lognorm": lambda x, *_, **__: -np.log(x),
 }
 
@@ -169,6 +171,11 @@ def _parameters(draw: Node) -> tuple[list[Any], dict[str, Any]]:
     return list(map(_plain, args)), {key: _plain(value) for key, value in named.items()}
 
 
+def value_given(arg: Any) -> Any:
+    """The value of a call's argument, which may be a node or a plain value."""
+    return value_of(arg) if type(arg) is Node else arg
+
+
 def _plain(value: Any) -> Any:
     array = as_array(value)
     return value if array is None else array
@@ -184,6 +191,7 @@ def _arguments(draw: Node) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _is_keyed(draw: Node) -> bool:
+    """Whether it takes its random state as an argument, as JAX's draws do."""
     return module_of(draw.function).startswith(("jax", "numpyro"))
 
 

@@ -7,8 +7,8 @@ must also be level on average, or else its normalisation is that of another law.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from crimecheck.tracing.query.refitting import refit
 from crimecheck.tracing.query.replay import in_the_form_of, replay_all
 from crimecheck.tracing.query.similarity import gain, norm, np, relative
 from crimecheck.tracing.record.tape import MISSING
+from crimecheck.tracing.record.time_limits import time_limit
 
 _SECONDS_OF_A_FIT = 0.6
 _SPARE_DATA_SETS = 8  # beyond the number of unknowns: too many to be met by chance
@@ -29,6 +30,7 @@ _ALIKE = 0.7  # a reading that leaves more of the log-density than this is of so
 # few data sets alone give 0.3.
 _LEVEL = 1.2
 _MOST_SECONDS = 2.5  # for one objective
+_LOOSER_FOR_THE_FACTOR = 10  # it trades off against a width, and so is found less well
 _STEP = 1e-3  # of an unknown, for that slope
 
 
@@ -87,11 +89,6 @@ class _LogDensities(Model):
         return told
 
 
-def _until(end: float, value: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A timer would not stop the fit: a replay takes its error for a failure of the user's code."""
-    return lambda unknowns: value(unknowns) if time.process_time() < end else None
-
-
 def match_of(law: Law, objective: Objective) -> DensityMatch | None:
     """None if the objective is no likelihood of these data, or that cannot be computed."""
     if objective.starts[0].size >= law.count:
@@ -99,23 +96,26 @@ def match_of(law: Law, objective: Objective) -> DensityMatch | None:
     fresh = law.fresh(objective.starts[0].size + _SPARE_DATA_SETS)
     if fresh is None:
         return None
-    values, end = [], time.process_time() + _MOST_SECONDS
+    values = []
     for one in fresh:
         given = replay_all(objective.given, {law.data: in_the_form_of(law.data, one.values)})
         if any(value is MISSING for value in given):
             return None
-        values.append(_until(end, objective.on(dict(zip(objective.given, given)))))
+        values.append(objective.on(dict(zip(objective.given, given))))
     targets = [np.array([one.log_density for one in fresh]), np.array([o.kernel for o in fresh])]
     # With many data, the solver's own end must already give something like their density.
     worst = _ALIKE if objective.ends_near and law.count > _MANY else np.inf
     targets = [target - target.mean() for target in targets]
+    if not relative(*targets) > EXACT:  # the law has no term that could be left out
+        del targets[1]
     is_alike = False
-    for target in targets[: 1 + (relative(*targets) > EXACT)]:
-        for model in _readings(values, objective.starts, target, worst):
-            found = _matched(model, target, law.count, objective.is_single)
-            if found is not None:
-                return DensityMatch(found)
-            is_alike = is_alike or model.factor_and_misfit(model.trials[0])[1] < _ALIKE
+    with contextlib.suppress(TimeoutError), time_limit(_MOST_SECONDS):
+        for target in targets:
+            for model in _readings(values, objective.starts, target, worst):
+                is_alike = is_alike or model.factor_and_misfit(model.trials[0])[1] < _ALIKE
+                found = _matched(model, target, law.count, objective.is_single)
+                if found is not None:
+                    return DensityMatch(found)
     return DensityMatch(None) if is_alike else None
 
 
@@ -133,11 +133,14 @@ def _readings(
 
 
 def _matched(model: _LogDensities, target: Any, size: int, is_single: bool) -> Any:
-    """A free factor can stand in for an unknown width, so the usual ones are tried as well."""
+    """The unknowns at which the objective is the target and is level, or None.
+
+    A free factor can stand in for an unknown width, so the usual ones are tried as well.
+    """
     tolerance = SMALL if is_single else EXACT
     model.target, start = target, model.trials[0]
     factor, misfit = model.factor_and_misfit(start)
-    usual = np.array([1.0, 0.5, size, size / 2])  # a sum or a mean, perhaps doubled
+    usual = np.array([1, 1 / 2, size, size / 2])  # a sum or a mean, perhaps doubled
     nearest = np.sign(factor) * usual[np.argsort(np.abs(np.log(usual / abs(factor))))[:2]]
     best = None
     for model.factor in (None, *nearest):
@@ -146,7 +149,7 @@ def _matched(model: _LogDensities, target: Any, size: int, is_single: bool) -> A
         level = model.if_level(found.unknowns) if found and left < tolerance else None
         if level is not None:
             best = level[~np.isnan(level)]
-            if np.isclose(abs(factor), usual, rtol=tolerance * 10).any():
+            if np.isclose(abs(factor), usual, rtol=tolerance * _LOOSER_FOR_THE_FACTOR).any():
                 break
         elif min(misfit, left) > _ALIKE:
             break

@@ -8,16 +8,22 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.query.densities import drawn_again, family_of_draw, free_term, log_density
+from crimecheck.tracing.query.densities import (
+    drawn_again,
+    family_of_draw,
+    free_term,
+    log_density,
+    value_given,
+)
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, only_moves
 from crimecheck.tracing.query.origins import computes
-from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, value_of
+from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import FEW_PARAMETERS, flat, is_rescaled, np, relative
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest
 from crimecheck.tracing.routines import JOINING, ORDERING
 
 _STEP = 1e-6  # of a draw's size, for the slope of what is made of it
-_MOST_PARTS = 6
+_MOST_PARTS = 6  # values on the way to the solver, that are tried as a part of the data
 _STRAIGHT = 1e-5  # a map that bends less than this is linear, in single precision too
 
 
@@ -76,6 +82,7 @@ class Law:
         return int(np.arange(self.data.size)[self.used].size)
 
     def _total(self, terms: Any) -> float:
+        """The sum over the data that the solver is given."""
         terms = np.ravel(terms)
         return float(terms[self.used].sum() if terms.size == self.data.size else terms.sum())
 
@@ -134,7 +141,7 @@ def _chance_of(history: History, draw: Node) -> Any:
     if family_of_draw(draw) != "uniform" or len(uses) != 1 or uses[0].name not in ORDERING:
         return None
     other = next(arg for arg in uses[0].args if arg is not draw)
-    chance = flat(value_of(other) if type(other) is Node else other)
+    chance = flat(value_given(other))
     return chance.reshape(draw.shape) if chance.size == draw.size else chance
 
 
@@ -144,12 +151,8 @@ def law_behind(history: History, draw: Node, given: list[Node]) -> Law | None:
     behind = ancestors(given)
     line = in_order(behind)
     stages = [node for node in latest(descendants([draw], line) & common) if node.numeric]
-    for joined in stages:
-        if pieces := pieces_of(joined):
-            ordered = np.sort(numbers(joined))
-            alike = (node for node in stages if node.size == joined.size)
-            data = next(n for n in alike if np.allclose(np.sort(numbers(n)), ordered))
-            return MixtureLaw(history, data, pieces)
+    if mixture := _mixture_among(history, stages):
+        return mixture
     draws = [twin for twin in history.twins(draw) if twin in behind] if draw.span else [draw]
     count = sum(twin.size for twin in draws)
     # A series may begin with values that were typed.
@@ -158,6 +161,17 @@ def law_behind(history: History, draw: Node, given: list[Node]) -> Law | None:
     if law is not None and len(draws) == 1 and law.data not in given:
         law.used = _places_of([*given, *stages], law.data)
     return law
+
+
+def _mixture_among(history: History, stages: list[Node]) -> MixtureLaw | None:
+    """If samples were joined at one of the stages. The data are the last with those values."""
+    for joined in stages:
+        if pieces := pieces_of(joined):
+            ordered = np.sort(numbers(joined))
+            alike = (node for node in stages if node.size == joined.size)
+            data = next(n for n in alike if np.allclose(np.sort(numbers(n)), ordered))
+            return MixtureLaw(history, data, pieces)
+    return None
 
 
 def _places_of(stages: list[Node], data: Node) -> Any:

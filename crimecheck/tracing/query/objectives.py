@@ -40,7 +40,9 @@ from crimecheck.tracing.values import as_array, global_names, kind_of, like, pre
 _FEWEST_TRIALS, _FEWEST_TURNS = 3, 6  # fewer are a check at a few points, and no search
 _LEAST_MOVE = 1e-2  # of the unknowns: trials that stay nearer together take a derivative
 _DEEPEST = 3  # objects within objects, in which a function may keep its data
-_MOST_FUNCTIONS, _MOST_TYPED, _MOST_GIVEN = 8, 4, 40
+# For one solver: the functions and the typed sums that are tried as its objective, the values that
+# are looked for among its arguments, and the inputs that are asked whether they steer it.
+_MOST_FUNCTIONS, _MOST_TYPED, _MOST_GIVEN, _MOST_STEERING = 8, 4, 40, 3
 
 
 class Objective:
@@ -53,6 +55,7 @@ class Objective:
     is_single = False  # it has been seen to compute in single precision
 
     def vector(self, result: Any) -> Any:
+        """A value of the objective as a vector. Its precision is noted."""
         self.is_single = self.is_single or precision_of(result) > DOUBLE_ROUNDING
         return flat(result)
 
@@ -80,7 +83,8 @@ def _is_a_search(history: History, loop: Span, taken: list[Node], inside: list[N
     if loop.turns + loop.untraced_turns < _FEWEST_TURNS:
         return False
     later = (node for node in history.after(inside) if node.index >= loop.end)
-    return any(map(looks_for_the_best, later)) or any(steers(history, n, loop) for n in taken[:3])
+    steering = (steers(history, node, loop) for node in taken[:_MOST_STEERING])
+    return any(map(looks_for_the_best, later)) or any(steering)
 
 
 def looks_for_the_best(node: Node) -> bool:
@@ -100,7 +104,7 @@ class _Function(Objective):
         self._stages = [(node, numbers(node)) for node in stages if node.numeric]
         self._unknown = {slot[0] for slot in model.shapes if len(slot) == 1}
         self.given = []
-        self._with_data({})
+        self._with_data({})  # which fills `given` with the stages that it finds
 
     def _with_data(self, changes: dict[Node, Any]) -> SampledCall:
         sample = self.model.sample
@@ -116,7 +120,8 @@ class _Function(Objective):
         values: Any = flat(thing) if kind_of(thing) != "inert" else None
         for node, own in self._stages if values is not None else ():
             if own is not None and own.size == values.size and np.array_equal(own, values):
-                self.given += [] if node in self.given else [node]
+                if node not in self.given:
+                    self.given.append(node)
                 if node not in changes:
                     return thing
                 return like(thing, as_array(changes[node]).astype(as_array(thing).dtype))
@@ -153,13 +158,16 @@ def _as_one_list(history: History, stages: list[Node]) -> list[Node]:
     """Data that are drawn one by one into a list, which the solver goes through, have no node."""
     arrays = [node for node in stages if node.numeric]
     items = history.twins(arrays[0]) if {node.size for node in arrays} == {1} else []
-    if len(items) < SMALLEST_FIELD:
-        return stages
+    return [as_one_node(items)] if len(items) >= SMALLEST_FIELD else stages
+
+
+def as_one_node(items: list[Node]) -> Node:
+    """A node for the list of some single numbers, which the script never formed."""
     whole = Node("pack", items[0].site, items[0].span, items[-1].index + 1)
     whole.function, whole.value = lambda *values: list(values), list(map(value_of, items))
     whole.args = whole.parents = tuple(items)
     whole.numeric, whole.shape, whole.size = True, (len(items),), len(items)
-    return [whole]
+    return whole
 
 
 def functions_of(history: History, span: Span, stages: list[Node]) -> Iterator[Objective]:
@@ -243,7 +251,11 @@ def _differing(first: Node, last: Node) -> dict[Node, Node]:
         is_computed = ours.kind not in ("leaf", "draw", "summary") and not ours.random
         if is_alike and is_computed and ours.parents != theirs.parents:
             stack += zip(ours.parents, theirs.parents)
-        elif ours.numeric and ours.size == theirs.size:
-            is_equal = np.array_equal(numbers(ours), numbers(theirs))
-            found.update({} if is_equal else {ours: theirs})
+        elif _has_other_values(ours, theirs):
+            found[ours] = theirs
     return found
+
+
+def _has_other_values(ours: Node, theirs: Node) -> bool:
+    is_comparable = ours.numeric and ours.size == theirs.size
+    return is_comparable and not np.array_equal(numbers(ours), numbers(theirs))

@@ -1,12 +1,10 @@
 """An observed variable of a probabilistic program, as a function of the latent ones.
 
-This is the one file that knows how NumPyro, Pyro and PyMC state a model.
+This is the one file that knows how NumPyro and Pyro state a model.
 """
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable
 from typing import Any
 
 from crimecheck.tracing.query.densities import family_named
@@ -16,42 +14,19 @@ from crimecheck.tracing.query.similarity import flat, np
 from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, module_of
 from crimecheck.tracing.values import as_array, like
 
-_LANGUAGES = ("numpyro", "pyro", "pymc")
+_LANGUAGES = ("numpyro", "pyro")
 # The calls that infer, or begin to. Others run a program only to draw from it or to score a point.
 _INFERRING = ("run", "step", "update", "stable_update", "init", "initialize_model", "warmup")
-_INFERRING_IN_PYMC = ("sample", "fit", "find_MAP")
-_PYMC_MEANS = {"norm": 0, "t": 1, "laplace": 0, "cauchy": 0, "poisson": 0, "bernoulli": 0}
 
 
 class ObservedSite:
-    """Its distribution depends on the `latents`, whose priors have their `centre`."""
+    """`sample(name, distribution, obs=data)`, in a run on plain numbers.
 
-    family: str
-    latents: list[Node]
-    centre: Any
-    shapes: list[tuple[int, ...]]
-
-    def __init__(self, node: Node, data: Node) -> None:
-        self.node, self.data = node, data
-
-    def mean(self, unknowns: Any) -> Any:
-        """In the shape of the data, or one that broadcasts to it."""
-        raise NotImplementedError
-
-    def log_density(self, unknowns: Any, values: Any) -> Any:
-        raise NotImplementedError
-
-    def _parts(self, unknowns: Any) -> list[Any]:
-        ends = np.cumsum([int(np.prod(shape)) for shape in self.shapes])
-        return list(map(np.reshape, np.split(unknowns, ends[:-1]), self.shapes))
-
-
-class _Sampled(ObservedSite):
-    """`sample(name, distribution, obs=data)`, in a run on plain numbers."""
+    Its distribution depends on the `latents`, whose priors have their `centre`.
+    """
 
     def __init__(self, history: History, node: Node, data: Node) -> None:
-        super().__init__(node, data)
-        self._law = node.inputs[0]
+        self.node, self.data, self._law = node, data, node.inputs[0]
 
         def is_latent(step: Node) -> bool:
             # A parameter may be given back as the very object that it was started with.
@@ -63,15 +38,16 @@ class _Sampled(ObservedSite):
         line = ancestors([self._law], through=lambda step: not is_latent(step))
         self.latents = in_order(filter(is_latent, line))
         self.family = family_named(self._law.name)
-        self.shapes = [latent.shape for latent in self.latents]
         self.centre = np.concatenate(list(map(_centre, self.latents)))
 
     def _distribution(self, unknowns: Any) -> Any:
-        changes = dict(zip(self.latents, map(in_the_form_of, self.latents, self._parts(unknowns))))
+        parts = np.split(unknowns, np.cumsum([latent.size for latent in self.latents])[:-1])
+        changes = dict(zip(self.latents, map(in_the_form_of, self.latents, parts)))
         # Naming some noise makes the replay follow the user's functions inside.
         return replay(self._law, changes, self.latents)
 
     def mean(self, unknowns: Any) -> Any:
+        """In the shape of the data, or one that broadcasts to it."""
         distribution = self._distribution(unknowns)
         return distribution.loc if self.family in ("cauchy", "t") else distribution.mean
 
@@ -96,70 +72,15 @@ def _centre(latent: Node) -> Any:
     return flat(mean) if np.isfinite(mean).all() else numbers(latent)
 
 
-class _Symbolic(ObservedSite):
-    """PyMC's `Normal(name, ..., observed=data)`, whose graph is run as Python, with no compiler."""
-
-    def __init__(self, node: Node, data: Node) -> None:
-        super().__init__(node, data)
-        self._variable, self.family = node.value, family_named(node.name)
-        line = ancestors(node.inputs, through=lambda step: not _is_a_prior(step))
-        self.latents = in_order(filter(_is_a_prior, line))
-        moments = importlib.import_module("pymc.distributions.distribution")
-        moment = getattr(moments, "support_point", None) or moments.moment
-        parents = [n for n in in_order(ancestors(self.latents)) if _is_a_prior(n)]
-        known: dict[Any, Any] = {}
-        for prior in parents:
-            known[prior.value] = _compiled(list(known), moment(prior.value))(*known.values())
-        centres = [np.asarray(known[latent.value], float) for latent in self.latents]
-        self.shapes, self.centre = (
-            [c.shape for c in centres],
-            np.concatenate(list(map(flat, centres))),
-        )
-        self._functions: dict[str, Callable[..., Any]] = {}
-
-    def mean(self, unknowns: Any) -> Any:
-        if "mean" not in self._functions:
-            owner = self._variable.owner
-            given = owner.op.dist_params(owner)
-            mean = (
-                given[0] * given[1] if self.family == "binom" else given[_PYMC_MEANS[self.family]]
-            )
-            self._functions["mean"] = _compiled([latent.value for latent in self.latents], mean)
-        return self._functions["mean"](*self._parts(unknowns))
-
-    def log_density(self, unknowns: Any, values: Any) -> Any:
-        if "density" not in self._functions:
-            datum, pymc = self._variable.type(), importlib.import_module("pymc")
-            density = pymc.logp(self._variable, datum, warn_rvs=False)
-            inputs = [datum, *(latent.value for latent in self.latents)]
-            self._functions["density"] = _compiled(inputs, density)
-        return self._functions["density"](as_array(values), *self._parts(unknowns))
-
-
-def _is_a_prior(node: Node) -> bool:
-    is_stated = bool(node.args) and type(node.args[0]) is str and isinstance(node.function, type)
-    return is_stated and module_of(node.function).startswith("pymc.distributions")
-
-
-def _compiled(inputs: list[Any], output: Any) -> Any:
-    pytensor = importlib.import_module("pytensor")
-    mode = pytensor.compile.Mode(linker="py", optimizer=None)
-    options = {"on_unused_input": "ignore", "allow_input_downcast": True, "accept_inplace": True}
-    return pytensor.function(inputs, output, mode=mode, **options)
-
-
 def _language(function: Any) -> str:
-    return module_of(function).partition(".")[0].partition("_")[0]
+    return module_of(function).partition(".")[0]
 
 
 def _observed(node: Node) -> Node | None:
     """The array that the variable is given, before the program took it in."""
-    given = node.keywords.get("obs", node.keywords.get("observed"))
-    if (
-        type(given) is not Node
-        or node.kind != "library"
-        or _language(node.function) not in _LANGUAGES
-    ):
+    given = node.keywords.get("obs")
+    is_stated = node.kind == "library" and _language(node.function) in _LANGUAGES
+    if type(given) is not Node or not is_stated:
         return None
     while given.parents and (not given.numeric or (given.depth and _is_a_view(given))):
         given = (given.inputs or given.parents)[0]
@@ -172,21 +93,12 @@ def _is_a_view(node: Node) -> bool:
 
 def infers(span: Span) -> bool:
     """Whether this is a call that fits a probabilistic program."""
-    call = span.node
-    if span.kind != "library" or call is None or _language(span.function) not in _LANGUAGES:
-        return False
-    if _language(span.function) == "pymc":
-        return call.name.startswith(_INFERRING_IN_PYMC) and "predictive" not in call.name
-    return call.name in _INFERRING
+    is_a_call = span.kind == "library" and _language(span.function) in _LANGUAGES
+    return is_a_call and span.node is not None and span.node.name in _INFERRING
 
 
 def observations(history: History, span: Span) -> list[Node]:
     """The observed variables of the program that a call fits, as it first states them."""
-    if _language(span.function) == "pymc":
-        stated = list(filter(_observed, history.between(0, span.start)))
-        priors = [node for node in ancestors(stated[-1:]) if _is_a_prior(node)]
-        since = min((node.index for node in priors), default=span.start)
-        return [node for node in stated if node.index >= since]
     first: dict[Any, Node] = {}
     for node in first_per_site(filter(_observed, history.between(span.start, span.end)), 1):
         first.setdefault(node.site, node)
@@ -199,11 +111,7 @@ def observed_site(history: History, node: Node) -> ObservedSite | None:
     if data is None or not data.numeric:
         return None
     try:
-        return (
-            _Symbolic(node, data)
-            if _language(node.function) == "pymc"
-            else _Sampled(history, node, data)
-        )
+        return ObservedSite(history, node, data)
     except Exception:  # a run on symbols, or a version that keeps things elsewhere
         return None
 

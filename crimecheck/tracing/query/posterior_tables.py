@@ -6,22 +6,22 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from crimecheck.tracing.query.history import (
-    History,
-    place,
-)
+from crimecheck.tracing.query.history import History, place
 from crimecheck.tracing.query.objectives import Objective, TapeObjective, looks_for_the_best
 from crimecheck.tracing.query.replay import numbers, value_of
 from crimecheck.tracing.query.similarity import is_constant, np
-from crimecheck.tracing.record.tape import (
-    Node,
-    ancestors,
-    descendants,
-    in_order,
-)
+from crimecheck.tracing.query.steps import is_library_work, solves
+from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import AXES
 
-_GRID_TRIALS, _MOST_AXES = 60, 4
+_GRID_TRIALS = 60  # random points of the grid, among which the starts are chosen
+_FIRST_TRIALS = 3  # of them, which show whether the table can be computed for one point
+# The lengths that the axes are cut to. One point will not do if the script cuts off their ends,
+# and only the whole will if it adds a fixed table.
+_LENGTHS = (1, 3, None)
+_SECONDS_OF_THE_TRIALS = 0.4  # a formula at one point takes a small part of this
+_MOST_AXES = 4
 _MOST_TRIED, _MOST_TABLES = 40, 4
 
 
@@ -57,18 +57,12 @@ class _Table(TapeObjective):
         axes = [np.unique(numbers(axis)) for axis in self.unknowns]
         trials = np.column_stack([picks.choice(axis, _GRID_TRIALS) for axis in axes])
 
-        def extreme(points: Any, sign: int) -> Any:
-            scores = [
-                sign * score[0].real if score is not None else -np.inf
-                for score in map(value, points)
-            ]
-            return points[np.argmax(np.nan_to_num(scores, nan=-np.inf))]
-
         self.starts = []
-        for length in (1, 3, None):  # its ends may be cut off, or a fixed table be added
-            self.length = length
-            if any(value(trial) is not None for trial in trials[:3]):
-                self.starts = [extreme(trials, 1), extreme(trials, -1)]
+        for self.length in _LENGTHS:
+            if any(value(trial) is not None for trial in trials[:_FIRST_TRIALS]):
+                scores = np.array([np.nan if s is None else s[0].real for s in map(value, trials)])
+                if np.isfinite(scores).any():
+                    self.starts = [trials[np.nanargmax(scores)], trials[np.nanargmin(scores)]]
                 return
 
 
@@ -83,10 +77,14 @@ def tables_after(history: History, draw: Node) -> Iterator[Objective]:
     lasts = {place(table): table for table in tables}  # a loop may take one datum at a time
     for table in list(lasts.values())[:_MOST_TRIED]:
         axes = _axes_of(table, draw, reached)
-        if not 0 < len(axes) <= _MOST_AXES:
+        if not 0 < len(axes) <= _MOST_AXES or _is_solved_for(table, axes):
             continue
         objective = _Table(table, table, axes, reached)
-        objective.find_starts()
+        try:
+            with time_limit(_SECONDS_OF_THE_TRIALS):
+                objective.find_starts()
+        except TimeoutError:
+            return  # the later tables come of this one, or of work that is as long
         if objective.starts and objective.given:
             yield objective
             found += 1
@@ -94,7 +92,14 @@ def tables_after(history: History, draw: Node) -> Iterator[Objective]:
             return
 
 
+def _is_solved_for(table: Node, axes: list[Node]) -> bool:
+    """A curve that a solver gave along the axis, as a smoother's is, is no table of likelihoods."""
+    steps = descendants(axes, in_order(ancestors([table], axes)))
+    return any(solves(step) or is_library_work(step) for step in steps)
+
+
 def _normalises(history: History, total: Node) -> bool:
+    """Whether a table is divided by this sum of itself."""
     divided = (use.inputs[0] for use in history.children(total) if use.name == "truediv")
     return any(table in total.parents and table.size > 1 for table in divided)
 
@@ -102,14 +107,15 @@ def _normalises(history: History, total: Node) -> bool:
 def _axes_of(table: Node, draw: Node, reached: set[Node]) -> list[Node]:
     """The grids behind it that had no part in the data."""
     line = ancestors([table])
-    grids = [node for node in in_order(line - reached) if _is_an_axis(node)]
+    grids = [node for node in in_order(line - reached) if _holds_grid_points(node)]
     sums = [node for node in in_order(line & reached) if node.name == "add"]
     made_the_data = ancestors([draw, *(node for node in sums[:1] if node.shape == draw.shape)])
     meshed = ancestors(parent for grid in grids for parent in grid.parents)
     return [grid for grid in grids if grid not in made_the_data and grid not in meshed]
 
 
-def _is_an_axis(node: Node) -> bool:
+def _holds_grid_points(node: Node) -> bool:
+    """Whether it is a range of values, or one of the arrays of a mesh."""
     if not node.numeric:
         return False
     whole = node.parents[0] if node.parents else node

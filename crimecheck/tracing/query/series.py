@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.criteria import DOUBLE_ROUNDING
-from crimecheck.tracing.query.densities import family_of_draw, log_density
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT
+from crimecheck.tracing.query.densities import family_of_draw, log_density, value_given
 from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.laws import Fresh, Law
-from crimecheck.tracing.query.replay import numbers, value_of
+from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import flat, is_smooth, norm, np, resemblance
 from crimecheck.tracing.record.tape import Node, in_order, module_of, receiver_of
 
-LONGEST_MEMORY = 12
-SHORTEST_SERIES = 4 * LONGEST_MEMORY
-_MOST_ROWS, _MOST_SERIES = 200, 6
-_CHANCE = 3.5  # standard errors of a correlation
+_LONGEST_MEMORY = 12  # the highest order that is looked for
+SHORTEST_SERIES = 4 * _LONGEST_MEMORY
+_MOST_ROWS = 200  # on which a recursion is found; the rest only check it
+_MOST_SERIES = 6  # arrays that came of a draw, which are tried as the series
+CHANCE = 3.5  # standard errors, past which a correlation is real
 _NEGLIGIBLE = 1e-7  # a coefficient that is only rounding
 
 
@@ -30,20 +32,22 @@ class Recursion(NamedTuple):
     width: float = 0.0  # of the innovations; 0 if they were not seen
 
     @property
+    def has_a_mean(self) -> bool:
+        return abs(self.constant) > self.width * EXACT
+
+    @property
     def is_stationary(self) -> bool:
         return bool(np.abs(np.roots([1, *-self.weights])).max(initial=0) < 1 - _NEGLIGIBLE)
 
 
 def recursion_after(history: History, draw: Node) -> Recursion | None:
     """The first series that gives these very innovations back, or that a library filtered."""
-    later = in_order(history.after([draw]))
-    series = [
-        n for n in later if n.numeric and SHORTEST_SERIES <= max(n.shape, default=0) == n.size
-    ]
     if draw.kind != "draw":
         return _by_its_coefficients(draw)
-    innovations = (
-        np.concatenate(list(map(numbers, history.twins(draw)))) if draw.size == 1 else numbers(draw)
+    later = (node for node in in_order(history.after([draw])) if node.numeric)
+    series = [node for node in later if SHORTEST_SERIES <= max(node.shape, default=0) == node.size]
+    innovations = np.concatenate(
+        list(map(numbers, history.twins(draw) if draw.size == 1 else [draw]))
     )
     whole = [node for node in series if node.name != "store" and node is not draw]
     whole = list(filter(history.children, whole))[:_MOST_SERIES]
@@ -58,15 +62,15 @@ def recursion_after(history: History, draw: Node) -> Recursion | None:
 def _giving_back(series: Node, innovations: Any, draw: Node) -> Recursion | None:
     """The series may begin with some values that were typed, so each offset is tried."""
     values = numbers(series)
-    if values is None or values.dtype.kind == "c":
+    if values is None or values.dtype.kind == "c" or not np.isfinite(values).all():
         return None
     middle, spread_of_a_shock = _moments(draw, innovations)
-    for offset in range(LONGEST_MEMORY + 1):
+    for offset in range(_LONGEST_MEMORY + 1):
         end = min(values.size, innovations.size + offset)
         if end < SHORTEST_SERIES:
             continue
-        past, now = lagged(values[:end], LONGEST_MEMORY)
-        shocks = innovations[LONGEST_MEMORY - offset : end - offset]
+        past, now = _lagged(values[:end], _LONGEST_MEMORY)
+        shocks = innovations[_LONGEST_MEMORY - offset : end - offset]
         design = np.column_stack([np.ones(now.size), shocks, past])
         found = np.linalg.lstsq(design[:_MOST_ROWS], now[:_MOST_ROWS], rcond=None)[0]
         if norm(design @ found - now) < DOUBLE_ROUNDING * norm(now - now.mean()):
@@ -80,27 +84,29 @@ def _giving_back(series: Node, innovations: Any, draw: Node) -> Recursion | None
 
 
 def _moments(draw: Node, innovations: Any) -> tuple[float, float]:
-    """Those of a normal law, from its density's parabola; or else those of the sample."""
+    """The mean and the width: a normal law's from its density's parabola, or else the sample's."""
     if family_of_draw(draw) != "norm":
-        return innovations.mean(), innovations.std()
+        is_centred = abs(innovations.mean()) < CHANCE * innovations.std() / math.sqrt(
+            innovations.size
+        )
+        return 0.0 if is_centred else innovations.mean(), innovations.std()
     points = innovations.mean() + innovations.std() * np.array([-1.0, 0.0, 1.0])
-    bend, slope, _ = np.polyfit(
-        points, [np.ravel(log_density(draw, np.array(x)))[0] for x in points], 2
-    )
-    return -slope / bend / 2, (-2 * bend) ** -0.5
+    densities = [np.ravel(log_density(draw, np.array(point)))[0] for point in points]
+    bend, slope, _ = np.polyfit(points, densities, 2)
+    return -slope / bend / 2, 1 / np.sqrt(-2 * bend)
 
 
 def _holds_to_the_end(recursion: Recursion) -> bool:
     """A long loop's late draws are not seen. What is left there must not hang on the past."""
-    past, now = lagged(numbers(recursion.series), recursion.weights.size)
+    past, now = _lagged(numbers(recursion.series), recursion.weights.size)
     left = now - past @ recursion.weights
-    return all(resemblance(left, lag) < _CHANCE / now.size**0.5 for lag in past.T)
+    return all(resemblance(left, lag) < CHANCE / math.sqrt(now.size) for lag in past.T)
 
 
 def _by_its_coefficients(call: Node, draw: Node | None = None) -> Recursion | None:
     """SciPy's `lfilter(ma, ar, draw)`, and statsmodels' generators, which draw inside."""
-    given = [value_of(arg) if type(arg) is Node else arg for arg in call.args]
-    named = {k: value_of(arg) if type(arg) is Node else arg for k, arg in call.keywords.items()}
+    given = list(map(value_given, call.args))
+    named = {name: value_given(arg) for name, arg in call.keywords.items()}
     named |= dict(zip(("ar", "ma"), given))
     if call.name == "lfilter" and draw is not None and call.args[2:3] == (draw,):
         ma, ar = given[:2]
@@ -114,19 +120,23 @@ def _by_its_coefficients(call: Node, draw: Node | None = None) -> Recursion | No
     return Recursion(call, -ar[1:] / ar[0], ma.size - 1)
 
 
-def lagged(values: Any, order: int) -> tuple[Any, Any]:
+def _lagged(values: Any, order: int) -> tuple[Any, Any]:
     """For each value after the first few: those before it, the latest first; and itself."""
     past = [values[order - lag : values.size - lag] for lag in range(1, order + 1)]
     return np.column_stack(past), values[order:]
 
 
-def usual_estimates(values: Any, order: int) -> Iterator[Any]:
-    """The weights by least squares and by Yule and Walker, with the mean left in or taken off."""
-    past, now = lagged(values, order)
+def usual_estimates(values: Any, order: int, has_a_mean: bool) -> Iterator[Any]:
+    """The weights by least squares and by Yule and Walker.
+
+    If the series `has_a_mean`, a fit that neither takes it off nor has a constant lacks a term.
+    """
+    past, now = _lagged(values, order)
     yield np.linalg.lstsq(np.column_stack([past, np.ones(now.size)]), now, rcond=None)[0][:-1]
     lags = np.arange(order + 1)
-    for series in (values, values - values.mean()):
-        yield np.linalg.lstsq(*lagged(series, order), rcond=None)[0]
+    centred = values - values.mean()
+    for series in [centred] if has_a_mean else [centred, values]:
+        yield np.linalg.lstsq(*_lagged(series, order), rcond=None)[0]
         sums = np.array([series[lag:] @ series[: series.size - lag] for lag in lags])
         for moments in (sums, sums / (series.size - lags)):
             yield np.linalg.solve(moments[np.abs(lags[1:, None] - lags[1:])], moments[1:])

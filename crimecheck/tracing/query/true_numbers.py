@@ -18,8 +18,9 @@ from crimecheck.tracing.record.tape import Node, ancestors
 _MOST_VALUES = 64  # of one node that holds parameters
 _MET = 1e-5  # the share to which a fit finds a value
 _MET_IN_SINGLE = 2e-3
+_SATURATED = 0.1  # the tolerance, over what a share is short of 1
 ABSORBED = (
-    "The solver's law is that of the data, but not at the numbers that the study began from: its "
+    "The solver's model is that of the data, but not at the numbers that the study began from: its "
     "parameters may absorb a real discrepancy. Name the truth, and audit again."
 )
 
@@ -36,9 +37,12 @@ def typed_numbers(data: Node) -> Any:
 def are_meant(
     history: History, case: Inversion, draws: list[Node], unknowns: Any, is_single: bool
 ) -> bool:
-    """A mixture's weights are its shares of the data, and its yields are about their sizes."""
+    """Whether each of the unknowns is such a number.
+
+    A mixture's weights are its shares of the data, and its yields are about their sizes.
+    """
     sizes = np.array([draw.size for draw in draws])
-    is_a_yield = (np.abs(unknowns[:, None] - sizes) < sizes**0.5).any(axis=1) & (sizes.size > 1)
+    is_a_yield = (np.abs(unknowns[:, None] - sizes) < np.sqrt(sizes)).any(axis=1) & (sizes.size > 1)
     meant = [*_meant_numbers(history, case, draws), *sizes / case.data.node.size]
     return _are_among(unknowns[~is_a_yield], meant, is_single)
 
@@ -86,9 +90,10 @@ def _are_among(unknowns: Any, meant: Any, is_single: bool) -> bool:
     """Each as itself, or in one of the forms that keep a parameter positive or under 1."""
     values, share = np.real(unknowns), _MET_IN_SINGLE if is_single else _MET
     grown, softened = np.exp(values), np.logaddexp(0, values)
-    share_of_one = np.where(grown * share < 1 / 10, grown / (1 + grown), np.nan)
+    # The logistic form of a large value is 1 to within the tolerance, and would match any 1.
+    share_of_one = np.where(grown * share < _SATURATED, grown / (1 + grown), np.nan)
     forms = np.abs([values, grown, 10**values, softened, share_of_one, 1 - values])
-    forms = np.concatenate([forms, 1 / forms[:2], forms[:2] ** 2, forms[:2] ** 0.5])
+    forms = np.concatenate([forms, 1 / forms[:2], forms[:2] ** 2, np.sqrt(forms[:2])])
     is_met = np.isclose(forms[..., None], meant, rtol=share, atol=0).any(axis=(0, 2))
     return bool((is_met | (np.abs(values) < share)).all())
 

@@ -11,15 +11,18 @@ order shows in its result, which must be one of the usual estimates from that se
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.densities import value_given
 from crimecheck.tracing.query.estimates import ShortResult, short_results, solver_of
 from crimecheck.tracing.query.history import History, first_per_site, only_moves, sources_of
 from crimecheck.tracing.query.inversion import Inferred, Inversion
 from crimecheck.tracing.query.laws import comes_from_an_estimate
 from crimecheck.tracing.query.objectives import objectives_after
-from crimecheck.tracing.query.replay import numbers, value_of
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.samples import sample_case
 from crimecheck.tracing.query.series import (
     SHORTEST_SERIES,
     Recursion,
@@ -31,10 +34,10 @@ from crimecheck.tracing.query.similarity import np
 from crimecheck.tracing.query.steps import is_library_work, solves
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, module_of
 from crimecheck.tracing.rules.casebook import Casebook
-from crimecheck.tracing.rules.likelihoods import sample_case, weigh
+from crimecheck.tracing.rules.likelihoods import weigh
 
 _MOST_DRAWS, _MOST_STRETCHES, _MOST_OBJECTIVES = 8, 4, 2
-_HIGHEST_ORDER = 32
+_HIGHEST_ORDER, _DATA_FOR_A_WEIGHT = 32, 8  # a longer array is no estimate of the weights
 _BESIDE_THE_WEIGHTS = 2  # numbers that may come with them: a leading 1 or a constant, and a width
 _SAME_ESTIMATOR = 0.25  # of a standard error: Burg's and the exact likelihood's are this near
 _ADVICE = "Draw the series from a process that the solver leaves out, or add noise of observation."
@@ -48,6 +51,7 @@ def innovations(book: Casebook) -> list[Node]:
 
 
 def recognise_series(book: Casebook, draw: Node) -> Inversion | None:
+    """`draw` may be the innovations of a series, or the first of them."""
     history = book.history
     recursion = recursion_after(history, draw) if book.is_unsettled(draw) else None
     if recursion is None or not recursion.is_stationary:
@@ -94,19 +98,20 @@ def _stretches(history: History, series: Node) -> list[Node]:
 def _model_of_its_orders(history: History, recursion: Recursion, stretches: list[Node]) -> Any:
     """The `fit` of one of statsmodels' ARIMA models, whose orders hold the series' own."""
     for model in (user for part in stretches for user in history.children(part)):
-        order: Any = model.keywords.get("order")
-        order = value_of(order) if type(order) is Node else order
-        is_arima = module_of(model.function).startswith("statsmodels.tsa") and np.size(order) == 3
-        if is_arima and order[0] >= recursion.weights.size and order[2] >= recursion.averaged:
-            fits = (user for user in history.children(model) if user.name == "fit")
-            if order[1] == 0 and _has_no_mean_left_out(model, recursion):
-                return next(fits, None)
+        is_arima = module_of(model.function).startswith("statsmodels.tsa")
+        orders: Any = value_given(model.keywords.get("order")) if is_arima else None
+        if np.size(orders) != len("pdq"):
+            continue
+        remembered, differenced, averaged = orders
+        holds_it = remembered >= recursion.weights.size and averaged >= recursion.averaged
+        if holds_it and not differenced and (_has_a_constant(model) or not recursion.has_a_mean):
+            return next((user for user in history.children(model) if user.name == "fit"), None)
     return None
 
 
-def _has_no_mean_left_out(model: Node, recursion: Recursion) -> bool:
-    has_a_constant = model.keywords.get("trend", "c" if model.name == "ARIMA" else "n") != "n"
-    return has_a_constant or abs(recursion.constant) <= recursion.width * EXACT
+def _has_a_constant(model: Node) -> bool:
+    """By default `ARIMA` has one, and `SARIMAX` has not."""
+    return bool(model.keywords.get("trend", "c" if model.name == "ARIMA" else "n") != "n")
 
 
 def _fit_of_its_order(history: History, recursion: Recursion, stretches: list[Node]) -> Any:
@@ -115,15 +120,18 @@ def _fit_of_its_order(history: History, recursion: Recursion, stretches: list[No
     signals = list({part.size: numbers(part) for part in stretches[::-1]}.values())
     signals = sorted(signals, key=len, reverse=True)[:_MOST_STRETCHES]
     known: dict[int, list[Any]] = {}
-    for held in short_results(history, series, min(_HIGHEST_ORDER, series.size // 8)):
+    for held in short_results(
+        history, series, min(_HIGHEST_ORDER, series.size // _DATA_FOR_A_WEIGHT)
+    ):
         size = held.values.size
         for order in range(max(least, size - _BESIDE_THE_WEIGHTS, 1), size + 1):
             if order not in known:
-                known[order] = [one for x in signals for one in usual_estimates(x, order)]
+                known[order] = [
+                    one for x in signals for one in usual_estimates(x, order, recursion.has_a_mean)
+                ]
             error = _least_error(held.values, np.array(known[order]))
-            if error * series.size**0.5 < _SAME_ESTIMATOR and _is_a_fit(
-                held, error, order, stretches
-            ):
+            is_near = error < _SAME_ESTIMATOR / math.sqrt(series.size)
+            if is_near and _is_a_fit(held, error, order, stretches):
                 return solver_of(series, held.node)
     return None
 

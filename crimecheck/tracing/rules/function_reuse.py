@@ -25,9 +25,9 @@ from crimecheck.tracing.query.carrying import Link
 from crimecheck.tracing.query.generators import Maker, generators
 from crimecheck.tracing.query.history import SMALLEST_FIELD, first_per_site, sources_of
 from crimecheck.tracing.query.inversion import Inferred, Inversion, identity
-from crimecheck.tracing.query.mixtures import mixed_result
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.shared_parts import mixed_result
 from crimecheck.tracing.query.similarity import (
     FEW_PARAMETERS,
     flat,

@@ -24,7 +24,8 @@ from crimecheck.tracing.routines import AXES, SELECTING
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.iterative import recognise_fit
 
-_LEAST_GRID_POINTS, _MOST_GRID_AXES = 8, 4
+_LEAST_GRID_POINTS = 8  # fewer rows are several data sets or models, and no search
+_MOST_GRID_AXES = 4
 _GRID_TRIALS = 300  # random points of the grid, of which the best starts the fit
 
 
@@ -34,13 +35,13 @@ def differences(book: Casebook) -> list[Node]:
 
 def recognise_grid(book: Casebook, node: Node) -> Inversion | None:
     """`node` may set the data against a table of predictions."""
-    fit = grid_fit(book.history, node)
+    fit = _grid_fit(book.history, node)
     return recognise_fit(book, fit) if fit else None
 
 
-def grid_fit(history: History, node: Node) -> Fit | None:
+def _grid_fit(history: History, node: Node) -> Fit | None:
     """Data set against the predictions of a whole grid of parameters at once."""
-    if node.name != "sub" or len(node.inputs) != 2 or node.kind != "op" or node.site is None:
+    if len(node.inputs) != 2 or node.kind != "op" or node.site is None:
         return None
     data, table = sorted(node.inputs, key=lambda given: given.size)
     if data.size < FEWEST_DATA or table.size < _LEAST_GRID_POINTS * data.size:
@@ -48,10 +49,12 @@ def grid_fit(history: History, node: Node) -> Fit | None:
     if table.size % data.size or not varies(numbers(data)):
         return None
     grids = [n for n in in_order(ancestors([table], ancestors([data]))) if n.name in AXES]
-    picks_one = any(later.name in SELECTING for later in history.after([node]))
+    # The misfit is summed over the data, which leaves a score for each point of the grid.
+    scores = (later for later in history.after([node]) if later.size == table.size // data.size)
+    picks_one = any(later.name in SELECTING for later in history.after(scores))
     if not (0 < len(grids) <= _MOST_GRID_AXES and picks_one):
         return None
-    model, observed = GridModel(table, grids), numbers(data)
+    model, observed = _GridModel(table, grids), numbers(data)
     scored = [(relative(model.predict(trial), observed), trial) for trial in model.trials]
     misfit, best = min(scored, key=lambda pair: pair[0])
     span = Span("loop", node.site, node.span, node.index, 0)
@@ -59,7 +62,7 @@ def grid_fit(history: History, node: Node) -> Fit | None:
     return Fit(span, data, model, best, misfit, [node], {data, table}) if misfit < 1 else None
 
 
-class GridModel(TapeModel):
+class _GridModel(TapeModel):
     """Predictions for all points of some grids at once, each grid here cut down to one point."""
 
     def __init__(self, prediction: Node, grids: list[Node]) -> None:

@@ -17,26 +17,30 @@ from crimecheck.tracing.query.binning import BinnedLaw, binned_law, is_a_histogr
 from crimecheck.tracing.query.fits import Fit, function_fits
 from crimecheck.tracing.query.fitted_data import data_candidates
 from crimecheck.tracing.query.history import History
-from crimecheck.tracing.query.inversion import Inferred, Inversion
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.laws import comes_from_an_estimate
 from crimecheck.tracing.query.objectives import functions_of
 from crimecheck.tracing.query.refitting import refit
 from crimecheck.tracing.query.replay import in_the_form_of, replay
+from crimecheck.tracing.query.samples import convict_unless_absorbed, sample_case
 from crimecheck.tracing.query.similarity import flat, relative, varies
 from crimecheck.tracing.query.steering import given_to
 from crimecheck.tracing.record.tape import Node, Span, ancestors, latest
 from crimecheck.tracing.rules.casebook import Casebook
-from crimecheck.tracing.rules.likelihoods import sample_case, weigh
+from crimecheck.tracing.rules.likelihoods import weigh
 
-_SECONDS, _MOST_READINGS = 1.0, 2
+_SECONDS_OF_A_FIT = 1.0
+_MOST_READINGS = 2  # of what the solver fits to what, the likeliest first
 
 
 def searches(book: Casebook) -> list[Span]:
+    """The solvers that are still unread, if the run has a histogram at all."""
     has_one = any(map(is_a_histogram, book.history.nodes))
     return book.open_searches() if has_one else []
 
 
 def recognise_histogram(book: Casebook, span: Span) -> Inversion | None:
+    """`span` may be a fit to the counts."""
     history = book.history
     inside, given = given_to(history, span)
     histograms = latest(filter(is_a_histogram, ancestors(given)), 1)
@@ -48,18 +52,18 @@ def recognise_histogram(book: Casebook, span: Span) -> Inversion | None:
     for fit in function_fits(history, span, candidates, inside, given)[:_MOST_READINGS]:
         if fit.has_few_unknowns and not fit.can_match_any_data and _gives_the_density(fit, law):
             case = sample_case(history, span, law)
-            case.agreement = Inferred(
-                "the curve that is fitted is the density that drew the sample"
-            )
+            reason = "the curve that is fitted is the density that drew the sample"
+            convict_unless_absorbed(case, law.sample.data, reason)
             return case
     return _by_its_likelihood(history, span, law, latest(counted & ancestors(given)))
 
 
 def _gives_the_density(fit: Fit, law: BinnedLaw) -> bool:
+    """Whether the model can meet the counts that are expected, by either way of binning."""
     for counts in (law.at_the_middles, law.expected):
         wanted: Any = flat(replay(fit.data, {law.data: in_the_form_of(law.data, counts)}))
         if varies(wanted) and wanted.size == fit.data.size:
-            found = refit(fit.model, wanted, fit.best, _SECONDS)
+            found = refit(fit.model, wanted, fit.best, _SECONDS_OF_A_FIT)
             if found is not None and relative(wanted + found.residual, wanted) < EXACT:
                 return True
     return False

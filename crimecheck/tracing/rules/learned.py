@@ -26,7 +26,14 @@ from crimecheck.tracing.query.inversion import Inferred, Inversion, functions_ca
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import Data, data_at, noise_sources, without
 from crimecheck.tracing.query.replay import numbers, replay, value_of
-from crimecheck.tracing.query.similarity import flat, gain, is_multiple, is_rescaled, relative
+from crimecheck.tracing.query.similarity import (
+    flat,
+    gain,
+    is_multiple,
+    is_rescaled,
+    relative,
+    varies,
+)
 from crimecheck.tracing.record.tape import (
     MISSING,
     Node,
@@ -39,7 +46,10 @@ from crimecheck.tracing.record.tape import (
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.values import kind_of
 
-_MOST_CALLS, _MOST_LOSS_NODES = 60, 2000
+_MOST_CALLS = 60  # that may be a prediction
+_MOST_SIMULATORS = 6  # functions that are tried as the one that made a set
+# Training in place is followed from so many of the learner's first calls, for so many nodes.
+_FIRST_LESSONS, _MOST_LOSS_NODES = 3, 2000
 _FEWEST_LABELS = 20  # numbers in the parameters of a training set
 _ADVICE = "Test it on data from a simulator with physics that the training one lacks."
 
@@ -96,13 +106,29 @@ def _split_in_two(
         for labels in latest(_cut_from(met.truth) & line):
             is_taught = any(user in training - line for user in history.children(labels))
             is_denoising = is_rescaled(numbers(labels), data_at(history, whole, {labels}).clean)
-            if _holds_more(labels, met.truth) and is_taught and not is_denoising:
+            if not (_holds_more(labels, met.truth) and is_taught) or is_denoising:
+                continue
+            if _treats_all_rows_alike(history, labels, whole):
                 case.truth, case.made, case.advice = met.truth, whole.location, _ADVICE
                 case.agreement = Inferred("the training set and the test set are one simulation")
                 case.share(sorted(functions_called(line & history.after([labels]))))
                 case.find("shared-code", shared_code_text(["this simulation"]), whole.location)
                 return case
     return None
+
+
+def _treats_all_rows_alike(history: History, labels: Node, whole: Node) -> bool:
+    """A set's test rows may have been made apart, or with a setting that the others have at 0."""
+    rows, line = whole.shape[0], ancestors([whole], through=lambda node: node is not labels)
+    varying = history.after([labels, *history.draws]) | ancestors([labels])
+    for node in (node for node in line if node.numeric and node.shape):
+        source = node.parents[0].shape if node.name == "item" and node.parents else ()
+        is_some_rows = len(source) == len(node.shape) and node.shape[0] < source[0] == rows
+        # In a square set, an array of that length may as well run along each row.
+        is_a_setting = node.shape[0] == rows and rows not in whole.shape[1:] and node not in varying
+        if is_some_rows or (is_a_setting and varies(numbers(node))):
+            return False
+    return True
 
 
 def _cut_from(node: Node) -> set[Node]:
@@ -119,22 +145,23 @@ def _holds_more(whole: Node, part: Node) -> bool:
 
 
 def _training_of(history: History, call: Node) -> set[Node]:
-    """All that went into the call's objects. Training in place shows only as earlier calls."""
-    learner = _object_called(call)
-    before = (n for n in history.between(0, call.index) if n.kind == "library")
-    earlier = [n for n in before if _object_called(n) is learner and n.site is not call.site]
-    if kind_of(learner) != "object" or _objects_of(call)[0] not in call.extras:
-        earlier = []
-    losses = [node for node in in_order(history.after(earlier[:3])) if node.index < call.index]
-    line = ancestors([*_objects_of(call), *losses[:_MOST_LOSS_NODES]])
+    """All that went into the call's objects."""
+    line = ancestors([*_objects_of(call), *_losses_before(history, call)])
     # A trainer that built the object may have been handed its examples by a call that gave nothing.
     holders = (node for node in line if kind_of(node.value) == "object" and node.watch)
-    handed = (
-        use for holder in holders for use in history.children(holder) if use.index < call.index
-    )
-    return line | ancestors(
-        use for use in handed if use.value is MISSING and len(_arrays_of(use)) > 1
-    )
+    uses = (use for holder in holders for use in history.children(holder) if use.index < call.index)
+    return line | ancestors(n for n in uses if n.value is MISSING and len(_arrays_of(n)) > 1)
+
+
+def _losses_before(history: History, call: Node) -> list[Node]:
+    """Training in place shows only as earlier calls of the learner, and what came of them."""
+    learner = _object_called(call)
+    if kind_of(learner) != "object" or _objects_of(call)[0] not in call.extras:
+        return []
+    before = (n for n in history.between(0, call.index) if n.kind == "library")
+    lessons = [n for n in before if _object_called(n) is learner and n.site is not call.site]
+    later = in_order(history.after(lessons[:_FIRST_LESSONS]))
+    return [node for node in later if node.index < call.index][:_MOST_LOSS_NODES]
 
 
 def _object_called(call: Node) -> Any:
@@ -145,7 +172,9 @@ def _object_called(call: Node) -> Any:
 def _simulations(history: History, nodes: set[Node]) -> list[Node]:
     """The first call at each place of a function of the user's, the outermost first."""
     calls = (n for n in in_order(nodes) if n in history.user_calls and n.size > 1 and n.inputs)
-    return sorted(first_per_site(calls, 1), key=lambda node: len(enclosing(node.span)))[:6]
+    return sorted(first_per_site(calls, 1), key=lambda node: len(enclosing(node.span)))[
+        :_MOST_SIMULATORS
+    ]
 
 
 def _labelled(history: History, nodes: set[Node], training: set[Node]) -> list[Node]:
@@ -171,17 +200,7 @@ def _nodes_of(history: History, call: Node) -> list[Node]:
 
 def _weigh(history: History, call: Node, given: Node, lesson: Node, test: Node) -> Inversion | None:
     """Call the simulator of the `lesson` with the parameters of the `test`, and measure δ."""
-    if len(lesson.inputs) != len(test.inputs):
-        return None
-    swapped = {
-        ours: theirs
-        for ours, theirs in zip(lesson.inputs, test.inputs)
-        if any(table.size >= _FEWEST_LABELS for table in sources_of(ours))
-        if ours.numeric and ours.shape[1:] == theirs.shape[1:] and ours is not theirs
-    }
-    # A helper that is applied to both sets is given their curves, and not their parameters.
-    is_drawn = all(ours.kind == "draw" for ours in swapped)
-    if not swapped or (not is_drawn and any(given.size >= test.size for given in swapped.values())):
+    if not (swapped := _parameters_of(lesson, test)):
         return None
     # A draw inside a library does not mark the user's function round it as random.
     hidden = [node for node in _nodes_of(history, lesson) if node.random and not lesson.random]
@@ -195,13 +214,30 @@ def _weigh(history: History, call: Node, given: Node, lesson: Node, test: Node) 
         return None
     case.truth = max(sources_of(next(iter(swapped.values()))), key=lambda node: node.size)
     case.resembles_truth = True
-    if is_multiple(predicted, data.clean):  # the two sets are taken to be in the same units
+    is_plain = _is_taught_plainly(history, lesson, call)
+    # If the lessons were prepared, a factor is taken for the same change of units on both sets.
+    if not is_plain and is_multiple(predicted, data.clean):
         predicted = predicted * gain(predicted, data.clean)
     case.measure(predicted - data.clean)
     case.share(sorted(functions_called([lesson]) & functions_called(data.signal)))
     case.advice = _ADVICE
-    is_plain = _is_taught_plainly(history, lesson, call)
     return case if case.same_numbers or (case.comparisons and is_plain) else None
+
+
+def _parameters_of(lesson: Node, test: Node) -> dict[Node, Node]:
+    """The lesson's arguments that come from a large table, each with the test's in its place."""
+    if len(lesson.inputs) != len(test.inputs):
+        return {}
+    swapped = {
+        ours: theirs
+        for ours, theirs in zip(lesson.inputs, test.inputs)
+        if any(table.size >= _FEWEST_LABELS for table in sources_of(ours))
+        if ours.numeric and ours.shape[1:] == theirs.shape[1:] and ours is not theirs
+    }
+    # A helper that is applied to both sets is given their curves, and not their parameters.
+    is_drawn = all(ours.kind == "draw" for ours in swapped)
+    are_curves = not is_drawn and any(given.size >= test.size for given in swapped.values())
+    return {} if are_curves else swapped
 
 
 def _learns_the_parameters(

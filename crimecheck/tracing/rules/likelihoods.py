@@ -17,22 +17,22 @@ from crimecheck.tracing.query.density_match import match_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
 from crimecheck.tracing.query.inversion import Inferred, Inversion
 from crimecheck.tracing.query.laws import Law, comes_from_an_estimate, law_behind
-from crimecheck.tracing.query.noise import Data, without
 from crimecheck.tracing.query.objectives import Objective, objectives_after
 from crimecheck.tracing.query.posterior_tables import tables_after
+from crimecheck.tracing.query.samples import sample_case
 from crimecheck.tracing.query.true_numbers import ABSORBED, are_meant, is_null
-from crimecheck.tracing.record.tape import Node, Span, ancestors, latest
+from crimecheck.tracing.record.tape import Node, ancestors, latest
 from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.rules.casebook import Casebook
 
-_MOST_DRAWS = 6
-_SECONDS = 2.0  # for all the draws of a run
-_ADVICE = "Draw the data from another law: with heavier tails, a second component or another mean."
+_MOST_DRAWS = 6  # of the large ones, and again of the small
+_SECONDS = 2.5  # for all the draws of a run
 
 
 def draws(book: Casebook) -> list[Node]:
     """Those that may have made data on which nothing has been settled, the latest first."""
-    sound = (case for case in book.cases if case.is_well_measured and not case.no_validation)
+    judged = (case for case in book.cases if not case.no_validation)
+    sound = (case for case in judged if case.is_well_measured or case.clears)
     settled = ancestors(case.data.node for case in sound)
     found = first_per_site((n for n in book.history.draws if n.kind == "draw" and n.numeric), 1)
     found = [draw for draw in found if draw not in settled and not draw.depth]
@@ -46,20 +46,18 @@ def recognise_likelihood(book: Casebook, draw: Node) -> Inversion | None:
     history = book.history
     deadline = history.remembered.setdefault("likelihoods", time.process_time() + _SECONDS)
     laws: dict[Node, Law] = {}
-    if time.process_time() > deadline or not book.is_unsettled(draw):
+    left = deadline - time.process_time()
+    if left <= 0 or not book.is_unsettled(draw):
         return None
     undecided = None
-    with contextlib.suppress(TimeoutError), time_limit(2 * _SECONDS):
-        for objective in itertools.chain(
-            objectives_after(history, draw), tables_after(history, draw)
-        ):
+    objectives = itertools.chain(objectives_after(history, draw), tables_after(history, draw))
+    with contextlib.suppress(TimeoutError), time_limit(left):
+        for objective in objectives:
             law = law_behind(history, draw, objective.given)
             case = weigh(history, objective, laws.setdefault(law.data, law)) if law else None
             if case is not None and case.convicts:
                 return case
             undecided = undecided or case
-            if time.process_time() > deadline:
-                break
     # It is only to keep a fit to simulated data from being called no validation.
     return undecided if all(case.no_validation for case in book.cases) else None
 
@@ -83,27 +81,4 @@ def weigh(history: History, objective: Objective, law: Law) -> Inversion | None:
         case.agreement = Inferred("on fresh draws the solver's objective is their log-density")
     else:
         case.withhold(ABSORBED)
-    return case
-
-
-def sample_case(
-    history: History, solver: Node | Span, law: Law, is_sample: bool = False
-) -> Inversion:
-    """The inversion of these data, which may have a signal under their noise or be a sample."""
-    data = Data.as_they_are(law.data)
-    if not (is_sample or type(law) is not Law):
-        quiet = without(history, law.data, law.draws)
-        data = quiet if quiet.is_noisy_signal else data
-    if isinstance(solver, Node):
-        case = Inversion.at_step(history, solver, data)
-        case.solver_steps = [solver]
-    else:
-        steps = [*history.between(solver.start, solver.end), *filter(None, [solver.node])]
-        case = Inversion.in_span(history, solver, data, history.after(steps))
-        case.solver_steps = steps
-        case.witnesses = [node for node in history.children(law.data) if node in case.results][:3]
-    case.is_sample, case.advice = not data.noise, _ADVICE
-    if case.is_sample:
-        is_joined = len({draw.site for draw in law.draws}) > 1
-        case.made = (law.data if is_joined else law.draws[0]).location
     return case

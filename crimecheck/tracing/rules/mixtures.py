@@ -4,52 +4,52 @@
     GaussianMixture(2).fit(x[:, None])
 
 EM or a Gibbs sampler never forms its likelihood. So this is inferred: the solver finds the mean of
-each component, and it finds their widths by way of a density, or calls the normal law's own.
-Clustering by distance does neither. It never clears.
+each component, and their widths too, by way of a density. Clustering by distance uses none, and a
+mixture whose widths are fixed may have the wrong ones. It never clears.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 from crimecheck.tracing.query.densities import family_of, family_of_draw
 from crimecheck.tracing.query.estimates import ShortResult, short_results, solver_of
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site, only_moves
+from crimecheck.tracing.query.history import History, first_per_site, only_moves
 from crimecheck.tracing.query.inversion import Inferred, Inversion
 from crimecheck.tracing.query.laws import Law, as_piece, comes_from_an_estimate, pieces_of
 from crimecheck.tracing.query.noise import without
 from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.samples import sample_case
+from crimecheck.tracing.query.series import CHANCE
 from crimecheck.tracing.query.similarity import np
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, receiver_of
 from crimecheck.tracing.routines import JOINING
 from crimecheck.tracing.rules.casebook import Casebook
-from crimecheck.tracing.rules.likelihoods import sample_case
 
 _NORMAL = ("norm", "multivariatenormal")
 _MOST_COMPONENTS, _MOST_DIMENSIONS, _MOST_SAMPLES = 5, 5, 6
-_MOST_SCALARS = 24
-_CHANCE = 3.5  # standard errors of a correlation
+_SMALLEST_SAMPLE = 32
+_MOST_SCALARS, _MOST_TOGETHER = 24, 3  # variables that are combined, which grows as a power
+_SUMMED_UP = 0.25  # an array under this share of the sample's size holds figures about it
 # Components that overlap are found less well: to this share of their width, and of their distance.
 _FOUND, _OF_THE_DISTANCE = 0.5, 0.25
 
 
 def samples(book: Casebook) -> list[Node]:
     """Steps that join arrays, and draws whose means are an array."""
-    long = (node for node in book.loose() if node.size >= 4 * SMALLEST_FIELD and not node.depth)
-    found = (
-        n
-        for n in long
-        if n.name in (*JOINING, "where") or (n.kind == "draw" and _has_many_means(n))
-    )
+    long = (node for node in book.loose() if node.size >= _SMALLEST_SAMPLE and not node.depth)
+    found = (node for node in long if node.name in (*JOINING, "where") or _has_many_means(node))
     return first_per_site(found, 1)[:_MOST_SAMPLES]
 
 
-def _has_many_means(draw: Node) -> bool:
-    return any(given.size == draw.size for given in draw.inputs[:1])
+def _has_many_means(node: Node) -> bool:
+    return node.kind == "draw" and any(given.size == node.size for given in node.inputs[:1])
 
 
 def recognise_mixture(book: Casebook, sample: Node) -> Inversion | None:
+    """`sample` may be the components, joined."""
     history = book.history
     draws, groups = _components(history, sample)
     if not 1 < len(groups) <= _MOST_COMPONENTS or groups[0].shape[1] > _MOST_DIMENSIONS:
@@ -58,19 +58,13 @@ def recognise_mixture(book: Casebook, sample: Node) -> Inversion | None:
     is_normal = all(family_of_draw(draw) in _NORMAL for draw in draws)
     if not (is_normal and book.is_unsettled(sample)) or comes_from_an_estimate(history, law, set()):
         return None
-    weighings = _weighings(history, sample)
-    weighed = history.after(weighings) if weighings else set()
+    weighed = history.after(_weighings(history, sample))
     found = short_results(history, sample, len(groups) * groups[0].shape[1] ** 2)
     results = [result for result in found if result.node in weighed]
     results += _scalars_together(results, len(groups)) if groups[0].shape[1] == 1 else []
     means = _holding_the_means(results, groups)
     steps = ancestors([means.node]) & history.after([sample]) if means else set()
-    if means is None or _is_altered(sample, steps):
-        return None
-    is_a_mixture = any(map(_is_a_normal_density, weighings)) or (
-        weighings and _holds_the_widths(results, groups)
-    )
-    if not is_a_mixture:
+    if means is None or _is_altered(sample, steps) or not _holds_the_widths(results, groups):
         return None
     case = sample_case(history, solver_of(sample, means.node), law, is_sample=True)
     case.agreement = Inferred("a mixture of normal laws drew the sample, and such a one is fitted")
@@ -91,24 +85,22 @@ def _components(history: History, sample: Node) -> tuple[list[Node], list[Any]]:
     means = without(history, sample, [sample]).clean.reshape(-1, width)
     distinct, labels = np.unique(means, axis=0, return_inverse=True)
     rows = numbers(sample).reshape(-1, width)
-    return [sample], [
-        rows[labels.ravel() == k] for k in range(min(len(distinct), _MOST_COMPONENTS + 1))
-    ]
+    count = min(len(distinct), _MOST_COMPONENTS + 1)  # one too many shows that it is no mixture
+    return [sample], [rows[labels.ravel() == label] for label in range(count)]
 
 
 def _scalars_together(results: list[ShortResult], count: int) -> list[ShortResult]:
     """A loop may keep each component's numbers in variables of their own."""
     last = {held.node.site: held for held in results if held.values.size == 1 and held.node.span}
-    together = itertools.combinations(list(last.values())[-_MOST_SCALARS:], count)
+    scalars = list(last.values())[-_MOST_SCALARS:] if count <= _MOST_TOGETHER else []
     return [
         ShortResult(few[0].node, np.concatenate([one.values for one in few]))
-        for few in together
-        if count < 4
+        for few in itertools.combinations(scalars, count)
     ]
 
 
 def _holding_the_means(results: list[ShortResult], groups: list[Any]) -> ShortResult | None:
-    """In any order."""
+    """The first result that is near the mean of each group, in any order."""
     means = np.array([group.mean(axis=0) for group in groups])
     nearest = min(np.linalg.norm(a - b) for a, b in itertools.combinations(means, 2))
     reach = np.array(
@@ -116,11 +108,8 @@ def _holding_the_means(results: list[ShortResult], groups: list[Any]) -> ShortRe
     )
     orders = list(map(list, itertools.permutations(range(len(groups)))))
     for held in (one for one in results if one.values.size == means.size):
-        if (
-            (np.abs(held.values.reshape(means.shape)[orders] - means) < reach)
-            .all(axis=(1, 2))
-            .any()
-        ):
+        is_near = np.abs(held.values.reshape(means.shape)[orders] - means) < reach
+        if is_near.all(axis=(1, 2)).any():
             return held
     return None
 
@@ -128,8 +117,8 @@ def _holding_the_means(results: list[ShortResult], groups: list[Any]) -> ShortRe
 def _holds_the_widths(results: list[ShortResult], groups: list[Any]) -> bool:
     """As standard deviations or as variances, which may be on the diagonals of matrices."""
     variances, width = np.sort(np.ravel([g.var(axis=0) for g in groups])), groups[0].shape[1]
-    tilts = (np.abs(np.corrcoef(g.T) - np.eye(width)).max() * len(g) ** 0.5 for g in groups)
-    needs_matrices = max(tilts) > _CHANCE
+    tilts = (np.abs(np.corrcoef(g.T) - np.eye(width)).max() * math.sqrt(len(g)) for g in groups)
+    needs_matrices = max(tilts) > CHANCE
     for held in results:
         values = held.values
         if values.size == len(groups) * width**2:
@@ -152,10 +141,11 @@ def _is_altered(sample: Node, steps: set[Node]) -> bool:
 def _weighings(history: History, sample: Node) -> list[Node]:
     """Densities whose parameters came of the sample, unlike those of a sampler's known target."""
     steps = in_order(history.after([sample]))
-    short = (node for node in steps if node.numeric and node.size * 4 < sample.size)
-    sums = [
-        n for n in short if not only_moves(n) and any(p.size * 4 >= sample.size for p in n.parents)
-    ]
+    longest = _SUMMED_UP * sample.size
+    short = (
+        node for node in steps if node.numeric and node.size < longest and not only_moves(node)
+    )
+    sums = [node for node in short if any(parent.size >= longest for parent in node.parents)]
     learned = descendants(sums, steps)
     found = (node for node in steps if _is_a_normal_density(node) or _weighs(node))
     return [node for node in found if node in learned or (node.watch and not node.numeric)]

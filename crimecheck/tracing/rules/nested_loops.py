@@ -16,6 +16,7 @@ from typing import Any
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS, Fit
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.models import TapeModel
+from crimecheck.tracing.query.objectives import as_one_node
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import flat, is_constant, np, relative
 from crimecheck.tracing.query.steering import given_to
@@ -24,17 +25,15 @@ from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.iterative import recognise_fit
 
 _FEWEST_POINTS, _MOST_POINTS = 4, 300  # more do not fit into the traced turns of a loop
-_MOST_PASSES = 12
+_MOST_PASSES = 12  # through the data, of which the best starts the fit
 
 
-class PointwiseModel(TapeModel):
+class _PointwiseModel(TapeModel):
     """Each unknown may be read afresh for each point, and so has a group of nodes."""
 
     def __init__(self, points: list[Node], groups: list[list[Node]]) -> None:
         self.groups, self.unknowns = groups, [node for group in groups for node in group]
-        self.prediction = Node("pack", points[0].site, points[0].span, points[-1].index + 1)
-        self.prediction.function = lambda *values: np.array(values)
-        self.prediction.args = self.prediction.parents = tuple(points)
+        self.prediction = as_one_node(points)
         self.trials = [np.concatenate([numbers(group[0]) for group in groups])]
 
     def predict(self, unknowns: Any) -> Any:
@@ -54,7 +53,7 @@ def recognise_nested_loops(book: Casebook, span: Span) -> Inversion | None:
         if not 0 < len(groups) <= min(MOST_UNKNOWNS, data.size - 2) or data in ancestors(points):
             continue
         if not is_constant(np.concatenate(list(map(numbers, points)))):
-            model = PointwiseModel(points, groups)
+            model = _PointwiseModel(points, groups)
             misfit = relative(model.predict(model.trials[0]), numbers(data))
             fits.append(Fit(span, data, model, model.trials[0], misfit, inside, given))
     return recognise_fit(book, min(fits, key=lambda fit: fit.misfit)) if fits else None

@@ -1,4 +1,4 @@
-"""A probabilistic program, in NumPyro, Pyro or PyMC, that is conditioned on simulated data.
+"""A probabilistic program, in NumPyro or Pyro, that is conditioned on simulated data.
 
     y = 2.0 * x + 1.0 + noise
     def model(x, y):
@@ -52,9 +52,10 @@ from crimecheck.tracing.values import as_array
 _MOST_SITES = 3
 _GUESSES = 60  # at the unknowns, among which a start is chosen
 _PROBE = 0.3  # a step in each unknown that shows whether it acts
+_STRAIGHT = SMALL / 10  # a mean that bends less is linear, in single precision too
 # Their mean is the middle that noise is taken off to. A skewed family's may differ from it.
 _CENTRED = ("norm", "t", "laplace", "cauchy", "poisson", "bernoulli", "binom")
-_SMOOTH = ARITHMETIC | APPLYING | {"neg", "sum", "exp", "sqrt", "deterministic", "Deterministic"}
+_SMOOTH = ARITHMETIC | APPLYING | {"neg", "sum", "exp", "sqrt", "deterministic"}
 
 
 def inferences(book: Casebook) -> list[Span]:
@@ -102,7 +103,7 @@ class _Mean(TapeModel):
         self.prediction, self.unknowns = site.node, site.latents
         self.site, self.acting = site, np.arange(site.centre.size)
         # Away from the priors' centres, where a factor of zero may hide the others.
-        probe = site.centre + _PROBE * np.linspace(0.5, 1, site.centre.size)
+        probe = site.centre + _PROBE * np.linspace(1 / 2, 1, site.centre.size)
         here, steps = self.predict(probe), np.eye(probe.size) * _PROBE / 2
         acts = [not np.array_equal(self.predict(probe + step), here) for step in steps]
         self.acting = np.flatnonzero(acts)
@@ -124,13 +125,15 @@ class _Mean(TapeModel):
         )
         if not all(is_smooth):
             return False
-        ends = [self.predict(at), self.predict(2 * at + 1)]
+        far = 2 * at + 1
+        ends = [self.predict(at), self.predict(far)]
         if any(end is None for end in ends):
             return False
-        return relative(self.predict(1.5 * at + 0.5), (ends[0] + ends[1]) / 2) < SMALL / 10
+        return relative(self.predict((at + far) / 2), (ends[0] + ends[1]) / 2) < _STRAIGHT
 
 
 def _by_its_mean(book: Casebook, span: Span, site: ObservedSite) -> Inversion | None:
+    """The mean is the solver's model, which is fitted to the noise-free data."""
     if site.centre.size > min(MOST_UNKNOWNS, site.data.size - 1):
         return None
     model, observed = _Mean(site), numbers(site.data)
@@ -142,11 +145,9 @@ def _by_its_mean(book: Casebook, span: Span, site: ObservedSite) -> Inversion | 
     given = {parent for node in inside for parent in node.parents}.difference(inside) | {site.data}
     misfit = relative(model.predict(best), observed)
     case = recognise_fit(book, Fit(span, site.data, model, best, misfit, inside, given))
-    if (
-        case is not None
-        and case.clears
-        and not (site.family in _CENTRED and model.is_linear(best, inside))
-    ):
+    if case is None or not case.clears:
+        return case
+    if not (site.family in _CENTRED and model.is_linear(best, inside)):
         # Unlike an optimiser's, a sampler's trials are not seen, and so give no start.
         case.withhold("The program's mean does not meet the data, but a better fit may be missed.")
     return case
@@ -187,6 +188,7 @@ class _Density(Objective):
 
 
 def _by_its_density(history: History, span: Span, site: ObservedSite) -> Inversion | None:
+    """The variable's density is the solver's likelihood, as in `typed-likelihood`."""
     if site.centre.size > FEW_PARAMETERS:
         return None
     draws = (node for node in ancestors([site.data]) if node.kind == "draw")

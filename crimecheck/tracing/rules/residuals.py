@@ -26,15 +26,15 @@ from crimecheck.tracing.rules.casebook import Casebook
 
 _SECONDS = 4.0
 _MOST_RESIDUALS = 40
+_EQUAL = EXACT / 100  # a fit that is barely regularised comes within EXACT of any smooth curve
 # The residual over the noise, for a model of few parameters. A flexible one follows the noise too.
 _LEAST_LEFT, _MOST_LEFT = 0.7, 1.02
 
 
 def _leaves_the_noise(fitted: Any, data: Data) -> bool:
     """A copy of the data, or a curve through all of them, would follow the noise too."""
-    return (
-        _LEAST_LEFT < norm(fitted - data.observed) / norm(data.observed - data.clean) < _MOST_LEFT
-    )
+    left = norm(fitted - data.observed) / norm(data.observed - data.clean)
+    return _LEAST_LEFT < left < _MOST_LEFT
 
 
 def differences(book: Casebook) -> Iterator[Node]:
@@ -61,7 +61,7 @@ def recognise_residual(book: Casebook, node: Node) -> Inversion | None:
     case.find_comparisons(history, given.index)
     with time_limit(_SECONDS):
         quiet = flat(replay(fitted, {}, data.noise))
-    if relative(quiet, data.clean) < EXACT / 100:  # barely regularised fits come within EXACT
+    if relative(quiet, data.clean) < _EQUAL:
         case.measure(quiet - data.clean)
         case.notes.append("Computed again from the noise-free data, the fitted curve equals them.")
     else:

@@ -4,7 +4,8 @@
     volatility = brentq(lambda v: price(v) - quote, 0, 2)
 
 Bisection, Newton's method or a root finder, on a number that the same function made. The solver's
-function must give that number at a value that went into it. It never clears.
+function, with its own settings, must give that number at a value that went into it, and the search
+must end there. It never clears.
 """
 
 from __future__ import annotations
@@ -12,39 +13,50 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion, functions_called
 from crimecheck.tracing.query.meetings import compares
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, Source
-from crimecheck.tracing.query.noise import Data, data_at, without
-from crimecheck.tracing.query.replay import numbers, replay, value_of
-from crimecheck.tracing.query.similarity import flat, scaled_error
+from crimecheck.tracing.query.noise import Data, data_at
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import np, scaled_error
 from crimecheck.tracing.query.steering import given_to, steers
-from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, module_of, outermost
+from crimecheck.tracing.query.true_numbers import ABSORBED, typed_numbers
+from crimecheck.tracing.record.tape import (
+    Node,
+    Span,
+    ancestors,
+    module_of,
+    outermost,
+    users_code_behind,
+)
 from crimecheck.tracing.rules.casebook import Casebook
 
-_FIRST_NODES, _MOST_TRUTHS = 500, 30
+_FIRST_NODES = 500  # of a search, among which its first comparison is
+_MOST_TRUTHS = 40  # numbers behind the target, each of which costs a call
+# How near to the truth the last trial that was seen must be. A second root is further off.
+_ENDS_NEAR, _ENDS_NEAR_WITH_NOISE = 0.05, 0.5
 
 
 def recognise_scalar_search(book: Casebook, span: Span) -> Inversion | None:
     """`span` is a loop, or a call of one of SciPy's optimisers or root finders."""
     history, is_loop = book.history, span.kind == "loop"
-    if not is_loop and not module_of(span.function).startswith("scipy.optimize"):
+    if span.drew if is_loop else not module_of(span.function).startswith("scipy.optimize"):
         return None
     inside, given = given_to(history, span)
     for meeting, target, trial in _meetings(inside, given):
         shared = functions_called(ancestors([trial], given)) & functions_called(ancestors([target]))
         if not shared or (is_loop and not steers(history, target, span)):
             continue
-        if found := _as_the_solver_would(history, span, target, trial):
+        makers = [n for n in ancestors([target]) if functions_called([n]) & shared and not n.random]
+        data = data_at(history, target, set(), makers)
+        if found := _truth_behind(data, span, trial):
+            truth, predicted = found
             results = history.after([*inside, *filter(None, [span.node])])
-            case = Inversion.in_span(history, span, found[0], results)
-            case.measure(found[1] - found[0].clean)
+            case = Inversion.in_span(history, span, data, results)
+            case.measure(predicted - data.clean)
             case.witnesses = [meeting] if meeting.numeric else []
             case.share(sorted(functions_called([trial]) & shared) or sorted(shared))
-            is_claimed = any(met.truth in ancestors([target]) for met in case.comparisons)
-            # In a loop the "target" may be the best cost so far.
-            return None if is_loop and (span.drew or not is_claimed) else case
+            return _if_claimed(case, truth, is_loop)
     return None
 
 
@@ -57,45 +69,29 @@ def _meetings(inside: list[Node], given: set[Node]) -> Iterator[tuple[Node, Node
             yield meeting, target, trial
 
 
-def _as_the_solver_would(
-    history: History, span: Span, target: Node, trial: Node
-) -> tuple[Data, Any] | None:
-    """The target without its noise, and the solver's value for it, if some truth gives that."""
-    line = in_order(ancestors([target]))
-    function = functions_called([trial])
-    makers = [node for node in line if node.kind == "user" and functions_called([node]) == function]
-    if makers and len(makers[-1].inputs) == len(trial.inputs):
-        # The solver's call, with the generator's values for the arguments that the search changes.
-        pairs = zip(trial.inputs, makers[-1].inputs)
-        changes = {
-            ours: value_of(theirs)
-            for ours, theirs in pairs
-            if ours.index >= span.start and _is_searched(ours)
-        }
-        data, predicted = data_at(history, target, set(), makers[-1:]), flat(replay(trial, changes))
-        if scaled_error(predicted, data.clean) < UNCHANGED:
-            return data, predicted
-    return _at_a_typed_truth(history, span, target, trial)
-
-
-def _at_a_typed_truth(
-    history: History, span: Span, target: Node, trial: Node
-) -> tuple[Data, Any] | None:
-    """Where the target was made inside another function, each number behind it is tried."""
-    line = in_order(ancestors([target]))
-    data = without(history, target, [draw for draw in history.draws if draw in line])
+def _truth_behind(data: Data, span: Span, trial: Node) -> tuple[Any, Any] | None:
+    """The number, of those that made the target, at which the search ends; and its prediction."""
     calls = outermost(span.samples)
     model = FunctionModel(calls, 1) if len(calls) > 1 else None
     if model is None or not model.trials or model.trials[0].size != 1:
         return None
-    model.source = Source(trial.site, 0)
-    for truth in [node for node in line if node.kind == "leaf" and node.size == 1][:_MOST_TRUTHS]:
-        predicted = model.predict(numbers(truth))
+    is_called_itself = users_code_behind(trial.function) is model.sample.code
+    model.source = model.own_result if is_called_itself else Source(trial.site, 0)
+    reach, last = _ENDS_NEAR_WITH_NOISE if data.noise else _ENDS_NEAR, model.trials[-1]
+    near = (one for one in typed_numbers(data.node)[:, None] if scaled_error(last, one) < reach)
+    for truth in sorted(near, key=lambda one: abs(one - last))[:_MOST_TRUTHS]:
+        predicted = model.predict(truth)
         if scaled_error(predicted, data.clean) < UNCHANGED:
-            return data, predicted
+            return truth, predicted
     return None
 
 
-def _is_searched(argument: Node) -> bool:
-    """It is no literal in the solver's own call."""
-    return argument.site is None or argument.site.name != "literal"
+def _if_claimed(case: Inversion, truth: Any, is_loop: bool) -> Inversion | None:
+    """The result may be compared with another number than the one that the function was given."""
+    line = ancestors([case.data.node])
+    claims = [numbers(met.truth) for met in case.comparisons if met.truth in line]
+    if is_loop and not claims:
+        return None  # its "target" may be the best cost so far
+    if claims and not any(np.isclose(claim, truth, UNCHANGED, 0).any() for claim in claims):
+        case.withhold(ABSORBED)
+    return case

@@ -10,20 +10,23 @@ they came. This is an inference, and it never clears.
 
 from __future__ import annotations
 
+import ast
 from typing import Any
 
 from crimecheck.tracing.query.history import History, first_per_site, only_moves
 from crimecheck.tracing.query.inversion import Inferred, Inversion, identity
 from crimecheck.tracing.query.laws import Law, comes_from_an_estimate
+from crimecheck.tracing.query.samples import sample_case
 from crimecheck.tracing.query.similarity import flat, np
 from crimecheck.tracing.query.steering import given_to, searches, steers
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, Span, ancestors, descendants, users_code_behind
+from crimecheck.tracing.routines import ORDERING
 from crimecheck.tracing.rules.casebook import Casebook
-from crimecheck.tracing.rules.likelihoods import sample_case
 from crimecheck.tracing.values import global_names
 
-_MOST_MAKERS, _FEWEST_TRIALS = 4, 5
+_MOST_MAKERS = 4
+_FEWEST_TRIALS = 5  # fewer calls are a few more examples, and no search
 _DISTANCES = ("abs", "absolute", "fabs", "norm", "pow", "square")
 
 
@@ -34,20 +37,17 @@ def makers(book: Casebook) -> list[Node]:
 
 
 def recognise_simulator(book: Casebook, maker: Node) -> Inversion | None:
+    """`maker` is a call of the simulator, which may have made the data."""
     history, code = book.history, users_code_behind(maker.function)
-    made = (
-        history.user_calls[maker].samples.get(code)
-        if code and maker in history.user_calls
-        else None
-    )
-    if code is None or not made or not book.is_unsettled(maker):
+    call = history.user_calls.get(maker)
+    if code is None or call is None or not call.samples.get(code) or not book.is_unsettled(maker):
         return None
-    for span in searches(history, 1):
-        trials = span.samples.get(code, []) if span.start > maker.index else []
-        if _only_unknowns_differ(made[0], trials, maker.size) and _is_set_against(
-            history, maker, span
-        ):
-            inside = history.between(history.user_calls[maker].start, maker.index)
+    for span in (span for span in searches(history, 1) if span.start > maker.index):
+        is_searched = _only_unknowns_differ(
+            call.samples[code][0], span.samples.get(code, []), maker.size
+        )
+        if is_searched and _is_set_against(history, maker, span):
+            inside = history.between(call.start, maker.index)
             law = Law(history, maker, [node for node in inside if node in history.draws] or [maker])
             if comes_from_an_estimate(history, law, set(inside)):
                 return None
@@ -90,15 +90,24 @@ def _is_set_against(history: History, maker: Node, span: Span) -> bool:
     inside, given = given_to(history, span)
     from_the_data = history.after([maker])
     before = (ancestors(given) & from_the_data) - {maker}
-    if any(
-        node.size >= maker.size and not only_moves(node) and node.span is maker.span
-        for node in before
-    ):
+    if any(n.size >= maker.size and not only_moves(n) and n.span is maker.span for n in before):
         return False  # something was added to them
     simulated = descendants((n for n in inside if n.function is maker.function), inside)
     theirs = from_the_data - simulated
     gaps = (n for n in simulated if n.name == "sub" and not theirs.isdisjoint(n.inputs))
     # Nearness counts, and not which is the greater, as it does in a test or a contest.
-    meets = any(use.name in _DISTANCES for gap in gaps for use in history.children(gap))
+    distances = [use for gap in gaps for use in history.children(gap) if use.name in _DISTANCES]
+    if not distances or any(_keeps_the_far(history, distance) for distance in distances[:1]):
+        return False
     taken = given & from_the_data
-    return meets and (span.kind == "library" or any(steers(history, n, span) for n in taken))
+    return span.kind == "library" or any(steers(history, node, span) for node in taken)
+
+
+def _keeps_the_far(history: History, distance: Node) -> bool:
+    """As in `if distance > limit: detected.append(effect)`, which is a study of power."""
+    for test in (use for use in history.children(distance) if use.name in ORDERING):
+        statement = test.site.statement if test.site else None
+        is_if_far = (test.args[0] is distance) == (test.name in ("gt", "ge"))
+        if is_if_far and isinstance(statement, ast.If) and not statement.orelse:
+            return not isinstance(statement.body[-1], ast.Continue)
+    return False

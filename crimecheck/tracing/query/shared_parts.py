@@ -1,8 +1,7 @@
 """Whether a library's simulation is a mixture of the parts that its solver has too.
 
-    freqs, powers = simulate_spectrum(slope, peaks)      # 10 ** (line(...) + gaussians(...) +
-    noise) model.fit(freqs, powers)                             # fits line(...), and then
-    gaussians(...)
+    freqs, powers = simulate_spectrum(slope, peaks)  # 10 ** (line(...) + gaussians(...) + noise)
+    model.fit(freqs, powers)                         # fits line(...), and then gaussians(...)
 
 No one function gives the data. But they, or their logarithm, lie in the span of the results of the
 shared functions, and leave only noise. A term of the simulation's own would leave a pattern.
@@ -17,6 +16,7 @@ from typing import Any
 from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.generators import Maker
 from crimecheck.tracing.query.history import only_moves
+from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.replay import value_of
 from crimecheck.tracing.query.similarity import flat, looks_like_noise, norm, np
 from crimecheck.tracing.query.swapping import results_of
@@ -61,7 +61,8 @@ def _forms(array: Any, basis: Any) -> Iterator[Any]:
 
 
 def _leaves_noise(basis: Any, columns: Any) -> bool:
-    left = _unexplained(basis, columns)
+    """Whether the basis explains far more than chance would, and what is left has no pattern."""
+    left = unexplained(basis, columns)
     rows, count = basis.shape
     explained, by_chance = norm(columns + left) ** 2 / count, norm(left) ** 2 / (rows - count)
     if norm(left) < EXACT * norm(columns):
@@ -80,10 +81,6 @@ def _has_a_direction(left: Any, free: int) -> bool:
     return bool(np.linalg.norm(left, 2) > _OVER_THE_EDGE * largest)
 
 
-def _unexplained(basis: Any, columns: Any) -> Any:
-    return basis @ np.linalg.lstsq(basis, columns, rcond=None)[0] - columns
-
-
 def _is_exact_without_noise(maker: Maker, basis: Any, observed: Any) -> bool:
     """Noise may hide a small term. Where the call can be made without it, none may be left.
 
@@ -93,9 +90,9 @@ def _is_exact_without_noise(maker: Maker, basis: Any, observed: Any) -> bool:
     for quiet in (array for array in again if array.shape == observed.shape):
         pairs = list(zip(_forms(quiet, basis), _forms(observed, basis)))
         if any(
-            norm(form - seen) < _OVER_THE_EDGE * norm(_unexplained(basis, seen))
+            norm(form - seen) < _OVER_THE_EDGE * norm(unexplained(basis, seen))
             and _leaves_noise(basis, seen)
             for form, seen in pairs
         ):
-            return any(norm(_unexplained(basis, form)) < EXACT * norm(form) for form, _ in pairs)
+            return any(norm(unexplained(basis, form)) < EXACT * norm(form) for form, _ in pairs)
     return True
