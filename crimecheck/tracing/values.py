@@ -1,8 +1,8 @@
-"""Looking at other people's objects without running their code.
+"""Reading and writing the arrays of any library, without running the user's code.
 
 This is the one file that knows how NumPy, PyTorch, JAX, pandas, xarray and Pint hold numbers.
 `as_array` reads any of them, `like` and `form_of` put numbers back in the same type, and
-`write_into` changes them in place. `contents` and `reachable` look inside other objects.
+`write_into` changes them in place.
 No library is imported here: one that the audited code has not loaded holds none of its values.
 """
 
@@ -10,8 +10,7 @@ from __future__ import annotations
 
 import functools
 import sys
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
 # "array" is NumPy's and "foreign" another library's; a "pack" is a plain list, tuple or dict; and
@@ -27,8 +26,8 @@ DOUBLE_PRECISION = 2.0**-52
 # Past this size an array's fingerprint is of about a thousand of its entries, to keep it cheap.
 _WHOLE_FINGERPRINT = 4096
 _FINGERPRINT_ENTRIES = 1021  # a prime, so that the stride does not follow the rows
-# Of a long list only the first items are looked at: the rest are nearly always of the same sort.
-_MOST_ITEMS = 200
+_BFLOAT_PRECISION = 2.0**-7  # NumPy has no such type to be asked
+_WRITTEN = 1e-2  # numbers that were stored agree to this share, in any precision
 
 # The base classes of other libraries' arrays, by the top package and the class's name.
 _ARRAY_CLASSES = {
@@ -92,6 +91,7 @@ def _wraps_an_array(cls: type) -> bool:
 
 @functools.cache
 def _closes(cls: type) -> bool:
+    """Whether it holds something outside the program. Some libraries' arrays only seem to."""
     module = str(cls.__module__)
     closes = hasattr(cls, "__del__") or hasattr(cls, "close") or module in ("_csv", "csv")
     return closes and not module.startswith(("scipy.", "torch", "xarray.core.dataset"))
@@ -167,6 +167,7 @@ def _unwrapped(thing: Any) -> Any:
 
 
 def _holds_numbers(thing: Any) -> bool:
+    """Whether it is a list or a tuple of numbers or arrays, to any depth."""
     if type(thing) not in SEQUENCES or not thing:
         return False
     return all(
@@ -178,7 +179,7 @@ def _holds_numbers(thing: Any) -> bool:
 def precision_of(thing: Any) -> float:
     """The relative spacing of the numbers that it can hold: 1.2e-7 in single precision."""
     if "bfloat" in str(getattr(thing, "dtype", "") if kind_of(thing) == "foreign" else ""):
-        return 2.0**-7
+        return _BFLOAT_PRECISION
     array = as_array(thing)
     if array is None or array.dtype.kind not in "fc":
         return DOUBLE_PRECISION
@@ -285,7 +286,7 @@ def write_into(thing: Any, numbers: Any) -> bool:
     except (ValueError, TypeError, RuntimeError):  # read-only, or of another size or type
         return False
     # A copy may have been written to, or whole numbers may have dropped the fractions.
-    return bool(sys.modules["numpy"].allclose(as_array(thing), new, 1e-2, 0, equal_nan=True))
+    return bool(sys.modules["numpy"].allclose(as_array(thing), new, _WRITTEN, 0, equal_nan=True))
 
 
 def parameters_of(thing: Any) -> list[Any]:
@@ -312,63 +313,3 @@ def attributes(thing: Any) -> dict[str, Any]:
     except AttributeError:
         return {}
     return found if type(found) is dict else {}
-
-
-def contents(thing: Any) -> list[Any]:
-    """What an object holds. For a function, the variables that it reads."""
-    cls = type(thing)
-    if cls is types.FunctionType:
-        return _variables_read_by(thing)
-    if cls is types.MethodType:
-        return [thing.__self__, thing.__func__]
-    if cls is functools.partial:
-        return [thing.func, thing.args, thing.keywords]
-    held = list(attributes(thing).values())
-    if issubclass(cls, dict):
-        return held + list(dict.values(thing))
-    for base in SEQUENCES:
-        if issubclass(cls, base):
-            return held + list(base.__getitem__(thing, slice(_MOST_ITEMS)))
-    return held
-
-
-def _variables_read_by(function: types.FunctionType) -> list[Any]:
-    found = list(function.__defaults__ or ())
-    for cell in function.__closure__ or ():
-        try:
-            found.append(cell.cell_contents)
-        except ValueError:  # not yet assigned
-            continue
-    scope = function.__globals__
-    if "_cc_" in scope:  # a library's globals hold none of the user's values
-        names = global_names(function.__code__) - {"_cc_"}
-        found += [scope[name] for name in sorted(names) if name in scope]
-    return found
-
-
-def global_names(code: types.CodeType) -> set[str]:
-    """The globals and attributes that some code names, in its inner functions too."""
-    names = set(code.co_names)
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            names |= global_names(constant)
-    return names
-
-
-def reachable(thing: Any, depth: int = 4, limit: int = 400) -> Iterator[Any]:
-    """At most `limit` of the things inside an object, to `depth` levels, the nearest first."""
-    seen, level = {id(thing)}, [thing]
-    for _ in range(depth):
-        inner = []
-        for holder in level:
-            for item in contents(holder)[:_MOST_ITEMS]:
-                kind = kind_of(item)
-                if kind == "inert" or id(item) in seen:
-                    continue
-                seen.add(id(item))
-                yield item
-                if len(seen) > limit:
-                    return
-                if kind in ("object", "pack"):
-                    inner.append(item)
-        level = inner

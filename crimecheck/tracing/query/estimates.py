@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from crimecheck.tracing.contents import reachable
 from crimecheck.tracing.query.history import History, is_shown
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import flat
 from crimecheck.tracing.record.tape import Node, enclosing, in_order
-from crimecheck.tracing.values import kind_of, reachable
+from crimecheck.tracing.values import kind_of
 
 _MOST_NODES, _MOST_OBJECTS = 3000, 30  # from each end of the run
 

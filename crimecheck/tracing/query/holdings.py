@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from crimecheck.tracing.contents import reachable
 from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site, sources_of
 from crimecheck.tracing.query.inversion import Inversion, functions_called
@@ -27,7 +28,7 @@ from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
 from crimecheck.tracing.routines import APPLYING, ROUNDING
-from crimecheck.tracing.values import as_array, kind_of, like, reachable
+from crimecheck.tracing.values import as_array, kind_of, like
 
 _MOST_FUNCTIONS, _LONGEST_STRETCH, _MOST_TERMS = 4, 4, 3
 # What goes into one of these is an ingredient of the solver's operator, and not the operator.

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from crimecheck.tracing.contents import reachable
 from crimecheck.tracing.query.direction import is_closed_form
 from crimecheck.tracing.query.history import SMALLEST_FIELD, only_moves
 from crimecheck.tracing.query.losses import is_a_loss
@@ -30,7 +31,7 @@ from crimecheck.tracing.record.tape import (
     users_code_behind,
 )
 from crimecheck.tracing.routines import APPLYING, GRIDS, JOINING, RESHAPING, STACKING
-from crimecheck.tracing.values import attributes, parameters_of, reachable
+from crimecheck.tracing.values import attributes, parameters_of
 
 WAVE, EXPONENTIAL, KINK, POWER, LOGARITHM = "wave", "exponential", "kink", "power", "logarithm"
 UNKNOWN = "unknown"

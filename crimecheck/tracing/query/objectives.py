@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from crimecheck.tracing.contents import global_names
 from crimecheck.tracing.criteria import DOUBLE_ROUNDING
 from crimecheck.tracing.query.compiled import concrete_samples
 from crimecheck.tracing.query.history import (
@@ -35,7 +36,7 @@ from crimecheck.tracing.record.tape import (
     latest,
 )
 from crimecheck.tracing.routines import SELECTING
-from crimecheck.tracing.values import as_array, global_names, kind_of, like, precision_of
+from crimecheck.tracing.values import as_array, kind_of, like, precision_of
 
 _FEWEST_TRIALS, _FEWEST_TURNS = 3, 6  # fewer are a check at a few points, and no search
 _LEAST_MOVE = 1e-2  # of the unknowns: trials that stay nearer together take a derivative

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import threading
 import types
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from crimecheck.tracing.record.draws import is_draw
 from crimecheck.tracing.record.library_calls import (
@@ -17,7 +16,7 @@ from crimecheck.tracing.record.library_calls import (
     sample_of_a_layer,
 )
 from crimecheck.tracing.record.parts import parts_of
-from crimecheck.tracing.record.recorder import Recorder
+from crimecheck.tracing.record.recording import Recording
 from crimecheck.tracing.record.tape import (
     REGIONS,
     Node,
@@ -25,7 +24,6 @@ from crimecheck.tracing.record.tape import (
     Region,
     Site,
     Span,
-    SpanKind,
     enclosing,
     module_of,
     name_of,
@@ -35,16 +33,13 @@ from crimecheck.tracing.record.watch import Watch
 from crimecheck.tracing.routines import PLOTTING, SHAPE_ONLY
 from crimecheck.tracing.values import attributes, is_a_network, is_resource, kind_of, parameters_of
 
-if TYPE_CHECKING:
-    from crimecheck.tracing.record.spy import Spy
-
 __tracebackhide__ = True
 
 # Past this the run goes on untraced, and the report says so. A node takes about 400 bytes.
 MOST_NODES = 150_000
-_NODES_OF_A_CALL = 50_000
+_NODES_OF_A_CALL = 50_000  # past this, the functions that one call goes on to call run untraced
 _TRACED_CALLBACKS = 3  # of each function, in one library call; the later ones are only sampled
-_LONG_WATCHES = 4
+_LONG_WATCHES = 4  # long library calls that are searched for the models of earlier ones
 _WATCHES_OF_A_SITE = 8  # the profile function slows a library several times over
 # The calls of a function are sampled ever more thinly: the gap grows by one in each 12.
 _THINNING, _MOST_SAMPLES = 12, 160
@@ -66,83 +61,17 @@ _PARALLEL = ("subprocess", "multiprocessing", "concurrent", "joblib.parallel", "
 _STATELESS = {"function", "builtin_function_or_method", "type", "ufunc", "_ArrayFunctionDispatcher"}
 
 
-class CallHooks:
-    """The state of the recording, and the opening and closing of spans. See `Hooks`."""
-
-    def __init__(self) -> None:
-        self.tape = Recorder()
-        self.thread: int | None = None  # the one that is recorded
-        self.spy: Spy | None = None  # stands in for the tape while a model is probed
-        self.open_calls: dict[int, Span] = {}  # by the id of the calling frame
-        self.epoch = self.test_number = 0
-        self.overflowed = False  # a part of the run went untraced
-        self.elsewhere = False  # work was handed to another thread or process
-        self.delegated: list[Any] = []  # the results of crimecheck's own runs and audits
-        self.untraced: list[str] = []  # files that could not be rewritten
-        self.spent_on: set[Region] = set()
-        self.branches_taken: set[Site] = set()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.pause)
-
-    def record(self) -> None:
-        self.thread = threading.get_ident()
-
-    def pause(self) -> None:
-        self.unwind(None)
-        self.thread = None
-
-    def rewind(self, count: int) -> None:
-        """Forget all but the first nodes, and begin the budgets anew."""
-        self.tape.truncate(count)
-        self.open_calls.clear()
-        self.overflowed = self.elsewhere = False
-        self.delegated = []
-        self.test_number += 1
-        for region in self.spent_on:
-            region.spent = 0
-        self.spent_on.clear()
-        self.branches_taken.clear()
-
-    def live(self, depth: int = 1) -> bool:
-        """Whether to record what the frame `depth` levels up is doing."""
-        if self.thread != threading.get_ident():
-            return False
-        if depth and self.open_calls and (lost := self.open_calls.get(id(sys._getframe(depth)))):
-            self.unwind(lost)  # that call raised
-        top = self.tape.top
-        return top is None or not top.muted
-
-    def unwind(self, span: Span | None) -> None:
-        """Close a span, and any inside it that an exception left open."""
-        tape = self.tape
-        if span is not None and span not in enclosing(tape.top):
-            return
-        while (top := tape.top) is not None:
-            tape.top, top.end, top.receiver = top.outer, len(tape.nodes), (None, None, None)
-            if top.kind != "loop":
-                self.open_calls.pop(top.frame, None)
-            if top.outer is not None:
-                top.outer.drew |= top.drew
-            if top.watch is not None and sys.getprofile() in (top.watch, None):
-                watches = [outer.watch for outer in enclosing(top.outer) if outer.watch]
-                sys.setprofile(watches[0] if watches and not watches[0].finished else None)
-            if top is span:
-                break
-
-    def push(self, kind: SpanKind, site: Site, frame: int) -> Span:
-        tape = self.tape
-        span = tape.top = Span(kind, site, tape.top, len(tape.nodes), frame)
-        span.weight = tape.copied
-        return span
+class CallHooks(Recording):
+    """The part of `Hooks` that puts calls on the tape, and samples the user's functions."""
 
     def begin(
         self, site: Site, function: Any, args: Any, keywords: dict[str, Any], frame: int, actor: Any
     ) -> Span | None:
         """Open a call. `actor` is the function, or the object whose operator this is."""
         tape, owner = self.tape, receiver_of(function)
-        if kind_of(owner) == "pack" or (type(owner) is str and name_of(function) != "format"):
-            return None  # such as `append`, which moves a value and computes none
-        if module_of(actor).startswith(_LAUNCHERS):
+        if _computes_nothing(function, owner) or (module := module_of(actor)).startswith(
+            _LAUNCHERS
+        ):
             return None
         frozen = tuple([tape.freeze(arg, site) for arg in args])
         named = {key: tape.freeze(arg, site) for key, arg in keywords.items()}
@@ -158,8 +87,8 @@ class CallHooks:
         if frame:
             self.open_calls[frame] = span
         if not traced:
-            self._enter_library(span, module_of(actor))
-            if module_of(actor).startswith("torch.nn") and parameters_of(actor) and not keywords:
+            self._enter_library(span, module)
+            if module.startswith("torch.nn") and parameters_of(actor) and not keywords:
                 self._sample_a_layer(span, args)
         return span
 
@@ -185,7 +114,8 @@ class CallHooks:
         if outer is not None and outer.kind == "loop" and not is_a_network(span.function):
             sample = sample_of_a_layer(span.function, args, outer)
             kept = outer.samples.setdefault(sample.code, [])
-            kept += [sample][: _MOST_SAMPLES - len(kept)]
+            if len(kept) < _MOST_SAMPLES:
+                kept.append(sample)
 
     def _models_so_far(self) -> Container[types.CodeType]:
         """The functions that a long call is searched for. Each search costs a third of a second."""
@@ -251,6 +181,7 @@ class CallHooks:
         return node
 
     def _note_draws(self, span: Span, node: Node) -> None:
+        """A call that was not watched is taken to draw if the first at its site did."""
         watch = span.watch or next(iter(self.tape.watches.get(span.site, ())), None)
         node.random = span.drew or (watch is not None and watch.random)
         if self.tape.top is not None and node.kind == "draw":
@@ -278,10 +209,12 @@ class CallHooks:
             return False
         if top.kind == "library":
             return self._callback(region, top)
-        top.turns += top.kind == "user"
+        if top.kind == "user":
+            top.turns += 1  # which says that its body was traced
         return len(self.tape.nodes) - top.start < _NODES_OF_A_CALL
 
     def _callback(self, region: Region, top: Span) -> bool:
+        """Whether to trace a function that the library call `top` calls."""
         count = top.callbacks[region] = top.callbacks.get(region, 0) + 1
         if top.watch is not None and module_of(top.function).startswith("scipy"):
             top.watch.finished = True  # the model is the user's, so there is no more to learn
@@ -304,6 +237,11 @@ class CallHooks:
             if is_large and len(kept) >= _MOST_LARGE_SAMPLES:
                 kept.pop()
             kept.append(sample)
+
+
+def _computes_nothing(function: Any, owner: Any) -> bool:
+    """Such as a list's `append`. A string's `format` shows a value, which is worth noting."""
+    return kind_of(owner) == "pack" or (type(owner) is str and name_of(function) != "format")
 
 
 def _kind_of_call(span: Span) -> NodeKind:

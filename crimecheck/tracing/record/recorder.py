@@ -9,6 +9,7 @@ from collections import deque
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+from crimecheck.tracing.contents import reachable
 from crimecheck.tracing.record.tape import MISSING, Node, NodeKind, Site, Span
 from crimecheck.tracing.values import (
     as_array,
@@ -22,7 +23,6 @@ from crimecheck.tracing.values import (
     kind_of,
     parameters_of,
     precision_of,
-    reachable,
 )
 
 if TYPE_CHECKING:

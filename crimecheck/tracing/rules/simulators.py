@@ -13,6 +13,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from crimecheck.tracing.contents import global_names
 from crimecheck.tracing.query.history import History, first_per_site, only_moves
 from crimecheck.tracing.query.inversion import Inferred, Inversion, identity
 from crimecheck.tracing.query.laws import Law, comes_from_an_estimate
@@ -23,7 +24,6 @@ from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, Span, ancestors, descendants, users_code_behind
 from crimecheck.tracing.routines import ORDERING
 from crimecheck.tracing.rules.casebook import Casebook
-from crimecheck.tracing.values import global_names
 
 _MOST_MAKERS = 4
 _FEWEST_TRIALS = 5  # fewer calls are a few more examples, and no search
