@@ -23,7 +23,7 @@ RESHAPING = frozenset(
 JOINING = frozenset({"concatenate", "hstack", "vstack", "append", "cat"})
 STACKING = frozenset({"column_stack", "stack", "vstack", "hstack", "DataFrame", "dict", "zip"})
 
-AXES = frozenset({"linspace", "arange", "logspace", "geomspace"})
+AXES = frozenset({"linspace", "arange", "logspace", "geomspace", "mgrid", "indices"})
 GRIDS = AXES | {"zeros", "ones", "full", "empty", "eye"}
 
 LOADING = frozenset(

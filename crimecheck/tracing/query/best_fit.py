@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from types import CodeType
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT
@@ -18,6 +19,7 @@ from crimecheck.tracing.query.refitting import REFIT_SECONDS, Refit, refit
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
 from crimecheck.tracing.query.truths import moved_truths, shown_truths
+from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
@@ -25,7 +27,7 @@ from crimecheck.tracing.record.tape import (
 )
 
 NEAR = 0.05  # of the data's spread: a model that comes this near has been found whole
-_MOST_TRUTHS = 12
+_MOST_TRUTHS, _MOST_CALLS = 12, 4
 # A field is taken for the truth if the solver's best trial is this near to it, and the model at it
 # this near to the data.
 _RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
@@ -41,12 +43,16 @@ def generators_unknowns(history: History, fit: Fit, data: Data) -> list[Any]:
     model = fit.model
     if not isinstance(model, FunctionModel):
         return []
-    found = []
-    for node in latest(ancestors([data.node]), 5000):
-        holder = history.user_calls.get(node) or node.watch
-        calls = holder.samples.get(model.sample.code, []) if holder else []
-        found += [model.unknowns_in(slots(call)) for call in calls]
-    return [unknowns for unknowns in found if unknowns is not None][:4]
+    calls = generators_calls(history, model.sample.code, data)
+    found = (model.unknowns_in(slots(call)) for call in calls)
+    return [unknowns for unknowns in found if unknowns is not None][:_MOST_CALLS]
+
+
+def generators_calls(history: History, code: CodeType, data: Data) -> list[SampledCall]:
+    """The calls of a function that were made on the way to the data, the latest first."""
+    line = latest(ancestors([data.node]), 5000)
+    holders = filter(None, (history.user_calls.get(node) or node.watch for node in line))
+    return [call for holder in holders for call in holder.samples.get(code, [])]
 
 
 def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, TELLING_DIGITS, significant_digits
+from crimecheck.tracing.criteria import EXACT, SMALL, TELLING_DIGITS, significant_digits
+from crimecheck.tracing.query.best_fit import generators_calls
 from crimecheck.tracing.query.fits import (
     MOST_UNKNOWNS,
     Fit,
 )
+from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion
-from crimecheck.tracing.query.noise import noise_levels
+from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, slots
+from crimecheck.tracing.query.noise import Data, noise_levels
 from crimecheck.tracing.query.refitting import REFIT_SECONDS, Refit, refit
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import FEW_PARAMETERS, norm, np, scaled_error
+from crimecheck.tracing.query.similarity import (
+    FEW_PARAMETERS,
+    flat,
+    norm,
+    np,
+    relative,
+    resemblance,
+    scaled_error,
+)
+from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import (
     ancestors,
 )
@@ -22,6 +36,7 @@ from crimecheck.tracing.routines import GRIDS
 # An estimate is matched to the unknown that is within this share of it, and far the nearest.
 _SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
 _BIASED = 0.15  # the largest share by which a fitted value is taken to be off a typed one
+_STILL_THE_MODEL = 2.0  # of the spread: a result that is further off is in other units
 _TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
 
 
@@ -64,6 +79,35 @@ def may_be_absorbed(case: Inversion, found: Refit) -> bool:
     is_free &= [significant_digits(value) < TELLING_DIGITS for value in typed]
     is_near = (errors[:, is_free] < _BIASED).any(axis=1)
     return bool((~is_met).sum() == 1 and is_near[~is_met].all())
+
+
+def is_set_otherwise(history: History, fit: Fit, data: Data) -> bool:
+    """Whether a function of both sides gives the solver other numbers for the true unknowns.
+
+    It then has another setting, such as a dose or a clock's rate, which the unknowns make up for.
+    """
+    for code, calls in fit.span.samples.items():
+        theirs = generators_calls(history, code, data) if len(calls) > 1 else []
+        if len(theirs) != 1:  # several are the parts of a sum, which the solver may order otherwise
+            continue
+        made, again = (_result_of(theirs[0]) for _ in range(2))
+        if not relative(again, made) < UNCHANGED:  # it draws the noise too
+            continue
+        model = FunctionModel(calls, made.size)
+        model.source = model.own_result
+        unknowns = model.unknowns_in(slots(theirs[0])) if model.trials else None
+        is_like_the_data = resemblance(made, data.clean) > 1 - EXACT
+        if unknowns is not None and is_like_the_data and unknowns.size < made.size:
+            ours = model.predict(unknowns)
+            if SMALL < relative(ours, made) < _STILL_THE_MODEL:
+                return True
+    return False
+
+
+def _result_of(call: SampledCall) -> Any:
+    with contextlib.suppress(Exception):
+        return flat(call.call(call.variables))
+    return None
 
 
 def typed_in(case: Inversion) -> list[float]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, sources_of
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site, sources_of
 from crimecheck.tracing.query.noise import is_noisy
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import relative, varies
@@ -14,6 +14,7 @@ from crimecheck.tracing.record.tape import (
     Node,
     Site,
     Span,
+    ancestors,
     descendants,
     latest,
 )
@@ -29,7 +30,7 @@ def data_candidates(
 ) -> list[Node]:
     """The arrays that could be what this span fits, the latest first."""
     arrays = [n for n in given if n.numeric and n.size >= FEWEST_DATA and not _is_a_bundle(n)]
-    arrays = latest(arrays + _fixed_inside(inside[:_FIRST_NODES], given), _MOST_CANDIDATES)
+    arrays = latest(arrays + _fixed_inside(span, inside[:_FIRST_NODES], given), _MOST_CANDIDATES)
     arrays = [node for node in arrays if not is_an_axis(node) and varies(numbers(node))]
     if span.kind != "loop":
         return arrays
@@ -50,7 +51,7 @@ def _is_a_bundle(node: Node) -> bool:
     return node.kind == "pack" and len(node.shape) > 1 and node.shape[0] <= 6
 
 
-def _fixed_inside(inside: list[Node], given: set[Node]) -> list[Node]:
+def _fixed_inside(span: Span, inside: list[Node], given: set[Node]) -> list[Node]:
     """Data that the objective prepares for itself, as `log(y)`, `y[mask]` or a list of them."""
     fixed = {node for node in given if node.size >= FEWEST_DATA}
     gets_noise = _getting_noise(inside)
@@ -64,7 +65,17 @@ def _fixed_inside(inside: list[Node], given: set[Node]) -> list[Node]:
                 first.setdefault(node.site, node)
     lists = [node for node in inside if node.kind == "pack" and node.size > SMALLEST_FIELD]
     lists = [node for node in lists if given.issuperset(node.parents)]
-    return lists[:2] + [node for node in list(first.values())[:12] if _repeats(node, inside)]
+    prepared = [*list(first.values())[:12], *_simulated_inside(span, inside, given)]
+    return lists[:2] + [node for node in dict.fromkeys(prepared) if _repeats(node, inside)]
+
+
+def _simulated_inside(span: Span, inside: list[Node], given: set[Node]) -> list[Node]:
+    """As the second term of `model(p) - model(truth)` is. A library's start is among its inputs."""
+    if span.kind != "library" or span.node is None:
+        return []
+    known = given - ancestors(span.node.inputs, through=lambda node: node.kind == "pack")
+    calls = (node for node in inside if node.is_traced_call and node.size >= FEWEST_DATA)
+    return first_per_site((n for n in calls if n.inputs and known.issuperset(n.inputs)), 1)
 
 
 def _getting_noise(inside: list[Node]) -> set[Node]:
@@ -106,7 +117,8 @@ def sites_after(data: Node, inside: list[Node], before: Iterable[Node] = ()) -> 
     reached = {node for node in descendants([data], curves) if node.kind != "user"}
     first: dict[Site | None, Node] = {}
     for node in inside:
-        first.setdefault(node.site, node)
+        if node.kind != "leaf":  # an operand that is new to the tape has the site of its step
+            first.setdefault(node.site, node)
     return {site for site, node in first.items() if node in reached and node is not data}
 
 

@@ -58,6 +58,13 @@ class History:
         alike = (other for other in self._by_site.get(node.site, ()) if other.kind == node.kind)
         return [twin for twin in alike if twin.shape == node.shape and place(twin) == where]
 
+    def deepest_at(self, site: Site | None) -> int:
+        """Within how many library calls the step at this site has ever run."""
+        if (key := ("deepest", site)) not in self.remembered:
+            self.remembered[key] = max((n.depth for n in self._by_site.get(site, ())), default=0)
+        deepest: int = self.remembered[key]
+        return deepest
+
     @functools.cached_property
     def draws(self) -> list[Node]:
         """The nodes at which random numbers enter."""

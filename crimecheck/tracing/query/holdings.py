@@ -55,7 +55,7 @@ def held_by(history: History, case: Inversion, solver: Node, side: set[Node]) ->
 
     def leaves_it_whole(node: Node) -> bool:
         # A matrix that is altered or cut down on its way is not the one that the solver uses.
-        if node.name in BENDING and node is not solver:
+        if node is not solver and (node.name in BENDING or _is_a_fractional_power(node)):
             return False
         if _coarsens(node, line) or (node in noisy and node.name == "add"):
             return False
@@ -75,9 +75,15 @@ def held_by(history: History, case: Inversion, solver: Node, side: set[Node]) ->
     return list(found.values())
 
 
+def _is_a_fractional_power(node: Node) -> bool:
+    """Of a table's entries, as in a kernel `1 / (1 + distances**2) ** 1.5`."""
+    is_of_a_table = node.name == "pow" and len(node.shape) == 2 and type(node.args[1]) is not int
+    return is_of_a_table and node.args[1] != 2
+
+
 def _alters(node: Node, line: set[Node]) -> bool:
     """Whether this step changes an array of `line`, or drops some of its columns."""
-    sources = [parent for parent in node.parents if parent in line and parent.size > 1]
+    sources = [n for n in node.parents if n.size > 1 and not line.isdisjoint(_and_its_original(n))]
     if node in line or node.kind != "op" or not sources:
         return False
     if node.name == "item":
@@ -87,6 +93,10 @@ def _alters(node: Node, line: set[Node]) -> bool:
     ):
         return False  # a regulariser
     return node.name in ("add", "sub", "store", "mul", "pow") and node.shape == sources[0].shape
+
+
+def _and_its_original(node: Node) -> tuple[Node, ...]:
+    return (node, *node.parents) if node.name in ("copy", "clone", "array") else (node,)
 
 
 def _is_a_multiple_of_identity(node: Node) -> bool:

@@ -21,7 +21,7 @@ from crimecheck.tracing.query.history import (
 from crimecheck.tracing.query.holdings import BENDING, terms_beside
 from crimecheck.tracing.query.inversion import Inversion, functions_called, size_of
 from crimecheck.tracing.query.linear_readings import is_an_update
-from crimecheck.tracing.query.linear_roles import results_like
+from crimecheck.tracing.query.linear_roles import results_like, went_into
 from crimecheck.tracing.query.masks import masks_among
 from crimecheck.tracing.query.matching import Match, is_normalised
 from crimecheck.tracing.query.noise import Data, data_at
@@ -61,6 +61,7 @@ from crimecheck.tracing.values import as_array
 _LARGEST_ERROR_OF_GAIN = 0.15
 _MOST_USES, _STEPS_TO_A_LINK = 40, 3
 _LINKS = BENDING | {"where", "abs", "absolute", "pow", "sqrt", "square"}
+_FLOORING = frozenset({"maximum", "fmax", "clip", "clamp", "where", "store"})
 _SECONDS = 2.0  # for two more runs of the solver
 # A δ may happen to offset the regulariser's bias, but seldom by so large a factor.
 _PLAINLY_WORSE = 1.5
@@ -146,21 +147,19 @@ def _quieten_regressors(
     if not data.is_noisy_signal:
         return
     matrices = list(design_matrices(solver, data.node, data.noise))
-    regressors = (n for n in solver.inputs if matrices and data.node not in ancestors([n]))
-    case.partly_measured |= not ancestors(regressors).isdisjoint(case.data.noise)
-    if (
-        operator is not None
-        and operator.numeric
-        and not ancestors([operator]).isdisjoint(data.noise)
-    ):
-        matrices.append(as_array(replay(operator, {}, data.noise)))
-        case.partly_measured |= not ancestors([operator]).isdisjoint(case.data.noise)
-    for matrix in matrices:
-        if matrix is not None and is_regression(matrix, data.node.size):
-            residual = unexplained(matrix, data.clean)
-            if size_of(residual, data).same_numbers:
-                case.data = data
-                case.measure(residual)
+    regressors = [n for n in solver.inputs if matrices and data.node not in ancestors([n])]
+    if operator is not None and operator.numeric:
+        regressors.append(operator)
+        if not ancestors([operator]).isdisjoint(data.noise):
+            matrices.append(as_array(replay(operator, {}, data.noise)))
+    are_noisy = not ancestors(regressors).isdisjoint(case.data.noise)
+    matrices = [one for one in matrices if one is not None and is_regression(one, data.node.size)]
+    residual = min((unexplained(one, data.clean) for one in matrices), key=norm, default=None)
+    if residual is not None and (are_noisy or size_of(residual, data).same_numbers):
+        case.data = data
+        case.measure(residual)
+    else:
+        case.partly_measured |= are_noisy
 
 
 def is_the_solvers_model(history: History, case: Inversion, match: Match) -> bool:
@@ -169,7 +168,9 @@ def is_the_solvers_model(history: History, case: Inversion, match: Match) -> boo
         return False
     if match.truth is None:
         return True
-    if _is_a_ridge(match) or _is_one_factor(case, match) or _may_be_its_own_sum(case, match):
+    if _is_a_ridge(match) or _has_a_water_level(history, match):
+        return False
+    if _is_one_factor(case, match) or _may_be_its_own_sum(case, match):
         return False
     return _estimate_explains_the_data(case, match) and not _does_worse_on_its_output(case, match)
 
@@ -179,6 +180,15 @@ def _is_a_ridge(match: Match) -> bool:
     assert match.truth is not None
     true = numbers(match.truth)
     return is_multiple(match.residual, true) and np.real(gain(true, match.residual)) > 0
+
+
+def _has_a_water_level(history: History, match: Match) -> bool:
+    """A spectrum that is raised to a floor before it divides the data's holds the regulariser."""
+    operator = match.operator
+    if operator is None or operator.name not in _FLOORING:
+        return False
+    uses = history.children(operator)
+    return any(use.name == "truediv" and use.args[1] is operator for use in uses)
 
 
 def _is_one_factor(case: Inversion, match: Match) -> bool:
@@ -204,7 +214,7 @@ def _may_be_its_own_sum(case: Inversion, match: Match) -> bool:
     """
     assert match.truth is not None
     signal = case.data.signal
-    if match.truth in signal and not match.implied:
+    if not match.implied and went_into(match.truth, case.data):
         return False
     count = match.implied.unknowns.size if match.implied else match.truth.size
     return count in terms_summed(signal)

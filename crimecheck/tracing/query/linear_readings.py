@@ -93,7 +93,7 @@ def _data_and_sides(
         # An inverse filter's taps are no model. The spectrum that they undo is.
         others = design_of_inverse_filter(solver) or others
         if solver.kind == "summary":
-            others = _without_stages_of(given, others)
+            others = _without_stages_of(history, given, others)
         if not inverts(history, solver, given, others, results):
             continue
         stages = stages_of(given, ancestors(others, [given]))
@@ -134,9 +134,10 @@ def _is_in_a_callback(node: Node) -> bool:
     return node.depth > 0
 
 
-def _without_stages_of(data: Node, inputs: list[Node]) -> list[Node]:
+def _without_stages_of(history: History, data: Node, inputs: list[Node]) -> list[Node]:
     """A loop may be given both y and Aᵀy."""
-    earlier = [node for node in inputs if data not in ancestors([node])]
+    later = history.after([data])
+    earlier = [node for node in inputs if node not in later]
     return [node for node in earlier if node not in data.parents or is_operator(node)]
 
 

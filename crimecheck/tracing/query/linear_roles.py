@@ -38,7 +38,7 @@ from crimecheck.tracing.query.similarity import (
     resemblance,
 )
 from crimecheck.tracing.query.steps import (
-    DECOMPOSING,
+    is_a_factor,
     solves,
     solves_a_forward_problem,
 )
@@ -86,8 +86,7 @@ def _adds_a_draw(node: Node) -> bool:
 def is_telling(case: Inversion, solver: Node, match: Match) -> bool:
     """A near miss measures the discrepancy only if the value that was tried is the truth."""
     truth, data = match.truth, case.data
-    factors = (node for node in sources_of(truth) if node.name in DECOMPOSING) if truth else ()
-    if not data.noise and any(factors):
+    if not data.noise and is_a_factor(truth):
         return False  # a matrix is being put together from its factors
     if match.operator is None and truth in sources_of(data.node):
         return False  # the data are some of its values, which any kernel that is narrow picks too
@@ -192,9 +191,17 @@ def made_the_data(match: Match, data: Data) -> bool:
         return True
     if match.size.relative < DOUBLE_ROUNDING and match.truth.size in terms_summed(data.signal):
         return True  # the solver's own sum, written out
-    true = numbers(match.truth)
-    alike = (numbers(node) for node in data.signal if node.size == true.size)
-    return any(np.array_equal(values, true) or is_multiple(values, true) for values in alike)
+    return went_into(match.truth, data)
+
+
+def went_into(truth: Node, data: Data) -> bool:
+    """Whether its values did, as one array or one by one. They may have been computed twice."""
+    signal, true = data.signal, numbers(truth)
+    alike = (numbers(node) for node in signal if node.size == truth.size)
+    if any(np.array_equal(values, true) or is_multiple(values, true) for values in alike):
+        return True
+    parts = [part for whole in sources_of(truth) if whole.kind == "pack" for part in whole.inputs]
+    return len(parts) == truth.size and signal.issuperset(parts)
 
 
 def is_an_adjoint(case: Inversion, truth: Node | None, operator: Any) -> bool:
@@ -207,7 +214,8 @@ def is_an_adjoint(case: Inversion, truth: Node | None, operator: Any) -> bool:
         return False
     steps = ancestors([data.node], through=lambda n: only_moves(n) or n.is_traced_call)
     if any(is_transposed(part) for step in steps if step.name in APPLYING for part in step.parents):
-        return all(met.estimate.name in APPLYING for met in case.comparisons if met.truth is truth)
+        estimates = (met.estimate for met in case.comparisons if met.truth is truth)
+        return all(node.name in APPLYING or _adds_a_draw(node) for node in estimates)
     # A symmetric matrix needs no transposing.
     matrix = as_array(operator)
     if matrix is None or truth not in data.signal or matrix.shape != (truth.size, truth.size):

@@ -39,7 +39,7 @@ from crimecheck.tracing.query.similarity import (
     resemblance,
     scaled_error,
 )
-from crimecheck.tracing.query.steps import is_library_work
+from crimecheck.tracing.query.steps import is_a_factor, is_library_work
 from crimecheck.tracing.query.truths import moved_truths, shown_truths
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest
 from crimecheck.tracing.routines import APPLYING, FOURIER, JOINING, convolves
@@ -108,6 +108,7 @@ def _implied(
     """The matrices that turn a result into the data, on the unknowns that the truth implies."""
     data = case.data
     matrices = _matrices(held, data.node.size)
+    matrices = [one for one in matrices if not is_a_factor(one.node)]
     if data.node.name == "sub":  # y less the prediction for a start: y itself is tried too
         matrices = [one for one in matrices if one.node not in data.node.inputs[-1].inputs]
     pairs = estimates_and_truths(history, case, side) if matrices else []

@@ -93,6 +93,8 @@ def comparisons(
     for node in in_order(results):
         if node.index < since or not compares(node) or node.site in making:
             continue
+        if history.deepest_at(node.site) > node.depth:
+            continue  # a step of the solver's model, which is called once more for its curve
         inputs = operands(node)
         estimates = [given for given in inputs if given in results]
         for truth in (given for given in inputs if given not in no_truths):

@@ -31,7 +31,7 @@ from crimecheck.tracing.routines import APPLYING, LOADING, ORDERING, RESHAPING
 _LEAST_SHARE_OF_THE_DATA = 0.25
 FAINTEST_SIGNAL = 0.02  # of the data: less is a step for a derivative, and no signal
 _MOST_SUMS = 6  # the last ones before the data, among which noise is added
-_MOST_STAGES = 4  # of the data on their way to the solver; each costs a replay
+_MOST_STAGES = 4  # the first and the last of the data on their way to the solver: each is a replay
 # A stored table is noise only if its mean is within this many standard errors of zero.
 _STANDARD_ERRORS_FROM_ZERO = 4.0
 
@@ -158,12 +158,13 @@ def raw_stages(history: History, data: Data) -> list[Data]:
     ]
     raw = [node for node in ancestors(mixing) & steps if node.size == data.node.size]
     raw = [node for node in raw if node.numeric and node is not data.node]
-    stages = (without(history, node, data.noise) for node in latest(raw, _MOST_STAGES))
+    ends = dict.fromkeys(in_order(raw)[:_MOST_STAGES] + latest(raw, _MOST_STAGES))
+    stages = (without(history, node, data.noise) for node in ends)
     return [stage for stage in stages if stage.has_signal]
 
 
 def _is_pointwise(call: Node) -> bool:
-    return isinstance(call.function, np.ufunc) or call.name in ("clip", "where")
+    return isinstance(call.function, np.ufunc) or call.name in ("clip", "where", "abs")
 
 
 def without_last_noise(history: History, node: Node, noise: list[Node]) -> Data:

@@ -16,6 +16,7 @@ from crimecheck.tracing.query.direction import is_closed_form
 from crimecheck.tracing.query.history import SMALLEST_FIELD, only_moves
 from crimecheck.tracing.query.losses import is_a_loss
 from crimecheck.tracing.query.noise import Data
+from crimecheck.tracing.query.opaque_calls import calls_back
 from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import flat, relative
@@ -152,7 +153,7 @@ def is_a_layer(node: Node) -> bool:
     if "_modules" in attributes(thing):
         return bool(parameters_of(thing))
     is_an_object = not (_is_a_function(thing) or module_of(thing).startswith("jax"))
-    return _is_stock(thing) and is_an_object and not _calls_back(node)
+    return _is_stock(thing) and is_an_object and not calls_back(node)
 
 
 def _is_stock(thing: Any) -> bool:
@@ -179,7 +180,7 @@ def _names_behind(node: Node) -> Iterator[str]:
         return  # it only builds a part, which is looked at where it is used
     elif _is_an_estimator(owner := receiver_of(thing)):
         yield from _parts_of_an_estimator(owner)
-    elif not _calls_back(node) or "_modules" in attributes(thing):
+    elif not calls_back(node) or "_modules" in attributes(thing):
         parts = [thing] + ([] if _is_a_function(thing) else _layers_in(thing))
         traced = (users_code_behind(getattr(type(part), "forward", None)) for part in parts)
         yield from (_text_name(part) for part, code in zip(parts, traced) if code is None)
@@ -197,10 +198,6 @@ def _parts_of_an_estimator(estimator: Any) -> Iterator[str]:
         for setting in map(attributes(part).get, ("kernel", "activation")):
             if setting is not None and not _is_an_estimator(setting):
                 yield setting if type(setting) is str else UNKNOWN
-
-
-def _calls_back(node: Node) -> bool:
-    return any(extra.depth > node.depth for extra in node.extras)
 
 
 def _unwrapped(function: Any) -> Any:

@@ -48,7 +48,7 @@ def is_the_table(data: Data, source: Node) -> bool:
 
 def calls_back(node: Node) -> bool:
     """It ran the user's code."""
-    return any(extra.span is not None and extra.depth > node.depth for extra in node.extras[:3])
+    return any(extra.depth > node.depth for extra in node.extras)
 
 
 def _applies_an_inverse(node: Node) -> bool:

@@ -107,7 +107,8 @@ def convolutions(thing: Any, truth: Any, size: int) -> Iterator[Any]:
         yield from _results(_periodic(kernel, truth, real))
     if kernel.dtype.kind == "c" and truth.dtype.kind != "c":  # a transfer function, and no kernel
         return
-    for edge in _EDGES if size == truth.size else _EDGES[:1]:
+    # A kernel as large as the field is periodic, or is cut off at the field's edge.
+    for edge in _EDGES if size == truth.size > kernel.size else _EDGES[:1]:
         yield from _windows(kernel, truth, edge, size, real)
 
 

@@ -136,7 +136,8 @@ def mark_if_not_synthetic(
         return
     own = _own_part(data, source, design)
     few = (node for node in own if node.size <= FEW_PARAMETERS)
-    has_typed_truth = by_model or any(_is_recovered(node, estimates) for node in few)
+    recovered = sum(node.size for node in few if _is_recovered(node, estimates))
+    has_typed_truth = by_model or recovered > 0
     has_truth = _meets_its_origin(case, source, own) or bool(has_typed_truth and data.noise)
     is_checked = any(source not in ancestors([met.truth]) for met in case.comparisons)
     if source is not None and is_the_table and data.noise and is_checked:
@@ -151,8 +152,10 @@ def mark_if_not_synthetic(
         )
         case.may_validate = _why_not_measured(case, source, design)
     elif not (data.noise or data.may_hold_noise or case.comparisons or case.resembles_truth):
-        case.resembles_truth = has_typed_truth
-        if not has_typed_truth:
+        # One of many unknowns is near to a typed number by chance, as in any design.
+        is_chance = not (by_model or case.same_numbers) and recovered <= _half_of(estimates)
+        case.resembles_truth = has_typed_truth and not is_chance
+        if not case.resembles_truth:
             case.no_validation = (
                 f"The numbers fitted at {where} have no noise, and the result is neither compared "
                 "with a truth nor like any value that they were made from."
@@ -162,6 +165,11 @@ def mark_if_not_synthetic(
                     f"Computed numbers with no noise are fitted at {where}. Whether that tests the "
                     "solver, or only approximates a curve, cannot be seen."
                 )
+
+
+def _half_of(estimates: list[Any]) -> float:
+    """Of the unknowns."""
+    return estimates[0].size / 2 if estimates else 0.0
 
 
 def _why_not_measured(case: Inversion, source: Node, design: set[Node]) -> str:
@@ -307,6 +315,11 @@ def mark_if_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
     fits = [fit for fit in fits if fit.data.node is not node]
     fits = [fit for fit in fits if not is_part_of_a_generator(fit, [case])]
     if not fits or any(met.asserted and met.truth in signal for met in case.comparisons):
+        return False
+    # A fit to other data may only calibrate these, which have a truth of their own.
+    own = signal.difference(*(fit.data.signal | fit.results for fit in fits))
+    truths = (met.truth for met in case.comparisons)
+    if any(own.issuperset(n.parents if n.kind == "pack" else [n]) for n in truths):
         return False
     case.no_validation = (
         f"The data inverted at {case.site.location} derive from the inversion at "

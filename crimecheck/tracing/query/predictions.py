@@ -104,10 +104,13 @@ def _readings(
             for source, pair in plain.items()
             if isinstance(source.origin, Site) and (sign := signs.get(source.origin))
         }
+        theirs = [pair[0] for source, pair in plain.items() if source.origin in tainted]
         misfits = {
             source: min(relative(vector, observed) for vector in pair)
             for source, pair in moving.items()
             if source.sign or not _is_tainted(source, tainted, model)
+            # A function's result is as tainted as the step that gave it.
+            if source != model.own_result or not any(np.array_equal(pair[0], v) for v in theirs)
         }
         # Where there is such a residual, its terms are not the prediction, however near they come.
         misfits = {source: misfit for source, misfit in misfits.items() if source.sign} or misfits
@@ -171,6 +174,7 @@ def _with_nearest_source(
 def best_trial(model: FunctionModel, observed: Any, last_misfit: float) -> tuple[float, Any]:
     """A solver that ended near the data needs only a few of its trials looked at."""
     stride = len(model.trials) // (_MOST_TRIALS if last_misfit > 0.3 else 4) + 1
+    stride |= 1  # a symmetric model and its adjoint take turns
     trials = model.trials[::-stride][:_MOST_TRIALS][::-1]
     scored = [(relative(model.predict(trial), observed), trial) for trial in trials]
     return min(scored, key=lambda pair: pair[0])

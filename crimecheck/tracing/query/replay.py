@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Collection
 from typing import Any
@@ -18,9 +19,12 @@ from crimecheck.tracing.record.tape import (
     name_of,
     receiver_of,
 )
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import ORDERING, ROUNDING
 from crimecheck.tracing.values import as_array, copy_of, kind_of, like
 
+# A control run that takes longer is given up. The path on the tape must then do as evidence.
+SECONDS_OF_A_CONTROL = 2.0
 # `a += b` is replayed as `a + b`, to leave the tape's copy of `a` alone.
 _NOT_IN_PLACE = {
     getattr(operator, "i" + name): getattr(operator, name)
@@ -64,6 +68,14 @@ def replay_all(
         if node in changed and node in needed and node not in changes:
             again.values[node] = again.attempt(node)
     return [again.values[node] if node in changed else value_of(node) for node in targets]
+
+
+def replayed_numbers(target: Node, changes: dict[Node, Any], noise: Collection[Node] = ()) -> Any:
+    """The same as a vector. None if that is not finite, or takes too long for a control run."""
+    with contextlib.suppress(TimeoutError), time_limit(SECONDS_OF_A_CONTROL):
+        vector = flat(replay(target, changes, noise))
+        return vector if vector is not None and np.isfinite(vector).all() else None
+    return None
 
 
 def call_again(call: Node) -> Any:

@@ -30,6 +30,7 @@ _OVER_THE_REST = 3.0  # a quick oscillation leaves its running median too, but a
 _DIGITS_COUNTED = 40  # of so many values
 # Most long vectors show at a glance, on so many points, that they are not the same.
 _GLANCE, _PLAINLY_UNLIKE = 61, 0.99
+_BEND = 0.2  # of their spread: the change that makes values an arbitrary curve
 _NEIGHBOURHOOD = 5  # a running median of so many points removes spikes of one or two
 
 
@@ -143,6 +144,12 @@ def is_grid(vector: Any, shape: tuple[int, ...] = ()) -> bool:
         for scale in scales
         if norm(scale) < math.inf and max(scale.shape) > 2
     )
+
+
+def bent(values: Any) -> Any:
+    """As smooth as the values are, in whatever order they come, but of no model's form."""
+    scale = spread(values) / values.size**0.5
+    return values + _BEND * scale * np.sin(2 * ((values - values.mean()) / scale).real + 1)
 
 
 def has_few_digits(vector: Any) -> bool:

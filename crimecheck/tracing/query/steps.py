@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_plot
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_plot, sources_of
 from crimecheck.tracing.query.noise import is_noisy
 from crimecheck.tracing.query.operators import (
     acts_like_matrix,
@@ -62,6 +62,11 @@ def solves(node: Node) -> bool:
         code for code, kept in watch.outputs.items() if kept and kept[0].size >= SMALLEST_FIELD
     )
     return watch.solves or any(watch.counts[code] >= _ITERATIONS for code in fields)
+
+
+def is_a_factor(node: Node | None) -> bool:
+    """Such as the singular vectors of a matrix."""
+    return node is not None and any(source.name in DECOMPOSING for source in sources_of(node))
 
 
 def solves_a_forward_problem(node: Node) -> bool:

@@ -116,6 +116,8 @@ class Hooks(LoopHooks):
             return self._record(site, operator.getitem, (whole, key))
         if type(whole).__name__ in ("RClass", "CClass"):  # numpy.r_ and numpy.c_
             return self._joined(site, whole, key)
+        if type(whole).__name__ in ("MGridClass", "OGridClass"):  # numpy.mgrid and numpy.ogrid
+            return self._grid(site, whole, key)
         if is_resource(whole):  # an archive of arrays
             value = whole[key]
             self.tape.add("library", site, value)
@@ -128,6 +130,17 @@ class Hooks(LoopHooks):
 
         frozen, result = self.tape.freeze(parts, site), joiner[parts]
         self.tape.add("library", site, result, concatenate, frozen)
+        return result
+
+    def _grid(self, site: Site, maker: Any, ranges: Any) -> Any:
+        def mgrid() -> Any:
+            return maker[ranges]
+
+        result = mgrid()
+        is_several = kind_of(result) == "pack"
+        node = self.tape.add("library", site, None if is_several else result, mgrid)
+        if is_several:
+            self.tape.adopt(site, result, node)
         return result
 
     def attribute(self, number: int, whole: Any, name: str) -> Any:

@@ -44,6 +44,11 @@ def pack(kind: type, keys: Any, *items: Any) -> Any:
     return dict(zip(keys, items)) if kind is dict else kind(items)
 
 
+def reshape(array: Any, shape: tuple[int, ...]) -> Any:
+    """Stands on the tape for a change of shape that was made in place."""
+    return array.reshape(shape)
+
+
 class Recorder:
     """The tape. Values are known by identity. Arrays are copied, because code writes to them."""
 
@@ -152,8 +157,10 @@ class Recorder:
         if holder() is not thing:
             return None
         array = thing if kind_of(thing) == "array" else as_array(thing)
-        if array is None or mark == fingerprint(array):
+        if array is None or mark == (now := fingerprint(array)):
             return node
+        if mark[1] == now[1] and node.size == array.size:  # as after `array.shape = ...`
+            return self.add("library", node.site, thing, reshape, node, array.shape)
         return self._written_to(node, thing)
 
     def _written_to(self, node: Node, thing: Any) -> Node:
@@ -282,6 +289,13 @@ class Recorder:
         for name, value in list(attributes(thing).items())[:_MOST_ATTRIBUTES]:
             if kind_of(value) == "array" and self.find(value) is None:
                 self.add("op", site, value, getattr, whole, name)
+
+    def take_back_dropped(self) -> None:
+        """Once the run is over, an array that it still holds as it was needs no copy."""
+        for node, holder, mark in self.known.values():
+            array = holder() if node.value is MISSING and type(holder) is weakref.ref else None
+            if kind_of(array) == "array" and node.numeric and fingerprint(array) == mark:
+                node.value = bare(array)
 
     def note_watch(self, watch: Watch) -> None:
         """Where it was cut short, any function may have been about to give an array."""

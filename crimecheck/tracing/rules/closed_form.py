@@ -47,7 +47,7 @@ from crimecheck.tracing.record.tape import (
     loop_of,
     module_of,
 )
-from crimecheck.tracing.routines import CHOOSING
+from crimecheck.tracing.routines import APPLYING, CHOOSING
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.confirmation import follows_a_nudge
 from crimecheck.tracing.rules.inverse_pairs import calls_of, find_round_trip, same_machinery
@@ -257,13 +257,15 @@ def _is_an_exact_inverse(route: _Route, error: float) -> bool:
     is_undone_by_a_call = any(node.kind in ("user", "library") for node in route.inverse)
     if not route.data.noise and route.forward and not (calls and is_undone_by_a_call):
         return False  # an identity of algebra
+    if not route.data.noise and route.step.name in APPLYING and any(map(solves, calls)):
+        return False  # a solution is put back into its equation
     if not _is_exact_by_design(route):
         case.withhold(
             "The answer is exact, but it could not be shown to stay so for another truth. A grid "
             "that happens to hold the answer gives the same."
         )
         return True
-    case.agreement = Measured(error)
+    case.agreement, case.measured_on_result = Measured(error), True
     case.notes.append("The figure is the error of the result, computed from noise-free data.")
     has_a_model = any(node.kind == "user" or is_library_work(node) for node in calls)
     is_a_pair = route.truth.size == route.data.node.size or (

@@ -27,7 +27,6 @@ from crimecheck.tracing.rules import (
     closed_form,
     comparisons,
     distributions,
-    filters,
     fitted_curves,
     function_reuse,
     grids,
@@ -80,7 +79,7 @@ _searches = Casebook.open_searches
 
 # The narrow rules come first, then those that can measure δ, and last those that only convict.
 RULES = (
-    Rule("own-sample", distributions.library_calls, distributions.recognise_own_sample),
+    Rule("own-sample", distributions.fits_of_own_samples, distributions.recognise_own_sample),
     Rule("same-transition", transitions.steps, transitions.recognise_transition),
     Rule("held-model", tracks.filters, tracks.recognise_track),
     Rule("histogram", histograms.searches, histograms.recognise_histogram, "solver"),
@@ -92,8 +91,7 @@ RULES = (
     Rule("nested-loops", _searches, nested_loops.recognise_nested_loops, "solver"),
     Rule("grid", grids.differences, grids.recognise_grid),
     Rule("family", distributions.library_calls, distributions.recognise_family),
-    Rule("filter", filters.innovations, filters.recognise_filter),
-    Rule("tracking", filters.innovations, tracking.recognise_tracking),
+    Rule("tracking", tracking.innovations, tracking.recognise_tracking),
     Rule("linear", linear.steps, linear.recognise_linear),
     Rule("linear", linear.loops, linear.recognise_as_linear),
     Rule("learned", learned.uses_of_objects, learned.recognise_learned),
@@ -117,6 +115,7 @@ class Examination:
     """One pass of all the rules over the nodes of a script or a test."""
 
     def __init__(self, tape: Recorder, nodes: list[Node]) -> None:
+        tape.take_back_dropped()
         mend_links(nodes)
         self.history = History(tape, nodes)
         self.book, self.time = Casebook(self.history), ExaminationTime()

@@ -16,7 +16,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT, spread
+from crimecheck.tracing.criteria import DOUBLE_ROUNDING, EXACT
 from crimecheck.tracing.query.direction import is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
@@ -31,7 +31,7 @@ from crimecheck.tracing.query.opaque_calls import given_to_call
 from crimecheck.tracing.query.operators import is_a_polynomial_in
 from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, value_of
-from crimecheck.tracing.query.similarity import flat, is_grid, norm, np, relative
+from crimecheck.tracing.query.similarity import bent, flat, is_grid, norm, np, relative
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
 from crimecheck.tracing.record.time_limits import time_limit
@@ -43,7 +43,6 @@ _WORST_FIT = 0.7  # relative to the data's spread
 _GIVEN_BACK = 0.01  # of δ: what an exact solver may miss its own curve by
 _BEYOND = 5.0  # times the difference of two curves: far enough for any curvature to show
 _LAST_PART = 4  # a quarter
-_BEND = 0.2  # the size of the change that makes the data an arbitrary curve
 # A solver that follows all but this share of the change, and leaves no more than so many times δ,
 # has no liking for the data's own formula. One that leaves far more has.
 _FOLLOWED, _AS_WELL, _FAR_WORSE = 0.5, 3.0, 1e3
@@ -127,9 +126,9 @@ def _weigh(history: History, call: Node, curve: _Curve) -> Inversion | None:
     if DOUBLE_ROUNDING < misfit < EXACT and not (data.noise or shared or is_random):
         return None  # a series that converges on a smooth curve comes as near as this
     if misfit < EXACT:
-        bent = _bent(data.clean)
-        other = curve.through(bent)
-        if other is None or relative(other[part], bent[part]) < _FAR_WORSE * EXACT:
+        control = bent(data.clean)
+        other = curve.through(control)
+        if other is None or relative(other[part], control[part]) < _FAR_WORSE * EXACT:
             return None  # it goes through any data
         case.measure(np.pad(case.delta[part], (fitted.size - fitted[part].size, 0)))
         case.share(sorted(shared))
@@ -143,12 +142,6 @@ def _weigh(history: History, call: Node, curve: _Curve) -> Inversion | None:
     return case
 
 
-def _bent(values: Any) -> Any:
-    """As smooth as the values are, in whatever order they come, but of no model's form."""
-    scale = spread(values) / values.size**0.5
-    return values + _BEND * scale * np.sin(2 * ((values - values.mean()) / scale).real + 1)
-
-
 def _misses_for_its_model(call: Node, curve: _Curve, fitted: Any) -> bool:
     """And not for a penalty, a prior or an early stop, which miss the model's own data too."""
     clean = curve.data.clean
@@ -158,8 +151,8 @@ def _misses_for_its_model(call: Node, curve: _Curve, fitted: Any) -> bool:
     if is_a_dictionary or not is_closed_form(curve.data, call):
         return False
     delta, again = norm(fitted - clean), curve.through(fitted)
-    bent = _bent(clean)
-    other = curve.through(bent)
+    control = bent(clean)
+    other = curve.through(control)
     if other is None:
         return False
     if again is not None and norm(again - fitted) < _GIVEN_BACK * delta:
@@ -173,6 +166,6 @@ def _misses_for_its_model(call: Node, curve: _Curve, fitted: Any) -> bool:
         return False  # a smoother, which leaves no model to predict with
     if is_a_polynomial_in(value_of(curve.points), clean):
         return False  # a penalised polynomial of high degree follows the change too
-    if norm(other - bent) > _AS_WELL * delta:
+    if norm(other - control) > _AS_WELL * delta:
         return False
-    return norm((other - fitted) - (bent - clean)) < _FOLLOWED * norm(bent - clean)
+    return norm((other - fitted) - (control - clean)) < _FOLLOWED * norm(control - clean)

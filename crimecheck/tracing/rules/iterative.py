@@ -23,7 +23,7 @@ from crimecheck.tracing.query.best_fit import (
     model_at_truth,
     refitted,
 )
-from crimecheck.tracing.query.bias import look_for_bias, may_be_absorbed
+from crimecheck.tracing.query.bias import is_set_otherwise, look_for_bias, may_be_absorbed
 from crimecheck.tracing.query.fits import (
     MOST_UNKNOWNS,
     Fit,
@@ -40,16 +40,17 @@ from crimecheck.tracing.query.mistaken_fits import (
     is_no_fit,
     only_steps_on,
 )
-from crimecheck.tracing.query.models import FunctionModel, TapeModel
+from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, TapeModel
 from crimecheck.tracing.query.noise import data_at
 from crimecheck.tracing.query.opaque_calls import loads
-from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.operators import is_operator, unexplained
 from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
 from crimecheck.tracing.query.partial_models import FITTED, has_hidden_unknowns, is_partly_measured
 from crimecheck.tracing.query.predictions import NEARLY_AS_GOOD
-from crimecheck.tracing.query.refitting import Refit
+from crimecheck.tracing.query.refitting import Refit, jacobian
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
+    bent,
     is_multiple,
     norm,
     relative,
@@ -72,6 +73,8 @@ from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
 
 # Misfits are relative to the data's spread, so that a constant scores 1.
 MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
+_FLEXIBLE = 6  # fewer unknowns follow no arbitrary curve
+_FOLLOWS_THE_CONTROL = 0.02  # the share of a bend that a flexible model leaves
 
 
 def recognise_search(book: Casebook, span: Span) -> Inversion | None:
@@ -140,7 +143,7 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     case.measure(found.residual)
     if is_no_fit(history, fit, case, found.unknowns, by_model):
         return None
-    _conclude(history, fit, case, found, by_model)
+    _conclude(history, fit, case, found, by_model, is_refitted and not fit.can_match_any_data)
     is_librarys = (
         isinstance(fit.model, FunctionModel) and fit.model.sample.code not in fit.span.samples
     )
@@ -150,9 +153,9 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     mark_if_not_synthetic(case, book.cases, estimates, design, by_model)
     if case.no_validation is None:
         _describe(history, fit, case, found, estimates)
-    if case.clears and (doubt := _doubt_of_a_pass(history, fit, case, found) or false_minimum):
+    if case.clears and (doubt := _doubt_of_a_pass(book, fit, case, found) or false_minimum):
         case.withhold(doubt)
-    if case.convicts and (doubt := _doubt_of_a_crime(fit, case, found, is_refitted)):
+    if case.convicts and (doubt := _doubt_of_a_crime(history, fit, case, found, is_refitted)):
         case.is_ambiguous = True
         case.withhold(doubt)
     return case
@@ -166,27 +169,60 @@ def _looks_measured(case: Inversion) -> bool:
     return stored_source(data) is not None or any(map(loads, data.signal))
 
 
-def _doubt_of_a_pass(history: History, fit: Fit, case: Inversion, found: Refit) -> str:
+def _doubt_of_a_pass(book: Casebook, fit: Fit, case: Inversion, found: Refit) -> str:
     """Why the misfit may be no fault of the model's, or ""."""
     if fit.has_few_unknowns and is_exact_where_it_counts(fit, case.data, found):
         return LEFT_OUT
     if fit.has_few_unknowns and is_held_back(fit.model, found):
         return "The fit ends where a parameter has no effect, so its misfit may be a bound's."
-    if _is_built_on_a_datum(history, fit, case):
+    if _rests_on_an_earlier_fit(book, fit):
+        return "The fit holds fixed what an earlier one gave, so δ may be that one's error."
+    if _is_built_on_a_datum(book.history, fit, case):
         return "The solver's model takes a number from the noisy data, which may be all δ is."
     return ""
 
 
-def _doubt_of_a_crime(fit: Fit, case: Inversion, found: Refit, is_refitted: bool) -> str:
+def _doubt_of_a_crime(
+    history: History, fit: Fit, case: Inversion, found: Refit, is_refitted: bool
+) -> str:
     """Why the match may hide a real discrepancy, or ""."""
     if _has_another_factor(fit, case):
         return "One function serves both sides, but each multiplies its field by another."
+    if is_refitted and is_set_otherwise(history, fit, case.data):
+        return (
+            "One function serves both sides with other settings, and the unknowns make up for "
+            "that: they may absorb a real discrepancy. Name the truth, and audit again."
+        )
+    if is_refitted and _fits_any_curve(fit, case, found):
+        return "The solver's model has unknowns enough to match any smooth curve, as it does these."
     if is_refitted and may_be_absorbed(case, found):
         return (
             "The solver's model matches the data, but with one parameter a little off the value "
             "that made them: it may absorb a real discrepancy. Name the truth, and audit again."
         )
     return ""
+
+
+def _fits_any_curve(fit: Fit, case: Inversion, found: Refit) -> bool:
+    """The control: a match that is not down to rounding tells nothing if bent data get one too."""
+    misfit = case.size_of(found.residual)
+    if found.unknowns.size < _FLEXIBLE or misfit.relative < max(UNCHANGED, misfit.rounding):
+        return False
+    clean = case.data.clean
+    slopes, change = jacobian(fit.model, clean, found.unknowns), bent(clean) - clean
+    if slopes is None or len(slopes) != change.size:
+        return False
+    return norm(unexplained(slopes, change)) < _FOLLOWS_THE_CONTROL * norm(change)
+
+
+def _rests_on_an_earlier_fit(book: Casebook, fit: Fit) -> bool:
+    """Its model reads a few numbers that another fit to these data gave, and holds them fixed."""
+    earlier = (case.results for case in book.cases if case.data.node is fit.data)
+    read = {
+        parent for node in fit.inside for parent in node.parents if parent.index < fit.span.start
+    }
+    few = {node for node in read if node.numeric and node.size * 2 < fit.data.size}
+    return fit.span.kind == "library" and any(not few.isdisjoint(results) for results in earlier)
 
 
 def _is_built_on_a_datum(history: History, fit: Fit, case: Inversion) -> bool:
@@ -249,12 +285,16 @@ def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
     return case
 
 
-def _conclude(history: History, fit: Fit, case: Inversion, found: Refit, by_model: bool) -> None:
+def _conclude(
+    history: History, fit: Fit, case: Inversion, found: Refit, by_model: bool, is_refitted: bool
+) -> None:
     """Settle the size of δ, and whether it is that of the solver's whole model."""
     size = case.size_of(found.residual)
     if not (size.same_numbers or by_model):
         case.agreement = size._replace(distance=None)  # a fit gives only the least that δ can be
     look_for_bias(fit, case, found)
+    if is_refitted and case.delta is found.residual and not size.same_numbers:
+        case.notes.append("The figure is the least that δ can be: what the best fit leaves.")
     if not (case.same_numbers or case.data.noise) and is_only_rounding(case.data, found.residual):
         case.agreement = size._replace(artefact="the rounding of the data's last digit")
     case.partly_measured = is_partly_measured(history, fit, case)

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
+    History,
     Place,
     first_per_site,
     place,
@@ -63,6 +64,7 @@ from crimecheck.tracing.record.tape import (
     Node,
     Span,
     ancestors,
+    descendants,
     in_order,
     latest,
 )
@@ -94,15 +96,21 @@ def steps(book: Casebook) -> Iterator[Node]:
 
 def _continues(book: Casebook, node: Node) -> bool:
     """A later step of an inversion that is known, and not a new one on fresh data."""
-    for case in book.cases:
-        if node in case.results:
-            fresh = ancestors([node], through=case.results.__contains__) - ancestors(
-                [case.data.node]
-            )
-            fresh -= set(case.solver_steps)  # the other batches of one training
-            if not any(given.kind == "draw" and given.size > 1 for given in fresh):
-                return True
-    return False
+    return any(
+        node in case.results and node not in _given_fresh_draws(book.history, case)
+        for case in book.cases
+    )
+
+
+def _given_fresh_draws(history: History, case: Inversion) -> set[Node]:
+    """The results that random arrays reach, other than those of its own data."""
+    key = "fresh draws", case, len(case.results)
+    if key not in history.remembered:
+        own = ancestors([case.data.node]).union(case.solver_steps)  # all a training's batches
+        fresh = (n for n in history.draws if n.kind == "draw" and n.size > 1 and n not in own)
+        history.remembered[key] = descendants(fresh, in_order(case.results))
+    reached: set[Node] = history.remembered[key]
+    return reached
 
 
 def loops(book: Casebook) -> Iterator[Span]:
@@ -195,11 +203,13 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
 
 def _set_aside_if_it_tests_nothing(case: Inversion, match: Match) -> None:
     """A regression that matches any smooth curve, or explains next to none of this one."""
-    if not case.is_fit or case.findings or match.are_spikes:
+    is_exact = match.size.relative < max(UNCHANGED, match.size.rounding)
+    is_only_near = match.size.same_numbers and not is_exact
+    if not case.is_fit or match.are_spikes or (case.findings and not is_only_near):
         return
     rows = rows_of_data(case.data)
     matrix, clean = match.held.value[rows], case.data.clean[rows]
-    is_flexible = match.is_loose and is_ill_posed(matrix)
+    is_flexible = (match.is_loose or is_only_near) and is_ill_posed(matrix)
     if match.size.same_numbers and (is_flexible or not is_its_own_form(matrix, clean)):
         why = "has terms enough to match any smooth curve"
     elif match.size.relative > WORST_MATCH:

@@ -127,7 +127,8 @@ def _lessons(loop: Span, nodes: list[Node]) -> Iterator[_Lesson]:
             # The points are the last arrays before the weights come in.
             weighted = descendants(filter(_takes_weights, line), in_order(line))
             plain = [node for node in columns if node not in weighted]
-            given = [node for node in plain if node not in ancestors(_parents(plain))]
+            earlier = ancestors(_parents(plain))
+            given = [node for node in plain if node not in earlier]
             steps = ancestors([loss.prediction], given, lambda node: node.index >= loop.start)
             if given and weighted and target not in line:
                 yield _Lesson(

@@ -58,7 +58,8 @@ def recognise_smoother(book: Casebook, step: Node) -> Inversion | None:
     early = [node for node in in_order(results)[:_MOST_RESULTS] if not is_plot(node)]
     taken = {parent for node in early for parent in node.inputs} - results
     for node in _arrays_behind(taken):
-        curves = [n for n in early if n.size >= SMALLEST_FIELD and node in ancestors([n])]
+        later = history.after([node])
+        curves = [n for n in early if n.size >= SMALLEST_FIELD and n in later]
         for curve in [*curves[:_MOST_CURVES], *_prediction(step)]:
             if case := _weigh(history, step, node, curve):
                 return case
@@ -101,7 +102,7 @@ def _weigh(history: History, step: Node, node: Node, curve: Node) -> Inversion |
     case = Inversion.at_step(history, step, data)
     misfit = held_out_misfit(history, case, data)
     if misfit is None and data.noise:
-        axes = (n for n in latest(steps) if n.size == node.size and node not in ancestors([n]))
+        axes = (n for n in latest(steps - history.after([node])) if n.size == node.size)
         misfits = (misfit_at_the_points([curve], data, points) for points in (None, *axes))
         misfit = next(filter(None, misfits), None)
     if misfit is None:

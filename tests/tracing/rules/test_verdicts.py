@@ -41,7 +41,6 @@ NEAR_MISSES = {
     "nested-loops": "grid_point_by_point_with_a_wrong_model",
     "grid": "grid_vector_with_a_wrong_model",
     "family": "fixed_degrees_of_freedom",
-    "filter": "filter_with_a_wrong_model",
     "linear": "gaussian_posterior_by_solve",
     "learned": "learned_from_another_simulator",
     "closed-form": "answer_on_the_grid",

@@ -1,0 +1,250 @@
+"""The part of the common check that a pass must survive: its δ is no noise and no tolerance."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+from typing import Any
+
+from crimecheck.tracing.criteria import RESOLVED
+from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
+    History,
+    combines_points,
+    only_moves,
+)
+from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.noise import noise_mean, raw_stages, without
+from crimecheck.tracing.query.opaque_calls import is_typed
+from crimecheck.tracing.query.origins import is_poorly_measured
+from crimecheck.tracing.query.replay import (
+    SECONDS_OF_A_CONTROL,
+    call_again,
+    numbers,
+    replayed_numbers,
+)
+from crimecheck.tracing.query.similarity import (
+    FEW_PARAMETERS,
+    is_grid,
+    is_smooth,
+    looks_like_noise,
+    looks_like_outliers,
+    norm,
+    np,
+    varies,
+)
+from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order, loop_of
+from crimecheck.tracing.record.time_limits import time_limit
+from crimecheck.tracing.routines import ARITHMETIC, AXES, FOURIER, ROUNDING
+
+_BINNING = 0.01  # of the data's spread: what averaging a smooth curve over narrow bins may change
+_SOON_AFTER = 12  # steps
+_FIRST_RESULTS = 8  # by which a solver has taken all that it is built from
+_MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
+# The default relative tolerances of SciPy's integrators, whose errors add up to some times that.
+_TOLERANCES, _ERROR_GROWTH, _TIGHT = {"solve_ivp": 1e-3, "odeint": 1.5e-8}, 20.0, 1e-11
+
+
+def check_the_discrepancy(history: History, case: Inversion) -> None:
+    """A pass needs a δ that is systematic, and is that of the solver's whole model."""
+    data = case.data
+    if data.may_hold_noise:
+        case.withhold("A library may have added noise to the data that could not be taken off.")
+    elif case.partly_measured or is_poorly_measured(history, case):
+        case.withhold("Only a part of the solver's model could be set against the data.")
+    elif any(_is_of_unseen_origin(node, case) for node in data.signal):
+        case.withhold("How a part of the data was made was not seen, and it may hold noise.")
+    elif _may_hold_readings(case):
+        case.withhold("A typed number went into each of the data, and those may be measurements.")
+    elif case.is_fit and _only_takes_off_a_trend(history, case):
+        case.withhold(
+            "What the fit leaves of the data is then searched, in steps that were not read."
+        )
+    elif _may_be_truncation(case):
+        case.withhold(
+            "The data were differenced or averaged before the fit, and the error of that step may "
+            "be all that they differ from the solver's model by."
+        )
+    elif _may_be_a_draw(history, case):
+        case.withhold(
+            "Random numbers that could not be taken off went into the data, and may be all that "
+            "they differ from the solver's model by."
+        )
+    elif (
+        case.delta is not None
+        and _is_like_noise(case.delta, data.clean)
+        and _may_hide_noise(history, case)
+    ):
+        case.withhold(
+            "The data differ from the solver's model only by values with no pattern. That is "
+            "outliers, rounding or noise whose source was not seen, and no test of the model."
+        )
+    elif _may_be_the_noises_mean(case):
+        case.withhold(
+            "The noise has a mean, which may be all that the data differ from the solver's model "
+            "by. Centre it on zero, and audit again."
+        )
+    elif _may_be_preparation(history, case):
+        case.is_ambiguous = True  # the filter may stand for an instrument, so no rule may convict
+        case.withhold(
+            "The noisy data were filtered or corrected before the solver got them, and that may "
+            "be all that they differ from its model by. Give it the raw data, and audit again."
+        )
+    else:
+        _allow_for_integrators(history, case)
+
+
+def _may_be_truncation(case: Inversion) -> bool:
+    """Of a few parameters, from data whose last step took differences or the means of bins."""
+    if not (case.is_fit or (case.truth is not None and case.truth.size < SMALLEST_FIELD)):
+        return False
+
+    def only_scales(node: Node) -> bool:
+        arrays = sum(given.size > 1 for given in node.inputs)
+        return only_moves(node) or (node.name in ("mul", "truediv", "neg") and arrays == 1)
+
+    for step in ancestors([case.data.node], through=only_scales):
+        slices = [given.parents[:1] for given in step.inputs if given.name == "item"]
+        is_a_difference = step.name == "sub" and len(slices) == 2 and slices[0] == slices[1]
+        is_small = isinstance(case.agreement, Measured) and case.agreement.relative < _BINNING
+        is_binned = step.name == "mean" and is_small
+        if step.size > 1 and (is_a_difference or is_binned or step.name in ("gradient", "diff")):
+            return True
+    return False
+
+
+def _only_takes_off_a_trend(history: History, case: Inversion) -> bool:
+    """Its residual goes into a spectrum, or a peak is picked from it."""
+    uses = (use for use in history.children(case.data.node) if use.name == "sub" and not use.depth)
+    residuals = [use for use in uses if use in case.results and loop_of(use) is None]
+    later = in_order(history.after(residuals))[:_SOON_AFTER] if residuals else []
+    return any(node.name in FOURIER or node.name in ("argmax", "find_peaks") for node in later)
+
+
+def _is_of_unseen_origin(node: Node, case: Inversion) -> bool:
+    """An array that came out of something untraced, and is neither the truth nor a grid."""
+    if node.kind != "leaf" or node.size < max(SMALLEST_FIELD, case.data.node.size / 2):
+        return False
+    is_the_truth = case.truth is not None and node in ancestors([case.truth])
+    return not (is_the_truth or case.data.noise or is_grid(numbers(node), node.shape))
+
+
+def _may_hold_readings(case: Inversion) -> bool:
+    """As `observed[i] - predicted[i]` does. A typed truth or typed points are no readings."""
+    data = case.data
+    tables = [n for n in data.signal if n.kind == "pack" and n.size == data.node.size]
+    tables = [n for n in tables if is_typed(n) and not (data.noise or is_grid(numbers(n), n.shape))]
+    truths = [*filter(None, [case.truth]), *(met.truth for met in case.comparisons)]
+    return bool(tables) and not (_solvers_side(case) | ancestors(truths)).issuperset(tables)
+
+
+def _solvers_side(case: Inversion) -> set[Node]:
+    """What reaches its first results by other paths than the data's."""
+    compared = min((met.node.index for met in case.comparisons), default=math.inf)
+    first = (node for node in in_order(case.results)[:_FIRST_RESULTS] if node.index < compared)
+    return ancestors(first, [case.data.node])
+
+
+def _may_be_a_draw(history: History, case: Inversion) -> bool:
+    """Integers that were drawn one by one, which the tape cannot follow; or a random offset."""
+    data, signal = case.data, case.data.signal
+    loops = {node.span for node in signal if node.span is not None and node.span.kind == "loop"}
+    unseen = [draw for draw in history.draws if draw.span in loops and draw.value is MISSING]
+    if len([draw for draw in unseen if draw.kind == "draw"]) * 2 >= data.node.size:
+        return True
+    truths = ancestors(met.truth for met in case.comparisons)
+    singles = [draw for draw in history.draws if draw.size == 1 and draw in signal - truths]
+    offsets = [
+        d for d in singles if any(n.name == "add" and n.size > 1 for n in history.children(d))
+    ]
+    quiet = without(history, data.node, data.noise + offsets).clean if offsets else None
+    if quiet is None or case.delta is None or quiet.size != case.delta.size:
+        return False
+    return norm(data.clean - quiet) > norm(case.delta)
+
+
+def _is_like_noise(delta: Any, signal: Any) -> bool:
+    has_no_pattern = looks_like_noise(delta) or looks_like_outliers(delta)
+    return has_no_pattern and varies(signal) and is_smooth(signal)
+
+
+def _may_hide_noise(history: History, case: Inversion) -> bool:
+    """A finer grid's error is as rough as noise. But a smooth formula or an operator adds none."""
+    data, side = case.data, _solvers_side(case)
+    if not set(history.draws).difference(data.noise).isdisjoint(data.signal | side):
+        return True  # a random truth, a histogram's counts, or an error in the solver's points
+    if any(node.name in ROUNDING and node.size == data.node.size for node in side - data.signal):
+        return True
+    own = {node for node in data.signal - side if node.numeric}
+    if any(node.size > FEW_PARAMETERS and is_typed(node) for node in own):
+        return True
+    last = own & ancestors([data.node], through=lambda node: not combines_points(node))
+    return not all(_adds_no_roughness(node) for node in last if node.size * 2 >= data.node.size)
+
+
+def _adds_no_roughness(step: Node) -> bool:
+    if step.name == "astype":
+        return False  # it may round
+    is_smooth_step = step.name in ARITHMETIC | AXES | {"neg", "exp", "sqrt", "log"}
+    return is_smooth_step or only_moves(step) or step.is_traced_call or combines_points(step)
+
+
+def _may_be_the_noises_mean(case: Inversion) -> bool:
+    """One-sided noise shifts the data by about its own width. A larger shift is meant."""
+    data = case.data
+    mean = noise_mean(data) if case.delta is not None else None
+    if mean is None or norm(mean) > RESOLVED * norm(data.observed - data.clean):
+        return False
+    return _MOST_OF * norm(case.delta) < norm(mean)
+
+
+def _may_be_preparation(history: History, case: Inversion) -> bool:
+    """Whether the solver's model is nearer to the raw data than the prepared ones are."""
+    clean, delta = case.data.clean, case.delta
+    if delta is None or delta.size != clean.size:
+        return False
+    return any(
+        norm(clean + delta - raw.clean) < _MOST_OF * norm(clean - raw.clean)
+        for raw in raw_stages(history, case.data)
+    )
+
+
+def _allow_for_integrators(history: History, case: Inversion) -> None:
+    """An integrator's tolerance is no physics."""
+    size = case.agreement
+    assert isinstance(size, Measured)
+    ours = [node for node in case.data.signal if _tolerance(node)]
+    theirs = [node for node in case.solver_steps if _tolerance(node)]
+    if size.relative > _ERROR_GROWTH * max(map(_tolerance, ours + theirs), default=0.0):
+        return
+    exact = _with_tight_tolerance(case, ours[0]) if len(ours) == 1 else None
+    if exact is not None and case.delta is not None:
+        error = norm(exact - case.data.clean)
+        if norm(case.delta) < 2 * error:
+            case.agreement = size._replace(artefact="an integrator's tolerance")
+            return
+        if size.relative > _ERROR_GROWTH * max(map(_tolerance, theirs), default=0.0):
+            return
+    case.withhold(
+        f"The discrepancy (relative {size.relative:.2g}) may be only an integrator's tolerance. "
+        "Tighten `rtol`, and audit again."
+    )
+
+
+def _tolerance(node: Node) -> float:
+    if node.kind != "library" or node.name not in _TOLERANCES:
+        return 0.0
+    given = node.keywords.get("rtol", _TOLERANCES[node.name])
+    return float(np.max(numbers(given) if type(given) is Node else given or _TIGHT))
+
+
+def _with_tight_tolerance(case: Inversion, integration: Node) -> Any:
+    """The noise-free data, had that call been made as exact as it can be."""
+    tight = copy.copy(integration)
+    tight.keywords = integration.keywords | {"rtol": _TIGHT, "atol": _TIGHT / 100}
+    tight.extras, tight.parents = (), tuple(tight.inputs)
+    with contextlib.suppress(TimeoutError), time_limit(SECONDS_OF_A_CONTROL):
+        solution = call_again(tight)
+        return replayed_numbers(case.data.node, {integration: solution}, case.data.noise)
+    return None
