@@ -20,6 +20,7 @@ _FEWEST_TURNS_OF_A_RUN = 8
 # An error is an offset if, over so many late turns, it is this many times the noise and its
 # scatter.
 _FEWEST_LATE_TURNS, _STANDS_OUT = 8, 2.0
+_ONE_STANDS_OUT = 5.0  # times the noise, for a single error that still has its own noise
 
 
 def sides_of(step: Node) -> list[Node]:
@@ -107,7 +108,7 @@ def is_offset(turns: list[Node], sigma: float, exact: Callable[[Node], Any] | No
     sides = [flat(exact(side)) for side in sides_of(turns[-1])] if exact else []
     # A state that only noise moves is zero without it, and tells nothing.
     if not sides or any(side is None or not side.any() for side in sides):
-        return False
+        return bool(abs(numbers(turns[-1])).max() > _ONE_STANDS_OUT * sigma)
     is_comparable = sides[0].size == sides[1].size
     return is_comparable and bool(abs(sides[0] - sides[1]).max() > _STANDS_OUT * sigma)
 

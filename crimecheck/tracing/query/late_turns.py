@@ -8,7 +8,7 @@ nothing in the making of the readings could change course.
 from __future__ import annotations
 
 import ast
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from crimecheck.tracing.query.history import History, only_moves
 from crimecheck.tracing.record.tape import (
@@ -36,7 +36,8 @@ _UNIFORM |= {"stack", "dstack", "call", "iadd", "isub", "imul", "sum", "outer"}
 def is_changed_late(node: Node, shared: Container[Site | None] = ()) -> bool:
     """Whether the untraced turns of its loops may compute it in another way.
 
-    They may if its formulas hold a choice, or if a late branch sets a variable that they read.
+    They may if its formulas hold a choice, or if a late branch sets a variable that they read
+    or that holds it.
     The `shared` sites are the estimator's too, so a choice there is made on both sides.
     """
     loops = [loop for loop in loops_round(node) if loop.untraced_turns]
@@ -46,18 +47,31 @@ def is_changed_late(node: Node, shared: Container[Site | None] = ()) -> bool:
     formulas = [s.expression for s in sites if s and s.expression and s not in shared]
     read = set().union(*map(_names, formulas))
     changed = {name for loop in loops for name in _changed_by_late_branches(loop)}
-    return any(map(_has_a_test, formulas)) or not read.isdisjoint(changed | _CHOOSING_BUILTINS)
+    is_overwritten = not changed.isdisjoint(_kept_in(node))
+    is_redirected = not read.isdisjoint(changed | _CHOOSING_BUILTINS)
+    return is_overwritten or is_redirected or any(map(_has_a_test, formulas))
+
+
+def _kept_in(node: Node) -> set[str]:
+    """The variables that its statement sets or adds to."""
+    statement = node.site.statement if node.site else None
+    is_simple = isinstance(statement, (ast.Assign, ast.AugAssign, ast.Expr))
+    return set(_changed_by(statement)) if statement and is_simple else set()
 
 
 def _changed_by_late_branches(loop: Span) -> Iterator[str]:
+    for branch in loop.late_branches:
+        yield from _changed_by(branch.expression) if branch.expression else ()
+
+
+def _changed_by(statements: ast.AST) -> Iterator[str]:
     """The `x` of `x = 0`, of `x[k] = 0` and of `x.kick()`."""
-    for statements in filter(None, (branch.expression for branch in loop.late_branches)):
-        for part in ast.walk(statements):
-            if isinstance(getattr(part, "ctx", None), ast.Store):
-                yield from _names(getattr(part, "value", part))
-            elif isinstance(part, ast.Expr) and isinstance(part.value, ast.Call):
-                owner = getattr(part.value.func, "value", None)
-                yield from _names(owner) if owner else ()
+    for part in ast.walk(statements):
+        if isinstance(getattr(part, "ctx", None), ast.Store):
+            yield from _names(getattr(part, "value", part))
+        elif isinstance(part, ast.Expr) and isinstance(part.value, ast.Call):
+            owner = getattr(part.value.func, "value", None)
+            yield from _names(owner) if owner else ()
 
 
 def _names(expression: ast.AST) -> set[str]:
@@ -84,6 +98,7 @@ def changes_on_its_own(history: History, reading: Node, shared: set[Node]) -> bo
         if loop is not None and (
             _chooses_aside(history, loop, repeated, shared_sites)
             or _takes_a_new_step(history, loop, turns, steps)
+            or _is_altered_later(history, turns, shared)
             or is_changed_late(turns[-1], shared_sites)
         ):
             return True
@@ -113,6 +128,20 @@ def _chooses_aside(
 def _takes_a_new_step(history: History, loop: Span, turns: list[Node], steps: list[Node]) -> bool:
     early = {node.site for node in history.between(0, turns[:_FIRST_TURNS][-1].index + 1)}
     return any(loop.start <= node.index < loop.end and node.site not in early for node in steps)
+
+
+def _is_altered_later(history: History, turns: list[Node], shared: set[Node]) -> bool:
+    """As by `if k > 60: z += bias`, which makes another node of only the later readings."""
+    early = {use.site for turn in turns[:_FIRST_TURNS] for use in history.children(turn)}
+    uses = ((turn, use) for turn in turns[_FIRST_TURNS:] for use in history.children(turn))
+    altered = (use for turn, use in uses if use.name in ARITHMETIC and use.shape == turn.shape)
+    return any(use.site not in early and use not in shared for use in altered)
+
+
+def is_overwritten_in_part(steps: Iterable[Node]) -> bool:
+    """As by `readings[60:] += bias`, outside any loop."""
+    stores = (node for node in steps if node.name == "store" and node.size > _LONG_ARRAY)
+    return any(loop_of(node) is None and not _is_uniform(node) for node in stores)
 
 
 def may_leave_late(reading: Node) -> bool:

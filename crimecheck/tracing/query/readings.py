@@ -11,6 +11,7 @@ from crimecheck.tracing.query.estimators import User, users
 from crimecheck.tracing.query.history import first_per_site, is_shown, only_moves, place
 from crimecheck.tracing.query.innovations import sides_of
 from crimecheck.tracing.query.inversion import identity
+from crimecheck.tracing.query.late_turns import is_overwritten_in_part
 from crimecheck.tracing.query.noise import Data, noise_sources
 from crimecheck.tracing.query.orbits import Orbit
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
@@ -22,6 +23,7 @@ from crimecheck.tracing.routines import APPLYING
 _MOST_READ = 12  # places at which readings are taken, and readings at each
 _MOST_OBSERVED = 60  # turns whose readings are looked for among a function's arguments
 _MOSTLY = 0.5  # the share of them that must be found there
+_LATER_TURN = 3  # the reading that is checked beside the first
 _SECONDS_OF_A_MAP = 0.15
 _MOST_BACK = 16  # steps from what the estimator takes to the reading as it was made
 _FEWEST_FOUND = 6  # values of a table of readings, of which only the first turns can be checked
@@ -122,7 +124,7 @@ class Assimilation:
         others = (meeting.reading for meeting, data in explained.items() if data is None)
         most = self._count(best[0].reading)
         is_rival = (2 * self._count(other) > most or self._is_a_series(other) for other in others)
-        return None if any(is_rival) else best
+        return None if any(is_rival) or self._is_overwritten(best[0]) else best
 
     def where_made(self, reading: Node) -> Node:
         """The last step at which noise came onto what was computed from the states."""
@@ -138,17 +140,36 @@ class Assimilation:
         return len(self.history.twins(reading)) > 2
 
     def _explained(self, meeting: Meeting) -> Data | None:
-        """The reading as data, if without its noise it is what the estimator would expect."""
+        """The reading as data, if without its noise it is what the estimator would expect.
+
+        So must a later one be, since a sensor that drifts is right at first.
+        """
         for reading in self._as_made(meeting):
-            observed = numbers(reading)
-            for clean, noise in self.orbit.without_noise(reading):
-                if clean is None or observed is None or clean.size != observed.size:
-                    continue
-                # What no noise reaches is a place, a time or a gap among the readings.
-                is_read = np.isfinite(observed) & (clean != observed)
-                if is_read.any() and self._is_observed(clean[is_read], meeting):
-                    return Data(reading, observed, clean, noise)
+            if data := self._as_expected(reading, meeting):
+                later = [turn for turn in self.history.twins(reading) if turn in self.noisy]
+                later = [turn for turn in later[:_LATER_TURN][-1:] if turn.index > reading.index]
+                return data if all(self._as_expected(turn, meeting) for turn in later) else None
         return None
+
+    def _as_expected(self, reading: Node, meeting: Meeting) -> Data | None:
+        observed = numbers(reading)
+        for clean, noise in self.orbit.without_noise(reading):
+            if clean is None or observed is None or clean.size != observed.size:
+                continue
+            # What no noise reaches is a place, a time or a gap among the readings.
+            is_read = np.isfinite(observed) & (clean != observed)
+            if is_read.any() and self._is_observed(clean[is_read], meeting, reading):
+                return Data(reading, observed, clean, noise)
+        return None
+
+    def _is_overwritten(self, meeting: Meeting) -> bool:
+        """Whether some of the readings were changed, other than by filling their table."""
+        known = self.orbit.earlier | ancestors([meeting.step, self.user.work[-1]], self.noisy)
+        end = self.orbit.nodes[-1].index
+        steps = ancestors([meeting.reading]) - known
+        return is_overwritten_in_part(
+            n for n in steps if n.index > end or n not in self.orbit.later
+        )
 
     def _may_be_a_start(self, meeting: Meeting, data: Data) -> bool:
         """A library that is handed one noisy state, and keeps nothing of it, may only forecast."""
@@ -200,7 +221,7 @@ class Assimilation:
         noisy = [node for node in stored if type(node) is Node and node in self.noisy]
         return [node for node in noisy if np.isin(numbers(node), values).all()][:1]
 
-    def _is_observed(self, values: Any, meeting: Meeting) -> bool:
+    def _is_observed(self, values: Any, meeting: Meeting, reading: Node) -> bool:
         """Whether the values are among those that it would expect of the true states."""
         state, stepped = self.orbit.states[-1], _Expectation(self.user, self.stepping, meeting)
         expected = stepped.of(state)
@@ -215,7 +236,7 @@ class Assimilation:
                 if _is_among(own, expected) or (direct is not None and _is_among(own, direct)):
                     return True
         # It may be a formula that is written out, which costs a replay for each state.
-        likely = self._likely_states(meeting) if expected is not None else []
+        likely = self._likely_states(reading) if expected is not None else []
         pool = [vector for vector in map(stepped.of, likely) if vector is not None]
         return bool(pool) and bool(found_among(np.concatenate(pool), values).all())
 
@@ -238,12 +259,16 @@ class Assimilation:
         goes_on = values.size > self.orbit.size and (self.orbit.goes_on or not is_of_all_states)
         return bool(found.all() or (goes_on and (found & (values != 0)).sum() >= _FEWEST_FOUND))
 
-    def _likely_states(self, meeting: Meeting) -> list[Any]:
+    def _likely_states(self, reading: Node) -> list[Any]:
         """The last true states before the reading was taken, and the first of all."""
-        behind = ancestors([meeting.reading])
+        behind = ancestors([reading])
         last = sum(node in behind for node in self.orbit.nodes)
         steps = self.orbit.steps
-        return [state for step in (*steps[max(last - 2, 0) : last], *steps[:2]) for state in step]
+        return [
+            state
+            for step in (*steps[max(last - 2, 0) : last], *steps[:_LATER_TURN])
+            for state in step
+        ]
 
     def _maps(self) -> Iterator[tuple[User, StateMap]]:
         """The ways in which it may observe: its own, and those of what is given its results."""

@@ -8,11 +8,13 @@ from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inferred, Inversion
 from crimecheck.tracing.query.laws import Law
 from crimecheck.tracing.query.noise import Data, without
+from crimecheck.tracing.query.operators import same_content
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import np
+from crimecheck.tracing.query.similarity import flat, np
 from crimecheck.tracing.query.true_numbers import ABSORBED
 from crimecheck.tracing.record.tape import Node, Span, ancestors
 from crimecheck.tracing.routines import ARITHMETIC
+from crimecheck.tracing.values import kind_of
 
 _ADVICE = "Draw the data from another law: with heavier tails, a second component or another mean."
 _MOST_WITNESSES = 3  # the control run looks at no more
@@ -62,3 +64,13 @@ def convict_unless_absorbed(case: Inversion, sample: Node, reason: str) -> None:
                 case.withhold(ABSORBED)
                 return
     case.agreement = Inferred(reason)
+
+
+def same_setting(first: object, second: object) -> bool:
+    """Whether two arguments or attributes are equal. No code of theirs is run to tell."""
+    if type(first) is Node and type(second) is Node:
+        return same_content(first, second)
+    if flat(first) is not None:
+        return bool(np.array_equal(flat(first), flat(second)))
+    is_plain = type(first) is type(second) and kind_of(first) == "inert"
+    return first is second or (is_plain and first == second)

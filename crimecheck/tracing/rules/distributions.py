@@ -16,9 +16,8 @@ from crimecheck.tracing.query.densities import family_of, family_of_draw, value_
 from crimecheck.tracing.query.history import History, first_per_site, sources_of
 from crimecheck.tracing.query.inversion import Inferred, Inversion
 from crimecheck.tracing.query.laws import Law, as_piece, comes_from_an_estimate
-from crimecheck.tracing.query.operators import same_content
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.samples import convict_unless_absorbed, sample_case
+from crimecheck.tracing.query.samples import convict_unless_absorbed, same_setting, sample_case
 from crimecheck.tracing.query.similarity import np
 from crimecheck.tracing.query.steps import is_library_work, solves
 from crimecheck.tracing.record.library_calls import DRAWING_NAMES
@@ -31,7 +30,7 @@ from crimecheck.tracing.record.tape import (
 )
 from crimecheck.tracing.routines import RESHAPING
 from crimecheck.tracing.rules.casebook import Casebook
-from crimecheck.tracing.values import kind_of
+from crimecheck.tracing.values import as_array, attributes, kind_of
 
 _SMALLEST_SAMPLE = 20  # fewer numbers may be a state or a setting
 _MOST_PARAMETERS = 3  # in one argument of a family's `fit`: a longer one is the sample
@@ -39,6 +38,8 @@ _SHARE_OF_DATA = 0.25  # a call that is given this much of its result's size tra
 _MOST_VARIANTS = 60  # models that one loop fits, among which the one that drew may be
 _SAMPLING = DRAWING_NAMES | {"rand", "random", "choice", "uniform", "multinomial", "binomial"}
 _SCORING = ("pdf", "pmf", "lik", "prob", "score")
+# A setting with one of these in its name says how to fit a model, and not which.
+_OF_THE_FIT = ("seed", "random", "init", "iter", "tol", "verbose")
 
 
 def library_calls(book: Casebook) -> list[Node]:
@@ -70,12 +71,9 @@ def recognise_family(book: Casebook, node: Node) -> Inversion | None:
 def _draw_behind(sample: Node, fit: Node) -> Node | None:
     """The draw, with no signal under it, of which the sample is a part, a shift or a multiple."""
     while sample.name in RESHAPING and sample.parents:
-        whole = sample.parents[0]
-        is_cut = sample.name == "item" and len(sample.inputs) > 1
-        is_rounded = sample.name == "astype" and not np.allclose(numbers(sample), numbers(whole))
-        if is_cut or is_rounded:
-            return None  # either gives another law
-        sample = whole
+        if not _keeps_the_law(sample):
+            return None
+        sample = sample.parents[0]
     is_free = not any(name.startswith("f") for name in fit.keywords)
     if is_free and (piece := as_piece(sample)) and piece.factor > 0:
         sample = piece.draw  # the fit has a location and a scale of its own
@@ -83,6 +81,15 @@ def _draw_behind(sample: Node, fit: Node) -> Node | None:
         return None
     has_a_signal = any(given.size > 1 for given in sample.inputs)
     return None if has_a_signal and "multivariate" not in family_of_draw(sample) else sample
+
+
+def _keeps_the_law(move: Node) -> bool:
+    """A cut on the values does not, nor does rounding, nor taking every other one of a series."""
+    if move.name == "astype":
+        return bool(np.allclose(numbers(move), numbers(move.parents[0])))
+    key = value_given(move.args[1]) if move.name == "item" and len(move.args) > 1 else ()
+    parts = key if type(key) is tuple else [key]
+    return all(kind_of(part) == "inert" and getattr(part, "step", None) is None for part in parts)
 
 
 def _fixes_only_true_values(fit: Node, sample: Node) -> bool:
@@ -142,8 +149,9 @@ def _own_sample(history: History, call: Node) -> tuple[Node, Node] | None:
     if not (any(child.kind == "state" for child in history.children(call)) or solves(call)):
         return None
     for sample in (n for n in call.inputs if n.numeric and n.size >= _SMALLEST_SAMPLE):
-        for maker in sources_of(sample):
-            if _draws_from(maker, type(model), sample) and _is_set_up_alike(maker, call):
+        for maker in (n for n in sources_of(sample) if _draws_from(n, type(model), sample)):
+            moves = (node for node in sources_of(sample) if node.index > maker.index)
+            if all(map(_keeps_the_law, moves)) and _is_set_up_alike(history, maker, call):
                 return sample, maker
     return None
 
@@ -160,26 +168,41 @@ def _draws_from(maker: Node, kind: type, sample: Node) -> bool:
     return not (names.isdisjoint(_SAMPLING) or is_given_data or was_fitted)
 
 
-def _is_set_up_alike(maker: Node, user: Node) -> bool:
+def _is_set_up_alike(history: History, maker: Node, user: Node) -> bool:
     """One object that is left as it was, or two that were built with the same settings."""
-    if receiver_of(maker.function) is receiver_of(user.function):
-        theirs, ours = (node.watch.settings if node.watch else {} for node in (maker, user))
+    model = receiver_of(user.function)
+    theirs, ours = _settings(maker), _settings(user)
+    held = {array.shape for array in map(as_array, ours.values()) if array is not None}
+    between = history.between(maker.index, user.index)
+    if any(node.name == "store" and node.shape in held and not node.depth for node in between):
+        return False
+    if receiver_of(maker.function) is model:
         return all(ours.get(name) is value for name, value in theirs.items() if value is not None)
-    first, second = _construction(maker), _construction(user)
+    # The script gives the one that draws its true parameters, and may change a setting too.
+    arguments = getattr(getattr(type(model).__init__, "__code__", None), "co_varnames", ())
+    names = filter(_names_the_model, theirs.keys() & ours.keys() & set(arguments))
+    is_alike = all(same_setting(theirs[name], ours[name]) for name in names)
+    return is_alike and _are_built_alike(_construction(maker), _construction(user))
+
+
+def _settings(call: Node) -> dict[str, Any]:
+    """The attributes of its object: as the call found them, if it was watched."""
+    return call.watch.settings if call.watch else attributes(receiver_of(call.function))
+
+
+def _names_the_model(setting: str) -> bool:
+    return not any(word in setting for word in _OF_THE_FIT)
+
+
+def _are_built_alike(first: Node | None, second: Node | None) -> bool:
     if first is None or second is None or len(first.args) != len(second.args):
         return False
-    names = [name for name in first.keywords if "seed" not in name and "random" not in name]
+    names = filter(_names_the_model, first.keywords)
     named = [(first.keywords[name], second.keywords.get(name)) for name in names]
-    return all(_same(*pair) for pair in [*zip(first.args, second.args), *named])
+    return all(same_setting(*pair) for pair in [*zip(first.args, second.args), *named])
 
 
 def _construction(call: Node) -> Node | None:
     """The call of the class that built this call's object."""
     kind = type(receiver_of(call.function))
     return next((n for n in latest(ancestors(call.extras[:1])) if n.function is kind), None)
-
-
-def _same(first: object, second: object) -> bool:
-    if type(first) is Node and type(second) is Node:
-        return same_content(first, second)
-    return type(first) is type(second) and first == second

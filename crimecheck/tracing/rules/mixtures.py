@@ -4,8 +4,9 @@
     GaussianMixture(2).fit(x[:, None])
 
 EM or a Gibbs sampler never forms its likelihood. So this is inferred: the solver finds the mean of
-each component, and their widths too, by way of a density. Clustering by distance uses none, and a
-mixture whose widths are fixed may have the wrong ones. It never clears.
+each component, and it finds their widths by way of a density, or calls the normal law's own.
+Clustering by distance does neither. A fixed width is only a noise level, and need not be the true
+one. It never clears.
 """
 
 from __future__ import annotations
@@ -58,13 +59,16 @@ def recognise_mixture(book: Casebook, sample: Node) -> Inversion | None:
     is_normal = all(family_of_draw(draw) in _NORMAL for draw in draws)
     if not (is_normal and book.is_unsettled(sample)) or comes_from_an_estimate(history, law, set()):
         return None
-    weighed = history.after(_weighings(history, sample))
+    weighings = _weighings(history, sample)
+    weighed = history.after(weighings)
     found = short_results(history, sample, len(groups) * groups[0].shape[1] ** 2)
     results = [result for result in found if result.node in weighed]
     results += _scalars_together(results, len(groups)) if groups[0].shape[1] == 1 else []
     means = _holding_the_means(results, groups)
     steps = ancestors([means.node]) & history.after([sample]) if means else set()
-    if means is None or _is_altered(sample, steps) or not _holds_the_widths(results, groups):
+    if means is None or _is_altered(sample, steps):
+        return None
+    if not (any(map(_is_a_normal_density, weighings)) or _holds_the_widths(results, groups)):
         return None
     case = sample_case(history, solver_of(sample, means.node), law, is_sample=True)
     case.agreement = Inferred("a mixture of normal laws drew the sample, and such a one is fitted")

@@ -11,13 +11,12 @@ they came. This is an inference, and it never clears.
 from __future__ import annotations
 
 import ast
-from typing import Any
 
 from crimecheck.tracing.contents import global_names
 from crimecheck.tracing.query.history import History, first_per_site, only_moves
 from crimecheck.tracing.query.inversion import Inferred, Inversion, identity
 from crimecheck.tracing.query.laws import Law, comes_from_an_estimate
-from crimecheck.tracing.query.samples import sample_case
+from crimecheck.tracing.query.samples import same_setting, sample_case
 from crimecheck.tracing.query.similarity import flat, np
 from crimecheck.tracing.query.steering import given_to, searches, steers
 from crimecheck.tracing.record.library_calls import SampledCall
@@ -73,16 +72,12 @@ def _only_unknowns_differ(made: SampledCall, trials: list[SampledCall], size: in
             unknowns += int((~is_fixed).sum())
             if not np.array_equal(numbers[0][is_fixed], numbers[1][is_fixed]):
                 return False
-        elif not all(_same(true, one) for one in tried):
+        elif not all(same_setting(true, one) for one in tried):
             return False
     worlds = made.world or {}, trials[-1].world or {}
-    return 0 < unknowns < size / 2 and all(_same(*(w.get(name) for w in worlds)) for name in read)
-
-
-def _same(first: Any, second: Any) -> bool:
-    if flat(first) is not None:
-        return bool(np.array_equal(flat(first), flat(second)))
-    return first is second or (type(first) is type(second) is str and first == second)
+    return 0 < unknowns < size / 2 and all(
+        same_setting(*(w.get(name) for w in worlds)) for name in read
+    )
 
 
 def _is_set_against(history: History, maker: Node, span: Span) -> bool:

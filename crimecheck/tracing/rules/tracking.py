@@ -13,6 +13,7 @@ if one formula gives the whole track, since a track may leave the model late.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -45,6 +46,7 @@ from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, rep
 from crimecheck.tracing.query.similarity import flat, norm, np, relative, varies
 from crimecheck.tracing.query.state_maps import repeated
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest, loop_of, loops_round
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.transitions import ADVICE
 
@@ -274,8 +276,10 @@ class _Track:
     def least_innovations(self, free: int, since: int) -> Refit | None:
         """The fit of so many `free` innovations, to the readings from the turn `since`."""
         model = _FreeStart(self, free, since)
-        found = refit(model, self.data(since).clean, model.trials[0], _SECONDS_OF_A_FIT)
-        return found if found is not None and found.converged else None
+        with contextlib.suppress(TimeoutError), time_limit(_SECONDS_OF_A_FIT):
+            found = refit(model, self.data(since).clean, model.trials[0], _SECONDS_OF_A_FIT)
+            return found if found is not None and found.converged else None
+        return None
 
     def moves_by_itself(self, since: int) -> bool:
         """Whether its predictions still change when no reading corrects it any more."""

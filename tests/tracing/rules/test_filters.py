@@ -315,3 +315,26 @@ def test_a_sensors_gain_that_shows_only_in_the_last_error_is_no_crime(gain, is_a
         print(m - x)
         """
     assert (verdict(source) in CONVICTIONS) == is_a_crime
+
+
+@pytest.mark.parametrize(
+    ("sensor", "afterwards"),
+    [
+        ("x + 0.01 * k", ""),
+        ("x", "    if k > 20: zs[-1] += 1.0"),
+        ("x", "zs = np.array(zs); zs[20:] += 0.5"),
+        ("x", ""),
+    ],
+)
+def test_a_twin_is_accused_only_if_its_later_readings_are_true_too(sensor, afterwards, verdict):
+    truth = TWIN.format(truth="step(x)", sensor=sensor).replace("range(8)", "range(30)")
+    estimator = ESTIMATORS["ensemble"].format(step="step(s)").replace("(z +", "(z[0] +")
+    found = verdict(truth + afterwards, estimator)
+    assert (found in CONVICTIONS) == (sensor == "x" and not afterwards)
+
+
+@pytest.mark.parametrize(("gain", "is_a_crime"), [(1.0, True), (1.2, False)])
+def test_a_librarys_last_state_shows_a_sensors_gain(gain, is_a_crime, verdict):
+    track = f"path = 2 + 2.0 * np.arange(24); true = {gain} * path"
+    found = verdict(track, TRACKERS["turns"], "print(kalman.x[0] - path[-1])")
+    assert (found in CONVICTIONS) == is_a_crime

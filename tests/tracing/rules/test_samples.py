@@ -1,5 +1,6 @@
 """Data that are a random draw, and solvers that are a likelihood or a probabilistic program."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ OF_SAMPLES = (
     "simulator",
     "learned",
     "family",
+    "scalar-search",
 )
 _, *PARTS = Path(__file__).with_name("sample_scripts.txt").read_text().split("=== ")
 SCRIPTS = {part.split()[0]: (part.split()[1], part.split("\n", 1)[1]) for part in PARTS}
@@ -68,3 +70,72 @@ def test_a_program_is_judged_by_the_mean_of_what_it_observes(bend, verdict, audi
     pytest.importorskip("numpyro")
     worst = audit(PROGRAM.format(f"2.3 * t + 1.4 + {bend} * t**2 + rng.normal(0, 0.1, 50)"))[0]
     assert (worst.verdict, worst.evidence.rule) == (verdict, "program")
+
+
+def test_a_kernel_that_spreads_points_onto_a_grid_is_no_grid_search(audit_by):
+    source = """x, cells = rng.random(50) - 0.5, np.arange(-10, 10)
+weights = np.exp(-((cells / 20 + np.zeros((50, 1)) - x[:, None]) ** 2))
+assert np.allclose(weights.sum(axis=1), [np.exp(-((cells / 20 - one) ** 2)).sum() for one in x])
+"""
+    assert audit_by("grid", source).evidence.rule == ""
+
+
+def test_a_series_that_ends_in_nan_leaves_no_doubt(audit_by):
+    found = audit_by(
+        "autoregression",
+        "x = np.cumsum(rng.normal(size=60) + np.r_[np.zeros(59), np.nan]); x.sum()",
+    )
+    assert not any("could not be examined" in note for note in found.evidence.notes)
+
+
+HIDDEN = """
+import numpy as np
+
+class Mixture:
+    def __init__(self, parts, tails=50):
+        self.parts, self.tails, self.centres = parts, tails, np.arange(parts) * 3.0
+    def sample(self, count):
+        rng = np.random.default_rng(0)
+        return rng.choice(self.centres, count) + rng.standard_t(self.tails, count)
+    def fit(self, values):
+        self.centres = np.quantile(values, (np.arange(self.parts) + 0.5) / self.parts)
+"""
+
+
+OWN_SAMPLES = {
+    "for parts in range(1, 9): Mixture(parts).fit(x)": True,
+    "for parts in range(1, 8): Mixture(parts).fit(x)": False,
+    "Mixture(8).fit(x[:40])": True,
+    "Mixture(8).fit(x[x > 2])": False,
+    "Mixture(8).fit(x[::2])": False,
+    "Mixture(8, tails=2).fit(x)": False,
+    "model.tails = 2; y = model.sample(60); Mixture(8).fit(y)": False,
+    "model.fit(x)": True,
+    "model.centres[0] = 5.0; model.fit(x)": False,
+}
+
+
+@pytest.mark.parametrize("fit", OWN_SAMPLES)
+def test_a_models_own_sample_must_be_whole_and_the_model_unchanged(
+    fit, audit_by, tmp_path, monkeypatch
+):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/hidden.py").write_text(HIDDEN)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    monkeypatch.delitem(sys.modules, "hidden", raising=False)
+    source = f"from hidden import Mixture\nmodel = Mixture(8); x = model.sample(60)\n{fit}"
+    assert (audit_by("own-sample", source).verdict in CONVICTIONS) == OWN_SAMPLES[fit]
+
+
+@pytest.mark.parametrize(("bend", "verdict"), [(0.0, "equivalent"), (0.2, "independent")])
+def test_a_pyro_program_is_read_as_a_numpyro_one_is(bend, verdict, audit_by):
+    pytest.importorskip("pyro")
+    source = f"""import torch, pyro, pyro.distributions as dist
+x = torch.linspace(0, 5, 50); y = 2.3 * x + 1.4 + {bend} * x**2 + 0.1 * torch.randn(50)
+def model(y):
+    a, b = pyro.sample("a", dist.Normal(0.0, 5.0)), pyro.sample("b", dist.Normal(0.0, 5.0))
+    with pyro.plate("data", 50): pyro.sample("y", dist.Normal(a * x + b, 0.1), obs=y)
+guide = pyro.infer.autoguide.AutoDelta(model)
+pyro.infer.SVI(model, guide, pyro.optim.Adam({{}}), pyro.infer.Trace_ELBO()).step(y)
+"""
+    assert audit_by("program", source).verdict == verdict
