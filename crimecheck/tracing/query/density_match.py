@@ -86,7 +86,8 @@ class _LogDensities(Model):
                 told[place] = np.nan  # such as the yield of an extended likelihood
             elif abs((up - down).mean()) > _LEVEL * (up - down).std():
                 return None
-        return told
+        # If the data tell of none it is no likelihood, but such as a plain sum of residuals.
+        return None if np.isnan(told).all() else told
 
 
 def match_of(law: Law, objective: Objective) -> DensityMatch | None:

@@ -338,3 +338,17 @@ def test_a_librarys_last_state_shows_a_sensors_gain(gain, is_a_crime, verdict):
     track = f"path = 2 + 2.0 * np.arange(24); true = {gain} * path"
     found = verdict(track, TRACKERS["turns"], "print(kalman.x[0] - path[-1])")
     assert (found in CONVICTIONS) == is_a_crime
+
+
+@pytest.mark.parametrize(("sensor", "is_a_crime"), [("x", True), ("3 * np.tanh(x / 3)", False)])
+def test_a_sensor_that_is_true_only_at_rest_is_not_accused(sensor, is_a_crime, verdict):
+    source = f"""
+        def step(x): return 0.9 * x + np.sin(x)
+        x, p = np.zeros(12), rng.normal(size=40)
+        for k in range(1, 12): x[k] = step(x[k - 1]) + rng.normal()
+        y = {sensor} + rng.normal(0, 0.3, 12)
+        for k in range(1, 12):
+            p = step(p) + rng.normal(size=40)
+            w = np.exp(-((y[k] - p) ** 2)); p = rng.choice(p, 40, p=w / w.sum())
+        """
+    assert (verdict(source) in CONVICTIONS) == is_a_crime
