@@ -98,7 +98,7 @@ def changes_on_its_own(history: History, reading: Node, shared: set[Node]) -> bo
         if loop is not None and (
             _chooses_aside(history, loop, repeated, shared_sites)
             or _takes_a_new_step(history, loop, turns, steps)
-            or _is_altered_later(history, turns, shared)
+            or _is_altered_later(history, loop, turns, shared)
             or is_changed_late(turns[-1], shared_sites)
         ):
             return True
@@ -130,12 +130,14 @@ def _takes_a_new_step(history: History, loop: Span, turns: list[Node], steps: li
     return any(loop.start <= node.index < loop.end and node.site not in early for node in steps)
 
 
-def _is_altered_later(history: History, turns: list[Node], shared: set[Node]) -> bool:
+def _is_altered_later(history: History, loop: Span, turns: list[Node], shared: set[Node]) -> bool:
     """As by `if k > 60: z += bias`, which makes another node of only the later readings."""
     early = {use.site for turn in turns[:_FIRST_TURNS] for use in history.children(turn)}
     uses = ((turn, use) for turn in turns[_FIRST_TURNS:] for use in history.children(turn))
     altered = (use for turn, use in uses if use.name in ARITHMETIC and use.shape == turn.shape)
-    return any(use.site not in early and use not in shared for use in altered)
+    return any(
+        use.index < loop.end and use.site not in early and use not in shared for use in altered
+    )
 
 
 def is_overwritten_in_part(steps: Iterable[Node]) -> bool:

@@ -69,13 +69,8 @@ class _Table(TapeObjective):
 def tables_after(history: History, draw: Node) -> Iterator[Objective]:
     """Tables over a grid that are normalised, searched or plotted."""
     reached = history.after([draw])
-    uses = [node for node in in_order(reached) if looks_for_the_best(node) or node.size == 1]
-    shown = [use for use in uses if looks_for_the_best(use) or _normalises(history, use)]
-    looked_at = ancestors(shown) & reached
-    tables = dict.fromkeys(n for use in uses for n in use.parents if n in looked_at and n.size > 1)
     found = 0
-    lasts = {place(table): table for table in tables}  # a loop may take one datum at a time
-    for table in list(lasts.values())[:_MOST_TRIED]:
+    for table in _arrays_looked_at(history, reached)[:_MOST_TRIED]:
         axes = _axes_of(table, draw, reached)
         if not 0 < len(axes) <= _MOST_AXES or _is_solved_for(table, axes):
             continue
@@ -90,6 +85,15 @@ def tables_after(history: History, draw: Node) -> Iterator[Objective]:
             found += 1
         if found == _MOST_TABLES:
             return
+
+
+def _arrays_looked_at(history: History, reached: set[Node]) -> list[Node]:
+    """The last from each place, since a loop may take one datum at a time."""
+    uses = [node for node in in_order(reached) if looks_for_the_best(node) or node.size == 1]
+    shown = [use for use in uses if looks_for_the_best(use) or _normalises(history, use)]
+    looked_at = ancestors(shown) & reached
+    tables = dict.fromkeys(n for use in uses for n in use.parents if n in looked_at and n.size > 1)
+    return list({place(table): table for table in tables}.values())
 
 
 def _is_solved_for(table: Node, axes: list[Node]) -> bool:

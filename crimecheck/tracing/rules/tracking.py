@@ -130,7 +130,7 @@ def _if_exact_to_the_end(history: History, first: Node, start: Any, since: int) 
     if is_cut_short and may_leave_late(track.readings[-1]):
         return None
     work = work_of_a_filter(history, first)
-    if changes_on_its_own(history, track.readings[-1], work):
+    if changes_on_its_own(history, track.readings[-1], work | track.steered):
         return None
     data, expected = track.data(since), track.expected(start, since)
     if not relative(expected, data.clean) < EXACT:

@@ -208,7 +208,7 @@ def _exact_delta(user: User, steps: list[StateMap], track: _Series) -> Any:
     is_cut_short = len(track.turns) > 1 and any(loop.untraced_turns for loop in loops_round(last))
     if is_cut_short and may_leave_late(track.last):
         return None
-    if changes_on_its_own(user.history, track.last, set(user.work)):
+    if changes_on_its_own(user.history, track.last, user.history.after(user.work)):
         return None
     channels, clean = track.clean.shape[1], track.clean.ravel()
     for stepping in steps:
