@@ -8,40 +8,48 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Mismatch
+from crimecheck.detection.lab.exact_fit import doubts_about_an_exact_fit, name_the_truth
 from crimecheck.detection.lab.likeness import (
-    identical,
     joined,
     relative_error,
     resembles,
     worst_error,
 )
-from crimecheck.detection.lab.named_doubts import doubts_about_noise, has_scatter, may_be_measured
+from crimecheck.detection.lab.named_doubts import (
+    doubts_about_noise,
+    has_scatter,
+    may_be_measured,
+    unfilled_ends,
+)
 from crimecheck.detection.lab.named_model import ADVICE, BestFit, NamedModel, unmoved_text
 from crimecheck.detection.lab.pairing import Pairing
 from crimecheck.detection.lab.role_doubts import (
     NEGLIGIBLE_ERROR,
-    are_the_true_values,
     doubts_about_recovery,
     doubts_about_the_truth,
     estimate_from,
 )
 from crimecheck.detection.lab.roles import location_of_place, spelled
 from crimecheck.detection.lab.script_noise import ScriptNoise
-from crimecheck.detection.lab.subject import NUDGE
 from crimecheck.detection.lab.unknowns import MOST_FITTED
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.parts import split
-from crimecheck.tracing.lab.sketches import EQUAL_IN_SINGLE, altered, equal
+from crimecheck.tracing.lab.sketches import EQUAL_IN_SINGLE, equal, gap
+from crimecheck.tracing.lab.syntax import names_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD
+from crimecheck.tracing.query.similarity import looks_like_outliers
 
 # A model that leaves more than this share of the data's spread, beyond twice the noise, at the
 # script's own estimate, is not what the script fitted.
 _WORST_FIT = 0.5
+_AT_BEST = 0.3  # of the fitted curve's spread: a solver may stop, or be held, this far short
+_STRAY = 1e-3  # of the largest δ: any point that is off by more is one of those that hold it
+_MOST_OUTLIERS = 0.25  # of the points
 _LARGEST_BIAS = 0.1  # conventions, such as a width or a half-width, differ by more than this
 _STUCK = 0.5  # of the misfit, that a fit from another start may leave
 _LONG_SUM = 1e-10  # relative: what rounding leaves when one formula is computed in two ways
-_STAYS_AWAY = 0.02  # of a change in the data, that a model which cannot fit everything leaves
+_NEAR_THE_MODEL = 0.2  # relative; the error of a discretisation is smaller
 
 
 class MeasuredModel:
@@ -62,6 +70,8 @@ class MeasuredModel:
         # are noise all the same, unless they are in its model, as sample points are.
         self.has_side_path = self._adopt_noise()
         self.clean = {path: noise.clean[path] for path in noise.paths}
+        self.model.noise_off = noise.off
+        self._is_computed = not self.model.seen.get("may_have_readings", True)
         self.mismatch: Mismatch | None = None
         self.doubts: list[str] = []
         self.notes: list[str] = []
@@ -117,6 +127,9 @@ class MeasuredModel:
             best = model.best_fit(self.clean)
         if best and self._is_exact(best) and not self._is_absorbed(best):
             self._judge_an_exact_fit(best)
+        if self.mismatch is None and best and best.values is not None:
+            self._try_without_the_mean()
+        if self.mismatch or self.doubts:
             return
         if self.prediction is None or (best and self.pairing and not model.unknowns.are_all_true):
             self.doubts = self._fall_back_on(best, shared)
@@ -150,10 +163,18 @@ class MeasuredModel:
         own = joined(self.own)
         allowed = _WORST_FIT * criteria.spread(own) + 2 * np.linalg.norm(own - joined(self.clean))
         agrees = self.prediction is not None and self._size(self.prediction).same_numbers
-        if not (agrees or np.linalg.norm(own - model.at_estimate) <= allowed):
+        if not (agrees or np.linalg.norm(own - model.at_estimate) <= allowed or self._is_at_best()):
             where = spelled(model.place)
             return [f"At the script's own estimate, {where} does not fit the data {data}. {ADVICE}"]
         return []
+
+    def _is_at_best(self) -> bool:
+        """Whether the estimate is this model's best fit. Then it was used, however ill it fits."""
+        model = self.model
+        best = model.best_fit(self.own) if model.responds and model.unknowns.are_few else None
+        if best is None or best.values is None:
+            return False
+        return gap(model.at_estimate, best.prediction) < _AT_BEST
 
     def _misses_the_truth(self) -> bool:
         """Whether there are a few parameters, and noise-free data do not give them back."""
@@ -166,17 +187,17 @@ class MeasuredModel:
         """If they do, the verdict is settled or withheld here."""
         if self.prediction is None:
             return False
-        mismatch = self._size(self.prediction)
-        if not mismatch.same_numbers and self.noise.groups and self.model.responds:
-            # It may read other fitted values, which are right once the noise is off.
+        if not self._size(self.prediction).same_numbers and self.noise.groups:
+            # The noise may be in the model too: in a regressor, or in other fitted values.
             with contextlib.suppress(CrimecheckError):  # the solver may need its noise
-                quiet = self._size(self.model.at([self.vector], self.clean)[0])
-                mismatch = quiet if quiet.relative < _LONG_SUM else mismatch
-        if not mismatch.same_numbers:
-            mean = self.noise.mean
-            if mean is None or not self._size(self.prediction + mean).same_numbers:
-                return False
-            mismatch = replace(mismatch, artefact="the mean of the noise")
+                (quiet,) = self.model.at([self.vector], self.clean)
+                left = self._size(quiet)
+                if np.isfinite(quiet).all() and (
+                    left.relative < _LONG_SUM or not left.same_numbers
+                ):
+                    self.prediction = quiet
+        if not (mismatch := self._explained(self.prediction)).same_numbers:
+            return False
         if self._may_be_a_closed_form(mismatch, shared):
             self.doubts = [
                 f"The model gives the data to a relative {mismatch.relative:.2g}, but did not make "
@@ -186,6 +207,37 @@ class MeasuredModel:
         else:
             self._convict(mismatch)
         return True
+
+    def _explained(self, prediction: Array) -> Mismatch:
+        """The size of δ, with what it is if it is no physics."""
+        mismatch, clean = self._size(prediction), joined(self.clean)
+        if mismatch.same_numbers:
+            return mismatch
+        delta = clean - prediction
+        is_off = np.abs(delta) > _STRAY * np.abs(delta).max()
+        rest = self._size(np.where(is_off, clean, prediction))
+        if rest.relative <= max(rest.rounding, _LONG_SUM):
+            if unfilled_ends(clean)[is_off].all():
+                return replace(mismatch, artefact="points at an end that were left at zero")
+            # Of a sparse field, physics too may show at a few lone points.
+            is_few = self.vector.size < SMALLEST_FIELD and is_off.mean() < _MOST_OUTLIERS
+            if is_few and looks_like_outliers(delta):
+                return replace(mismatch, artefact="a few outliers")
+        if self.noise.mean is not None and self._size(prediction + self.noise.mean).same_numbers:
+            return replace(mismatch, artefact="the mean of the noise")
+        return mismatch
+
+    def _try_without_the_mean(self) -> None:
+        """An intercept takes up the mean of one-sided noise, and is then not the true one."""
+        if (mean := self.noise.mean) is None or not mean.any():
+            return
+        bare = split(joined(self.clean) - mean, self.clean)
+        best = self.model.best_fit(bare)
+        if not (best and self._is_exact(best._replace(prediction=best.prediction + mean))):
+            return
+        if not doubts_about_an_exact_fit(self.model, self.pairing, bare, best):
+            self.doubts = []
+            self._convict(self._explained(best.prediction))
 
     def _has_noisy_inputs(self, shared: set[str]) -> bool:
         """Noise in the points that the solver is given is no physics. It settles or withholds."""
@@ -223,8 +275,11 @@ class MeasuredModel:
         for name in self.noise.groups:
             group = self.subject.own["draws"][name]
             is_matrix = group["size"] == matrix > 2 * self._count
-            is_small = 2 * group["size"] * group["calls"] < smallest
-            if (is_matrix or is_small) and self._matters(name):
+            drawn = group["size"] * group["calls"]
+            # Outliers are few draws too, but each moves one point at most.
+            if (is_matrix or 2 * drawn < smallest) and self._points_moved(name) > drawn * (
+                not is_matrix
+            ):
                 self.doubts = [
                     f"The data differ from the model only by the draws at "
                     f"{shortened(group['location'])}. Those are not one for each point, so they "
@@ -233,11 +288,13 @@ class MeasuredModel:
                 return
         self.mismatch = mismatch
 
-    def _matters(self, group: str) -> bool:
-        """The size of an outlier does not, once the draw that picks outliers is centred."""
+    def _points_moved(self, group: str) -> float:
+        """By these draws alone."""
         draws = {name: "centre" for name in self.noise.groups if name != group}
         data = self.subject.read(self.subject.run(whole=False, draws=draws), "data")
-        return not identical({path: data[path] for path in self.clean if path in data}, self.clean)
+        if any(np.shape(data.get(path, ())) != array.shape for path, array in self.clean.items()):
+            return np.inf
+        return int(np.count_nonzero(joined({p: data[p] for p in self.clean}) != joined(self.clean)))
 
     @property
     def _count(self) -> int:
@@ -260,31 +317,13 @@ class MeasuredModel:
         return worst_error(best.values, unknowns.truth) < _LARGEST_BIAS
 
     def _judge_an_exact_fit(self, best: BestFit) -> None:
-        """That convicts, unless the values are wrong or any other data would be fitted too."""
-        where = spelled(self.model.place)
-        clean = joined(self.clean)
-        other = altered(clean, NUDGE)
-        control = self.model.best_fit(split(other, self.clean))
-        if control is None or equal(control.prediction, best.prediction):
-            self.doubts = [unmoved_text(self.model.place)]
-        elif np.linalg.norm(control.prediction - other) < _STAYS_AWAY * np.linalg.norm(
-            other - clean
-        ):
-            self.doubts = [f"{where} fits any data. {self._name_the_truth()}"]
-        elif not are_the_true_values(self.subject, self.pairing, self.clean, best.values):
-            self.doubts = [
-                f"{where} fits the noise-free data exactly, at other values than the truth. The "
-                f"two sides may be one model with different parameters. {self._name_the_truth()}"
-            ]
-        else:
-            self.notes.append(
-                "δ is what the model leaves when it is fitted to the noise-free data."
-            )
+        self.doubts = doubts_about_an_exact_fit(self.model, self.pairing, self.clean, best)
+        if not self.doubts:
+            self.notes.append("δ is what the model leaves of the noise-free data, once fitted.")
             self._convict(self._size(best.prediction))
 
     def _name_the_truth(self) -> str:
-        estimate = spelled(self.subject.places["estimate"])
-        return f"Name a truth with the values of {estimate}, in the same order and units."
+        return name_the_truth(self.subject)
 
     def _fall_back_on(self, best: BestFit | None, shared: set[str]) -> list[str]:
         """With no truth in the solver's terms, δ is at least what the best fit leaves."""
@@ -295,15 +334,17 @@ class MeasuredModel:
         # A fit of the function that made the data may only have stopped in a wrong valley.
         truth = self.subject.read(self.subject.own, "truth")
         has_more = best.values.size < (joined(truth).size if truth else 0) <= MOST_FITTED
-        if shared and not (self.pairing or has_more):
+        is_linear = self.model.is_linear(best, self.clean)
+        if shared and not (self.pairing or has_more or is_linear):
             return [
                 f"The two sides share code, and differ at the best fit. {self._name_the_truth()}"
             ]
         # Readings may be given noise too. Nobody takes them at random points, though.
-        is_simulated = self.subject.truth_reaches_data or self.noise.others
+        is_simulated = self._is_computed or self.subject.truth_reaches_data or self.noise.others
         if not is_simulated and has_scatter(joined(self.clean) - best.prediction):
             return [f"With no noise the data scatter, as readings do. {self._name_the_truth()}"]
-        again = self.model.best_fit(self.clean, self.model.unknowns.other_starts(best.values))
+        starts = self.model.unknowns.other_starts(best.values)
+        again = best if is_linear else self.model.best_fit(self.clean, starts)
         left = self._size(best.prediction).relative
         if again is None or self._size(again.prediction).relative < _STUCK * left:
             return [f"The fit is stuck: another start does far better. {self._name_the_truth()}"]
@@ -314,7 +355,14 @@ class MeasuredModel:
     def _doubts_about_a_formula(self, mismatch: Mismatch) -> list[str]:
         """A formula for the data need not read the truth's array."""
         places = self.subject.places
-        if "truth" in places and not may_be_measured(self.clean, mismatch.relative):
+        if self._is_computed:
+            self.notes.append(
+                "That the data come from a formula is inferred: the code reads no file, and holds "
+                "no table."
+            )
+            return []
+        is_near = "truth" in places and mismatch.relative < _NEAR_THE_MODEL
+        if is_near and not may_be_measured(self.clean):
             self.notes.append(
                 "That the data come from a formula for this truth is inferred: they are near the "
                 "model, and neither rounded nor noisy."
@@ -330,7 +378,10 @@ class MeasuredModel:
     ) -> list[str]:
         """Why a δ that looks real may only show that the roles are wrong."""
         model, clean, where = self.model, joined(self.clean), spelled(self.model.place)
-        if not model.is_fixed and model.follows_the_data(self.vector, prediction):
+        data = self.subject.places["data"]
+        # It may read the data themselves, as a recursion does its first value.
+        reads_data = names_of(model.place["expression"]) & names_of(data["expression"])
+        if model.follows_the_data and (not reads_data or model.fitted_inputs()):
             return [f"{where} reads fitted values that are not in the estimate. Name them all."]
         if self.is_regridded and "shared-operator" in shared:
             return [f"Both sides use one operator, and so one grid. {self._name_the_truth()}"]

@@ -13,17 +13,25 @@ import numpy as np
 
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Evidence, Finding
+from crimecheck.detection.lab.free_run import FreeRun
 from crimecheck.detection.lab.likeness import identical, joined
 from crimecheck.detection.lab.measuring import MeasuredModel
 from crimecheck.detection.lab.named_doubts import doubts_about_pattern
-from crimecheck.detection.lab.named_model import NoSuchOutput
+from crimecheck.detection.lab.named_model import NamedModel, NoSuchOutput
 from crimecheck.detection.lab.pairing import Pairing, pair
 from crimecheck.detection.lab.regridding import regridded
 from crimecheck.detection.lab.role_doubts import estimate_from
-from crimecheck.detection.lab.roles import location_of_place, parse_role, quotes_of, spelled
+from crimecheck.detection.lab.roles import (
+    RolesDoNotHold,
+    location_of_place,
+    parse_role,
+    quotes_of,
+    spelled,
+    written,
+)
 from crimecheck.detection.lab.script_noise import ScriptNoise
-from crimecheck.detection.lab.series import Series, by_step, steps_in
-from crimecheck.detection.lab.subject import NUDGE, RolesDoNotHold, Subject
+from crimecheck.detection.lab.series import Series, StepModel, by_step, steps_in
+from crimecheck.detection.lab.subject import NUDGE, Subject
 from crimecheck.detection.lab.unknowns import MOST_FITTED
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing import criteria
@@ -65,6 +73,7 @@ class NamedValidation:
             self.pairings = [pair(subject)] if own else []
         self.pairing = next(iter(self.pairings), None)
         self.noise, self.has_side_path = ScriptNoise(subject), False
+        self.whole_model: NamedModel | None = None  # once it has given all the data in one call
         self.own = {path: self.noise.own[path] for path in self.noise.paths}
 
     def evidence(self, name: str) -> Evidence:
@@ -84,19 +93,43 @@ class NamedValidation:
         evidence.findings += [] if self.has_side_path or self.is_in_batches else self._leak()
         return evidence
 
+    def with_its_own_unknowns(self) -> "NamedValidation | None":
+        """The same study, with the fitted values that the model reads as its estimate.
+
+        People name the curve that was drawn from a fitted object, or its slope without its offset.
+        """
+        model, job = self.whole_model, self.subject.lab.job
+        if model is None or not (model.follows_the_data and (fitted := model.fitted_inputs())):
+            return None
+        places = {**self.places}
+        places["estimate"] = places["estimate"] | {"expression": f"({', '.join(fitted)},)"}
+        truth = self.subject.read(self.subject.own, "truth")
+        if truth and joined(truth).size >= min(MOST_FITTED, joined(self.own).size):
+            del places["truth"]  # it is a curve too
+        roles = {role: written(place, job) for role, place in places.items()}
+        return NamedValidation(Subject(self.subject.lab, roles, faithful=False), self.model)
+
     def _measured(self, evidence: Evidence) -> Evidence:
         """As the model of all the data, or else as that of a filter's step."""
         # A plain vector is far more often a signal than the history of one number.
         has_states = self.pairing and 0 < self._steps() < joined(self.pairing.truth).size
         expression = parse_role("model", self.model, self.subject.lab.job)["expression"]
-        if has_states and len(items_of(expression)) > 1:
-            return self._of_series(evidence)
-        try:
-            return self._of_whole_data(evidence)
-        except NoSuchOutput:
-            if not (self.subject.stacked or has_states):
-                raise
-            return self._of_series(evidence)
+        ways = [self._of_whole_data, self._of_series][
+            : 2 if self.subject.stacked or has_states else 1
+        ]
+        if len(items_of(expression)) == 2 and (has_states or len(self.own) == 1):
+            ways = [self._of_series] * bool(self.pairing) + [self._of_a_free_run]
+            # With no steps in sight, the two may as well be two outputs.
+            ways += [] if self._steps() or self.subject.stacked else [self._of_whole_data]
+        problems: list[RolesDoNotHold] = []
+        for way in ways:
+            try:
+                return way(replace(evidence))
+            except RolesDoNotHold as problem:
+                problems.append(problem)
+                if way == self._of_whole_data and not isinstance(problem, NoSuchOutput):
+                    break
+        raise next((p for p in problems if not isinstance(p, NoSuchOutput)), problems[0])
 
     def _steps(self) -> int:
         return steps_in(self.pairing.truth, self.own) if self.pairing else 0
@@ -105,6 +138,7 @@ class NamedValidation:
         """The model gives all the data in one call."""
         measured = MeasuredModel(self.noise, self.pairings or regridded(self.subject), self.model)
         model, self.has_side_path = measured.model, measured.has_side_path
+        self.whole_model = model
         evidence.findings = self._sharing(model.seen, model.form)
         measured.judge(shared={finding.rule for finding in evidence.findings})
         evidence.notes = [self._whose_word(model.place, model.form), *measured.notes]
@@ -137,16 +171,18 @@ class NamedValidation:
 
     def _of_series(self, evidence: Evidence) -> Evidence:
         """The model is that of one step of a filter."""
+        if self.pairing is None:
+            raise RolesDoNotHold(
+                "The data arrive step by step. Name the true state and its estimate within the "
+                "same loop, or name how the state moves and how it is observed, as in `(F, H)`."
+            )
         series = Series(self.subject, self.pairing, self.own)
-        models, tracking = series.models(self.model), series.tracking()
+        if series.tracking().same_numbers and (settled := self._by_the_filter(evidence, series)):
+            return settled
+        models = series.models(self.model)
         worst = max(models, key=lambda model: model.mismatch.relative)
-        found = [f for m in models for f in self._sharing(m.seen, m.form)]
-        evidence.findings = list({finding.rule: finding for finding in found}.values())
-        evidence.notes = [self._whose_word(worst.place, f"at each step, {worst.form}")]
-        if tracking.same_numbers:
-            evidence.mismatch = tracking
-            evidence.notes.append("With the noise off, the estimate stays on the true state.")
-        elif not worst.mismatch.same_numbers:
+        self._note_steps(evidence, models, worst)
+        if not worst.mismatch.same_numbers:
             evidence.mismatch, evidence.doubts = worst.mismatch, doubts_about_pattern(worst.delta)
             if series.is_settling():
                 evidence.doubts.append("With the noise off, the estimate is closing on the truth.")
@@ -155,6 +191,38 @@ class NamedValidation:
         else:
             evidence.doubts = [_only_one_of_two(worst.place, worst.is_motion)]
         return evidence
+
+    def _by_the_filter(self, evidence: Evidence, series: Series) -> Evidence | None:
+        """It stays on the truth. That is an answer, even if its models cannot be called."""
+        places, shared = series.places_of(self.model), []
+        for place in places:
+            seen = series.evaluate(place, True, series.states[:, None])[0]
+            shared.append([f for form in [*seen["calls"], ""] for f in self._sharing(seen, form)])
+        # Particles with no spread ignore the data, and so say nothing of how those were made.
+        if not (len(places) > 1 and all(shared)) and not series.heeds_the_data():
+            return None
+        findings = {finding.rule: finding for found in shared for finding in found}
+        notes = [
+            self._whose_word(places[0], "by the filter itself"),
+            "With the noise off, the estimate stays on the true state.",
+        ]
+        return replace(
+            evidence, findings=list(findings.values()), mismatch=series.tracking(), notes=notes
+        )
+
+    def _of_a_free_run(self, evidence: Evidence) -> Evidence:
+        """The model is both steps of a filter, whose true state is not at hand."""
+        run = FreeRun(Series(self.subject, None, self.own), self.model)
+        self._note_steps(evidence, run.models, run.models[0])
+        evidence.notes.append("δ is what the nearest path of the model leaves, with no noise.")
+        evidence.doubts = run.doubts()
+        evidence.mismatch = None if evidence.doubts else run.mismatch
+        return evidence
+
+    def _note_steps(self, evidence: Evidence, models: list[StepModel], main: StepModel) -> None:
+        found = [finding for model in models for finding in self._sharing(model.seen, model.form)]
+        evidence.findings = list({finding.rule: finding for finding in found}.values())
+        evidence.notes = [self._whose_word(main.place, f"at each step, {main.form}")]
 
     def _whose_word(self, model: Place, form: str) -> str:
         """Which parts were measured, and which were only named."""
@@ -183,8 +251,10 @@ class NamedValidation:
         if moved is None or not change.any():
             return []
         share = abs(np.vdot(change, moved - own)) / np.vdot(change, change).real
-        if share < _LEAKS:
+        if not _LEAKS <= share < np.inf:  # a solver may have diverged
             return []
+        if self.whole_model and self.whole_model.is_built_from(nudged):
+            return []  # then more than the named data were simulated and handed over
         seen = (
             f"With the data held fixed, {share:.0%} of a change in the truth "
             f"{spelled(self.places['truth'])} still reaches the estimate."

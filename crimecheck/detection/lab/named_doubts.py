@@ -18,9 +18,10 @@ from crimecheck.tracing.lab.sketches import sketch, tolerance
 from crimecheck.tracing.query.similarity import looks_like_outliers
 
 _FEWEST_FOR_A_SHAPE = 30
+_FEWEST_FOR_A_WAVE = 10
 _MOST_GROUPS = 4  # of draws that are no noise; each costs a run
-_NEAR_THE_MODEL = 0.2  # relative; the error of a discretisation is smaller
 _DIFFERENCES = 8  # their order. They shrink a smooth curve, and make noise a hundred times larger.
+_ENDS = 0.02  # of the points: at most so many go to start a recursion
 _SCATTER = 0.3  # of δ's own size. Independent readings give about 1.6.
 _MOST_DECIMALS = 8  # of a reading
 _SAME_NOISE = 1e-2  # relative; the noise is a small difference of large numbers
@@ -30,22 +31,30 @@ def doubts_about_noise(
     noise: ScriptNoise, model: NamedModel, vector: Array, delta: Array, is_at_truth: bool
 ) -> list[str]:
     """δ is the noise-free data less the model at `vector`. It must owe nothing to chance."""
-    has_random_design = False
+    own, has_random_design = joined({p: noise.clean[p] for p in noise.paths}) - delta, False
     for group in noise.others[:_MOST_GROUPS]:
         draws = dict.fromkeys(noise.groups, "centre") | {group: "fresh"}
         data, predicted = model.with_draws(vector, draws) or (np.empty(0), np.empty(0))
-        # Random sample points and a random matrix are in the solver's model too. Noise is not.
-        own = joined({path: noise.clean[path] for path in noise.paths}) - delta
-        if predicted.size == own.size and not np.allclose(predicted, own, criteria.SMALL, 0):
+        # Random sample points and a random matrix are in the solver's model too. Noise is not,
+        # unless the model reads the data.
+        is_read = predicted.size == own.size and not np.allclose(predicted, own, criteria.SMALL, 0)
+        if is_read and not model.follows_the_data:
             has_random_design = True
         elif not (data.size and correlation(data - predicted, delta) > RESEMBLANCE):
             where = shortened(noise.subject.own["draws"][group]["location"])
             return [f"δ changes with the random draws at {where}, so it may be noise."]
-    # Points in a random order hide any shape, and then the noise that was found must be all.
-    is_shuffled = has_random_design and bool(noise.groups)
     shaped = split(delta, {path: noise.clean[path] for path in noise.paths})
+    # Points in a random order hide any shape. Then the noise that was found must be all, or δ have
+    # a shape in the order of the prediction.
+    is_shuffled = has_random_design and (
+        bool(noise.groups) or not doubts_about_pattern(delta[np.argsort(own.real)])
+    )
+    # A few points cannot show a shape. But a script that only computes has no noise but its draws.
+    is_computed = not model.seen.get("may_have_readings", True) and (
+        delta.size < _FEWEST_FOR_A_SHAPE and (bool(noise.groups) or _is_a_wave(delta))
+    )
     return (
-        ([] if is_shuffled else doubts_about_pattern(*shaped.values()))
+        ([] if is_shuffled or is_computed else doubts_about_pattern(*shaped.values()))
         or _doubts_about_rounding(joined({p: noise.clean[p] for p in noise.paths}), delta)
         or _doubts_about_the_mean(noise, delta)
         or _doubts_about_processing(noise, delta, is_at_truth)
@@ -66,10 +75,15 @@ def doubts_about_pattern(*outputs: Array) -> list[str]:
     return ["δ looks like one more draw of noise, and not like physics that the solver lacks."]
 
 
-def may_be_measured(data: Parts, relative: float) -> bool:
-    """For data with no added noise, which are `relative` away from the model at the truth."""
-    if relative >= _NEAR_THE_MODEL:
-        return True
+def unfilled_ends(clean: Array) -> Array:
+    """Which points are zeros at either end, as a loop leaves them that needs earlier values."""
+    is_zero = clean == 0
+    ends = np.minimum.accumulate(is_zero) | np.minimum.accumulate(is_zero[::-1])[::-1]
+    return np.asarray(ends & (ends.mean() <= _ENDS))
+
+
+def may_be_measured(data: Parts) -> bool:
+    """For data with no added noise, which the model at a truth nearly gives."""
     if all(map(_is_smooth_to_rounding, data.values())):
         return False
     # Readings have few digits. Their noise would also show in δ, if there are enough of them.
@@ -82,6 +96,11 @@ def has_scatter(delta: Array) -> bool:
     """Whether most points leave the line through their neighbours, as readings do."""
     bends = np.abs(np.diff(delta, 2))
     return not bends.size or bool(np.median(bends) > _SCATTER * np.std(delta))
+
+
+def _is_a_wave(delta: Array) -> bool:
+    """Whether it takes six points or more to a period. Noise has five times this roughness."""
+    return delta.size >= _FEWEST_FOR_A_WAVE and np.abs(np.diff(delta, 4)).mean() < np.std(delta)
 
 
 def _is_smooth_to_rounding(data: Array) -> bool:
@@ -125,7 +144,9 @@ def _doubts_about_processing(noise: ScriptNoise, delta: Array, is_at_truth: bool
     if not noise.groups or len(noise.paths) > 1:
         return []
     for group in map(noise.subject.own["draws"].get, noise.groups):
-        if group and group["size"] > delta.size * (2 if np.iscomplexobj(delta) else 1):
+        is_larger = group and group["size"] > delta.size * (2 if np.iscomplexobj(delta) else 1)
+        # Points that were only picked, as for a training set, still have one draw each.
+        if group and is_larger and noise.gaussian_widths is None:
             return [
                 f"The data were binned or cut after they got their noise at "
                 f"{shortened(group['location'])}, and δ may be only that work. Name them there."

@@ -1,6 +1,8 @@
 """The solver's forward model, as a reviewer has named it, evaluated in the script's own process."""
 
+import contextlib
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +11,9 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 from crimecheck.detection.lab.later_lines import definition_of, steps_to
 from crimecheck.detection.lab.likeness import joined
-from crimecheck.detection.lab.pairing import Pairing
-from crimecheck.detection.lab.roles import parse_role, spelled
-from crimecheck.detection.lab.subject import NUDGE, RolesDoNotHold, Subject
+from crimecheck.detection.lab.pairing import Pairing, is_copy
+from crimecheck.detection.lab.roles import RolesDoNotHold, parse_role, spelled
+from crimecheck.detection.lab.subject import NUDGE, Subject
 from crimecheck.detection.lab.unknowns import ModelInputs
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing.criteria import spread
@@ -57,8 +59,10 @@ def orders_for(subject: Subject, model: Place, outputs: Parts) -> dict[str, Any]
 def prediction_in(log: Log, model: Place) -> dict[str, Any]:
     """What a run says of the model. Raises if it could not be read at all."""
     if "calls" not in log["prediction"]:
-        problem = log["prediction"].get("miss") or shortened(log["ending"] or "")
-        raise CrimecheckError(f"The model {spelled(model)} cannot be read. {problem}")
+        unread = f"The model {spelled(model)} cannot be read."
+        if "miss" in log["prediction"]:
+            raise CrimecheckError(f"{unread} {log['prediction']['miss']}")
+        raise RolesDoNotHold(f"{unread} {shortened(log['ending'] or '')}")
     return log["prediction"]
 
 
@@ -97,6 +101,7 @@ class NamedModel:
         self.unknowns = ModelInputs(subject, pairing)
         self.orders = orders_for(subject, self.place, data) | self.unknowns.orders()
         self.form, self.weights = "", None
+        self.noise_off: dict[str, str] = {}  # the draws of a run on other data than the script's
         estimate, truth = self.unknowns.estimate, self.unknowns.truth
         self.vectors = [estimate, truth, self.unknowns.changed_in_part(), altered(truth, NUDGE)]
         self.seen = prediction_in(self._run(self.vectors, lookalikes=truth.size), self.place)
@@ -110,14 +115,47 @@ class NamedModel:
         self.at_truth = at_truth if pairing and self.responds else None
         # A value that heeds neither the unknowns nor the data is the model at the truth already.
         is_value = self.form.startswith(AS_WRITTEN) and not self.responds
-        self.is_fixed = is_value and not self.follows_the_data(truth, at_truth)
+        self.is_fixed = is_value and not self.follows_the_data
         if self.is_fixed:
             self.at_truth = at_truth
 
-    def follows_the_data(self, vector: Array, prediction: Array) -> bool:
-        """Whether the prediction at this vector is another when the script gets other data."""
+    @cached_property
+    def _on_other_data(self) -> dict[str, Any]:
         other = split(altered(joined(self.data), NUDGE), self.data)
-        return self.weights is None and not equal(self.at([vector], other)[0], prediction)
+        return prediction_in(self._run([self.unknowns.truth], data=other), self.place)
+
+    @property
+    def follows_the_data(self) -> bool:
+        """Whether the model, at the same unknowns, is another when the script gets other data."""
+        if self.weights is not None:
+            return False
+        found = self._on_other_data["forms"].get(self.form)
+        return not (found and equal(found[0], self.seen["forms"][self.form][1]))
+
+    def fitted_inputs(self) -> list[str]:
+        """Expressions for the small arrays within the model's reach that the solver sets."""
+        other = self._on_other_data["inputs"]
+        return [
+            path
+            for path, array in self.seen["inputs"].items()
+            if not np.array_equal(array, other.get(path, array), equal_nan=True)
+            and not any(is_copy(array, data) for data in self.data.values())
+        ]
+
+    def is_linear(self, best: BestFit, data: Parts) -> bool:
+        """In its unknowns, about a best fit to these data. Then it has no other minimum."""
+        assert best.values is not None
+        step = altered(np.abs(best.values) + np.abs(best.values).mean(), 1.0)
+        with contextlib.suppress(RolesDoNotHold):
+            above, below = self.at([best.values + step, best.values - step], data)
+            return equal((above + below) / 2, best.prediction)
+        return False
+
+    def is_built_from(self, truth: Parts) -> bool:
+        """Whether this other truth changes the model itself, as it does a matrix of past states."""
+        found = self._run([self.unknowns.estimate], truth=truth)["prediction"].get("forms", {})
+        own = self.seen["forms"][self.form][0]
+        return self.responds and self.form in found and not equal(found[self.form][0], own)
 
     def require_response(self) -> None:
         if not self.responds:
@@ -129,8 +167,14 @@ class NamedModel:
         return _applies_a_kernel(self.form)
 
     def _best_form(self, data: Array, clean: Array) -> str:
-        """The form of call that fits the data at the script's estimate. The truth has no say."""
+        """The form of call that fits the data at the script's estimate, if any does."""
         forms = {f: found for f, found in self.seen["forms"].items() if np.isfinite(found[0]).all()}
+        misfits = {form: np.linalg.norm(found[0] - data) for form, found in forms.items()}
+        if min(misfits.values(), default=np.inf) > _FITS * spread(data):
+            # The solver may have failed, or the model give the residual.
+            exact = [form for form, found in self.seen["forms"].items() if equal(found[1], clean)]
+            if form := exact[0] if exact else forms and self._residual_among(forms):
+                return str(form)
         if not forms:
             shapes = dict.fromkeys(
                 " × ".join(map(str, shape)) or "1" for shape in self.seen["gave"]
@@ -141,15 +185,18 @@ class NamedModel:
                 f"The model {spelled(self.place)} could not be made to give the {data.size} finite "
                 f"numbers of the data.{gave} {ADVICE}"
             )
-        misfits = {form: np.linalg.norm(found[0] - data) for form, found in forms.items()}
-        if min(misfits.values()) > _FITS * spread(data) and (form := self._residual_among(forms)):
-            return form
         # What is written, or was seen, needs only to fit. A guess must fit best.
         near = max(_AS_GOOD * min(misfits.values()), _FITS * spread(data))
-        known = [f for f in forms if f.startswith((AS_CALLED, AS_WRITTEN)) and misfits[f] <= near]
+        close = [form for form in forms if misfits[form] <= near]
+        # A column of a matrix may be near the data too, as the last value of a recursion is.
+        if moving := [form for form in close if (forms[form][2] != forms[form][1]).any()]:
+            close = [form for form in close if form in moving or form == AS_WRITTEN]
+        known = [form for form in close if form.startswith((AS_CALLED, AS_WRITTEN))]
         if known:
             return str(min(known, key=misfits.__getitem__))
-        good = [form for form in forms if misfits[form] <= _AS_GOOD * min(misfits.values())]
+        good = [
+            form for form in close if misfits[form] <= _AS_GOOD * min(misfits[f] for f in close)
+        ]
         if all(map(_applies_a_kernel, good)):
             # The data cannot tell these conventions apart, so the one with the least δ is taken.
             near_ones = (f for f in filter(_applies_a_kernel, forms) if misfits[f] <= near)
@@ -165,14 +212,16 @@ class NamedModel:
     def _residual_among(self, forms: dict[str, list[Array]]) -> str:
         """The form whose outputs move point by point with the data, if there is one."""
         data = joined(self.data)
-        dose = altered(np.full(data.size, NUDGE * spread(data) / np.sqrt(data.size)), 0.1)
+        # Its sign alternates, which a curve that is only fitted to the data cannot follow.
+        dose = NUDGE * spread(data) / np.sqrt(data.size) * (-1.0) ** np.arange(data.size)
         log = self._run(self.vectors[:2], data=split(data + dose, self.data))
         for form, outputs in log["prediction"].get("forms", {}).items():
             if form in forms:
                 first, second = (
                     (old - new) / dose for old, new in zip(forms[form][:2], outputs, strict=True)
                 )
-                if np.all(np.abs(first - second) < _SAME_WEIGHTS * np.abs(second)):
+                is_one_sign = np.all((second * np.conj(second[0])).real > 0)
+                if is_one_sign and np.all(np.abs(first - second) < _SAME_WEIGHTS * np.abs(second)):
                     self.weights = second
                     return str(form)
         return ""
@@ -182,8 +231,9 @@ class NamedModel:
         return output if self.weights is None else joined(data) + output / self.weights
 
     def at(self, vectors: list[Array], data: Parts | None = None) -> list[Array]:
-        """The model at these values of the unknowns, in a run on these data or the script's."""
-        forms = prediction_in(self._run(vectors, data=data), self.place)["forms"]
+        """The model at these values of the unknowns: on the script's data, or quietly on these."""
+        log = self._run(vectors, data=data, draws=self.noise_off if data else {})
+        forms = prediction_in(log, self.place)["forms"]
         if self.form not in forms:
             raise RolesDoNotHold(f"The model {spelled(self.place)} failed at these values.")
         return [self._as_prediction(output, data or self.data) for output in forms[self.form]]
@@ -198,7 +248,7 @@ class NamedModel:
         # A residual is fitted to zero.
         fit = wanted * (self.weights is None) if self.responds and unknowns.are_few else None
         starts = list(starts) or self.vectors[: 1 if unknowns.pairing is None else 2]
-        seen = self._run(starts, fit, data=data)["prediction"]
+        seen = self._run(starts, fit, data=data, draws=self.noise_off)["prediction"]
         found = [
             BestFit(wanted + left / (1 if self.weights is None else self.weights), values, done)
             for values, left, done in seen.get("fits", [])

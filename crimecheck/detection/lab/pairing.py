@@ -7,8 +7,8 @@ import numpy as np
 
 from crimecheck.core.types import Array, Parameters
 from crimecheck.detection.lab.likeness import joined, relative_error
-from crimecheck.detection.lab.roles import spelled
-from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.detection.lab.roles import RolesDoNotHold, spelled
+from crimecheck.detection.lab.subject import Subject
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.syntax import items_of, names_of
@@ -131,7 +131,7 @@ def pair(subject: Subject) -> Pairing:
     # It may keep a copy of the data, which follow themselves and are no estimate.
     data = subject.read(subject.own, "data").values()
     if len(estimate) > 1:
-        moving = {p: a for p, a in moving.items() if not any(_is_copy(a, kept) for kept in data)}
+        moving = {p: a for p, a in moving.items() if not any(is_copy(a, kept) for kept in data)}
     wholes = [truth] if is_plain(subject, "truth") else [{p: a} for p, a in truth.items()]
     choices = [choice for whole in wholes for choice in _choices(whole, moving)]
 
@@ -175,7 +175,7 @@ def _choices(truth: Parts, estimate: Parts) -> list[Pairing]:
     return choices
 
 
-def _is_copy(array: Array, data: Array) -> bool:
+def is_copy(array: Array, data: Array) -> bool:
     """In any order or shape."""
     return array.size == data.size and np.allclose(
         np.sort(array, None), np.sort(data, None), atol=0

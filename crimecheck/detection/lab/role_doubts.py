@@ -8,9 +8,8 @@ from crimecheck.core.types import Array
 from crimecheck.detection.lab.likeness import identical, joined, relative_error, resembles
 from crimecheck.detection.lab.named_model import NamedModel
 from crimecheck.detection.lab.pairing import Pairing
-from crimecheck.detection.lab.roles import numbers_typed_up_to, spelled
+from crimecheck.detection.lab.roles import spelled
 from crimecheck.detection.lab.subject import Subject
-from crimecheck.detection.lab.unknowns import MOST_FITTED
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
@@ -18,7 +17,6 @@ from crimecheck.tracing.lab.syntax import names_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD
 
 NEGLIGIBLE_ERROR = 1e-3  # relative, of an estimate from noise-free data
-_SAME_VALUE = 2e-4  # relative, for a parameter that is fitted to noise-free data
 _UNFELT = 1e-4  # of δ, each relative: an optimiser's tolerance moves its result this much
 _MUCH_WORSE = 2.0  # the solver's error on its supposed model's data, over that on the script's
 
@@ -45,31 +43,6 @@ def doubts_about_the_truth(subject: Subject) -> list[str]:
     if then and named and not identical(then, named):
         return [f"The truth {spelled(truth)} changes before the data are made. Name a later line."]
     return []
-
-
-def are_the_true_values(
-    subject: Subject, pairing: Pairing | None, clean: Parts, values: Array | None
-) -> bool:
-    """Of an exact fit to noise-free data: in any order, and as a logarithm or an inverse too."""
-    parts = subject.read(subject.own, "truth")
-    if values is None and pairing:
-        values = estimate_from(subject, pairing, clean)
-        if values is None or values.size > MOST_FITTED:
-            truth = joined(pairing.truth)
-            return values is not None and relative_error(values, truth) < NEGLIGIBLE_ERROR
-    if values is None:
-        return True
-    with np.errstate(all="ignore"):
-        forms = np.abs([values, np.exp(values), 10.0**values, 1 / values, values**2])
-    if not parts or joined(parts).size > min(MOST_FITTED, joined(clean).size - 1):
-        # With no true values named, each fitted one must have been typed above the data.
-        data = subject.places["data"]
-        typed = numbers_typed_up_to(f"{data['file']}:{data['line']}")
-        known = np.isclose(forms[..., None], typed, rtol=_SAME_VALUE, atol=0).any(axis=(0, 2))
-        return bool(np.all(known | (forms[0] < _SAME_VALUE * forms[0].max())))
-    truth = np.abs(joined(pairing.truth if pairing else parts))
-    found = np.isclose(truth[:, None], forms.ravel(), rtol=_SAME_VALUE, atol=0).any(axis=1)
-    return bool(np.all(found | (truth == 0)))
 
 
 def doubts_about_recovery(

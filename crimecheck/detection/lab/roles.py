@@ -28,6 +28,10 @@ _EXAMPLES = 'such as "y", "fit.x", "y@25", "y@cell3:2" or "y@helper.py:40"'
 _NO_STATEMENT = "No statement on that line ran. Leave out the line, and it is searched for."
 
 
+class RolesDoNotHold(CrimecheckError):
+    """The roles are well written, but do not behave as a truth, its data and its estimate do."""
+
+
 def parse_role(role: str, text: Any, job: ScriptJob) -> Place:
     """The expression and its place. With no place the line is 0, which asks for a search."""
     if not isinstance(text, str) or not text.strip():
@@ -152,12 +156,11 @@ def require_found(places: Mapping[str, Place], log: Log) -> None:
         stopped = shortened(log["ending"] or "")
         if role not in log["misses"] and visited:
             continue
+        unread = f"The {role} {spelled(place)} cannot be read."
         # A script that crashed is the likelier cause, unless the role's own line was reached.
         if stopped and not (place["line"] and visited):
-            problem = f"The script did not get there. {stopped}"
-        else:
-            problem = log["misses"].get(role, _NO_STATEMENT)
-        raise CrimecheckError(f"The {role} {spelled(place)} cannot be read. {problem}")
+            raise RolesDoNotHold(f"{unread} The script did not get there. {stopped}")
+        raise CrimecheckError(f"{unread} {log['misses'].get(role, _NO_STATEMENT)}")
 
 
 def settle_places(places: Mapping[str, Place], log: Log) -> dict[str, Place]:

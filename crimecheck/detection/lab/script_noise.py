@@ -58,6 +58,11 @@ class ScriptNoise:
         sizes = {name: draws[name]["size"] * draws[name]["calls"] for name in rest}
         return [name for name, size in sizes.items() if count <= size <= _MOST_INPUTS * count]
 
+    @property
+    def off(self) -> dict[str, str]:
+        """The draws of a plan that takes off all the noise which can be centred."""
+        return {name: "centre" for name in self.groups if name not in self._mirrored}
+
     def adopt(self, groups: list[str]) -> None:
         """Take these for noise after all, before anything else is asked of it."""
         self.groups, self.others = self.groups + groups, [g for g in self.others if g not in groups]
@@ -98,7 +103,7 @@ class ScriptNoise:
     def _run(self, mode: str, truth: Parts | None = None, turned: bool = False) -> Log:
         """A run up to the data with the noise in this mode. Normalised noise is left, or
         `turned`."""
-        modes = {name: mode for name in self.groups if name not in self._mirrored}
+        modes = dict.fromkeys(self.off, mode)
         modes |= {name: "mirror" for name in self._mirrored if turned and name in self.groups}
         return self.subject.run(truth=truth, whole=False, draws=modes)
 

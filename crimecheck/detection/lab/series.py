@@ -3,7 +3,7 @@
 A filter has two models: how the state moves, and how it is observed. Honest tests mostly keep the
 second and change the first, so to agree with one of them convicts no one. The filter itself is
 asked. With every random draw centred, and once put on the true state, it stays there if and only
-if both of its models are those that made the data.
+if both of its models are those that made the data. Where no true state is named, see `free_run`.
 """
 
 import itertools
@@ -18,11 +18,12 @@ from crimecheck.detection.evidence import Mismatch
 from crimecheck.detection.lab.likeness import joined
 from crimecheck.detection.lab.named_model import orders_for, prediction_in
 from crimecheck.detection.lab.pairing import Pairing
-from crimecheck.detection.lab.roles import location_of_place, parse_role, spelled
-from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.detection.lab.roles import RolesDoNotHold, location_of_place, parse_role, spelled
+from crimecheck.detection.lab.subject import NUDGE, Subject
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.messages import Log, Parts, Place
 from crimecheck.tracing.lab.parts import split
+from crimecheck.tracing.lab.sketches import altered
 from crimecheck.tracing.lab.syntax import items_of
 
 _FEWEST_STEPS = 8
@@ -57,30 +58,63 @@ def by_step(parts: Parts, count: int) -> Array:
 
 
 class Series:
-    """Building one runs the script with all its draws centred. Raises if no series is left."""
+    """Building one runs the script with all its draws centred. Raises if no series is left.
+
+    `states` has a row for each step: of the truth, or with no `pairing` of the estimate.
+    """
 
     def __init__(self, subject: Subject, pairing: Pairing | None, data: Parts) -> None:
-        truth = spelled(subject.places.get("truth", subject.places["data"]))
-        count = subject.own["visits"]["data"] if subject.stacked else 0
-        if pairing is None or (count and "truth" not in subject.stacked):
+        self.subject, self.role = subject, "truth" if pairing else "estimate"
+        self.pairing = pairing
+        self.count = subject.own["visits"]["data"] if subject.stacked else 0
+        if pairing and self.count and "truth" not in subject.stacked:
             raise RolesDoNotHold(
                 "The data arrive step by step. Name the true state and its estimate at lines "
                 "within the same loop, or name three arrays that hold all the steps."
             )
-        self.subject, self.pairing = subject, pairing
-        self.count = count or steps_in(pairing.truth, data)
+        if pairing is None and subject.own["visits"]["estimate"] == self.count:
+            subject.stacked = ["data", "estimate"]
+        self.count = self.count or steps_in(pairing.truth if pairing else data, data)
+        self.paths = pairing.paths if pairing else self._paths_of_states()
         self.draws = dict.fromkeys(subject.own["draws"], "centre")
         self.quiet = subject.run(draws=self.draws)
-        self.parts = self._read(self.quiet, "truth", pairing.truth)
-        self.truth = by_step(self.parts, self.count)
-        self.data = by_step(self._read(self.quiet, "data", data), self.count)
-        if not np.ptp(self.truth.real, axis=0).any() or not np.isfinite(self.truth).all():
+        self.parts = self._read(self.quiet, self.role, pairing.truth if pairing else self.paths)
+        self.data_parts = self._read(self.quiet, "data", data)
+        self.states, self.data = (by_step(p, self.count) for p in (self.parts, self.data_parts))
+        moving = self.states if pairing else self.data
+        if not np.ptp(moving.real, axis=0).any() or not np.isfinite(moving).all():
+            where = spelled(subject.places["truth" if pairing else "data"])
             raise RolesDoNotHold(
-                f"With the noise off, the truth {truth} stands still, and any model would hold it."
+                f"With the noise off, {where} stands still, and any model would hold it."
             )
 
+    def _paths_of_states(self) -> tuple[str, ...]:
+        """The first part of the estimate with a value at each step, or all that were listed."""
+        parts = self.subject.read(self.subject.own, "estimate")
+        paths = [path for path in self.subject.responding if path in parts]
+        paths = [path for path in paths if self.count in self._whole_steps(parts[path]).shape]
+        if len(items_of(self.subject.places["estimate"]["expression"])) == 1:
+            paths = paths[:1]
+        if not (paths and self.count):
+            where = spelled(self.subject.places["estimate"])
+            raise RolesDoNotHold(f"The estimate {where} does not hold a state for each datum.")
+        return tuple(paths)
+
+    def _whole_steps(self, array: Array) -> Array:
+        """Without the guess that a record of estimates may begin with."""
+        if self.role == "truth" or self.count in array.shape or self.count + 1 not in array.shape:
+            return array
+        return np.delete(array, 0, array.shape.index(self.count + 1))
+
+    def estimates(self, log: Log) -> Array:
+        """A row for each step."""
+        parts = self._read(log, "estimate", self.paths)
+        if self.pairing and self.pairing.draws is not None:  # particles, or an ensemble
+            parts = self.pairing.as_truth(self.pairing.point(parts))
+        return by_step(parts, self.count)
+
     def _read(self, log: Log, role: str, paths: Iterable[str]) -> Parts:
-        parts = self.subject.read(log, role)
+        parts = {p: self._whole_steps(a) for p, a in self.subject.read(log, role).items()}
         if not all(self.count in np.shape(parts.get(path, ())) for path in paths):
             where = spelled(self.subject.places[role])
             raise RolesDoNotHold(f"With the noise off, {where} is not {self.count} steps long.")
@@ -89,12 +123,12 @@ class Series:
     @cached_property
     def errors(self) -> Array:
         """Of the estimate at each step, once it is put on the truth, if it can be."""
-        log, paths = self.quiet, self.pairing.paths
+        log = self.quiet
         if self.subject.stacked:
-            step = self._one_step(self._read(log, "estimate", paths))
-            start = {str(_RESTARTED): split(self.truth[_RESTARTED], step)}
+            step = self._one_step(self._read(log, "estimate", self.paths))
+            start = {str(_RESTARTED): split(self.states[_RESTARTED], step)}
             log = self.subject.run(draws=self.draws, values={"estimate": start})
-        return by_step(self._read(log, "estimate", paths), self.count) - self.truth
+        return self.estimates(log) - self.states
 
     def _one_step(self, parts: Parts) -> Parts:
         return {path: array.take(0, array.shape.index(self.count)) for path, array in parts.items()}
@@ -102,7 +136,13 @@ class Series:
     def tracking(self) -> Mismatch:
         """How far the estimate is from the truth, once the error of its start has died away."""
         steps = slice(-self.count // 4 if self.is_settling() else _RESTARTED + 1, None)
-        return self._size(self.errors[steps], self.truth[steps], self.subject.places["estimate"])
+        return self.size(self.errors[steps], self.states[steps], self.subject.places["estimate"])
+
+    def heeds_the_data(self) -> bool:
+        """With all its draws centred."""
+        other = {path: altered(array, NUDGE) for path, array in self.data_parts.items()}
+        log = self.subject.run(data=other, draws=self.draws)
+        return not np.array_equal(self.estimates(log), self.estimates(self.quiet))
 
     def is_settling(self) -> bool:
         """Whether the error is that of a wrong start. One that a manoeuvre causes comes later."""
@@ -113,21 +153,26 @@ class Series:
         return bool(starts_off and is_falling and quarters[3] < _STILL_SETTLING * quarters[0])
 
     @staticmethod
-    def _size(delta: Array, of: Array, place: Place) -> Mismatch:
+    def size(delta: Array, of: Array, place: Place) -> Mismatch:
+        """Relative to how much each column of `of` varies."""
         spread = float(np.linalg.norm(of - of.mean(axis=0))) or criteria.spread(of) or 1.0
         relative, rounding = float(np.linalg.norm(delta)) / spread, criteria.rounding_of(of, of)
         return Mismatch(relative, None, None, location_of_place(place), rounding)
 
+    def places_of(self, text: str) -> list[Place]:
+        """One for each model that is named."""
+        place = parse_role("model", text, self.subject.lab.job)
+        return [place | {"expression": item} for item in items_of(place["expression"])]
+
     def models(self, text: str) -> list[StepModel]:
         """Each model that is named, as the motion or the observation: whichever it is nearer."""
-        place = parse_role("model", text, self.subject.lab.job)
-        models = [place | {"expression": item} for item in items_of(place["expression"])]
+        models = self.places_of(text)
         readings = [[*self._readings(m, True), *self._readings(m, False)] for m in models]
         near = [[r for r in found if r.mismatch.relative < _WORST_MODEL] for found in readings]
         for model, found in zip(models, near, strict=True):
             if not found:
                 raise RolesDoNotHold(
-                    f"The model {spelled(model)} takes the true state neither to the next one nor "
+                    f"The model {spelled(model)} takes the state neither to the next one nor "
                     "to the data. Write it for one step, such as `F @ x + B @ u`, or `(F, H)`."
                 )
 
@@ -140,24 +185,34 @@ class Series:
 
     def _readings(self, model: Place, is_motion: bool) -> Iterator[StepModel]:
         """δ along the series for each form of call. The motion is applied to the step before."""
-        subject, wanted = self.subject, self.truth if is_motion else self.data
-        states = list(np.roll(self.truth, 1, axis=0) if is_motion else self.truth)
+        wanted = self.states if is_motion else self.data
+        states = np.roll(self.states, 1, axis=0) if is_motion else self.states
+        seen, forms = self.evaluate(model, is_motion, states[:, None])
+        for form, outputs in forms.items():
+            delta = (wanted - outputs[:, 0])[is_motion:]
+            yield StepModel(model, is_motion, delta, self.size(delta, wanted, model), seen, form)
+
+    def evaluate(
+        self, model: Place, is_motion: bool, states: Array, form: str = ""
+    ) -> tuple[dict[str, Any], dict[str, Array]]:
+        """What was seen, and each form's outputs. The axes are the step, the trial, the values."""
+        subject, wanted = self.subject, self.states if is_motion else self.data
         orders = orders_for(subject, model, {"": wanted[0]}) | {"steps": [], "definition": ""}
-        orders |= {"vectors": states, "indices": {}, "arguments": [""]}
+        orders |= {"vectors": list(np.concatenate(states)), "indices": {}, "arguments": [""]}
+        orders |= {"form": form} if form else {}
         if subject.stacked:
-            estimate = self._read(self.quiet, "estimate", self.pairing.paths)
-            sides = {"truth": self.parts, "estimate": estimate}
-            numbers = np.arange(self.truth.shape[1])
+            estimate = self._read(self.quiet, "estimate", self.paths)
+            sides = {self.role: self.parts, "estimate": estimate}
+            numbers = np.arange(self.states.shape[1])
             indices = {role: split(numbers, self._one_step(parts)) for role, parts in sides.items()}
-            arguments = [", ".join(self.pairing.paths)]
-            orders |= {"in_turn": states, "indices": indices, "arguments": arguments}
+            arguments = [", ".join(self.paths), ""]
+            orders |= {"in_turn": states, "vectors": [], "indices": indices, "arguments": arguments}
         roles = subject.places | {"model": model}
         log = subject.run(roles=roles, predict=orders, draws=self.draws, stop_after={})
         seen = prediction_in(log, model)
-        steps = seen.get("steps", [seen.get("forms", {})])
-        for form in steps[-1]:
-            outputs = [output for step in steps for output in step.get(form, [])]
-            if len(outputs) == self.count:
-                delta = (wanted - outputs)[is_motion:]
-                size = self._size(delta, wanted, model)
-                yield StepModel(model, is_motion, delta, size, seen, form)
+        steps, forms = seen.get("steps", [seen.get("forms", {})]), {}
+        for name in steps[-1]:
+            outputs = [output for step in steps for output in step.get(name, [])]
+            if len(outputs) == states[..., 0].size and "convolve(" not in name:
+                forms[name] = np.reshape(outputs, (*states.shape[:2], -1))
+        return seen, forms

@@ -19,8 +19,8 @@ from crimecheck.detection.lab.experiments import convict
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.later_lines import step_of
 from crimecheck.detection.lab.named import NAMED_ROLES, NamedValidation
-from crimecheck.detection.lab.roles import NEEDED, completed, parse_role
-from crimecheck.detection.lab.subject import RolesDoNotHold, Subject
+from crimecheck.detection.lab.roles import NEEDED, RolesDoNotHold, completed, parse_role
+from crimecheck.detection.lab.subject import Subject
 from crimecheck.detection.lab.workbench import LEAST_BUDGET, BudgetGone, ProcessorBudget, Workbench
 from crimecheck.detection.scripts.launch import ScriptJob
 from crimecheck.detection.scripts.targets import target_of_test
@@ -149,9 +149,15 @@ def audit_with_roles(
         subject = _subject(lab, {role: roles[role] for role in NEEDED if role in roles})
         if "model" not in roles:
             raise RolesDoNotHold("To measure δ, name the solver's forward model too: --model.")
-        return judge(NamedValidation(subject, roles["model"]).evidence(name), waiver)
+        validation = NamedValidation(subject, roles["model"])
+        audit = judge(validation.evidence(name), waiver)
     except RolesDoNotHold as problem:
         return judge(Evidence(name, doubts=[str(problem)]), waiver)
+    if audit.verdict == "unknown" and not audit.leaked:
+        with contextlib.suppress(CrimecheckError):
+            if (other := validation.with_its_own_unknowns()) is not None:
+                return judge(other.evidence(name), waiver)
+    return audit
 
 
 def _subject(lab: Laboratory, roles: dict[str, str]) -> Subject:

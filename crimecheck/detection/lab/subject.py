@@ -13,6 +13,7 @@ from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.later_lines import as_an_argument
 from crimecheck.detection.lab.likeness import identical
 from crimecheck.detection.lab.roles import (
+    RolesDoNotHold,
     parse_role,
     require_found,
     script_of,
@@ -27,10 +28,6 @@ from crimecheck.tracing.lab.syntax import items_of
 
 NUDGE = DOSE  # the same for named roles as for the experiments
 _EVEN = 1e-4  # the steps of an axis agree to this, even in single precision
-
-
-class RolesDoNotHold(CrimecheckError):
-    """The roles can be read, but do not behave as a truth, its data and its estimate do."""
 
 
 class Subject:

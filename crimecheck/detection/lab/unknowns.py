@@ -10,6 +10,7 @@ from crimecheck.detection.lab.pairing import Pairing, is_plain
 from crimecheck.detection.lab.subject import NUDGE, Subject
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
+from crimecheck.tracing.lab.syntax import items_of
 
 MOST_FITTED = 30  # more unknowns than this are a field, which is not fitted again
 _MOST_RESTARTED = 8
@@ -88,7 +89,9 @@ def _paths(subject: Subject, pairing: Pairing | None, parts: Parts) -> list[str]
     if pairing is not None:
         # Parameters that were paired by name may have others beside them.
         has_more = len(pairing.paths) > 1 and is_plain(subject, "estimate")
-        more = [path for path in moving if has_more and parts[path].size == 1]
+        is_listed = len(items_of(subject.places["estimate"]["expression"])) > 1
+        largest = MOST_FITTED if is_listed else 1 if has_more else 0
+        more = [path for path in moving if parts[path].size <= largest]
         return [path for path in parts if path in pairing.paths or path in more]
     small = [path for path in moving if parts[path].size <= MOST_FITTED]
     is_whole = is_plain(subject, "estimate") or not small

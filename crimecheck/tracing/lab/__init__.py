@@ -8,6 +8,7 @@ runs the script from the top, compiled by `compiling`, which plants calls to the
 
 - `roles` reads or sets the value of an expression at a line, and `predicting` evaluates a model,
   as it was seen in `calls` or in one of the usual `forms`;
+- `readings` tells whether the run was given any measurements;
 - `assertions` records the script's own checks, without raising them;
 - `randomness` seeds every generator, lists the draws, and takes the noise off or changes it;
 - `watching` logs and alters the values that the script computes, `nudging` changes a truth among

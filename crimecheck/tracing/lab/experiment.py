@@ -43,7 +43,7 @@ class Experiment:
         self.watcher = Watcher(orders, self._is_users, compiler.is_audited, self.finish)
         self.saw, self.evaluating = self.watcher.saw, self.watcher.evaluating
         self.turning, self.quiet_loops = self.watcher.turning, self.watcher.quiet_loops
-        self.predictor = Predictor(plan) if "predict" in plan else None
+        self.predictor = Predictor(plan, compiler.sources) if "predict" in plan else None
         self._ending: str | None = None
         self._started = time.process_time()
 

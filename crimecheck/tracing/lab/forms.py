@@ -10,6 +10,7 @@ from typing import Any
 from crimecheck.tracing.lab import kernels
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import numbers_in, parts_of
+from crimecheck.tracing.lab.syntax import compiled
 from crimecheck.tracing.values import as_array, kind_of
 
 # `M` is the model, `p` what it is applied to, and `x` any array as long as the data.
@@ -48,7 +49,7 @@ def evaluated(form: str, model: Any, given: Any, design: Any) -> Any:
     """What one of the usual forms gives."""
     if as_array(model) is not None:
         model, given = as_array(model), as_array(given)  # without units or labels
-    return eval(form, vars(kernels) | {"M": model, "p": given, "x": design})
+    return eval(compiled(form), vars(kernels) | {"M": model, "p": given, "x": design})
 
 
 def outputs_in(result: Any, shapes: dict[str, Sequence[int]]) -> Parts:

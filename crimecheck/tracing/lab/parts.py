@@ -1,11 +1,13 @@
 """The numbers inside any value, and the same value with other numbers in it.
 
 A part is known by its path, such as `.x` or `['rate']`: the text that reaches it from the value.
+In a long list of records, `[:].x` is the `x` of them all.
 """
 
 from __future__ import annotations
 
 import contextlib
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +16,7 @@ from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.values import as_array, attributes, kind_of, like, write_into
 
 _MOST_MEMBERS = 100  # of one container or object
+_FEWEST_RECORDS = 8
 _CODE = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType)
 
 
@@ -39,8 +42,29 @@ def numbers_in(thing: Any) -> Any:
         with contextlib.suppress(Exception):  # it is still being built, or has no positions
             if len(thing) <= _MOST_MEMBERS:
                 return as_array([thing[index] for index in range(len(thing))])
+    if _holds_boxed_numbers(thing):
+        with contextlib.suppress(Exception):
+            return sys.modules["numpy"].array(thing, dtype=float)
     # It has no value yet while it is being built.
     return as_array(getattr(thing, "value", None) if _is_named_number(thing) else thing)
+
+
+def _holds_boxed_numbers(thing: Any) -> bool:
+    """An array of objects, such as angles that wrap, or a list of such arrays."""
+    first = thing[0] if type(thing) is list and thing else thing
+    is_boxed = kind_of(first) == "array" and first.dtype.kind == "O" and first.size
+    return bool(is_boxed) and hasattr(type(first.flat[0]), "__float__")
+
+
+def _are_records(thing: Any) -> bool:
+    """A long list of objects or dicts of one class, such as a filter keeps for its steps."""
+    if type(thing) is not list or len(thing) < _FEWEST_RECORDS or len(set(map(type, thing))) > 1:
+        return False
+    return type(thing[0]) is dict or (kind_of(thing[0]) == "object" and bool(attributes(thing[0])))
+
+
+def _holder(thing: Any) -> Any:
+    return thing if isinstance(thing, (dict, list)) else attributes(thing)
 
 
 def _is_named_number(thing: Any) -> bool:
@@ -63,6 +87,11 @@ def _members(thing: Any) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(thing, dict):
         for key, member in list(dict.items(thing))[:_MOST_MEMBERS]:
             yield f"[{key!r}]", key, member
+    elif _are_records(thing):  # read by columns
+        holders = list(map(_holder, thing))
+        for step, key, _ in _members(thing[0]):
+            if all(key in holder for holder in holders):
+                yield f"[:]{step}", key, [holder[key] for holder in holders]
     elif isinstance(thing, (list, tuple)):
         for index, member in enumerate(thing[:_MOST_MEMBERS]):
             yield f"[{index}]", index, member
@@ -86,10 +115,10 @@ def with_parts(value: Any, new: Parts, path: str = "", in_place: bool = False) -
     if isinstance(value, tuple):
         items = [changed.get(index, item) for index, item in enumerate(value)]
         return getattr(type(value), "_make", tuple)(items) if changed else value
-    holder = value if isinstance(value, (dict, list)) else attributes(value)
     for key, member in changed.items():
-        if holder[key] is not member:
-            holder[key] = member
+        for record, item in zip(value, member) if _are_records(value) else [(value, member)]:
+            if _holder(record)[key] is not item:
+                _holder(record)[key] = item
     return value
 
 
@@ -117,6 +146,12 @@ def _with_numbers(value: Any, numbers: Any, in_place: bool) -> Any:
         for index, number in enumerate(as_array(numbers).tolist()):
             value[index] = number
         return value
+    if _holds_boxed_numbers(value):
+        if type(value) is list:
+            return [_with_numbers(item, row, in_place) for item, row in zip(value, numbers)]
+        boxed = value if in_place else value.copy()
+        boxed.flat = [type(old)(new) for old, new in zip(value.flat, numbers.ravel().tolist())]
+        return boxed
     if in_place and write_into(value, numbers):
         return value
     new = like(value, numbers)

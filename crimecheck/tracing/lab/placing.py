@@ -83,6 +83,9 @@ class RolePlanter(Planter):
         """The roles with no line that this statement may change."""
         if isinstance(statement, (ast.ImportFrom, ast.Import, ast.ClassDef, *FUNCTIONS)):
             return []
+        # Nothing may come between a docstring and `from __future__ import`.
+        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
+            return []
         # A method or an optimiser may change a value without naming it, so each of a scope's own
         # statements is a candidate. Within loops and branches, only the assignments are.
         if isinstance(self.scope, ast.Module) and outermost:

@@ -14,7 +14,7 @@ The plan's "predict" holds:
 - "indices": role -> path -> which entries of a vector that part of the role takes;
 - "lookalikes": a size, to log the arrays of that size which stand beside the data;
 - "arguments": expressions for what an operator is applied to;
-- for a filter, "in_turn": one vector for each visit to the estimate;
+- for a filter, "in_turn": the vectors for each visit to the estimate;
 - perhaps the one "form" to try, and "fit": outputs to fit it to, from each vector.
 """
 
@@ -32,13 +32,15 @@ from crimecheck.tracing.lab.calls import CallLog, NameLog, code_of
 from crimecheck.tracing.lab.forms import evaluated, outputs_in, usual_forms
 from crimecheck.tracing.lab.frames import scope_of
 from crimecheck.tracing.lab.messages import Plan
+from crimecheck.tracing.lab.nudging import FEW
 from crimecheck.tracing.lab.parts import numbers_in, parts_of
-from crimecheck.tracing.lab.roles import assign, why_missing
-from crimecheck.tracing.lab.syntax import items_of, names_of
+from crimecheck.tracing.lab.readings import Readings
+from crimecheck.tracing.lab.roles import DEEPEST, assign, why_missing
+from crimecheck.tracing.lab.syntax import compiled, items_of, names_of
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.query.models import Model
 from crimecheck.tracing.query.refitting import refit
-from crimecheck.tracing.values import as_array, fingerprint, kind_of
+from crimecheck.tracing.values import as_array, fingerprint, global_names, kind_of
 
 AS_WRITTEN, AS_CALLED = "as it is written", "as the solver calls it"
 _CALLS_KEPT = 32  # the solver's first calls of a function: enough for every parameter to have moved
@@ -51,14 +53,16 @@ Form = Callable[[Any], Any]  # from a vector of the unknowns to what the model r
 class Predictor:
     """Follows one run: who makes the data, how the solver calls, and then the predictions."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, sources: dict[str, str]) -> None:
         self.orders, self.roles = plan["predict"], plan["roles"]
         self.expression = self.orders["expression"]
         self.makers, self.solvers = NameLog(), CallLog(_CALLS_KEPT)
         self.log: dict[str, Any] = {}
+        self.readings = Readings(sources) if "form" not in self.orders else None
         self.scopes: dict[str, dict[str, Any]] = {}  # the variables where each role was last seen
         self._globals: dict[str, Any] = {}  # of the estimate's file
         self._host: Any = None  # the code in which the model's line lies
+        self._usual: list[tuple[str, str]] = []  # forms of call, with their designs
         self._is_due = self._is_predicting = False
 
     def visit(self, role: str, count: int, frame: Any) -> bool:
@@ -69,6 +73,9 @@ class Predictor:
             self.scopes[role] = {n: part[n] for part in known for n in names if n in part}
         elif not self._is_predicting:
             self.scopes[role] = scope_of(frame)
+            is_ahead = frame.f_code is self._host and frame.f_lineno <= self.roles["model"]["line"]
+            if role == "estimate" and is_ahead:  # what it held there is of an earlier turn or call
+                self.scopes["model"] = {}
         if self._is_predicting:  # the model has called the script's own code
             return False
         # What ran before the truth existed cannot have used it, unless it moves the truth on.
@@ -90,6 +97,9 @@ class Predictor:
             read, objects = self.makers.names(), self._objects(self._scope())
             self.log["makers"] = self.makers.calls.names
             self.log["makers_objects"] = {name: objects[name] for name in objects.keys() & read}
+            self.log["may_have_readings"] = not self.readings or self.readings.are_possible()
+        elif self.readings and self.readings.has_looked_outside:
+            self.log["may_have_readings"] = True
         if size := self.orders.get("lookalikes"):
             arrays = map(as_array, self.scopes["data"].values())
             alike = [array.copy() for array in arrays if array is not None and array.size == size]
@@ -99,7 +109,7 @@ class Predictor:
 
     def _predict_one_step(self, count: int) -> None:
         """A filter's model may read the time or a control input, so each step has its own call."""
-        self.orders["vectors"] = self.orders["in_turn"][count - 1 : count]
+        self.orders["vectors"] = list(self.orders["in_turn"][count - 1])
         self.predict()
         self.log.setdefault("steps", []).append(self.log.pop("forms", {}))
         self._is_predicting = False
@@ -139,7 +149,9 @@ class Predictor:
             return False
         sys.settrace(None)
         self._is_predicting, self.scope = True, self._scope()
-        self.log.update(objects=self._objects(self.scope), unused=self._unused())
+        self.log.update(
+            objects=self._objects(self.scope), unused=self._unused(), inputs=self._inputs()
+        )
         try:
             model = self._written(None)
             with contextlib.suppress(Exception):
@@ -148,11 +160,25 @@ class Predictor:
             self.log["miss"] = why_missing(error, self.expression, self.scope)
             return True
         self.log.update(forms={}, calls={}, gave=[])
+        # A filter's later steps are not tried in the forms that failed at its first.
+        wanted = (
+            [self.orders["form"]] if "form" in self.orders else self.log.get("steps", [None])[0]
+        )
         for name, form in self._forms(model):
-            if self.orders.get("form", name).startswith(name):
+            if wanted is None or any(reading.startswith(name) for reading in wanted):
                 with contextlib.suppress(Exception):
                     self._try(name, form)
         return True
+
+    def _inputs(self) -> dict[str, Any]:
+        """The small arrays that the model can read, by their paths. Some may have been fitted."""
+        names = set() if "in_turn" in self.orders else set(names_of(self.expression))
+        for code in filter(None, [code_of(self.scope.get(name)) for name in names]):
+            names |= global_names(code)
+        parts = {}
+        for name in sorted(names & self.scope.keys()):
+            parts.update(parts_of(self.scope[name], name, DEEPEST))
+        return {p: a.copy() for p, a in parts.items() if a.size <= FEW and a.dtype.kind == "f"}
 
     def _unused(self) -> list[str]:
         """The model's plain functions that did not run between the data and the estimate."""
@@ -207,7 +233,7 @@ class Predictor:
         for source, names in self.orders["steps"]:
             if not names or not scope.keys() >= set(names):
                 exec(source, scope)
-        return eval(expression or self.expression, scope)
+        return eval(compiled(expression or self.expression), scope)
 
     def _forms(self, model: Any) -> Iterator[tuple[str, Form]]:
         """The name of each form of call, and a function that makes it."""
@@ -230,8 +256,9 @@ class Predictor:
         size = sum(math.prod(shape) for shape in self.orders["shapes"].values())
         data = names_of(self.roles["data"]["expression"])  # a model that is given them fits them
         designs = {name: value for name, value in self.scope.items() if name not in data}
+        self._usual = self._usual or usual_forms(model, count, size, designs)
         for argument in dict.fromkeys(self.orders["arguments"]):
-            for form, design in usual_forms(model, count, size, designs):
+            for form, design in self._usual:
                 applied = functools.partial(self._applied, form, model, argument, design)
                 yield f"as `{form}`" + f" with x = `{design}`" * bool(design), applied
             if self.log["forms"]:
@@ -245,7 +272,7 @@ class Predictor:
 
     def _applied(self, form: str, model: Any, argument: str, design: str, vector: Any) -> Any:
         self._put(vector)
-        given = eval(argument, self.scope) if argument else vector
+        given = eval(compiled(argument), self.scope) if argument else vector
         return evaluated(form, model, given, self.scope.get(design))
 
 

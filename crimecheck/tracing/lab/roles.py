@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import builtins
 import difflib
-import functools
 import importlib
 import sys
 import types
@@ -15,11 +14,11 @@ from typing import Any
 from crimecheck.tracing.lab.frames import scope_of, stack
 from crimecheck.tracing.lab.messages import Parts, Plan
 from crimecheck.tracing.lab.parts import parts_of, with_parts
-from crimecheck.tracing.lab.syntax import items_of, names_in, names_of
+from crimecheck.tracing.lab.syntax import compiled, items_of, names_in, names_of
 from crimecheck.tracing.values import fingerprint
 
 _MOST_VISITS = 20_000  # that are read one by one, or looked at in a search
-_DEEPEST = 5  # steps into an object, as to the coefficients in the last stage of a pipeline
+DEEPEST = 5  # steps into an object, as to the coefficients in the last stage of a pipeline
 _MOST_NAMES = 40  # in a message
 
 
@@ -81,11 +80,11 @@ class Roles:
         parts: Parts = {}
         for item in items_of(self.places[role]["expression"]):
             try:
-                value = eval(_compiled(item), scope)
+                value = eval(compiled(item), scope)
             except Exception as error:
                 self._miss(role, error, item, scope)
                 return {}
-            if not (found := parts_of(value, item) or parts_of(value, item, _DEEPEST)):
+            if not (found := parts_of(value, item) or parts_of(value, item, DEEPEST)):
                 advice = f" Name its values, such as `{item}(x)`." if callable(value) else ""
                 what = type(value).__name__
                 self._misses[role] = f"`{item}` is a {what}, with no numbers in it.{advice}"
@@ -137,18 +136,13 @@ class Roles:
         }
 
 
-@functools.cache
-def _compiled(expression: str) -> types.CodeType:
-    return compile(expression, "<role>", "eval")
-
-
 def _variables(frame: Any) -> tuple[str, ...]:
     return (*frame.f_code.co_freevars, *frame.f_code.co_varnames)
 
 
 def assign(item: str, new: Parts, scope: dict[str, Any], in_place: bool = False) -> None:
     """Put numbers into what the expression names. Raises if it is nothing that can be assigned."""
-    old = eval(_compiled(item), scope)
+    old = eval(compiled(item), scope)
     value = with_parts(old, new, item, in_place)
     if value is old:
         return

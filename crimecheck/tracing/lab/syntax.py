@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import types
 from typing import Any
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -64,6 +65,11 @@ def is_given(statement: ast.stmt, text: str) -> bool:
     calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
     given = (part for call in calls for part in (*call.args, *(k.value for k in call.keywords)))
     return text in map(ast.unparse, given)
+
+
+@functools.cache
+def compiled(expression: str) -> types.CodeType:
+    return compile(expression, "<role>", "eval")
 
 
 @functools.cache

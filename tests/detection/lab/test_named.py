@@ -49,7 +49,7 @@ def test_a_function_is_called_with_the_solvers_settings_and_not_its_defaults(scr
     ("body", "model", "said"),
     [
         (
-            study("np.round(2 * np.exp(-1.3 * t) + 0.02 * np.cos(t), 4)"),
+            study(f"np.array({np.round(2 * np.exp(-1.3 * T) + 0.02 * np.cos(T), 4).tolist()})"),
             "decay",
             "may be measurements",
         ),
@@ -104,7 +104,7 @@ def test_the_command_takes_the_roles(script):
     [
         ("0.05 * rng.random(n)", "crime"),
         ("0.05 * rng.random(n) + 0.004 * t", "unknown"),
-        (f"0.3 * (np.arange(n) % 13 == 7) + {NOISE}", "unknown"),
+        (f"0.3 * (np.arange(n) % 13 == 7) + {NOISE}", "crime"),
         ("0.02 * rng.random(n) + 0.1 * np.sin(3 * t)", "partial"),
     ],
 )
@@ -168,7 +168,9 @@ def test_a_discrepancy_that_a_parameter_absorbs_is_real(script):
     )
 
 
-@pytest.mark.parametrize(("curve", "verdict"), [("0", "equivalent"), ("0.02 * t**2", "unknown")])
+@pytest.mark.parametrize(
+    ("curve", "verdict"), [("0", "equivalent"), ("0.02 * t**2", "independent")]
+)
 def test_a_fitted_value_that_is_not_named_is_taken_from_noise_free_data(script, curve, verdict):
     body = f"slope = 0.7\ny = slope * t + 2 + {curve} + {NOISE}\nm, c = np.polyfit(t, y, 1)"
     assert with_roles(script(body), "y slope m m*t+c").verdict == verdict

@@ -1,0 +1,144 @@
+"""Studies whose roles are named as a reviewer would name them, each beside its look-alike."""
+
+import types
+
+import numpy as np
+import pytest
+
+from crimecheck.detection.lab.laboratory import Laboratory
+from crimecheck.detection.lab.roles import ROLES
+from crimecheck.detection.lab.stage import audit_with_roles
+from crimecheck.detection.scripts.launch import ScriptJob
+from crimecheck.tracing.lab.parts import parts_of, with_parts
+
+S = np.linspace(0, 1, 40)
+LINE = "\np = np.polyfit(s, y, 1)"
+FILTER = """
+F, H = np.array([[1, 0.1], [0, 1]]), np.array([[1.0, 0]])
+z, x, states = {path} + 0.1 * rng.normal(size=n), np.zeros(2), []
+for datum in z:
+    x = F @ x + {push} * np.array([0.005, 0.1])
+    x = x + np.array([0.7, 2.5]) * (datum - H @ x)
+    states.append(x)
+"""
+PARTICLES = """
+F, H, x, cloud = np.array([[1.05]]), np.array([[1.0]]), np.ones(1), np.ones((9, 1))
+for k in range(12):
+    x = 1.05 * x
+    z = x + {bend} * x**2 + 0.1 * rng.normal(size=1)
+    cloud = cloud @ F + 0.1 * rng.normal(size=cloud.shape)
+    weights = np.exp(-50 * (cloud @ H - z) ** 2)
+    e = np.round((weights * cloud).sum(0) / weights.sum(), 12)
+    cloud = cloud - cloud.mean() + e
+"""
+
+
+def audited(path, roles):
+    given = {role: text for role, text in zip(ROLES, roles.split(), strict=True) if text != "-"}
+    with Laboratory(ScriptJob((path,))) as lab:
+        return audit_with_roles(lab, path, given)
+
+
+def left_by_a_line(curve):
+    left = curve - np.polyval(np.polyfit(S, curve, 1), S)
+    return np.linalg.norm(left) / np.linalg.norm(curve - curve.mean())
+
+
+@pytest.mark.parametrize(
+    ("body", "roles"),
+    [
+        ("y = np.sin(5 * s)" + LINE, "y - p np.polyval(p,s)"),
+        (
+            "class Line:\n"
+            "    def fit(self, y): self.p = 0.9 * np.polyfit(s, y, 1)\n"
+            "    def predict(self, x): return np.polyval(self.p, x)\n"
+            "y, line = np.sin(5 * s) + 0.1 * rng.normal(size=n), Line()\n"
+            "line.fit(y)\n"
+            "curve = line.predict(np.linspace(0, 1, 99))",
+            "y - curve line.predict(s)",
+        ),
+        (FILTER.format(path="np.sin(5 * s)", push=0), "z - states (F,H)"),
+    ],
+    ids=["a formula with no noise", "a curve from a fitted object", "a filter with no true state"],
+)
+def test_delta_is_what_a_line_leaves_of_a_sine(script, body, roles):
+    audit = audited(script(body), roles)
+    assert audit.ok
+    assert audit.evidence.mismatch.relative == pytest.approx(left_by_a_line(np.sin(5 * S)))
+
+
+@pytest.mark.parametrize(
+    ("body", "roles"),
+    [
+        ("y = 2 * s + 5 + rng.random(n)" + LINE, "y - p np.polyval(p,s)"),
+        (
+            "def study(count):\n"
+            "    x, w = np.linspace(0, 1, count), np.array([2.0, 1.0])\n"
+            "    y = w[0] * x + w[1]\n"
+            "    p = np.polyfit(x, y, 1)\n"
+            "study(9), study(12)",
+            "y@23 w@22 p@24 np.polyval(p,x)@24",
+        ),
+        (
+            "w, x = np.array([-2.0, 1.0]), np.zeros(n + 1)\n"
+            "for i in range(n): x[i + 1] = x[i] + (w[0] * x[i] + w[1] + rng.normal() / 99) / 99\n"
+            "y, X = 99 * np.diff(x), np.transpose([x[:-1], s**0])\n"
+            "p = np.linalg.lstsq(X, y, rcond=None)[0]",
+            "y w p X",
+        ),
+        (
+            "w, u = np.array([0.5, -0.3]), rng.normal(size=99)\n"
+            "y = np.r_[0, np.convolve(u, w, 'valid')]\n"
+            "p = np.linalg.lstsq(np.transpose([u[1:], u[:-1]]), y[1:], rcond=None)[0]",
+            "y w p np.convolve(u,w)[:99]",
+        ),
+        ("y = A @ image\nx = 50 * landweber(A, y)", "y image x A"),
+    ],
+    ids=["one-sided noise", "a second call", "a noisy regressor", "a start-up", "a broken solver"],
+)
+def test_the_crime_is_found(script, body, roles):
+    assert audited(script(body), roles).verdict in ("crime", "equivalent")
+
+
+@pytest.mark.parametrize(
+    ("body", "roles", "said"),
+    [
+        (
+            "y = np.interp(s, np.arange(6) / 5, [1, 4, 3, 5, 9, 8])" + LINE,
+            "y - p np.polyval(p,s)",
+            "measurements",
+        ),
+        (
+            "y = np.interp(s, np.arange(6) / 5, np.loadtxt('readings'))" + LINE,
+            "y - p np.polyval(p,s)",
+            "measurements",
+        ),
+        (FILTER.format(path="80 * s**2", push=10.5), "z - states (F,H)", "no better"),
+        (FILTER.format(path="9 * s", push=10), "z - states (F,H)", "does not follow"),
+    ],
+    ids=["typed readings", "readings in a file", "an input left out", "a wrong input left out"],
+)
+def test_look_alikes_stay_unknown(script, body, roles, said):
+    script("1 4 3 5 9 8", "readings", prelude=False)
+    audit = audited(script(body), roles)
+    assert audit.verdict == "unknown" and said in audit.evidence.notes[0]
+
+
+def test_particles_that_ignore_the_data_convict_no_one(script):
+    assert audited(script(PARTICLES.format(bend=0.02)), "z x e (F,H)").ok
+
+
+def test_a_module_may_begin_with_a_future_import(script):
+    body = '"""A study."""\nfrom __future__ import annotations\ny = [1.0, 3.0]\np = y[1] - y[0]'
+    assert "--model" in audited(script(body, prelude=False), "y - p -").evidence.notes[0]
+
+
+def test_records_are_read_and_set_by_columns():
+    class Angle(float):
+        pass
+
+    records = [types.SimpleNamespace(z=np.array([Angle(k), 2.0], object)) for k in range(9)]
+    ((path, column),) = parts_of(records).items()
+    assert column.tolist() == [[k, 2] for k in range(9)]
+    with_parts(records, {path: column + 1})
+    assert records[4].z.tolist() == [5, 3] and type(records[4].z[0]) is Angle
