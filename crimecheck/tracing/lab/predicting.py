@@ -28,6 +28,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from crimecheck.tracing.contents import global_names
 from crimecheck.tracing.lab.calls import CallLog, NameLog, code_of
 from crimecheck.tracing.lab.forms import evaluated, outputs_in, usual_forms
 from crimecheck.tracing.lab.frames import scope_of
@@ -40,7 +41,7 @@ from crimecheck.tracing.lab.syntax import compiled, items_of, names_of
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.query.models import Model
 from crimecheck.tracing.query.refitting import refit
-from crimecheck.tracing.values import as_array, fingerprint, global_names, kind_of
+from crimecheck.tracing.values import as_array, fingerprint, kind_of
 
 AS_WRITTEN, AS_CALLED = "as it is written", "as the solver calls it"
 _CALLS_KEPT = 32  # the solver's first calls of a function: enough for every parameter to have moved
