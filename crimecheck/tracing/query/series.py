@@ -11,7 +11,7 @@ from crimecheck.tracing.query.densities import family_of_draw, log_density, valu
 from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.laws import Fresh, Law
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import flat, is_smooth, norm, np, resemblance
+from crimecheck.tracing.query.similarity import flat, is_smooth, norm, np, resemblance, varies
 from crimecheck.tracing.record.tape import Node, in_order, module_of, receiver_of
 
 _LONGEST_MEMORY = 12  # the highest order that is looked for
@@ -49,6 +49,8 @@ def recursion_after(history: History, draw: Node) -> Recursion | None:
     innovations = np.concatenate(
         list(map(numbers, history.twins(draw) if draw.size == 1 else [draw]))
     )
+    if not varies(innovations):  # a draw of no width, or of NaNs
+        return None
     whole = [node for node in series if node.name != "store" and node is not draw]
     whole = list(filter(history.children, whole))[:_MOST_SERIES]
     is_cut_short = any(node.kind == "summary" for node in whole)

@@ -13,51 +13,35 @@ if one formula gives the whole track, since a track may leave the model late.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.query.filter_turns import FEWEST_MEASURED, Track
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS
 from crimecheck.tracing.query.history import History, first_per_site, place
 from crimecheck.tracing.query.innovations import (
     differs_between_runs,
     errors_of,
     is_offset,
-    of_one_member,
-    resamplings,
     sides_of,
     turns_of,
     where_read,
     work_of_a_filter,
 )
-from crimecheck.tracing.query.inversion import Function, Inversion, functions_called, size_of
+from crimecheck.tracing.query.inversion import Inversion, size_of
 from crimecheck.tracing.query.late_turns import changes_on_its_own, may_leave_late
-from crimecheck.tracing.query.long_tracks import (
-    noise_free,
-    of_each_turn,
-)
-from crimecheck.tracing.query.models import Model
-from crimecheck.tracing.query.noise import Data, noise_sources
-from crimecheck.tracing.query.operators import is_operator, same_content
-from crimecheck.tracing.query.refitting import Refit, refit
-from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, replay_all, value_of
-from crimecheck.tracing.query.similarity import flat, norm, np, relative, varies
-from crimecheck.tracing.query.state_maps import repeated
-from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest, loop_of, loops_round
-from crimecheck.tracing.record.time_limits import time_limit
+from crimecheck.tracing.query.refitting import Refit
+from crimecheck.tracing.query.replay import replay
+from crimecheck.tracing.query.similarity import norm, relative
+from crimecheck.tracing.record.tape import Node, loop_of, loops_round
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.transitions import ADVICE
 
 _MOST_PLACES = 40  # differences in loops that are tried as the innovation
 _MOST_TURNS = 60  # on which the free start is fitted, each step of which replays them all
-_FEWEST_MEASURED = 10  # turns after the free ones: fewer could be met by chance
 _LEAST_STATE = 3  # numbers, for a state that is kept in several variables
-_LARGEST_MEMBER = 12  # numbers, in the state of one member of an ensemble
-_MULTIPLYING = ("mul", "matmul", "dot")
-_DIVIDING = ("truediv", "inv", "pinv", "solve")
-_SECONDS_OF_A_FIT = 3.0
 _PERSISTS = 0.5  # the share of δ that must be left when twice as many innovations are free
 
 
@@ -72,7 +56,7 @@ def innovations(book: Casebook) -> list[Node]:
 def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
     """`first` is a difference in the first turn of a loop, which may be the innovation."""
     history = book.history
-    track = _Track(history, turns_of(history, first)[:_MOST_TURNS])
+    track = Track(history, turns_of(history, first)[:_MOST_TURNS])
     if first in book.explained() or not track.is_a_filter() or not track.take_off_the_noise():
         return None
     # So many free innovations can steer it to any state. δ is measured after twice as many.
@@ -82,7 +66,7 @@ def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
         else math.ceil(max(track.state_size, _LEAST_STATE) / first.size) + 1
     )
     is_too_wide = not track.is_an_ensemble and 2 * few * first.size > MOST_UNKNOWNS
-    if is_too_wide or len(track.turns) < 2 * few + _FEWEST_MEASURED or track.may_only_follow():
+    if is_too_wide or len(track.turns) < 2 * few + FEWEST_MEASURED or track.may_only_follow():
         return None
     data = track.data(since=2 * few)
     # A level that stays is any smoother's, and a signal only to a filter that models it.
@@ -95,13 +79,13 @@ def recognise_tracking(book: Casebook, first: Node) -> Inversion | None:
     return None if track.is_an_ensemble else _if_it_persists(track, found, few)
 
 
-def _if_it_persists(track: _Track, found: Refit, few: int) -> Inversion | None:
+def _if_it_persists(track: Track, found: Refit, few: int) -> Inversion | None:
     """`found` is what is left with so `few` innovations free."""
     if differs_between_runs(track.history, track.readings[-1]):
         return None
     if not track.has_a_gain_that_changes():
         return None  # a controller that follows a set point reads the same
-    if track.is_stepped_as_the_truth():
+    if track.is_stepped_as_the_truth() and not track.lacks_a_nonlinear_term():
         return None  # δ may then be only a slip of one turn
     # What more freedom takes away was only the filter's wrong start.
     freer = track.least_innovations(2 * few, 2 * few)
@@ -112,7 +96,7 @@ def _if_it_persists(track: _Track, found: Refit, few: int) -> Inversion | None:
     case = Inversion.at_step(track.history, track.first[0], track.data(2 * few))
     case.measure(freer.residual)
     case.made = where_read(case.data.node)
-    case.share(sorted(track.shared_functions()))
+    _name_what_is_shared(case, track)
     case.witnesses = [track.turns[2 * few]]
     case.notes.append(
         f"The figure is that of {len(track.turns) - 2 * few} turns of the filter, from the state "
@@ -123,7 +107,7 @@ def _if_it_persists(track: _Track, found: Refit, few: int) -> Inversion | None:
 
 def _if_exact_to_the_end(history: History, first: Node, start: Any, since: int) -> Inversion | None:
     """`start` is a state, or first innovations, after which the filter predicts the readings."""
-    track = _Track(history, turns_of(history, first))
+    track = Track(history, turns_of(history, first))
     if not track.take_off_the_noise():
         return None
     is_cut_short = any(loop.untraced_turns for loop in loops_round(first)) or track.is_cut_short
@@ -140,203 +124,13 @@ def _if_exact_to_the_end(history: History, first: Node, start: Any, since: int) 
     if any(is_offset(turns, data.sigma, exact) for turns in errors_of(history, case, work)):
         return None
     case.measure(expected - data.clean)
-    case.share(sorted(track.shared_functions()))
-    for matrix in () if case.shared else track.shared_matrices()[:1]:
-        case.share_operator(matrix)
+    _name_what_is_shared(case, track)
     case.made = where_read(data.node)
     case.witnesses, case.advice = [track.turns[since]], ADVICE
     return case
 
 
-class _Track:
-    """The turns of one difference, each between a reading and what the filter expected of it."""
-
-    def __init__(self, history: History, turns: list[Node]) -> None:
-        self.history, self.first, self.turns = history, turns[:1], turns[1:]
-        self.steered = history.after(turns[:1])
-        pairs = [sorted(sides_of(turn), key=self.steered.__contains__) for turn in self.turns]
-        self.readings, self.predictions = [pair[0] for pair in pairs], [pair[-1] for pair in pairs]
-        self.noise: list[Node] = []
-        self.clean: dict[Node, Any] = {}
-        self.is_cut_short = False  # the later readings could not be computed again
-        self.members = turns[0].size // max(self.readings[0].size, 1) if self.turns else 1
-        self.is_an_ensemble = self.members > 1
-
-    def is_a_filter(self) -> bool:
-        """Whether each turn takes a new reading, and its prediction comes of the earlier ones."""
-        is_fresh = len(set(self.readings)) == len(self.turns) > _FEWEST_MEASURED
-        is_fed_back = self.steered.issuperset(self.predictions)
-        is_whole = is_fresh and (self.members == 1 or self.ensemble is not None)
-        return is_fresh and is_fed_back and is_whole and self.steered.isdisjoint(self.readings)
-
-    def take_off_the_noise(self) -> bool:
-        """False if too few readings can be had without it.
-
-        Random numbers that both sides are given are a design, and stay.
-        """
-        line = ancestors(self.turns)
-        # The filter may start from a reading, whose noise is none the less noise.
-        late = ancestors(self.predictions[-1:], {*self.readings, *self.turns, *self.first})
-        given = {n for node in late if node in self.steered for n in node.parents} - self.steered
-        shared = ancestors(self.readings[-1:]) & ancestors(
-            n for n in given if n.index > self.turns[0].index
-        )
-        line -= {node for node in self.history.draws if any(node.site is n.site for n in shared)}
-        self.noise = of_each_turn([n for n in noise_sources(self.history) if n in line])
-        vectors = noise_free(self.readings, self.noise) if self.noise else []
-        self.clean = {node: in_the_form_of(node, v) for node, v in zip(self.readings, vectors)}
-        self.is_cut_short = len(vectors) < len(self.readings)
-        for series in (self.turns, self.readings, self.predictions):
-            del series[len(vectors) :]
-        return len(vectors) > _FEWEST_MEASURED
-
-    @functools.cached_property
-    def ensemble(self) -> Node | None:
-        """The largest array of all the members that leads to one prediction and on to the next."""
-        line = ancestors(self.predictions[:1], through=self.steered.__contains__) & self.steered
-        line &= ancestors(self.predictions[1:2], self.turns[:1])
-        tables = (node for node in line if node.numeric and self.members in node.shape)
-        whole = [
-            n for n in tables if len(n.shape) <= 2 and n.size <= _LARGEST_MEMBER * self.members
-        ]
-        return max(whole, key=lambda node: (node.size, node.index), default=None)
-
-    def _gains(self, turn: Node) -> list[Node]:
-        uses = (use for use in self.history.children(turn) if use.name in _MULTIPLYING)
-        return [given for use in uses for given in use.parents if given is not turn]
-
-    def has_a_kalman_gain(self) -> bool:
-        """It comes from a variance that is itself divided by and handed on from turn to turn."""
-        line = ancestors(self._gains(self.turns[2])) - self.steered
-        divisions = [node for node in line if node.name in _DIVIDING and loops_round(node)]
-        is_handed_on = any(
-            earlier.site is node.site
-            for node in latest(divisions, 2)
-            for earlier in ancestors(node.parents)
-        )
-        return is_handed_on and self.has_a_gain_that_changes()
-
-    def has_a_gain_that_changes(self) -> bool:
-        """As a Kalman filter's does, while it learns how sure it is."""
-        early, late = (map(numbers, self._gains(self.turns[at])) for at in (0, -1))
-        return any(not np.array_equal(*pair) for pair in zip(early, late))
-
-    def may_only_follow(self) -> bool:
-        """With all its state read and a fixed gain it infers nothing, like a car behind another."""
-        reads_it_all = not self.is_an_ensemble and 1 < self.turns[0].size >= self.state_size
-        return reads_it_all and not self.has_a_gain_that_changes()
-
-    @functools.cached_property
-    def state_size(self) -> int:
-        """The longest vector that the filter computes, other than a record of its past."""
-        steps = self.steered & ancestors(self.predictions[-1:])
-        vectors = (n for n in steps if n.numeric and n.name != "store" and n.kind != "pack")
-        return max((n.size for n in vectors if n.size == max(n.shape, default=1)), default=1)
-
-    def data(self, since: int) -> Data:
-        readings = self.readings[since:]
-        observed = _by_channel(list(map(numbers, readings)))
-        clean = _by_channel([flat(self.clean[reading]) for reading in readings])
-        has_noise = not np.array_equal(observed, clean)
-        return Data(readings[0], observed, clean, self.noise if has_noise else [])
-
-    def changes(self, start: Any) -> dict[Node, Any]:
-        """Noise-free readings, and the first innovations or all the members set to `start`."""
-        if self.is_an_ensemble and self.ensemble is not None:
-            members = in_the_form_of(self.ensemble, repeated(start, self.ensemble.shape))
-            started = self._resamplings | {self.ensemble: members}
-        else:
-            parts = start.reshape(-1, self.turns[0].size)
-            started = {turn: in_the_form_of(turn, part) for turn, part in zip(self.turns, parts)}
-        return self._tables | self.clean | started
-
-    def expected(self, start: Any, since: int) -> Any:
-        """The later predictions, from that start. None if they cannot be computed."""
-        found = replay_all(self.predictions[since:], self.changes(start), self.noise)
-        vectors = [of_one_member(values, self.readings[0]) for values in found]
-        return None if any(vector is None for vector in vectors) else _by_channel(vectors)
-
-    @functools.cached_property
-    def _resamplings(self) -> dict[Node, Any]:
-        return resamplings(self.predictions[-1:])
-
-    @functools.cached_property
-    def _tables(self) -> dict[Node, Any]:
-        """What long loops left behind cannot be computed again, and serves only for the start."""
-        line = ancestors(self.turns[-1:], through=lambda node: node.kind != "summary")
-        return {node: value_of(node) for node in line if node.kind == "summary" and node.numeric}
-
-    def start(self, free: int) -> Any:
-        """The first innovations as they were, or the mean of the members."""
-        if not self.is_an_ensemble or self.ensemble is None:
-            return np.concatenate([numbers(turn).real for turn in self.turns[:free]])
-        shape = self.ensemble.shape
-        return numbers(self.ensemble).reshape(shape).mean(shape.index(self.members)).ravel()
-
-    def least_innovations(self, free: int, since: int) -> Refit | None:
-        """The fit of so many `free` innovations, to the readings from the turn `since`."""
-        model = _FreeStart(self, free, since)
-        with contextlib.suppress(TimeoutError), time_limit(_SECONDS_OF_A_FIT):
-            found = refit(model, self.data(since).clean, model.trials[0], _SECONDS_OF_A_FIT)
-            return found if found is not None and found.converged else None
-        return None
-
-    def moves_by_itself(self, since: int) -> bool:
-        """Whether its predictions still change when no reading corrects it any more."""
-        innovations = np.zeros((len(self.turns), self.turns[0].size))
-        innovations[:since] = [numbers(turn).real for turn in self.turns[:since]]
-        coasting = self.expected(innovations, since + 1)
-        return coasting is not None and any(map(varies, coasting.reshape(self.turns[0].size, -1)))
-
-    @functools.cached_property
-    def _sides(self) -> tuple[set[Node], set[Node]]:
-        """The steps that made the readings, and those that made the predictions."""
-        return ancestors(self.readings), self.steered & ancestors(self.predictions)
-
-    def shared_functions(self) -> set[Function]:
-        return set.intersection(*map(functions_called, self._sides))
-
-    def shared_matrices(self) -> list[Node]:
-        """Those that step the truth, and the filter's state too."""
-        theirs, ours = map(_steps_by, self._sides)
-        return in_order(one for one in theirs if any(same_content(one, other) for other in ours))
-
-    def is_stepped_as_the_truth(self) -> bool:
-        """By the same matrix, or by the same function with the same settings."""
-        theirs, ours = map(_settings_of, self._sides)
-        differ = any(theirs.get(key, value) != value for key, value in ours.items())
-        return bool(self.shared_matrices() or (self.shared_functions() and not differ))
-
-
-def _settings_of(nodes: set[Node]) -> dict[tuple[Any, Any], float]:
-    """The single numbers that a function is given in all its calls, by function and argument."""
-    given: dict[tuple[Any, Any], set[float]] = {}
-    for call in (node for node in nodes if node.kind == "user"):
-        for key, arg in (*enumerate(call.args), *call.keywords.items()):
-            values = numbers(arg) if type(arg) is Node else flat(arg)
-            if values is not None and values.size == 1:
-                given.setdefault((call.function, key), set()).add(values[0])
-    return {key: values.pop() for key, values in given.items() if len(values) == 1}
-
-
-def _by_channel(readings: list[Any]) -> Any:
-    """Each channel's series after the other, so that a smooth δ looks smooth."""
-    return np.column_stack(readings).ravel()
-
-
-def _steps_by(nodes: set[Node]) -> set[Node]:
-    """The square matrices that these nodes apply, other than the identity."""
-    given = {n for node in nodes if node.name in ("matmul", "dot") for n in node.parents}
-    square = (n for n in given if n.numeric and is_operator(n) and n.shape[0] == n.shape[1])
-    return {n for n in square if not np.array_equal(numbers(n), np.eye(n.shape[0]).ravel())}
-
-
-class _FreeStart(Model):
-    """A filter's later predictions, as a function of its first innovations."""
-
-    def __init__(self, track: _Track, free: int, since: int) -> None:
-        self.track, self.since = track, since
-        self.trials = [track.start(free)]
-
-    def predict(self, unknowns: Any) -> Any:
-        return self.track.expected(unknowns, self.since)
+def _name_what_is_shared(case: Inversion, track: Track) -> None:
+    case.share(sorted(track.shared_functions()))
+    if not case.shared and (matrices := track.shared_matrices()):
+        case.share_operator(matrices[0])

@@ -352,3 +352,23 @@ def test_a_sensor_that_is_true_only_at_rest_is_not_accused(sensor, is_a_crime, v
             w = np.exp(-((y[k] - p) ** 2)); p = rng.choice(p, 40, p=w / w.sum())
         """
     assert (verdict(source) in CONVICTIONS) == is_a_crime
+
+
+@pytest.mark.parametrize(
+    ("truth", "passes"),
+    [
+        ("x = F @ x; x[1] -= 0.05 * x[1] * abs(x[1])", True),
+        # The filter has this push too, but takes it a turn late.
+        ("x = F @ x + push * np.sin(k + 1)", False),
+    ],
+)
+def test_a_shared_matrix_passes_only_beside_a_term_that_the_filter_lacks(truth, passes, verdict):
+    source = f"""
+        F, x, m, P = {LINE}, np.array([0.0, 2]), np.zeros(2), np.eye(2)
+        push = np.array([0, {0.0 if passes else 0.5}])
+        for k in range(30):
+            {truth}; z = x[0] + rng.normal(0, 0.05)
+            m, P = F @ m + push * np.sin(k), F @ P @ F.T; gain = P[0] / (P[0, 0] + 0.01)
+            m, P = m + gain * (z - m[0]), P - np.outer(gain, P[0])
+        """
+    assert (verdict(source) == "partial") == passes

@@ -80,11 +80,11 @@ assert np.allclose(weights.sum(axis=1), [np.exp(-((cells / 20 - one) ** 2)).sum(
     assert audit_by("grid", source).evidence.rule == ""
 
 
-def test_a_series_that_ends_in_nan_leaves_no_doubt(audit_by):
-    found = audit_by(
-        "autoregression",
-        "x = np.cumsum(rng.normal(size=60) + np.r_[np.zeros(59), np.nan]); x.sum()",
-    )
+@pytest.mark.parametrize(
+    "noise", ["normal(size=60) + np.r_[np.zeros(59), np.nan]", "normal(0, 0, 60)"]
+)
+def test_a_series_with_a_nan_or_no_noise_leaves_no_doubt(noise, audit_by):
+    found = audit_by("autoregression", f"np.cumsum(np.arange(60) + rng.{noise}).sum()")
     assert not any("could not be examined" in note for note in found.evidence.notes)
 
 
