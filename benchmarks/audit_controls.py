@@ -30,6 +30,9 @@ def bent(source, name, line):
     code = "\n".join("" if text.lstrip().startswith(("%", "!")) else text for text in lines)
     simple = [n for n in ast.walk(ast.parse(code)) if isinstance(n, (ast.Assign, ast.AugAssign))]
     statement = next(node for node in simple if node.lineno <= line <= node.end_lineno)
+    targets = getattr(statement, "targets", None) or [statement.target]
+    if not any(getattr(part, "id", "") == name for one in targets for part in ast.walk(one)):
+        raise LookupError(f"line {line} only uses {name}")
     last = lines[statement.end_lineno - 1].encode()[: statement.end_col_offset].decode()
     lines[statement.end_lineno - 1] = f"{last}; {BEND.format(name)}"
     return "\n".join(lines)
@@ -56,7 +59,7 @@ def control(case):
             path = script if file == script.name else next(copy.rglob(file))
             try:
                 bend_file(path, name, cell, line)
-            except (StopIteration, SyntaxError):  # the line assigns nothing
+            except (StopIteration, SyntaxError, LookupError):  # the line does not assign them
                 return None
         return audited(case.target, script.parent, case.python, case.paths(copy))
 

@@ -15,7 +15,7 @@ from crimecheck.tracing.query.fits import (
 from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, slots
-from crimecheck.tracing.query.noise import Data, noise_levels
+from crimecheck.tracing.query.noise import Data, has_a_mean, noise_levels
 from crimecheck.tracing.query.refitting import REFIT_SECONDS, Refit, refit
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
@@ -78,7 +78,7 @@ def may_be_absorbed(case: Inversion, found: Refit) -> bool:
     is_free = (errors.min(axis=0) >= _TYPED_TRUTH) & (typed != 1)
     is_free &= [significant_digits(value) < TELLING_DIGITS for value in typed]
     is_near = (errors[:, is_free] < _BIASED).any(axis=1)
-    return bool((~is_met).sum() == 1 and is_near[~is_met].all())
+    return bool((~is_met).sum() == 1 and is_near[~is_met].all()) and not has_a_mean(case.data)
 
 
 def is_set_otherwise(history: History, fit: Fit, data: Data) -> bool:

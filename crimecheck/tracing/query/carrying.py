@@ -79,7 +79,8 @@ class Carriage:
             noisy = [node for node in noisy if node.index >= self.made[-1].index] + noisy[::-1]
         read = first_per_site((node for node in self.read if node.numeric), 1)
         read.sort(key=lambda node: -node.size)
-        return list(dict.fromkeys(noisy[:_MOST_TRIED] + read[:_MOST_TRIED]))
+        found = dict.fromkeys(noisy[:_MOST_TRIED] + read[:_MOST_TRIED])
+        return [node for node in found if not _is_an_extreme(node)]
 
     def link(self, true_call: TrueCall) -> Link | None:
         """The data that the call reproduces at the truth, if nothing is added to them later."""
@@ -228,6 +229,11 @@ class Carriage:
             yield data.clean - mean
             draws = ancestors([data.node]).intersection(self.history.draws) - self.design
             yield without(self.history, data.node, in_order(draws)).clean
+
+
+def _is_an_extreme(node: Node) -> bool:
+    """The largest of the data is among their values, and is no datum."""
+    return node.size == 1 and node.name in ("max", "min", "amax", "amin", "median")
 
 
 def held_in(holder: Node, array: Any) -> Node:

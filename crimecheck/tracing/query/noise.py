@@ -147,6 +147,12 @@ def noise_mean(data: Data) -> Any:
     return min(means, key=norm, default=None)
 
 
+def has_a_mean(data: Data) -> bool:
+    """Whether the noise does, and so biases a fit as a discrepancy would."""
+    mean = noise_mean(data) if data.noise else None
+    return mean is not None and bool(mean.any())
+
+
 def raw_stages(history: History, data: Data) -> list[Data]:
     """The noisy data before their points were mixed, as by smoothing or taking off a baseline."""
     steps = history.after(data.noise) & ancestors([data.node])

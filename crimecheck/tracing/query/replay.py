@@ -25,6 +25,8 @@ from crimecheck.tracing.values import as_array, copy_of, kind_of, like
 
 # A control run that takes longer is given up. The path on the tape must then do as evidence.
 SECONDS_OF_A_CONTROL = 2.0
+# Entries. A large matrix that a loop filled would be copied whole for each of its turns.
+_MOST_COMPUTED_AGAIN = 100_000_000
 # `a += b` is replayed as `a + b`, to leave the tape's copy of `a` alone.
 _NOT_IN_PLACE = {
     getattr(operator, "i" + name): getattr(operator, name)
@@ -39,6 +41,8 @@ def value_of(node: Node) -> Any:
     if node.is_traced_call and node.extras:
         return value_of(node.extras[0])
     lacking = ancestors([node], through=lambda step: step.value is MISSING and not step.random)
+    if sum(step.size for step in lacking) > _MOST_COMPUTED_AGAIN:
+        return MISSING
     again = _Replay({}, ())
     for step in in_order(lacking):
         is_lost = step.value is MISSING and step.kind != "draw" and not step.random

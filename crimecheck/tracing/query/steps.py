@@ -167,8 +167,8 @@ def _first_argument(node: Node, arrays: list[Node]) -> list[Node]:
 
 def _is_from(node: Node, side: set[Node], depth: int = 3) -> bool:
     """Whether it is computed from that side alone."""
-    if node in side:
-        return True
+    if node in side or node.kind == "draw":  # one generator may serve both sides
+        return node in side
     arrays = [parent for parent in node.parents if parent.size != 1]
     return depth > 0 and bool(arrays) and all(_is_from(array, side, depth - 1) for array in arrays)
 

@@ -16,7 +16,7 @@ from crimecheck.tracing.query.history import (
     sources_of,
 )
 from crimecheck.tracing.query.inversion import Inversion
-from crimecheck.tracing.query.noise import noise_mean
+from crimecheck.tracing.query.noise import has_a_mean
 from crimecheck.tracing.query.replay import (
     numbers,
     replayed_numbers,
@@ -54,6 +54,5 @@ def _misses_its_truth(history: History, case: Inversion) -> bool:
         if is_few and not (fits.isdisjoint(sources_of(estimate)) or parts.isdisjoint(data.signal)):
             found = replayed_numbers(estimate, {}, data.noise)
             if _ABSORBED < scaled_error(found, numbers(truth)) < math.inf:
-                mean = noise_mean(data)  # which would bias it too
-                return mean is None or not mean.any()
+                return not has_a_mean(data)
     return False
