@@ -37,9 +37,7 @@ def doubts_about_an_exact_fit(
     control = model.best_fit(split(other, clean))
     if control is None or equal(control.prediction, best.prediction):
         return [unmoved_text(model.place)]
-    is_free = np.linalg.norm(control.prediction - other) < _STAYS_AWAY * np.linalg.norm(
-        other - data
-    )
+    is_free = _has_followed(control, data, other)
     if is_free or (best.values is None and _fits_any_smooth_curve(model, clean)):
         return [f"{where} fits any data. {advice}"]
     # An object may keep a loss or a count beside its unknowns, and no fit moves those.
@@ -57,7 +55,12 @@ def _fits_any_smooth_curve(model: NamedModel, clean: Parts) -> bool:
     data = joined(clean)
     other = data * (1 + NUDGE * np.cos(np.linspace(1, 6, data.size)))
     control = model.best_fit(split(other, clean))
-    return control is not None and gap(control.prediction, other) < criteria.EXACT
+    return control is not None and _has_followed(control, data, other)
+
+
+def _has_followed(fit: BestFit, data: Array, other: Array) -> bool:
+    """Whether a fit to the other data has taken up nearly all that they differ by."""
+    return bool(np.linalg.norm(fit.prediction - other) < _STAYS_AWAY * np.linalg.norm(other - data))
 
 
 def _are_the_true_values(
@@ -75,6 +78,8 @@ def _are_the_true_values(
         return True
     with np.errstate(all="ignore"):
         forms = np.abs([values, np.exp(values), 10.0**values, 1 / values, values**2])
+    # A fitted zero is no evidence of a true 1, though it is its logarithm.
+    forms = forms[:, is_fitted & (forms[0] >= _SAME_VALUE * forms[0].max())]
     if parts and joined(parts).size <= min(MOST_FITTED, joined(clean).size - 1):
         truth = np.abs(joined(pairing.truth if pairing else parts))
         found = np.isclose(truth[:, None], forms.ravel(), rtol=_SAME_VALUE, atol=0).any(axis=1)
@@ -82,7 +87,6 @@ def _are_the_true_values(
     # With no true values named, they are sought among the numbers that are typed above the data.
     place = subject.places["data"]
     typed = numbers_typed_up_to(f"{place['file']}:{place['line']}")
-    forms = forms[:, is_fitted & (forms[0] >= _SAME_VALUE * forms[0].max())]
     if _are_among(forms, typed, _SAME_VALUE):
         return True
     # `(x - 3) ** 2` is a polynomial, though its coefficients are typed nowhere.

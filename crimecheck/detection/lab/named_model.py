@@ -17,6 +17,7 @@ from crimecheck.detection.lab.subject import NUDGE, Subject
 from crimecheck.detection.lab.unknowns import ModelInputs
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing.criteria import spread
+from crimecheck.tracing.lab.forms import ROW_BY_ROW
 from crimecheck.tracing.lab.kernels import KERNEL_FORMS
 from crimecheck.tracing.lab.messages import Log, Parts, Place
 from crimecheck.tracing.lab.parts import split
@@ -201,6 +202,7 @@ class NamedModel:
             # The data cannot tell these conventions apart, so the one with the least δ is taken.
             near_ones = (f for f in filter(_applies_a_kernel, forms) if misfits[f] <= near)
             return str(min(near_ones, key=lambda form: np.linalg.norm(forms[form][1] - clean)))
+        good = [form for form in good if ROW_BY_ROW not in form] or good  # a last resort
         for other in good[1:]:
             if not equal(forms[other][1], forms[good[0]][1]):
                 raise RolesDoNotHold(

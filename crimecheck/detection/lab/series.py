@@ -30,6 +30,7 @@ _FEWEST_STEPS = 8
 _LARGEST_STATE = 12  # where a truth is known to be a series only by its shape
 _WORST_MODEL = 0.5  # relative: a model that is further off describes something else
 _STILL_SETTLING = 0.1  # of the error at first: below this at the end, it may be on its way to none
+_PICKS = ("choice", "choices", "integers", "randint", "multinomial")  # indices have no centre
 _RESTARTED = 1  # the step at which the estimate is put on the truth. The first may be a mere guess.
 
 
@@ -76,7 +77,8 @@ class Series:
             subject.stacked = ["data", "estimate"]
         self.count = self.count or steps_in(pairing.truth if pairing else data, data)
         self.paths = pairing.paths if pairing else self._paths_of_states()
-        self.draws = dict.fromkeys(subject.own["draws"], "centre")
+        laws = {name: group["law"] for name, group in subject.own["draws"].items()}
+        self.draws = {name: "centre" for name, law in laws.items() if law not in _PICKS}
         self.quiet = subject.run(draws=self.draws)
         self.parts = self._read(self.quiet, self.role, pairing.truth if pairing else self.paths)
         self.data_parts = self._read(self.quiet, "data", data)

@@ -19,7 +19,8 @@ _OPERATOR_FORMS = (
     *("M @ p", "M @ p.ravel()", "M * p", "M * p.ravel()"),
     *(f"M.{method}(p)" for method in ("forward", "apply", "dpred", "matvec", "response", "A")),
 )
-_FUNCTION_FORMS = ("M(p)", "M(*p)", "M(**p)", "[M(row) for row in p]")
+ROW_BY_ROW = "[M(row) for row in p]"
+_FUNCTION_FORMS = ("M(p)", "M(*p)", "M(**p)", ROW_BY_ROW)
 _DESIGN_FORMS = ("M(x, *p)", "M(x, p)", "M(p, x)", "M(*p, x)", "M(x, **p)", "M.eval(p, x=x)")
 # A fitted object holds the unknowns itself, and its input may have any size.
 _FITTED_FORMS = ("M(x)", "M(x[:, None])", "M.predict(x)", "M.predict(x[:, None])")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import re
 import sys
 from collections.abc import Mapping
@@ -35,12 +36,26 @@ class Readings:
 
     def are_possible(self) -> bool:
         """If not, every number so far was computed or drawn by the code."""
-        return self.has_looked_outside or any(
-            _has_readings(ast.parse(source)) for source in self.sources.values()
-        )
+        running = [f for f in stack(sys._getframe()) if f.f_code.co_filename in self.sources]
+        for file, source in self.sources.items():
+            ahead = [_lines_ahead(frame) for frame in running if frame.f_code.co_filename == file]
+            if _has_readings(ast.parse(source), ahead):
+                return True
+        return self.has_looked_outside
 
 
-def _has_readings(node: ast.AST) -> bool:
+def _lines_ahead(frame: Any) -> range:
+    """Those that a running function or script has yet to reach."""
+    last = max(line or 0 for _, line in dis.findlinestarts(frame.f_code))
+    return range(frame.f_lineno + 1, last + 1)
+
+
+def _has_readings(node: ast.AST, ahead: list[range]) -> bool:
+    if isinstance(node, ast.stmt):
+        if any(node.lineno in lines for lines in ahead):
+            return False
+        # The statement that is running may be a loop, all of which has run.
+        ahead = [lines for lines in ahead if lines.start != node.lineno + 1]
     if isinstance(node, ast.Expr):
         is_writing = ast.unparse(getattr(node.value, "func", node)).rpartition(".")[2]
         if isinstance(node.value, ast.Constant) or is_writing.startswith(_WRITERS):
@@ -51,4 +66,4 @@ def _has_readings(node: ast.AST) -> bool:
         typed = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
         if sum(type(value) in (int, float, complex) for value in typed) >= _FEWEST_READINGS:
             return True
-    return any(map(_has_readings, ast.iter_child_nodes(node)))
+    return any(_has_readings(child, ahead) for child in ast.iter_child_nodes(node))
