@@ -5,10 +5,10 @@ A `laboratory` runs one script again and again. On it stand two things.
 Where the roles are named (`roles`), a `subject` reads and sets the script's truth, data and
 estimate, `pairing` matches the estimate to the truth, and `script_noise` finds the noise. From
 these `lifting` makes a scenario, and `named` audits the validation on a `named_model` of its
-`unknowns`: by `measuring` δ on the whole data, along a filter's `series`, or on its `free_run`. A
-pass must survive `named_doubts`, that δ is only noise, and `role_doubts`, that the roles are a
-little wrong. A conviction with no truth in the solver's terms must survive the doubts of
-`exact_fit`.
+`unknowns`: by `measuring` δ with a `ruler` on the whole data, along a filter's `series`, or on its
+`free_run`. A pass must survive `named_doubts`, that δ is only noise, and `role_doubts`, that the
+roles are a little wrong. A conviction with no truth in the solver's terms must survive the doubts
+of `exact_fit`.
 
 Where they are not, `experiments` looks for them, in `logs` of every array that the script computes.
 Where the solver has no model to be seen, `recovery` finds the numbers that are `returning` or

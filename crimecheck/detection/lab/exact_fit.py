@@ -20,12 +20,19 @@ from crimecheck.tracing.lab.sketches import altered, equal, gap
 _STAYS_AWAY = 0.02  # of a change in the data, that a model which cannot fit everything leaves
 _SAME_VALUE = 2e-4  # relative, for a parameter that is fitted to noise-free data
 _BIASED = 0.3  # relative: a fitted value this near to a typed one may be that, with a bias
+_WAVES = 2  # in a smooth change: a model of a few parameters can follow one
 _LONG_FIT = 1e3  # times the rounding of the data: what a fit leaves that is exact
 
 
 def name_the_truth(subject: Subject) -> str:
     estimate = spelled(subject.places["estimate"])
     return f"Name a truth with the values of {estimate}, in the same order and units."
+
+
+def numbers_typed_for(subject: Subject) -> list[float]:
+    """Above the data. True values that have no name are among them."""
+    place = subject.places["data"]
+    return numbers_typed_up_to(f"{place['file']}:{place['line']}")
 
 
 def doubts_about_an_exact_fit(
@@ -41,7 +48,7 @@ def doubts_about_an_exact_fit(
     if is_free or (best.values is None and _fits_any_smooth_curve(model, clean)):
         return [f"{where} fits any data. {advice}"]
     # An object may keep a loss or a count beside its unknowns, and no fit moves those.
-    is_fitted = best.values != control.values
+    is_fitted = best.values is None or best.values != control.values
     if not _are_the_true_values(model, pairing, clean, best, is_fitted):
         return [
             f"{where} fits the noise-free data exactly, at other values than the truth. The "
@@ -53,7 +60,7 @@ def doubts_about_an_exact_fit(
 def _fits_any_smooth_curve(model: NamedModel, clean: Parts) -> bool:
     """An interpolant of high degree does, though rounding keeps it from fitting a rough one."""
     data = joined(clean)
-    other = data * (1 + NUDGE * np.cos(np.linspace(1, 6, data.size)))
+    other = data * (1 + NUDGE * np.cos(np.linspace(0, 2 * np.pi * _WAVES, data.size)))
     control = model.best_fit(split(other, clean))
     return control is not None and _has_followed(control, data, other)
 
@@ -85,8 +92,7 @@ def _are_the_true_values(
         found = np.isclose(truth[:, None], forms.ravel(), rtol=_SAME_VALUE, atol=0).any(axis=1)
         return bool(np.all(found | (truth == 0)))
     # With no true values named, they are sought among the numbers that are typed above the data.
-    place = subject.places["data"]
-    typed = numbers_typed_up_to(f"{place['file']}:{place['line']}")
+    typed = numbers_typed_for(subject)
     if _are_among(forms, typed, _SAME_VALUE):
         return True
     # `(x - 3) ** 2` is a polynomial, though its coefficients are typed nowhere.

@@ -11,7 +11,7 @@ itself: it must follow that path far better than it follows the script's data.
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.detection.lab.named_doubts import doubts_about_pattern, may_be_measured
+from crimecheck.detection.lab.named_doubts import doubts_about_pattern, is_computed, may_be_measured
 from crimecheck.detection.lab.roles import RolesDoNotHold, spelled
 from crimecheck.detection.lab.series import Series, StepModel
 from crimecheck.tracing import criteria
@@ -80,9 +80,9 @@ class FreeRun:
         if self.mismatch.same_numbers:
             is_settled = late < max(_LASTS * early, criteria.SMALL * criteria.spread(series.data))
             return [] if is_settled else [f"The filter does not follow a path of {where} itself."]
-        is_computed = not self.motion.seen.get("may_have_readings", True)
+        is_simulated = is_computed(self.motion.seen, series.count)
         if may_be_measured(series.data_parts) and not (
-            is_computed or series.subject.truth_reaches_data
+            is_simulated or series.subject.truth_reaches_data
         ):
             return ["With the noise off, the data may be measurements. Name their true values."]
         if late < _LASTS * middle:

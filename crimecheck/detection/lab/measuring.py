@@ -8,7 +8,11 @@ import numpy as np
 from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array
 from crimecheck.detection.evidence import Mismatch
-from crimecheck.detection.lab.exact_fit import doubts_about_an_exact_fit, name_the_truth
+from crimecheck.detection.lab.exact_fit import (
+    doubts_about_an_exact_fit,
+    name_the_truth,
+    numbers_typed_for,
+)
 from crimecheck.detection.lab.likeness import (
     joined,
     relative_error,
@@ -18,8 +22,8 @@ from crimecheck.detection.lab.likeness import (
 from crimecheck.detection.lab.named_doubts import (
     doubts_about_noise,
     has_scatter,
+    is_computed,
     may_be_measured,
-    unfilled_ends,
 )
 from crimecheck.detection.lab.named_model import ADVICE, BestFit, NamedModel, unmoved_text
 from crimecheck.detection.lab.pairing import Pairing
@@ -29,26 +33,23 @@ from crimecheck.detection.lab.role_doubts import (
     doubts_about_the_truth,
     estimate_from,
 )
-from crimecheck.detection.lab.roles import location_of_place, spelled
+from crimecheck.detection.lab.roles import spelled
+from crimecheck.detection.lab.ruler import LONG_SUM, Ruler
 from crimecheck.detection.lab.script_noise import ScriptNoise
 from crimecheck.detection.lab.unknowns import MOST_FITTED
 from crimecheck.detection.scripts.reports import shortened
 from crimecheck.tracing import criteria
 from crimecheck.tracing.lab.parts import split
-from crimecheck.tracing.lab.sketches import EQUAL_IN_SINGLE, equal, gap
+from crimecheck.tracing.lab.sketches import equal, gap
 from crimecheck.tracing.lab.syntax import names_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD
-from crimecheck.tracing.query.similarity import looks_like_outliers
 
 # A model that leaves more than this share of the data's spread, beyond twice the noise, at the
 # script's own estimate, is not what the script fitted.
 _WORST_FIT = 0.5
 _AT_BEST = 0.3  # of the fitted curve's spread: a solver may stop, or be held, this far short
-_STRAY = 1e-3  # of the largest δ: any point that is off by more is one of those that hold it
-_MOST_OUTLIERS = 0.25  # of the points
 _LARGEST_BIAS = 0.1  # conventions, such as a width or a half-width, differ by more than this
 _STUCK = 0.5  # of the misfit, that a fit from another start may leave
-_LONG_SUM = 1e-10  # relative: what rounding leaves when one formula is computed in two ways
 _NEAR_THE_MODEL = 0.2  # relative; the error of a discretisation is smaller
 
 
@@ -61,17 +62,20 @@ class MeasuredModel:
 
     def __init__(self, noise: ScriptNoise, pairings: list[Pairing], text: str) -> None:
         self.noise, self.subject = noise, noise.subject
-        self.own = {path: noise.own[path] for path in noise.paths}
+        self.own = noise.data_in(noise.own)
         self.pairing = next(iter(pairings), None)
-        quiet = {path: noise.clean[path] for path in noise.paths}
-        self.model = NamedModel(self.subject, self.pairing, text, self.own, quiet)
+        self.model = NamedModel(
+            self.subject, self.pairing, text, self.own, noise.data_in(noise.clean)
+        )
         self.vector, self.prediction = self.model.unknowns.truth, self.model.at_truth
         # A solver may take its start or its weights from another copy of the data. Those draws
         # are noise all the same, unless they are in its model, as sample points are.
         self.has_side_path = self._adopt_noise()
-        self.clean = {path: noise.clean[path] for path in noise.paths}
+        self.clean, self._count = noise.data_in(noise.clean), joined(self.own).size
+        self.ruler = Ruler(noise, self.model.place, self.vector.size)
         self.model.noise_off = noise.off
-        self._is_computed = not self.model.seen.get("may_have_readings", True)
+        self._advice = name_the_truth(self.subject)
+        self._is_computed = is_computed(self.model.seen, self._count)
         self.mismatch: Mismatch | None = None
         self.doubts: list[str] = []
         self.notes: list[str] = []
@@ -94,28 +98,12 @@ class MeasuredModel:
         alike = [array.ravel() for array in self.model.seen.get("lookalikes", [])]
         fields += [array for array in alike if resembles(array, fields[0])]
         predictions = self.model.at(list(map(self.model.unknowns.holding, fields)))
-        best = int(np.argmin([self._size(prediction).relative for prediction in predictions]))
+        best = int(np.argmin([self.ruler.size(prediction).relative for prediction in predictions]))
         self.pairing = replace(pairings[0], truth=pairings[0].as_truth(fields[best]))
         self.vector, self.prediction = self.model.unknowns.holding(fields[best]), predictions[best]
         self.notes.append(
             "The truth was brought to the estimate's grid, in the way that fits best."
         )
-
-    def _size(self, prediction: Array) -> Mismatch:
-        """The size of δ, relative to the data and in the script's own noise."""
-        clean, distance = joined(self.clean), None
-        delta = np.nan_to_num(clean - prediction, nan=np.inf)
-        relative = float(np.linalg.norm(delta)) / (criteria.spread(clean) or 1.0)
-        if self.noise.groups:
-            # To find each point's own width takes more runs, which mere rounding does not deserve.
-            typical = np.full(clean.size, np.std(joined(self.own) - clean))
-            widths = typical if relative < _LONG_SUM else joined(self.noise.widths)
-            distance = float(np.linalg.norm(delta[widths > 0] / widths[widths > 0]))
-        place = self.model.place if self.model.place["line"] else self.subject.places["estimate"]
-        rounding = criteria.rounding_of(clean, prediction)
-        if max(map(criteria.precision_of, (clean, prediction))) > criteria.DOUBLE_ROUNDING:
-            rounding = max(rounding, EQUAL_IN_SINGLE)
-        return Mismatch(relative, distance, None, location_of_place(place), rounding)
 
     def judge(self, shared: set[str]) -> None:
         """`shared` has the kinds of sharing that were seen between the two sides."""
@@ -135,7 +123,7 @@ class MeasuredModel:
             self.doubts = self._fall_back_on(best, shared)
         if self.doubts or self.prediction is None:
             return
-        mismatch = self._size(self.prediction)
+        mismatch = self.ruler.size(self.prediction)
         if not (self.noise.groups or self.subject.truth_reaches_data):
             self.doubts = self._doubts_about_a_formula(mismatch)
         if not self.doubts:
@@ -162,7 +150,7 @@ class MeasuredModel:
                 return [f"The solver never calls `{name}`. Name the function that it fits."]
         own = joined(self.own)
         allowed = _WORST_FIT * criteria.spread(own) + 2 * np.linalg.norm(own - joined(self.clean))
-        agrees = self.prediction is not None and self._size(self.prediction).same_numbers
+        agrees = self.prediction is not None and self.ruler.size(self.prediction).same_numbers
         if not (agrees or np.linalg.norm(own - model.at_estimate) <= allowed or self._is_at_best()):
             where = spelled(model.place)
             return [f"At the script's own estimate, {where} does not fit the data {data}. {ADVICE}"]
@@ -187,16 +175,15 @@ class MeasuredModel:
         """If they do, the verdict is settled or withheld here."""
         if self.prediction is None:
             return False
-        if not self._size(self.prediction).same_numbers and self.noise.groups:
+        if not self.ruler.size(self.prediction).same_numbers and self.noise.groups:
             # The noise may be in the model too: in a regressor, or in other fitted values.
             with contextlib.suppress(CrimecheckError):  # the solver may need its noise
                 (quiet,) = self.model.at([self.vector], self.clean)
-                left = self._size(quiet)
-                if np.isfinite(quiet).all() and (
-                    left.relative < _LONG_SUM or not left.same_numbers
-                ):
+                # An estimate that is merely near its truth must not make the two sides agree.
+                left = self.ruler.size(quiet)
+                if left.relative < (LONG_SUM if left.same_numbers else np.inf):
                     self.prediction = quiet
-        if not (mismatch := self._explained(self.prediction)).same_numbers:
+        if not (mismatch := self.ruler.explained(self.prediction)).same_numbers:
             return False
         if self._may_be_a_closed_form(mismatch, shared):
             self.doubts = [
@@ -208,25 +195,6 @@ class MeasuredModel:
             self._convict(mismatch)
         return True
 
-    def _explained(self, prediction: Array) -> Mismatch:
-        """The size of δ, with what it is if it is no physics."""
-        mismatch, clean = self._size(prediction), joined(self.clean)
-        if mismatch.same_numbers:
-            return mismatch
-        delta = clean - prediction
-        is_off = np.abs(delta) > _STRAY * np.abs(delta).max()
-        rest = self._size(np.where(is_off, clean, prediction))
-        if rest.relative <= max(rest.rounding, _LONG_SUM):
-            if unfilled_ends(clean)[is_off].all():
-                return replace(mismatch, artefact="points at an end that were left at zero")
-            # Of a sparse field, physics too may show at a few lone points.
-            is_few = self.vector.size < SMALLEST_FIELD and is_off.mean() < _MOST_OUTLIERS
-            if is_few and looks_like_outliers(delta):
-                return replace(mismatch, artefact="a few outliers")
-        if self.noise.mean is not None and self._size(prediction + self.noise.mean).same_numbers:
-            return replace(mismatch, artefact="the mean of the noise")
-        return mismatch
-
     def _try_without_the_mean(self) -> None:
         """An intercept takes up the mean of one-sided noise, and is then not the true one."""
         if (mean := self.noise.mean) is None or not mean.any():
@@ -236,8 +204,7 @@ class MeasuredModel:
         if not (best and self._is_exact(best._replace(prediction=best.prediction + mean))):
             return
         if not doubts_about_an_exact_fit(self.model, self.pairing, bare, best):
-            self.doubts = []
-            self._convict(self._explained(best.prediction))
+            self._convict(self.ruler.explained(best.prediction))
 
     def _has_noisy_inputs(self, shared: set[str]) -> bool:
         """Noise in the points that the solver is given is no physics. It settles or withholds."""
@@ -246,7 +213,10 @@ class MeasuredModel:
         if quiet is None:
             return False
         noisy = self.model.at_estimate if self.prediction is None else self.prediction
-        if equal(quiet[1], noisy) or self._size(quiet[1]).relative > self._size(noisy).relative:
+        if (
+            equal(quiet[1], noisy)
+            or self.ruler.size(quiet[1]).relative > self.ruler.size(noisy).relative
+        ):
             return False  # the draws are the solver's own, as random features are
         if self.prediction is not None:
             self.prediction = quiet[1]
@@ -262,7 +232,7 @@ class MeasuredModel:
         """A few parameters may be typed twice. A field that is typed twice was worked out."""
         if self.pairing is None or joined(self.pairing.truth).size < SMALLEST_FIELD:
             return False
-        is_rounding = mismatch.relative <= max(mismatch.rounding, _LONG_SUM) or mismatch.artefact
+        is_rounding = mismatch.relative <= max(mismatch.rounding, LONG_SUM) or mismatch.artefact
         is_computed = self.subject.truth_reaches_data
         if "shared-code" in shared or (is_computed and (is_rounding or shared)):
             return False
@@ -270,39 +240,12 @@ class MeasuredModel:
         return mismatch.relative > 0
 
     def _convict(self, mismatch: Mismatch) -> None:
-        """Unless the draws that were taken off as noise may be the very discrepancy."""
-        smallest, matrix = min(a.size for a in self.own.values()), self.vector.size * self._count
-        for name in self.noise.groups:
-            group = self.subject.own["draws"][name]
-            is_matrix = group["size"] == matrix > 2 * self._count
-            drawn = group["size"] * group["calls"]
-            # Outliers are few draws too, but each moves one point at most.
-            if (is_matrix or 2 * drawn < smallest) and self._points_moved(name) > drawn * (
-                not is_matrix
-            ):
-                self.doubts = [
-                    f"The data differ from the model only by the draws at "
-                    f"{shortened(group['location'])}. Those are not one for each point, so they "
-                    "may be an error in the model as well as noise."
-                ]
-                return
-        self.mismatch = mismatch
-
-    def _points_moved(self, group: str) -> float:
-        """By these draws alone."""
-        draws = {name: "centre" for name in self.noise.groups if name != group}
-        data = self.subject.read(self.subject.run(whole=False, draws=draws), "data")
-        if any(np.shape(data.get(path, ())) != array.shape for path, array in self.clean.items()):
-            return np.inf
-        return int(np.count_nonzero(joined({p: data[p] for p in self.clean}) != joined(self.clean)))
-
-    @property
-    def _count(self) -> int:
-        return joined(self.own).size
+        self.doubts = self.ruler.doubts_about_the_draws()
+        self.mismatch = None if self.doubts else mismatch
 
     def _is_exact(self, best: BestFit) -> bool:
         """Whether the fit leaves nothing, though the model cannot fit just anything."""
-        if not self._size(best.prediction).same_numbers:
+        if not self.ruler.size(best.prediction).same_numbers:
             return False
         if best.values is not None:
             is_rigid = 2 * best.values.size <= self._count + 1
@@ -320,34 +263,30 @@ class MeasuredModel:
         self.doubts = doubts_about_an_exact_fit(self.model, self.pairing, self.clean, best)
         if not self.doubts:
             self.notes.append("δ is what the model leaves of the noise-free data, once fitted.")
-            self._convict(self._size(best.prediction))
-
-    def _name_the_truth(self) -> str:
-        return name_the_truth(self.subject)
+            self._convict(self.ruler.size(best.prediction))
 
     def _fall_back_on(self, best: BestFit | None, shared: set[str]) -> list[str]:
         """With no truth in the solver's terms, δ is at least what the best fit leaves."""
         if not self.model.responds:
             return [unmoved_text(self.model.place)]
         if best is None or best.values is None or not best.converged:
-            return [f"The truth cannot be compared with the estimate. {self._name_the_truth()}"]
+            return [f"The truth cannot be compared with the estimate. {self._advice}"]
         # A fit of the function that made the data may only have stopped in a wrong valley.
         truth = self.subject.read(self.subject.own, "truth")
         has_more = best.values.size < (joined(truth).size if truth else 0) <= MOST_FITTED
         is_linear = self.model.is_linear(best, self.clean)
         if shared and not (self.pairing or has_more or is_linear):
-            return [
-                f"The two sides share code, and differ at the best fit. {self._name_the_truth()}"
-            ]
+            return [f"The two sides share code, and differ at the best fit. {self._advice}"]
         # Readings may be given noise too. Nobody takes them at random points, though.
         is_simulated = self._is_computed or self.subject.truth_reaches_data or self.noise.others
         if not is_simulated and has_scatter(joined(self.clean) - best.prediction):
-            return [f"With no noise the data scatter, as readings do. {self._name_the_truth()}"]
-        starts = self.model.unknowns.other_starts(best.values)
+            return [f"With no noise the data scatter, as readings do. {self._advice}"]
+        starts = self.model.unknowns.other_starts(best.values, numbers_typed_for(self.subject))
         again = best if is_linear else self.model.best_fit(self.clean, starts)
-        left = self._size(best.prediction).relative
-        if again is None or self._size(again.prediction).relative < _STUCK * left:
-            return [f"The fit is stuck: another start does far better. {self._name_the_truth()}"]
+        left = self.ruler.size(best.prediction).relative
+        is_better = again is None or self.ruler.size(again.prediction).relative < _STUCK * left
+        if is_better or (left > _WORST_FIT and not is_linear):
+            return [f"The fit may be stuck, far from the best. {self._advice}"]
         self.vector, self.prediction = best.values, best.prediction
         self.notes.append("δ is what the best fit leaves, which is the least that it can be.")
         return []
@@ -384,7 +323,7 @@ class MeasuredModel:
         if model.follows_the_data and (not reads_data or model.fitted_inputs()):
             return [f"{where} reads fitted values that are not in the estimate. Name them all."]
         if self.is_regridded and "shared-operator" in shared:
-            return [f"Both sides use one operator, and so one grid. {self._name_the_truth()}"]
+            return [f"Both sides use one operator, and so one grid. {self._advice}"]
         if model.is_a_guess_at_edges and "shared-operator" in shared:
             return [f"Both sides use {where}, and may apply it in some other way. {ADVICE}"]
         is_field = self.vector.size >= SMALLEST_FIELD

@@ -74,7 +74,7 @@ class NamedValidation:
         self.pairing = next(iter(self.pairings), None)
         self.noise, self.has_side_path = ScriptNoise(subject), False
         self.whole_model: NamedModel | None = None  # once it has given all the data in one call
-        self.own = {path: self.noise.own[path] for path in self.noise.paths}
+        self.own = self.noise.data_in(self.noise.own)
 
     def evidence(self, name: str) -> Evidence:
         """δ and what is shared, with whatever is still in doubt."""

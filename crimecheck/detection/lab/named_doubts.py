@@ -21,7 +21,6 @@ _FEWEST_FOR_A_SHAPE = 30
 _FEWEST_FOR_A_WAVE = 10
 _MOST_GROUPS = 4  # of draws that are no noise; each costs a run
 _DIFFERENCES = 8  # their order. They shrink a smooth curve, and make noise a hundred times larger.
-_ENDS = 0.02  # of the points: at most so many go to start a recursion
 _SCATTER = 0.3  # of δ's own size. Independent readings give about 1.6.
 _MOST_DECIMALS = 8  # of a reading
 _SAME_NOISE = 1e-2  # relative; the noise is a small difference of large numbers
@@ -31,31 +30,36 @@ def doubts_about_noise(
     noise: ScriptNoise, model: NamedModel, vector: Array, delta: Array, is_at_truth: bool
 ) -> list[str]:
     """δ is the noise-free data less the model at `vector`. It must owe nothing to chance."""
-    own, has_random_design = joined({p: noise.clean[p] for p in noise.paths}) - delta, False
+    clean = noise.data_in(noise.clean)
+    own, is_shuffled = joined(clean) - delta, False
     for group in noise.others[:_MOST_GROUPS]:
         draws = dict.fromkeys(noise.groups, "centre") | {group: "fresh"}
         data, predicted = model.with_draws(vector, draws) or (np.empty(0), np.empty(0))
         # Random sample points and a random matrix are in the solver's model too. Noise is not,
         # unless the model reads the data.
-        is_read = predicted.size == own.size and not np.allclose(predicted, own, criteria.SMALL, 0)
-        if is_read and not model.follows_the_data:
-            has_random_design = True
-        elif not (data.size and correlation(data - predicted, delta) > RESEMBLANCE):
+        is_design = predicted.size == own.size and not np.allclose(
+            predicted, own, criteria.SMALL, 0
+        )
+        # Points in a random order hide any shape. Then the noise that was found must be all, or δ
+        # be the same again in the order of the prediction, as a histogram's is not.
+        if is_design and not model.follows_the_data:
+            old, new = delta[np.argsort(own.real)], (data - predicted)[np.argsort(predicted.real)]
+            if noise.groups or (
+                correlation(old, new) > RESEMBLANCE and not doubts_about_pattern(old)
+            ):
+                is_shuffled = True
+                continue
+        if not (data.size and correlation(data - predicted, delta) > RESEMBLANCE):
             where = shortened(noise.subject.own["draws"][group]["location"])
             return [f"δ changes with the random draws at {where}, so it may be noise."]
-    shaped = split(delta, {path: noise.clean[path] for path in noise.paths})
-    # Points in a random order hide any shape. Then the noise that was found must be all, or δ have
-    # a shape in the order of the prediction.
-    is_shuffled = has_random_design and (
-        bool(noise.groups) or not doubts_about_pattern(delta[np.argsort(own.real)])
-    )
+    shaped = split(delta, clean)
     # A few points cannot show a shape. But a script that only computes has no noise but its draws.
-    is_computed = not model.seen.get("may_have_readings", True) and (
+    is_all_known = is_computed(model.seen, delta.size) and (
         delta.size < _FEWEST_FOR_A_SHAPE and (bool(noise.groups) or _is_a_wave(delta))
     )
     return (
-        ([] if is_shuffled or is_computed else doubts_about_pattern(*shaped.values()))
-        or _doubts_about_rounding(joined({p: noise.clean[p] for p in noise.paths}), delta)
+        ([] if is_shuffled or is_all_known else doubts_about_pattern(*shaped.values()))
+        or _doubts_about_rounding(joined(clean), delta)
         or _doubts_about_the_mean(noise, delta)
         or _doubts_about_processing(noise, delta, is_at_truth)
     )
@@ -75,11 +79,9 @@ def doubts_about_pattern(*outputs: Array) -> list[str]:
     return ["δ looks like one more draw of noise, and not like physics that the solver lacks."]
 
 
-def unfilled_ends(clean: Array) -> Array:
-    """Which points are zeros at either end, as a loop leaves them that needs earlier values."""
-    is_zero = clean == 0
-    ends = np.minimum.accumulate(is_zero) | np.minimum.accumulate(is_zero[::-1])[::-1]
-    return np.asarray(ends & (ends.mean() <= _ENDS))
+def is_computed(seen: dict[str, Any], count: int) -> bool:
+    """Whether the run had too few readings, typed or from a file, to make so many data."""
+    return bool(seen.get("readings", np.inf) < count)
 
 
 def may_be_measured(data: Parts) -> bool:

@@ -39,7 +39,10 @@ def doubts_about_the_truth(subject: Subject) -> list[str]:
         return []
     roles = places | {"truth then": data | {"expression": truth["expression"]}}
     log = subject.run(whole=False, roles=roles, stop_after={"truth then": visits})
-    then, named = (subject.last(log, role) for role in ("truth then", "truth"))
+    then, named = (
+        {path: array.ravel() for path, array in subject.last(log, role).items()}
+        for role in ("truth then", "truth")
+    )
     if then and named and not identical(then, named):
         return [f"The truth {spelled(truth)} changes before the data are made. Name a later line."]
     return []

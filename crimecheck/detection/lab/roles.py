@@ -24,6 +24,7 @@ _WHERE = re.compile(
 # Between several expressions, as in `a@3, k@4`. A bare comma only makes a tuple.
 _MEMBERS = re.compile(r"(@(?:[^@,;\[]*:)?\d+)\s*,(?![^(]*\))|;")
 _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_SQUARE = re.compile(r"\*\*\s*2(?![\d.])")
 _EXAMPLES = 'such as "y", "fit.x", "y@25", "y@cell3:2" or "y@helper.py:40"'
 _NO_STATEMENT = "No statement on that line ran. Leave out the line, and it is searched for."
 
@@ -135,8 +136,9 @@ def source_up_to(location: str) -> list[str]:
 
 
 def numbers_typed_up_to(location: str) -> list[float]:
-    """Without their signs."""
-    return list(map(float, _NUMBER.findall("\n".join(source_up_to(location)))))
+    """Without their signs, and without the 2 of a square."""
+    source = _SQUARE.sub("", "\n".join(source_up_to(location)))
+    return list(map(float, _NUMBER.findall(source)))
 
 
 def quotes_of(sites: Mapping[str, str]) -> dict[str, str]:

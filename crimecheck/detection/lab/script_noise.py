@@ -124,7 +124,7 @@ class ScriptNoise:
             np.shape(bare.get(path, ())) != self.clean[path].shape for path in self.paths
         ):
             return None
-        clean, left = (joined({p: parts[p] for p in self.paths}) for parts in (self.clean, bare))
+        clean, left = (joined(self.data_in(parts)) for parts in (self.clean, bare))
         return clean - left if correlation(left, clean) > STILL_ALIKE else None
 
     def _reaches_only_data(self, groups: list[str]) -> bool:
@@ -160,12 +160,14 @@ class ScriptNoise:
         ]
         return moved or list(self.own)
 
+    def data_in(self, parts: Parts) -> Parts:
+        """Only those of the parts."""
+        return {path: parts[path] for path in self.paths}
+
     def is_poisson(self) -> bool:
         """Whether the data are themselves the Poisson counts."""
         laws = [self.subject.own["draws"][name]["law"] for name in self.groups]
-        counts, clean = (
-            joined({p: parts[p] for p in self.paths}) for parts in (self.own, self.clean)
-        )
+        counts, clean = (joined(self.data_in(parts)) for parts in (self.own, self.clean))
         if laws != ["poisson"] or np.iscomplexobj(counts) or np.any(counts % 1) or clean.min() < 0:
             return False
         # Counts that were scaled, summed or shifted would scatter otherwise.

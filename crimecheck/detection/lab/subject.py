@@ -113,6 +113,8 @@ class Subject:
         if self.own["visits"]["data"] > 1 and not self._is_built_up("data"):
             self._stack_if_all_steps_count()
         own, data = self.read(self.own, "estimate"), self.read(self.own, "data")
+        listed = set(items_of(self.places["estimate"]["expression"])) & own.keys()
+        moved: set[str] = set()
         # An estimate on a grid, or a count, does not move for a small change.
         for change in (_nudged, _rolled):
             log = self.run(data=change(data))
@@ -122,10 +124,14 @@ class Subject:
                     f"{log['unset']['data']}. Name the variable that holds them."
                 )
             new = self.read(log, "estimate")
-            moved = [path for path in own if not np.array_equal(own[path], new.get(path, []), True)]
-            if new and moved:
+            now = {p for p in own if new and not np.array_equal(own[p], new.get(p, []), True)}
+            if now and not moved:
                 self.response = log
-                return moved
+            moved |= now
+            if moved and moved >= listed:
+                break
+        if moved:
+            return [path for path in own if path in moved]
         failure = f" {shortened(log['ending'])}" if log["ending"] and not new else ""
         raise RolesDoNotHold(
             f"The estimate {spelled(self.places['estimate'])} does not follow when the data "

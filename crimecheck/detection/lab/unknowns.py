@@ -13,7 +13,7 @@ from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.syntax import items_of
 
 MOST_FITTED = 30  # more unknowns than this are a field, which is not fitted again
-_MOST_RESTARTED = 8
+_MOST_RESTARTED, _MOST_TYPED = 8, 12
 
 
 class ModelInputs:
@@ -61,12 +61,17 @@ class ModelInputs:
         vector[vector.size // 3] += NUDGE * (np.abs(vector).max() or 1.0)
         return vector
 
-    def other_starts(self, best: Array) -> list[Array]:
-        """For a fit that may be stuck: its first values turned round, halved and doubled."""
-        changed = np.eye(best.size)[:_MOST_RESTARTED]
-        return [
-            best,
-            *(best * (1 + (factor - 1) * one) for one in changed for factor in (-1, 0.5, 2)),
+    def other_starts(self, best: Array, typed: list[float]) -> list[Array]:
+        """For a fit that may be stuck: one value turned round, scaled, or set to a typed one.
+
+        True values are also often typed in a row, in the model's own order.
+        """
+        rows = [np.array(typed[i : i + best.size]) for i in range(len(typed) - best.size + 1)]
+        latest = list(dict.fromkeys(reversed(typed)))[:_MOST_TYPED]
+        return rows[-_MOST_TYPED:] + [
+            np.where(np.arange(best.size) == index, value, best)
+            for index, own in enumerate(best[:_MOST_RESTARTED])
+            for value in (-own, own / 2, 2 * own, *latest)
         ]
 
     def orders(self) -> dict[str, Any]:

@@ -9,12 +9,11 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from crimecheck.tracing.query.operators import whole_convolution, windows_of
+from crimecheck.tracing.query.operators import EDGES, whole_convolution, windows_of
 
-_EDGES = ("constant", "wrap", "symmetric", "reflect", "edge")  # as `numpy.pad` calls them
 _ORIGINS = ("middle", "after the middle", "start")
 KERNEL_FORMS = (
-    *(f"convolve(p, M, {edge!r}, {origin!r})" for edge in _EDGES for origin in _ORIGINS),
+    *(f"convolve(p, M, {edge!r}, {origin!r})" for edge in EDGES for origin in _ORIGINS),
     *("convolve(p, M, 'full')", "convolve(p, M, 'valid')"),
     *("filtered(p, M)", "filtered(p, M, centred=True)", "masked(p, M)"),
 )

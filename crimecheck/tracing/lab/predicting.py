@@ -71,7 +71,9 @@ class Predictor:
         if role == "model":
             self._host, known = frame.f_code, (frame.f_globals, frame.f_locals)
             names = names_of(self.expression)
-            self.scopes[role] = {n: part[n] for part in known for n in names if n in part}
+            self.scopes[role] = {
+                n: _as_shaped(part[n]) for part in known for n in names if n in part
+            }
         elif not self._is_predicting:
             self.scopes[role] = scope_of(frame)
             is_ahead = frame.f_code is self._host and frame.f_lineno <= self.roles["model"]["line"]
@@ -98,9 +100,9 @@ class Predictor:
             read, objects = self.makers.names(), self._objects(self._scope())
             self.log["makers"] = self.makers.calls.names
             self.log["makers_objects"] = {name: objects[name] for name in objects.keys() & read}
-            self.log["may_have_readings"] = not self.readings or self.readings.are_possible()
+            self.log["readings"] = self.readings.most() if self.readings else math.inf
         elif self.readings and self.readings.has_looked_outside:
-            self.log["may_have_readings"] = True
+            self.log["readings"] = math.inf
         if size := self.orders.get("lookalikes"):
             arrays = map(as_array, self.scopes["data"].values())
             alike = [array.copy() for array in arrays if array is not None and array.size == size]
@@ -287,6 +289,11 @@ class _Fitted(Model):
         with contextlib.suppress(Exception):  # outside the model's domain
             return outputs_in(self.form(unknowns), self.shapes)[self.path]
         return None
+
+
+def _as_shaped(thing: Any) -> Any:
+    """A view of an array keeps its shape, if the script later sets another."""
+    return thing.view() if kind_of(thing) == "array" else thing
 
 
 def _is_plumbing(thing: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import math
 import re
 import sys
 from collections.abc import Mapping
@@ -12,9 +13,9 @@ from typing import Any
 from crimecheck.tracing.lab.frames import stack
 
 _LOOKS_OUTSIDE = ("open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen")
-_FEWEST_READINGS = 6  # a shorter list is of parameters, sizes or limits
+_TABLE = 6  # numbers. A shorter list is most often of parameters, sizes or limits
 # Compiled code opens files unheard, so their names count. So do numbers that are typed as text.
-_FILE_OR_TABLE = re.compile(rf"\.[A-Za-z]\w{{1,4}}$|(?:\d[^\w.]+[\d.]*){{{_FEWEST_READINGS}}}")
+_FILE_OR_TABLE = re.compile(rf"\.[A-Za-z]\w{{1,4}}$|(?:\d[^\w.]+[\d.]*){{{_TABLE}}}")
 _WRITERS = ("save", "write", "to_", "print")
 
 
@@ -34,14 +35,14 @@ class Readings:
             if self.has_looked_outside or frame.f_code.co_filename.startswith("<frozen importlib"):
                 return
 
-    def are_possible(self) -> bool:
-        """If not, every number so far was computed or drawn by the code."""
+    def most(self) -> float:
+        """How many of them there may be. All other numbers so far were computed or drawn."""
         running = [f for f in stack(sys._getframe()) if f.f_code.co_filename in self.sources]
+        count = math.inf if self.has_looked_outside else 0.0
         for file, source in self.sources.items():
             ahead = [_lines_ahead(frame) for frame in running if frame.f_code.co_filename == file]
-            if _has_readings(ast.parse(source), ahead):
-                return True
-        return self.has_looked_outside
+            count += _typed_in(ast.parse(source), ahead)
+        return count
 
 
 def _lines_ahead(frame: Any) -> range:
@@ -50,20 +51,21 @@ def _lines_ahead(frame: Any) -> range:
     return range(frame.f_lineno + 1, last + 1)
 
 
-def _has_readings(node: ast.AST, ahead: list[range]) -> bool:
+def _typed_in(node: ast.AST, ahead: list[range]) -> float:
+    """The numbers in its short lists. A table or a file can be interpolated to any length."""
     if isinstance(node, ast.stmt):
         if any(node.lineno in lines for lines in ahead):
-            return False
+            return 0
         # The statement that is running may be a loop, all of which has run.
         ahead = [lines for lines in ahead if lines.start != node.lineno + 1]
     if isinstance(node, ast.Expr):
-        is_writing = ast.unparse(getattr(node.value, "func", node)).rpartition(".")[2]
-        if isinstance(node.value, ast.Constant) or is_writing.startswith(_WRITERS):
-            return False
-    if isinstance(node, ast.Constant):
-        return isinstance(node.value, str) and bool(_FILE_OR_TABLE.search(node.value))
-    if isinstance(node, (ast.List, ast.Tuple, ast.Dict)):
+        called = ast.unparse(getattr(node.value, "func", node)).rpartition(".")[2]
+        if isinstance(node.value, ast.Constant) or called.startswith(_WRITERS):
+            return 0
+    if isinstance(node, (ast.Constant, ast.List, ast.Tuple, ast.Dict)):
         typed = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
-        if sum(type(value) in (int, float, complex) for value in typed) >= _FEWEST_READINGS:
-            return True
-    return any(_has_readings(child, ahead) for child in ast.iter_child_nodes(node))
+        count = sum(type(value) in (int, float, complex) for value in typed)
+        if count >= _TABLE or any(_FILE_OR_TABLE.search(t) for t in typed if isinstance(t, str)):
+            return math.inf
+        return 0 if isinstance(node, ast.Constant) else count
+    return sum(_typed_in(child, ahead) for child in ast.iter_child_nodes(node))

@@ -15,7 +15,7 @@ from crimecheck.tracing.record.tape import MISSING, Node, ancestors, loop_of, re
 from crimecheck.tracing.routines import APPLYING, convolves
 from crimecheck.tracing.values import as_array, kind_of
 
-_EDGES = ("constant", "wrap", "reflect", "symmetric", "edge")  # the ways of padding an image
+EDGES = ("constant", "wrap", "reflect", "symmetric", "edge")  # the ways of padding an image
 _LARGEST_IMAGE = 1_200_000  # to try every edge on more would take minutes
 EXPLAINS_THE_DATA = 0.6  # the worst misfit that a heavily regularised estimate may leave
 SUMMING = frozenset({"sum", "fsum", "mean", "average", "trapz", "trapezoid", "simps", "simpson"})
@@ -108,7 +108,7 @@ def convolutions(thing: Any, truth: Any, size: int) -> Iterator[Any]:
     if kernel.dtype.kind == "c" and truth.dtype.kind != "c":  # a transfer function, and no kernel
         return
     # A kernel as large as the field is periodic, or is cut off at the field's edge.
-    for edge in _EDGES if size == truth.size > kernel.size else _EDGES[:1]:
+    for edge in EDGES if size == truth.size > kernel.size else EDGES[:1]:
         yield from _windows(kernel, truth, edge, size, real)
 
 

@@ -92,9 +92,13 @@ def test_delta_is_what_a_line_leaves_of_a_sine(script, body, roles):
             "p = np.linalg.lstsq(np.transpose([u[1:], u[:-1]]), y[1:], rcond=None)[0]",
             "y w p np.convolve(u,w)[:99]",
         ),
+        (
+            "w = image + 0\ny = A @ w\nw.shape = (8, 5)\nx = landweber(A, y)",
+            "y w@21 x A@w@22",
+        ),
         ("y = A @ image\nx = 50 * landweber(A, y)", "y image x A"),
     ],
-    ids=["one-sided noise", "a second call", "a noisy regressor", "a start-up", "a broken solver"],
+    ids=["one-sided noise", "a later call", "a regressor", "a start-up", "reshaped", "diverged"],
 )
 def test_the_crime_is_found(script, body, roles):
     assert audited(script(body), roles).verdict in ("crime", "equivalent")
@@ -115,8 +119,21 @@ def test_the_crime_is_found(script, body, roles):
         ),
         (FILTER.format(path="80 * s**2", push=10.5), "z - states (F,H)", "no better"),
         (FILTER.format(path="9 * s", push=10), "z - states (F,H)", "does not follow"),
+        (
+            "y = 3 * np.sin(9.3 * t)\n"
+            "k = max(np.linspace(6.8, 7.8, 99), key=lambda k: abs(np.sin(k * t) @ y))\n"
+            "a = np.sin(k * t) @ y / 20",
+            "y - (a,k) a*np.sin(k*t)",
+            "stuck",
+        ),
+        (
+            "y, edges = np.histogram(rng.uniform(0, 1, 4000) ** 0.5 + rng.normal(0, 0.01), 40)\n"
+            "p = np.polyfit(edges[1:], y, 1)",
+            "y - p np.polyval(p,edges[1:])",
+            "random draws",
+        ),
     ],
-    ids=["typed readings", "readings in a file", "an input left out", "a wrong input left out"],
+    ids=["a table", "a file", "an input left out", "a wrong one", "a stuck fit", "a histogram"],
 )
 def test_look_alikes_stay_unknown(script, body, roles, said):
     script("1 4 3 5 9 8", "readings", prelude=False)
