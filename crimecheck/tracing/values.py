@@ -86,7 +86,12 @@ def _wraps_an_array(cls: type) -> bool:
     names = {name for base in cls.__mro__ for name in vars(base)}
     if not names >= {"__array__", "__sub__", "dtype"} or names & {"__call__", "compute", "close"}:
         return False
-    return "_cc_" not in getattr(sys.modules.get(cls.__module__), "__dict__", ("_cc_",))
+    return not is_users_class(cls)
+
+
+def is_users_class(cls: type) -> bool:
+    """Its methods must not be called, since they may do anything."""
+    return "_cc_" in getattr(sys.modules.get(cls.__module__), "__dict__", ("_cc_",))
 
 
 @functools.cache

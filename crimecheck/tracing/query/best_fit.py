@@ -17,7 +17,7 @@ from crimecheck.tracing.query.models import FunctionModel, Model, slots
 from crimecheck.tracing.query.noise import Data, data_at, without_last_noise
 from crimecheck.tracing.query.refitting import REFIT_SECONDS, Refit, refit
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import norm, np, relative, scaled_error
+from crimecheck.tracing.query.similarity import FEW_PARAMETERS, norm, np, relative, scaled_error
 from crimecheck.tracing.query.truths import moved_truths, shown_truths
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import (
@@ -31,6 +31,7 @@ _MOST_TRUTHS, _MOST_CALLS = 12, 4
 # A field is taken for the truth if the solver's best trial is this near to it, and the model at it
 # this near to the data.
 _RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
+_THE_SAME_ESTIMATE = 0.2  # a sampled trial is this near to the last one, in the same terms
 _AS_NEAR = 0.9  # the result is a little nearer than the last trial that was sampled
 
 
@@ -61,6 +62,8 @@ def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
     nodes = [met.truth for met in case.comparisons] + latest(ancestors(data.node.parents), 3000)
     nodes = [node for node in nodes if node.numeric and node.size == fit.best.size][:_MOST_TRUTHS]
     truths = [*generators_unknowns(history, fit, data), *map(numbers, nodes)]
+    if claimed := _claimed_fields(fit, case):
+        nodes, truths = claimed, list(map(numbers, claimed))
     found = _nearest_truth(fit, data, truths)
     # On the trials that were sampled, a value inside the model may have beaten its result.
     if not matches(found, data) and isinstance(model, FunctionModel):
@@ -74,6 +77,18 @@ def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
         if found and scaled_error(numbers(node), found.unknowns) < EXACT and case.truth is None:
             case.truth = node
     return found
+
+
+def _claimed_fields(fit: Fit, case: Inversion) -> list[Node]:
+    """Those that went into the data, and that the unknowns themselves are compared with.
+
+    A later field may give the data through the solver's model, and is no truth of this study.
+    """
+    if not fit.can_match_any_data or fit.best.size <= FEW_PARAMETERS:
+        return []
+    met = (m for m in case.comparisons if m.truth.size == m.estimate.size == fit.best.size)
+    ours = (m.truth for m in met if relative(fit.best, numbers(m.estimate)) < _THE_SAME_ESTIMATE)
+    return [truth for truth in ours if truth in case.data.signal][:1]
 
 
 def model_at_shown_truth(
@@ -158,7 +173,9 @@ def _other_readings_of_the_noise(history: History, first: Data, design: set[Node
         undesigned,
         without_last_noise(history, first.node, undesigned.noise),
     )
-    distinct = {frozenset(data.noise): data for data in readings if data.has_signal}
+    # Once noise is found, what the solver is given besides is its design.
+    kept = (data for data in readings if not first.noise or design.isdisjoint(data.noise))
+    distinct = {frozenset(data.noise): data for data in kept if data.has_signal}
     return [data for noise, data in distinct.items() if noise != set(first.noise)]
 
 

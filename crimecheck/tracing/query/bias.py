@@ -42,6 +42,8 @@ _TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
 
 def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
     """A discrepancy that the parameters absorb shows only against the truth that is claimed."""
+    if fit.can_match_any_data and fit.best.size > FEW_PARAMETERS:
+        return  # among a field's many values, some are near to any estimate by chance
     pinned = _claimed_values(fit, case, found)
     start = found.unknowns.real.astype(float)
     for position, value in pinned.items():

@@ -31,7 +31,7 @@ from crimecheck.tracing.query.similarity import (
 from crimecheck.tracing.query.swapping import arrays_in
 from crimecheck.tracing.query.true_call import TrueCall
 from crimecheck.tracing.query.uses import Use
-from crimecheck.tracing.record.tape import Node, ancestors, in_order, users_code_behind
+from crimecheck.tracing.record.tape import Node, ancestors, enclosing, in_order, users_code_behind
 from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.values import kind_of
 
@@ -184,8 +184,14 @@ class Carriage:
         is_a_weight = (
             node.name in ("mul", "truediv") or node.name in APPLYING
         ) and not others.isdisjoint(self.use.given)
-        repeated = {call.code for call in self.use.calls}
-        return is_given_them_too or is_a_weight or users_code_behind(node.function) in repeated
+        # The adjoint is the function itself, or another that the solver calls again and again.
+        spans = (span for call in self.use.calls[-1:] for span in enclosing(call.span))
+        repeated = {c for span in spans for c, calls in span.samples.items() if len(calls) > 1}
+        repeated.update(call.code for call in self.use.calls)
+        is_an_adjoint = any(
+            users_code_behind(step.function) in repeated for step in sources_of(node)
+        )
+        return is_given_them_too or is_a_weight or is_an_adjoint
 
     def _reproduction(self, data: Data, predictions: list[Any]) -> Measured | None:
         """The size of δ, if one of the predictions leaves none."""

@@ -129,6 +129,17 @@ def only_moves(node: Node) -> bool:
     return node.name in routines.RESHAPING or node.name == "call"
 
 
+def values_behind(node: Node) -> set[Node]:
+    """Its ancestors, without those that only chose or ordered some entries."""
+    found, pending = {node}, [node]
+    while pending:
+        step = pending.pop()
+        parents = set(step.parents[:1] if step.name == "item" else step.parents) - found
+        found |= parents
+        pending += parents
+    return found
+
+
 def sources_of(node: Node) -> set[Node]:
     """The node, and the values that it is a view, a copy or a part of."""
     return ancestors([node], through=only_moves)

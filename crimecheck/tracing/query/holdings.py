@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from crimecheck.tracing.contents import reachable
 from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site, sources_of
-from crimecheck.tracing.query.inversion import Inversion, functions_called
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.models import slots
 from crimecheck.tracing.query.operators import (
     acts_like_matrix,
@@ -180,8 +180,6 @@ def _linear_stretches(history: History, case: Inversion) -> Iterator[Stretch]:
     work = history.after([data]) | {node for node in history.between(data.index) if node.depth}
     sized = (node for node in in_order(work) if node.is_traced_call and node.size == data.size)
     calls = first_per_site((call for call in sized if _field_of(call, work)), 1)[:_MOST_FUNCTIONS]
-    if not functions_called(calls).isdisjoint(functions_called(case.data.signal)):
-        return  # they made the data too, which is another rule's to show
     for call in calls:
         if any(data not in sources_of(term) for term in terms_beside(history, call)):
             continue  # it is only a part of a prediction

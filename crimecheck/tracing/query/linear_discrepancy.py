@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from crimecheck.tracing.criteria import RESOLVED, SMALL
@@ -52,6 +53,7 @@ from crimecheck.tracing.query.steps import (
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
+    in_order,
     loop_of,
 )
 from crimecheck.tracing.record.time_limits import time_limit
@@ -195,16 +197,28 @@ def _is_one_factor(case: Inversion, match: Match) -> bool:
     """Whether another of the solver's matrices, before or after this one, takes δ away."""
     assert match.truth is not None
     clean, true, way = case.data.clean, numbers(match.truth), match.way
-    held = (one.value for one in match.others if one.node and is_operator(one.node))
+    joining = ancestors(results_like(case, match.truth), [case.data.node]) & case.data.signal
+    later = (value_of(node) for node in in_order(joining) if is_operator(node))
+    held = itertools.chain((o.value for o in match.others if o.node and is_operator(o.node)), later)
     for other in itertools.islice(held, _MOST_USES) if way and match.implied is None else ():
         assert way is not None
         fields = (field.reshape(match.truth.shape) for field in products(other, true, true.size))
         before = (ours for field in fields for ours in way(match.held.value, field, clean.size))
-        for ours in itertools.chain(products(other, clean + match.residual, clean.size), before):
+        after = products(other, clean + match.residual, clean.size)
+        for ours in itertools.chain(after, before, _on_either_side(match, other, clean.size)):
             is_exact = norm(ours * gain(ours, clean) - clean) < SMALL * norm(match.residual)
             if is_exact and not is_multiple(ours, true):  # that is its inverse, on an eigenfunction
                 return True
     return False
+
+
+def _on_either_side(match: Match, other: Any, size: int) -> Iterator[Any]:
+    """An image with one matrix for its rows, and another for its columns."""
+    assert match.truth is not None
+    shape = match.truth.shape
+    halves = products(match.held.value, numbers(match.truth).reshape(shape), math.prod(shape))
+    for half in halves if len(shape) == 2 else ():
+        yield from products(other, half.reshape(shape), size)
 
 
 def _may_be_its_own_sum(case: Inversion, match: Match) -> bool:

@@ -6,17 +6,20 @@ from collections.abc import Iterator
 
 from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
     History,
     place,
 )
 from crimecheck.tracing.query.inversion import Inversion
-from crimecheck.tracing.query.linear_roles import is_an_adjoint, restores
+from crimecheck.tracing.query.linear_roles import is_an_adjoint, restores, results_like, went_into
 from crimecheck.tracing.query.matching import Match, matches_of
-from crimecheck.tracing.query.noise import Data, data_at, noise_sources
+from crimecheck.tracing.query.noise import Data, data_at, is_noisy, noise_sources
 from crimecheck.tracing.query.operators import (
     is_operator,
     is_transposed,
 )
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import is_rescaled
 from crimecheck.tracing.query.steps import (
     arrays_in,
     design_of_inverse_filter,
@@ -53,7 +56,7 @@ def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Mat
             is_moved = match.truth is not None and match.truth.kind == "summary"
             origin = match.truth.parents[:1] if match.truth and is_moved else ()
             is_claimed = any(node in claimed for node in (match.truth, *origin))
-            is_another = claimed and not is_claimed and match.size.relative > EXACT
+            is_another = claimed and not (is_claimed or _is_estimated_too(case, match))
             is_no_truth = (
                 is_another or is_update or is_an_adjoint(case, match.truth, match.held.value)
             )
@@ -61,10 +64,18 @@ def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Mat
                 yield case, match
 
 
+def _is_estimated_too(case: Inversion, match: Match) -> bool:
+    """As a slowness is, on the way to the velocity that is compared with its truth."""
+    if match.truth is None or match.size.relative > EXACT:
+        return False
+    is_a_form = any(is_rescaled(numbers(m.truth), numbers(match.truth)) for m in case.comparisons)
+    return is_a_form or bool(results_like(case, match.truth))
+
+
 def _is_a_bystander(case: Inversion, match: Match, is_claimed: bool) -> bool:
     """A curve that is only shown, and of which the solver has no estimate on that grid."""
     assert match.truth is not None
-    if is_claimed or match.size.relative > EXACT or match.truth in case.data.signal:
+    if is_claimed or match.size.relative > EXACT or went_into(match.truth, case.data):
         return False
     return not (match.truth.kind == "summary" or restores(case, match.truth))
 
@@ -82,7 +93,13 @@ def _data_and_sides(
 ) -> Iterator[tuple[Data, set[Node]]]:
     """What may be the data, each with all that reaches the solver by other paths."""
     inputs = [*solver.inputs, *(solver.extras[:1] if solver.kind == "library" else ())]
+    noisy = [
+        node for node in solver.inputs if node.size >= SMALLEST_FIELD and is_noisy(history, node)
+    ]
+    signals = [node for node in noisy if data_at(history, node, set()).is_noisy_signal]
     for given in arrays_in(history, solver, inputs):
+        if signals and given not in solver.inputs and not is_noisy(history, given):
+            continue  # beside noisy data, what an object was built from is its operator
         others = [node for node in inputs if node is not given]
         if is_the_matrix(given, solver) or _is_a_gram_matrix(given, others):
             continue

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.history import History, combines_points, first_per_site, only_moves
-from crimecheck.tracing.query.holdings import Held, calls, held_by
+from crimecheck.tracing.query.holdings import Held, Stretch, calls, held_by
 from crimecheck.tracing.query.implied_truths import (
     Implied,
     estimates_and_truths,
@@ -43,7 +43,7 @@ from crimecheck.tracing.query.steps import is_a_factor, is_library_work
 from crimecheck.tracing.query.truths import moved_truths, shown_truths
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest
 from crimecheck.tracing.routines import APPLYING, FOURIER, JOINING, convolves
-from crimecheck.tracing.values import as_array
+from crimecheck.tracing.values import as_array, is_table
 
 # How much is tried, the likeliest first. A convolution of a large image costs far more.
 _MOST_TRUTHS, _MOST_OPERATORS, _MOST_MATRICES = 14, 40, 12
@@ -218,6 +218,8 @@ def _applied(
             pair = way, operator.node, truth, case.data.node, len(case.data.noise)
             if operator.node is truth or operator.node in copies or pair in fruitless:
                 continue
+            if isinstance(operator.value, Stretch) and _may_be_a_stage(case, truth):
+                continue  # a function may be only the last stage of the solver's model
             if operator.node is not None:
                 fruitless.add(pair)
             for predicted in way(operator.value, array, size):
@@ -230,6 +232,12 @@ def _applied(
                     yield Match(
                         case.size_of(residual), residual, truth, operator, way, factor, others=held
                     )
+
+
+def _may_be_a_stage(case: Inversion, field: Node) -> bool:
+    """An operator made it on the way to the data, and nobody calls it the truth."""
+    is_claimed = any(met.truth is field for met in case.comparisons)
+    return not is_claimed and any(map(combines_points, ancestors([field]) & case.data.signal))
 
 
 def rows_of_data(data: Data) -> slice:
@@ -260,15 +268,22 @@ def _regressions(case: Inversion, solver: Node, held: list[Held]) -> Iterator[Ma
         matrix = as_array(value)
         if node is None or matrix is None or not _may_be_regression(matrix, data.node.size):
             continue
+        if is_a_factor(node):
+            continue  # a few singular vectors hold any data that are smooth enough
         columns = matrix.shape[1]
         is_unmarked = not data.noise or (data.node.name == "mul" and node in data.node.parents)
         is_any_factor = columns == 1 and is_unmarked and node not in solver.inputs
         holds_the_data = node in tables or data.node in ancestors([node])
+        holds_the_data |= is_table(value) and _has_a_column_of(matrix, data)
         if not (is_any_factor or holds_the_data or columns in true_sizes - {1}):
             yield _fitted(case, Held(node, matrix))
     for matrix in design_matrices(solver, data.node):
         if _may_be_regression(matrix, data.node.size):
             yield _fitted(case, Held(None, matrix))
+
+
+def _has_a_column_of(table: Any, data: Data) -> bool:
+    return any(is_multiple(column, v) for column in table.T for v in (data.observed, data.clean))
 
 
 def _may_be_regression(matrix: Any, size: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from crimecheck.tracing.criteria import spread
-from crimecheck.tracing.query.history import History, combines_points, sources_of
+from crimecheck.tracing.query.history import History, combines_points, sources_of, values_behind
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.meetings import TruthComparison
 from crimecheck.tracing.query.noise import Data
@@ -14,6 +14,7 @@ from crimecheck.tracing.query.similarity import (
     FEW_PARAMETERS,
     has_few_digits,
     is_constant,
+    is_multiple,
     is_rescaled,
     looks_like_noise,
     norm,
@@ -23,7 +24,7 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.query.steps import solves, solves_a_forward_problem
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
-from crimecheck.tracing.routines import ARITHMETIC, GRIDS, LOADING, RESHAPING
+from crimecheck.tracing.routines import ARITHMETIC, GRIDS, LOADING, RESHAPING, ROUNDING
 
 _LONGEST_WAY_BACK = 60  # steps from the data to their table
 _PARSED_NUMBERS = 8  # this many calls of `float(text)` are the reading of a table
@@ -59,7 +60,9 @@ def _arrays_behind(node: Node, size: int) -> list[Node]:
     ]
     changes_size = any(array.numeric and array.size != node.size for array in arrays)
     is_a_model = changes_size and node.kind == "op" and node.name not in RESHAPING
-    return [] if node.kind == "draw" or is_a_model else arrays
+    if node.kind == "draw":  # `normal(table, width)`
+        return [array for array in arrays if array.size == node.size][:1]
+    return [] if is_a_model else arrays
 
 
 def _table_behind(data: Data, design: set[Node]) -> Node | None:
@@ -100,6 +103,8 @@ def computes(node: Node) -> bool:
 def is_only_rounding(data: Data, residual: Any) -> bool:
     """Whether the residual is no more than the rounding of data that are given to many digits."""
     values = data.observed
+    if stored_source(data) is None and ROUNDING.isdisjoint(node.name for node in data.signal):
+        return False  # a ramp has few digits, and none was cut off
     if values.dtype.kind == "c":
         values = np.concatenate([values.real, values.imag])
     if norm(residual) > _COARSEST_FROZEN * spread(data.clean) or values.size < _FEWEST_FROZEN:
@@ -207,7 +212,9 @@ def _table_of(data: Data, design: set[Node]) -> Node | None:
     if source is None:
         return _table_behind(data, design)
     are_the_points = source in design and source is not data.node and source.size == data.node.size
-    return None if are_the_points else source  # typed points of observation are no measurements
+    if are_the_points and not (data.noise and is_multiple(numbers(source), data.clean)):
+        return None  # typed points of observation are no measurements
+    return source
 
 
 def _is_really_reproduced(case: Inversion, is_the_table: bool) -> bool:
@@ -315,6 +322,12 @@ def mark_if_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
     fits = [fit for fit in fits if fit.data.node is not node]
     fits = [fit for fit in fits if not is_part_of_a_generator(fit, [case])]
     if not fits or any(met.asserted and met.truth in signal for met in case.comparisons):
+        return False
+    noise = set(case.data.noise)
+    turns = (fit for fit in fits if fit.site is case.site and noise <= set(fit.data.noise))
+    if noise and any(not fit.results.isdisjoint(values_behind(node) - {node}) for fit in turns):
+        if case.clears:
+            case.withhold("The same data are fitted part by part, and δ may be the other parts.")
         return False
     # A fit to other data may only calibrate these, which have a truth of their own.
     own = signal.difference(*(fit.data.signal | fit.results for fit in fits))

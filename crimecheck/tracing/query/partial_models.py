@@ -10,10 +10,17 @@ from crimecheck.tracing.query.fits import (
     Fit,
 )
 from crimecheck.tracing.query.fitted_data import long_residuals
-from crimecheck.tracing.query.history import History, combines_points, only_moves
+from crimecheck.tracing.query.history import History, combines_points, only_moves, values_behind
 from crimecheck.tracing.query.inversion import Inversion
-from crimecheck.tracing.query.models import FunctionModel, ProjectedModel, TapeModel, slots
-from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.models import (
+    UNCHANGED,
+    FunctionModel,
+    ProjectedModel,
+    TapeModel,
+    slots,
+)
+from crimecheck.tracing.query.noise import Data, noise_sources
+from crimecheck.tracing.query.replay import numbers, replayed_numbers, value_of
 from crimecheck.tracing.query.similarity import (
     np,
     relative,
@@ -31,7 +38,7 @@ from crimecheck.tracing.record.tape import (
 from crimecheck.tracing.routines import APPLYING
 
 FITTED = 0.4  # of the data's spread: a flexible model comes at least this near, noise and all
-_MOST_INPUTS = 12
+_MOST_INPUTS, _MOST_SETTINGS = 12, 60
 _LEVELLING = frozenset({"detrend", "diff", "gradient", "std", "var"})
 _WITH_A_LINK = re.compile(r"logit|cross_?entropy|poisson_?nll|^nll|kl_?div", re.IGNORECASE)
 
@@ -50,13 +57,45 @@ def is_partly_measured(history: History, fit: Fit, case: Inversion) -> bool:
         return True
     if not case.same_numbers and (_is_only_weighted(fit, case) or _has_a_link(fit)):
         return True
-    if not case.same_numbers and any(_is_filtered(history, use) for use in case.witnesses):
+    # A descent on a field filters its residual by the model's adjoint.
+    residuals = () if case.same_numbers or fit.can_match_any_data else case.witnesses
+    if any(_is_filtered(history, use) for use in residuals):
         return True
     # A regression or a correlation inside the objective fits a gain and an offset of its own.
     if any(map(_fits_a_line, case.witnesses)):
         return True
     # A value that the solver never brought near the data is not shown to be its prediction.
     return fit.can_match_any_data and fit.misfit > FITTED
+
+
+def is_built_on_noise(history: History, fit: Fit, data: Data) -> bool:
+    """As when a start of an ODE, a background or the sensors' places are measured too.
+
+    Taking the noise off the data leaves it on these, where it looks like a δ.
+    """
+    model = fit.model
+    if not isinstance(model, FunctionModel) or isinstance(model, ProjectedModel):
+        return False
+    draws = set(noise_sources(history)) - values_behind(data.node) | set(data.noise)
+    noisy = descendants(draws, history.between(0, fit.span.start))
+    first = model.predict(model.trials[0]) if fit.span.kind == "library" else None
+    curves = (node for node in fit.inside if node.size == data.node.size)
+    ours = next((node for node in curves if relative(numbers(node), first) < UNCHANGED), None)
+    if ours is not None and not noisy.isdisjoint(line := ancestors([ours])):
+        starts = {n: value_of(n) for n in line if _is_a_trial(n, model) and n in noisy}
+        if not relative(replayed_numbers(ours, starts, draws & line), first) < UNCHANGED:
+            return True
+    # A library may hand the number on, and the tape lose sight of it.
+    settings = [v for slot, v in slots(model.sample).items() if slot not in model.shapes]
+    singles = (n for n in noisy & ancestors(fit.given) if n.numeric and n.size == 1)
+    values = [numbers(node) for node in latest(singles, _MOST_SETTINGS)]
+    return any(np.array_equal(np.ravel(setting), v) for setting in settings for v in values)
+
+
+def _is_a_trial(node: Node, model: FunctionModel) -> bool:
+    """The first, or one of its numbers. A start may well be taken from the data."""
+    values = numbers(node) if node.size <= model.trials[0].size else None
+    return values is not None and bool(np.isin(values, model.trials[0]).all())
 
 
 def _leaves_a_term_out(fit: Fit, model: FunctionModel) -> bool:
@@ -145,6 +184,8 @@ def _is_filtered(history: History, residual: Node) -> bool:
     is_centred = any(step.name == "sub" and set(step.inputs) & set(means) for step in steps)
     # Whitening, by a product or a solve, loses nothing.
     filters = (step for step in steps if step.name not in APPLYING and "solve" not in step.name)
+    if not residual.depth:  # nor does the step of a Gauss-Newton loop
+        filters = (step for step in filters if not solves(step))
     return is_centred or any(step.name in _LEVELLING or combines_points(step) for step in filters)
 
 

@@ -35,7 +35,7 @@ _RESTORING = 0.7  # it leaves at most this share of what was lost on the way
 _RECOVERED, _RECOVERED_WITHOUT_NOISE = 0.1, 0.02
 _LEAST_SHARE = 0.3  # of a result's entries, of which one of many may match by chance
 # These stand in every formula, as signs, halves and squares.
-_COMMONPLACE = (0.0, 0.5, 1.0, 2.0)
+COMMONPLACE = (0.0, 0.5, 1.0, 2.0)
 
 
 class Return(NamedTuple):
@@ -95,7 +95,7 @@ def returned_parameters(history: History, apart_from: set[Node]) -> Iterator[Ret
             (step, position)
             for step in in_order(line)[:_MOST_STEPS]
             for value in _typed_at(step)
-            if abs(value) not in _COMMONPLACE
+            if abs(value) not in COMMONPLACE
             for position in np.flatnonzero(np.abs(np.abs(found) - abs(value)) < error * abs(value))
         ]
         if near and len({position for _, position in near}) >= _LEAST_SHARE * found.size:

@@ -31,6 +31,7 @@ _DIGITS_COUNTED = 40  # of so many values
 # Most long vectors show at a glance, on so many points, that they are not the same.
 _GLANCE, _PLAINLY_UNLIKE = 61, 0.99
 _BEND = 0.2  # of their spread: the change that makes values an arbitrary curve
+_HIGHEST_DIFFERENCE = 6
 _NEIGHBOURHOOD = 5  # a running median of so many points removes spikes of one or two
 
 
@@ -173,6 +174,19 @@ def is_smooth(vector: Any) -> bool:
     """Whether neighbouring values are more alike than chance would make them."""
     chance = _CHANCE_CORRELATION / math.sqrt(vector.size)
     return resemblance(vector[1:], vector[:-1]) > min(chance, 0.7)
+
+
+def roughness(vector: Any) -> float:
+    """The size of the most white noise, or of lone spikes, that can be in it.
+
+    Differences of rising order take away ever more of a smooth curve, and leave noise as it is.
+    """
+    orders = range(1, min(_HIGHEST_DIFFERENCE, vector.size // 3) + 1)
+    sizes = (
+        norm(np.diff(vector, k)) / math.sqrt(math.comb(2 * k, k) * (1 - k / vector.size))
+        for k in orders
+    )
+    return min(sizes, default=math.inf)
 
 
 def looks_like_outliers(vector: Any) -> bool:

@@ -96,7 +96,11 @@ def _is_the_true_field(
         return True
     if not _varies_freely(use, true_call, field.size) or _weights_it_first(others, node, case):
         return False
-    origins = [vector for vector in map(numbers, _origins(node)) if not is_rescaled(vector, field)]
+    earlier = [origin for origin in _origins(node) if not is_rescaled(numbers(origin), field)]
+    later = {parent for step in use.history.between(use.step.index) for parent in step.inputs}
+    if node not in later and not later.isdisjoint(earlier):
+        return False  # the study comes back to that one, and not to this
+    origins = list(map(numbers, earlier))
     if case.estimate is None:
         return not origins
     estimate = numbers(case.estimate)

@@ -166,6 +166,8 @@ def _mark(call: Call, path: Path, value: Any) -> Hashable:
         return call.marks[path[0]]  # type: ignore[no-any-return]
     if (array := as_array(value)) is not None:
         return fingerprint(array)
+    if kind_of(value) == "pack" and not value:  # as `**keywords` is, anew in each call
+        return ()
     return value if type(value) in (str, bool, type(None)) else id(value)
 
 

@@ -31,7 +31,14 @@ from crimecheck.tracing.record.tape import (
 )
 from crimecheck.tracing.record.watch import Watch
 from crimecheck.tracing.routines import PLOTTING, SHAPE_ONLY
-from crimecheck.tracing.values import attributes, is_a_network, is_resource, kind_of, parameters_of
+from crimecheck.tracing.values import (
+    attributes,
+    is_a_network,
+    is_resource,
+    is_users_class,
+    kind_of,
+    parameters_of,
+)
 
 __tracebackhide__ = True
 
@@ -176,6 +183,8 @@ class CallHooks(Recording):
             if len(result) > _LONG_RESULT:
                 node.value = type(result)(result)
             tape.adopt(site, result, node)
+        elif issubclass(type(result), tuple) and not is_users_class(type(result)):
+            tape.adopt(site, result, node)  # such as the factors of a matrix, by name
         elif sort == "object" and not is_known and _simulates(node):
             tape.expose(site, result, node)
         return node

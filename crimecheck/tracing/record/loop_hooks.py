@@ -6,12 +6,13 @@ import copy
 import functools
 import sys
 import threading
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from crimecheck.tracing.record.call_hooks import MOST_NODES, CallHooks
 from crimecheck.tracing.record.tape import REGIONS, SITES, Region, Site, Span, enclosing
-from crimecheck.tracing.values import kind_of
+from crimecheck.tracing.values import attributes, is_users_class, kind_of
 
 __tracebackhide__ = True
 
@@ -119,7 +120,7 @@ class LoopHooks(CallHooks):
         tape = self.tape
         whole = span.node = tape.add("summary", span.site, None)
         whole.parents, whole.random = tuple(tape.nodes[span.start : whole.index]), span.drew
-        for name, value in variables.items():
+        for name, value in _with_attributes(variables):
             before = tape.known.get(id(value), (None,))[0]
             found = tape.find(value)
             if kind_of(value) in ("scalar", "array", "foreign"):
@@ -130,6 +131,14 @@ class LoopHooks(CallHooks):
                 if len(value) <= _LONGEST_KEPT_LIST:
                     node.value = value[:]
                 tape.adopt(span.site, value, node)
+
+
+def _with_attributes(variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A solver's object may keep its state in them."""
+    for name, value in variables.items():
+        yield name, value
+        if kind_of(value) == "object" and is_users_class(type(value)):
+            yield from ((f"{name}.{key}", part) for key, part in attributes(value).items())
 
 
 def _variables(frame: FrameType, region: Region) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 import weakref
 from collections import deque
 from types import CodeType
@@ -20,6 +19,7 @@ from crimecheck.tracing.values import (
     is_a_network,
     is_resource,
     is_table,
+    is_users_class,
     kind_of,
     parameters_of,
     precision_of,
@@ -98,7 +98,7 @@ class Recorder:
             return
         if array.dtype.char in "efF":
             node.precision = precision_of(array)
-        if array is not value and not _is_users_class(type(value)):  # it may carry a unit
+        if array is not value and not is_users_class(type(value)):  # it may carry a unit
             node.form = form_of(value)
         is_result = node.function is operator.getitem or node.kind not in ("op", "leaf")
         if is_result and array.ndim == 1 and array.size <= _MOST_PARAMETERS:
@@ -333,8 +333,3 @@ def _pack_mark(thing: Any) -> tuple[int, int]:
     """Tells whether a list or a dict has changed, from at most 2,000 of its items."""
     items = thing.values() if type(thing) is dict else thing[:: len(thing) // 2000 + 1]
     return len(thing), hash(tuple(map(id, items)))
-
-
-def _is_users_class(cls: type) -> bool:
-    """Its methods must not be called, since they may do anything."""
-    return "_cc_" in getattr(sys.modules.get(cls.__module__), "__dict__", ("_cc_",))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from crimecheck.tracing.criteria import RESOLVED
 from crimecheck.tracing.query.arrival import bend_on_the_way
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
@@ -16,15 +17,23 @@ from crimecheck.tracing.query.history import (
     sources_of,
 )
 from crimecheck.tracing.query.inversion import Inversion
-from crimecheck.tracing.query.noise import has_a_mean
+from crimecheck.tracing.query.noise import Data, has_a_mean
 from crimecheck.tracing.query.replay import (
+    in_the_form_of,
     numbers,
+    replay_all,
     replayed_numbers,
 )
 from crimecheck.tracing.query.similarity import (
+    flat,
+    gain,
+    is_smooth,
+    norm,
+    np,
     scaled_error,
 )
-from crimecheck.tracing.record.tape import ancestors
+from crimecheck.tracing.query.steps import solves
+from crimecheck.tracing.record.tape import ancestors, in_order
 
 _PLAIN_REGRESSIONS = ("polyfit", "linregress", "lstsq")
 _ABSORBED = 0.01  # the least relative error of a parameter that is no rounding of a typed truth
@@ -37,11 +46,59 @@ def check_the_agreement(history: History, case: Inversion) -> None:
             f"The solver's model gives the data as they first were, but they are changed at "
             f"{bend.location} before it gets them. That may be a real discrepancy."
         )
+    elif _took_off_physics(case.data):
+        case.is_ambiguous = True
+        case.withhold(
+            "The solver's model gives the data only once a smooth term is taken off them, which "
+            "comes from random parameters. That may be physics which it lacks, and no noise."
+        )
     elif _misses_its_truth(history, case):
         case.withhold(
             "The solver's model fits the noise-free data, but at other values than those that its "
             "result is compared with. A discrepancy that the parameters absorb whole looks so."
         )
+
+
+def spare_joint_inversions(cases: list[Inversion]) -> None:
+    """One step may invert several data sets together. A real discrepancy in one is the whole's."""
+    cleared = [case for case in cases if case.clears and case.data.noise]
+    for case in (case for case in cases if case.convicts and case.data.noise):
+        noise, first = set(case.data.noise), in_order(case.results)[:1]
+        for other in (other for other in cleared if noise.isdisjoint(other.data.noise)):
+            is_one_step = in_order(other.results)[:1] == first
+            if is_one_step or any(map(solves, case.results & other.results)):
+                case.withhold(
+                    f"The solver's model made these data, but it inverts them together with those "
+                    f"of {other.made}, which really differ from it."
+                )
+                break
+
+
+def _took_off_physics(data: Data) -> bool:
+    """Whether some of the noise is a smooth term that stands out of the rest, and is no noise.
+
+    Correlated noise is smooth too. But it has a draw for each datum, and turns over when they do.
+    """
+    sites = list(dict.fromkeys(draw.site for draw in data.noise if draw.kind == "draw"))
+    last = [draw for draw in data.noise if draw.site is sites[-1]] if sites[1:] else []
+    others = [draw for draw in data.noise if draw not in last]
+    quiet = replayed_numbers(data.node, {}, last) if last else None
+    if quiet is None or quiet.size != data.clean.size:
+        return False
+    term = quiet - data.clean
+    if norm(term) < RESOLVED * norm(data.observed - quiet) or not is_smooth(term):
+        return False
+    if sum(draw.size for draw in others) * 2 < data.node.size:
+        return True
+    draws = [draw for draw in others if draw.kind == "draw" and numbers(draw) is not None]
+    middles = map(flat, replay_all(draws, {}, draws))
+    mirrored = {
+        draw: in_the_form_of(draw, 2 * middle - numbers(draw))
+        for draw, middle in zip(draws, middles)
+        if middle is not None
+    }
+    opposite = replayed_numbers(data.node, mirrored, last)
+    return opposite is not None and float(np.real(gain(term, opposite - data.clean))) > 0
 
 
 def _misses_its_truth(history: History, case: Inversion) -> bool:

@@ -44,6 +44,7 @@ from crimecheck.tracing.record.tape import (
     descendants,
     enclosing,
     in_order,
+    latest,
     loop_of,
     module_of,
 )
@@ -57,6 +58,7 @@ _FEW_DRAWS = 5  # more are readings that come one by one
 _ROOT_TOLERANCE = 1e-4  # of a root finder that is left at its defaults
 _WORST_RECOVERY = 0.7  # a noise-free result that is further off is no estimate of this truth
 _FOLLOWS_EXACTLY = 1e-2  # the share of a nudge that an exact inverse may miss
+_LAST_TURN = 30  # steps
 _FEW_VALUES = 3  # so few may all lie on the solver's grid
 
 
@@ -257,8 +259,8 @@ def _is_an_exact_inverse(route: _Route, error: float) -> bool:
     is_undone_by_a_call = any(node.kind in ("user", "library") for node in route.inverse)
     if not route.data.noise and route.forward and not (calls and is_undone_by_a_call):
         return False  # an identity of algebra
-    if not route.data.noise and route.step.name in APPLYING and any(map(solves, calls)):
-        return False  # a solution is put back into its equation
+    if not route.data.noise and _checks_a_solution(route):
+        return False
     if not _is_exact_by_design(route):
         case.withhold(
             "The answer is exact, but it could not be shown to stay so for another truth. A grid "
@@ -274,6 +276,18 @@ def _is_an_exact_inverse(route: _Route, error: float) -> bool:
     if route.forward and is_a_pair:
         find_round_trip(case, "and the result equals the input to rounding")
     return True
+
+
+def _checks_a_solution(route: _Route) -> bool:
+    """It is put back into its equation, which a routine solved, or a loop drove to balance."""
+    if route.step.name in APPLYING and any(map(solves, route.forward)):
+        return True
+    if any(solves(node) or loop_of(node) for node in route.inverse):
+        return False
+    sides = (node for node in route.forward if loop_of(node) and not only_moves(node))
+    true = numbers(route.truth)
+    sized = latest((node for node in sides if node.size == true.size), _LAST_TURN)
+    return any(scaled_error(numbers(node), true) < EXACT for node in sized)
 
 
 def _is_exact_by_design(route: _Route) -> bool:

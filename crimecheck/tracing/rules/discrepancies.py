@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from crimecheck.tracing.criteria import RESOLVED
+from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
@@ -15,6 +16,7 @@ from crimecheck.tracing.query.history import (
     only_moves,
 )
 from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.matching import rows_of_data
 from crimecheck.tracing.query.noise import noise_mean, raw_stages, without
 from crimecheck.tracing.query.opaque_calls import is_typed
 from crimecheck.tracing.query.origins import is_poorly_measured
@@ -24,21 +26,25 @@ from crimecheck.tracing.query.replay import (
     numbers,
     replayed_numbers,
 )
+from crimecheck.tracing.query.returns import COMMONPLACE
 from crimecheck.tracing.query.similarity import (
-    FEW_PARAMETERS,
     is_grid,
     is_smooth,
     looks_like_noise,
     looks_like_outliers,
     norm,
     np,
+    roughness,
     varies,
 )
 from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order, loop_of
 from crimecheck.tracing.record.time_limits import time_limit
-from crimecheck.tracing.routines import ARITHMETIC, AXES, FOURIER, ROUNDING
+from crimecheck.tracing.routines import FOURIER, ROUNDING
 
 _BINNING = 0.01  # of the data's spread: what averaging a smooth curve over narrow bins may change
+_SMOOTHER = 0.3  # of δ: data with less noise than this in them do not owe δ to noise
+_QUANTISING = ROUNDING | {"astype", "floor", "ceil", "trunc", "floordiv", "mod", "digitize"}
+_COUNTING = frozenset({"histogram", "histogram2d", "hist"})
 _SOON_AFTER = 12  # steps
 _FIRST_RESULTS = 8  # by which a solver has taken all that it is built from
 _MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
@@ -57,6 +63,11 @@ def check_the_discrepancy(history: History, case: Inversion) -> None:
         case.withhold("How a part of the data was made was not seen, and it may hold noise.")
     elif _may_hold_readings(case):
         case.withhold("A typed number went into each of the data, and those may be measurements.")
+    elif _meets_only_an_expectation(case):
+        case.withhold(
+            "Computed numbers with no noise are fitted, and the result is set against a value that "
+            "they were not made from, as an order of convergence is. That tests no inverse solver."
+        )
     elif case.is_fit and _only_takes_off_a_trend(history, case):
         case.withhold(
             "What the fit leaves of the data is then searched, in steps that were not read."
@@ -93,6 +104,24 @@ def check_the_discrepancy(history: History, case: Inversion) -> None:
         )
     else:
         _allow_for_integrators(history, case)
+
+
+def _meets_only_an_expectation(case: Inversion) -> bool:
+    """A truth is a field; or went into the data, if only as a number that was typed again."""
+    if case.data.noise or not case.is_fit or not case.comparisons or case.resembles_truth:
+        return False
+    signal = {node for node in case.data.signal if node.numeric}
+    typed = set(map(_digits, typed_in(case))).difference(map(_digits, COMMONPLACE))
+    for truth in (met.truth for met in case.comparisons):
+        is_typed_again = not typed.isdisjoint(map(_digits, numbers(truth)))
+        if truth.size >= SMALLEST_FIELD or is_typed_again or ancestors([truth]) & signal:
+            return False
+    return True
+
+
+def _digits(value: complex) -> str:
+    """The same in metres and in millimetres."""
+    return f"{abs(value):.6e}".partition("e")[0]
 
 
 def _may_be_truncation(case: Inversion) -> bool:
@@ -170,24 +199,24 @@ def _is_like_noise(delta: Any, signal: Any) -> bool:
 
 
 def _may_hide_noise(history: History, case: Inversion) -> bool:
-    """A finer grid's error is as rough as noise. But a smooth formula or an operator adds none."""
+    """A finer grid's error, or what a close fit leaves, is as rough as noise, and is none."""
     data, side = case.data, _solvers_side(case)
-    if not set(history.draws).difference(data.noise).isdisjoint(data.signal | side):
-        return True  # a random truth, a histogram's counts, or an error in the solver's points
-    if any(node.name in ROUNDING and node.size == data.node.size for node in side - data.signal):
+    draws = set(history.draws).difference(data.noise)
+    rounds = (node.name in ROUNDING and node.size == data.node.size for node in side - data.signal)
+    if not draws.isdisjoint(side - data.signal) or any(rounds):
+        return True  # an error in the solver's points
+    if roughness(data.clean[rows_of_data(data)]) < _SMOOTHER * norm(case.delta):
+        return False
+    if not draws.isdisjoint(data.signal - side) or any(n.name in _COUNTING for n in data.signal):
         return True
-    own = {node for node in data.signal - side if node.numeric}
-    if any(node.size > FEW_PARAMETERS and is_typed(node) for node in own):
+    # An operator smooths whatever came before it.
+    last = ancestors([data.node], data.noise, through=lambda node: not combines_points(node))
+    curves = [n for n in last - side if n.numeric and n.size * 2 >= data.node.size]
+    if any(node.name in _QUANTISING or node.kind in ("leaf", "summary") for node in curves):
         return True
-    last = own & ancestors([data.node], through=lambda node: not combines_points(node))
-    return not all(_adds_no_roughness(node) for node in last if node.size * 2 >= data.node.size)
-
-
-def _adds_no_roughness(step: Node) -> bool:
-    if step.name == "astype":
-        return False  # it may round
-    is_smooth_step = step.name in ARITHMETIC | AXES | {"neg", "exp", "sqrt", "log"}
-    return is_smooth_step or only_moves(step) or step.is_traced_call or combines_points(step)
+    terms = (numbers(node) for node in set(curves) - history.after(data.noise))
+    is_spiked = looks_like_outliers(case.delta) and any(node.name == "store" for node in curves)
+    return is_spiked or any(looks_like_noise(term) or looks_like_outliers(term) for term in terms)
 
 
 def _may_be_the_noises_mean(case: Inversion) -> bool:

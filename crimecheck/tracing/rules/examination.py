@@ -12,12 +12,13 @@ from crimecheck.tracing.query.history import History, Place, place
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.links import mend_links
 from crimecheck.tracing.query.meetings import TruthComparison
+from crimecheck.tracing.query.noise import has_a_mean
 from crimecheck.tracing.query.origins import (
     follow_measurements,
     is_part_of_a_generator,
     mark_if_bootstrap,
 )
-from crimecheck.tracing.query.similarity import np
+from crimecheck.tracing.query.similarity import np, relative
 from crimecheck.tracing.query.steering import place_of_span
 from crimecheck.tracing.record.recorder import Recorder
 from crimecheck.tracing.record.tape import Node, Span
@@ -49,6 +50,7 @@ from crimecheck.tracing.rules import (
     tracks,
     transitions,
 )
+from crimecheck.tracing.rules.agreements import spare_joint_inversions
 from crimecheck.tracing.rules.allowance import ExaminationTime, OutOfTime
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.confirmation import confirm
@@ -176,6 +178,8 @@ class Examination:
         if case is None:
             return None
         overruled = book.overrules(candidate, case) if rule.starts_at == "maker" else []
+        if overruled is None:
+            self._contest_passes(case)
         if overruled is None or not confirm(self.history, case):
             return None
         case.rule = rule.name
@@ -189,6 +193,20 @@ class Examination:
         book.drop(overruled)
         book.cases.append(case)
         return case
+
+    def _contest_passes(self, conviction: Inversion) -> None:
+        """A conviction gives way to a measured δ. But if that is of its data, neither stands."""
+        rivals = [case for case in self.book.cases if case.clears]
+        rivals = [c for c in rivals if relative(c.data.observed, conviction.data.observed) == 0]
+        if not rivals or has_a_mean(conviction.data):  # which that rule takes for noise
+            return
+        if confirm(self.history, conviction) and conviction.convicts:
+            for case in rivals:
+                case.is_ambiguous = True
+                case.withhold(
+                    "A discrepancy was measured, and yet all that made the data reaches the "
+                    "solver. The measurement may be of only a part of its model."
+                )
 
     @contextlib.contextmanager
     def _guarded(self, what: str) -> Iterator[None]:
@@ -211,6 +229,7 @@ class Examination:
                 find_tuning(self.history, case, [c for c in book.cases if c.key == case.key])
                 mark_if_bootstrap(case, [other for other in book.cases if other.is_fit])
         follow_measurements(book.cases)
+        spare_joint_inversions(book.cases)
         merge_retunings(book)
         self.doubts += [doubt for turns in self._turns.values() for doubt in turns.doubts()]
 
@@ -234,6 +253,7 @@ class Examination:
             elif len(found) < most and not any(_is_a_stage_of(case, other) for other in found):
                 found.append(case)
         self.book.cases += found
+        merge_retunings(self.book)
 
     def _find_golden_values(self) -> None:
         self.findings = list(dict.fromkeys(golden_values(self.history)))

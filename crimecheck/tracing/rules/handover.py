@@ -40,6 +40,7 @@ def inversion_of(history: History, suspect: Suspect) -> Inversion | None:
     if isinstance(step, Span):
         results = history.after(history.between(step.start, step.end + 1))
         case = Inversion.in_span(history, step, data, results & history.after([data.node]))
+        case.solver_steps = history.between(step.start, step.end)
     else:
         case = Inversion.at_step(history, step, data)
     case.doubts.append(suspect.message)

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, RESOLVED
+from crimecheck.tracing.criteria import EXACT, SMALL
 from crimecheck.tracing.query.best_fit import (
     generators_unknowns,
     is_exact_where_it_counts,
@@ -41,18 +41,24 @@ from crimecheck.tracing.query.mistaken_fits import (
     only_steps_on,
 )
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, TapeModel
-from crimecheck.tracing.query.noise import data_at
+from crimecheck.tracing.query.noise import data_at, is_noisy
 from crimecheck.tracing.query.opaque_calls import loads
 from crimecheck.tracing.query.operators import is_operator, unexplained
 from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
-from crimecheck.tracing.query.partial_models import FITTED, has_hidden_unknowns, is_partly_measured
-from crimecheck.tracing.query.predictions import NEARLY_AS_GOOD
+from crimecheck.tracing.query.partial_models import (
+    FITTED,
+    has_hidden_unknowns,
+    is_built_on_noise,
+    is_partly_measured,
+)
+from crimecheck.tracing.query.predictions import GOOD_MISFIT, NEARLY_AS_GOOD
 from crimecheck.tracing.query.refitting import Refit, jacobian
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
     bent,
     is_multiple,
     norm,
+    np,
     relative,
     varies,
 )
@@ -62,7 +68,6 @@ from crimecheck.tracing.record.tape import (
     Node,
     Span,
     ancestors,
-    descendants,
     in_order,
     users_code_behind,
 )
@@ -73,6 +78,8 @@ from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
 
 # Misfits are relative to the data's spread, so that a constant scores 1.
 MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
+_MOST_DATA_SETS = 3  # of a joint fit, beside the first
+_TRIALS_THAT_TELL = 6  # with fewer, an unknown may not have had its turn
 _FLEXIBLE = 6  # fewer unknowns follow no arbitrary curve
 _FOLLOWS_THE_CONTROL = 0.02  # the share of a bend that a flexible model leaves
 
@@ -89,11 +96,26 @@ def recognise_search(book: Casebook, span: Span) -> Inversion | None:
         fits[:0] = filter(None, [projected_fit(span, candidates, inside, given)])
     for position, fit in enumerate(fits):
         if case := recognise_fit(book, fit):
-            return (
-                case
-                if case.same_numbers
-                else _better_reading(book, case, fit, fits[position + 1 :])
-            )
+            if case.same_numbers:
+                return _another_data_set(book, case, fit, candidates) or case
+            return _better_reading(book, case, fit, fits[position + 1 :])
+    return None
+
+
+def _another_data_set(
+    book: Casebook, case: Inversion, fit: Fit, candidates: list[Node]
+) -> Inversion | None:
+    """A joint fit has a discrepancy if any of its data sets has one."""
+    history, noise = book.history, set(case.data.noise)
+    related = ancestors([fit.data]) | history.after([fit.data])
+    others = [node for node in candidates if node not in related and is_noisy(history, node)]
+    for node in others[:_MOST_DATA_SETS] if noise else ():
+        data = data_at(history, node, ancestors([fit.data]) - noise)
+        if data.is_noisy_signal and noise.isdisjoint(data.noise):
+            for rival in function_fits(history, fit.span, [node], fit.inside, fit.given)[:1]:
+                other = recognise_fit(book, rival) if rival.misfit < GOOD_MISFIT else None
+                if other and other.clears:
+                    return other
     return None
 
 
@@ -177,8 +199,8 @@ def _doubt_of_a_pass(book: Casebook, fit: Fit, case: Inversion, found: Refit) ->
         return "The fit ends where a parameter has no effect, so its misfit may be a bound's."
     if _rests_on_an_earlier_fit(book, fit):
         return "The fit holds fixed what an earlier one gave, so δ may be that one's error."
-    if _is_built_on_a_datum(book.history, fit, case):
-        return "The solver's model takes a number from the noisy data, which may be all δ is."
+    if is_built_on_noise(book.history, fit, case.data):
+        return "The solver's model is given noisy numbers, whose noise may be all that δ is."
     return ""
 
 
@@ -188,6 +210,11 @@ def _doubt_of_a_crime(
     """Why the match may hide a real discrepancy, or ""."""
     if _has_another_factor(fit, case):
         return "One function serves both sides, but each multiplies its field by another."
+    if _is_out_of_reach(fit, found):
+        return (
+            "A function of the solver's gives the data, but only for an argument that the solver "
+            "holds at another value. It may be only the last stage of the model."
+        )
     if is_refitted and is_set_otherwise(history, fit, case.data):
         return (
             "One function serves both sides with other settings, and the unknowns make up for "
@@ -201,6 +228,15 @@ def _doubt_of_a_crime(
             "that made them: it may absorb a real discrepancy. Name the truth, and audit again."
         )
     return ""
+
+
+def _is_out_of_reach(fit: Fit, found: Refit) -> bool:
+    """As a matrix of rates is, which has an entry that the solver's parameters never fill."""
+    trials = np.array(fit.model.trials)
+    if not fit.has_few_unknowns or len(np.unique(trials, axis=0)) < _TRIALS_THAT_TELL:
+        return False
+    is_held = (trials == trials[0]).all(axis=0)
+    return bool(np.any(np.abs(found.unknowns - trials[0])[is_held] > SMALL * norm(found.unknowns)))
 
 
 def _fits_any_curve(fit: Fit, case: Inversion, found: Refit) -> bool:
@@ -223,18 +259,6 @@ def _rests_on_an_earlier_fit(book: Casebook, fit: Fit) -> bool:
     }
     few = {node for node in read if node.numeric and node.size * 2 < fit.data.size}
     return fit.span.kind == "library" and any(not few.isdisjoint(results) for results in earlier)
-
-
-def _is_built_on_a_datum(history: History, fit: Fit, case: Inversion) -> bool:
-    """As when the amplitude is fixed at the first reading. Its noise then looks like a δ."""
-    data = case.data
-    if fit.span.kind == "loop" or not data.noise:
-        return False
-    if norm(case.delta) > RESOLVED * norm(data.observed - data.clean):
-        return False
-    picked = descendants((n for n in history.children(fit.data) if n.size == 1), fit.inside)
-    theirs = descendants([fit.data], [n for n in fit.inside if n.size * 2 > fit.data.size])
-    return any(n.size == fit.data.size for n in picked.intersection(fit.inside) - theirs)
 
 
 def _has_another_factor(fit: Fit, case: Inversion) -> bool:

@@ -10,16 +10,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT, holds_the_truth, leak_text
+from crimecheck.tracing.query.carriers import carriers
 from crimecheck.tracing.query.fits import MOST_UNKNOWNS, Fit
 from crimecheck.tracing.query.history import History, place, sources_of
 from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.likely_data import is_scaled_draw
 from crimecheck.tracing.query.meetings import TruthComparison, compares
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel
 from crimecheck.tracing.query.noise import noise_levels
+from crimecheck.tracing.query.opaque_calls import calls_back
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_rescaled, np, relative, scaled_error
 from crimecheck.tracing.record.tape import Node, Span, ancestors, descendants, enclosing, in_order
-from crimecheck.tracing.routines import CHOOSING, JOINING
+from crimecheck.tracing.routines import APPLYING, CHOOSING, JOINING
 
 # A value that went into the data is a truth if the noise-free estimate is within this share of it.
 _NEAR_A_PARAMETER, _NEAR_A_FIELD, _NEAR_A_WHOLE_NUMBER = 0.1, 0.2, 0.03
@@ -37,6 +40,8 @@ def find_leaks(history: History, case: Inversion, fit: Fit, estimates: list[Any]
     claimed = ancestors(met.truth for met in case.comparisons) - noise_levels(case.data)
     path = in_order(descendants((passed & signal) - known, in_order(passed)))
     leaked = [n for n in path if n.numeric and (n in claimed or _is_estimated(n, estimates))]
+    if leaked and carriers(_first_of(leaked), passed, case.data.node).isdisjoint(used):
+        leaked = []
     first = fit.model.trials[0]
     if leaked:
         sinks = [n for n in descendants(leaked, in_order(passed)) if n.kind != "pack" or n.numeric]
@@ -47,6 +52,11 @@ def find_leaks(history: History, case: Inversion, fit: Fit, estimates: list[Any]
         _leak(case, f"A start, bound or prior comes from the true value `{named[0]}`.", named[1])
     elif case.same_numbers and _starts_at_truth(first, estimates[0]):
         _leak(case, "The solver starts at the true values.", fit.span.site.location)
+
+
+def _first_of(nodes: list[Node]) -> list[Node]:
+    """Those that come from none of the others."""
+    return [node for node in nodes if ancestors(node.parents).isdisjoint(nodes)]
 
 
 def _leak(case: Inversion, seen: str, location: str) -> None:
@@ -151,12 +161,29 @@ def find_field_leak(case: Inversion, truth: Node, solver: Node) -> None:
     # The noise-free data may be computed a second time, to find the size of the noise.
     again = {node for node in descendants([truth], in_order(others)) if _is_the_signal(node, case)}
     again -= set(solver.parents)  # that is the prediction from a true start
+    again |= _other_readings(truth, others, solver)
     others = ancestors(solver.parents, rightly | again - {truth}, _is_used)
     path = descendants([truth], in_order(others)) & others
-    if truth in path and all(node.numeric or node.kind == "pack" for node in path):
+    if truth not in path or not all(node.size or node.kind == "pack" for node in path):
+        return
+    if not carriers([truth], path, data.node).isdisjoint(solver.parents):
         sink = max(path, key=lambda node: node.index)
         seen = f"A start, prior or weight comes from the true field at {truth.location}."
         _leak(case, seen, solver.location if sink is truth else sink.location)
+
+
+def _other_readings(truth: Node, nodes: set[Node], solver: Node) -> set[Node]:
+    """Noise on some of the truth's values, or on what a matrix of the solver's makes of it."""
+    made = descendants([truth], in_order(nodes))
+    held = ancestors(solver.parents, made)
+    readings = set()
+    for total in (node for node in made if node.name == "add" and len(node.inputs) == 2):
+        signal = [term for term in total.inputs if term in made]
+        if len(signal) == 1 and any(map(is_scaled_draw, total.inputs)):
+            products = (n for n in ancestors(signal) & made if n.name in APPLYING)
+            if total.size != truth.size or any(not held.isdisjoint(n.inputs) for n in products):
+                readings.add(total)
+    return readings
 
 
 def _is_the_signal(node: Node, case: Inversion) -> bool:
@@ -172,8 +199,9 @@ def find_tuning(history: History, case: Inversion, siblings: list[Inversion]) ->
         if any(map(_optimises, enclosing(met.node.span))):
             choice: Node | None = met.node
         elif len(twins) > 1:
-            both = in_order(history.after(twins[:1]) & history.after(twins[1:2]))
-            choice = next(filter(_chooses, both), None)
+            both = history.after(twins[:1]) & history.after(twins[1:2])
+            choices = (node for node in in_order(both) if _chooses(node))
+            choice = next((node for node in choices if _goes_by(node, twins, case)), None)
         else:
             continue
         if choice is not None:
@@ -183,6 +211,13 @@ def find_tuning(history: History, case: Inversion, siblings: list[Inversion]) ->
                 "discrepancy principle."
             )
             case.find("truth-leak", message, choice.location)
+
+
+def _goes_by(choice: Node, errors: list[Node], case: Inversion) -> bool:
+    """And not by another column of a table in which they are only recorded."""
+    # A key that only picks an entry out of each row leaves no step on the tape.
+    scores = list(choice.extras) if calls_back(choice) else choice.inputs
+    return not carriers(errors, ancestors(scores), case.data.node).isdisjoint(scores)
 
 
 def _is_with_the_truth(met: TruthComparison, case: Inversion) -> bool:

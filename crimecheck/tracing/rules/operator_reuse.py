@@ -97,7 +97,9 @@ def _is_wide(operator: Node, field: Node) -> bool:
 def _inverted(history: History, first: Application) -> Inversion | None:
     data, chain = data_after(history, first)
     observed = descendants([data.node], filter(carries_numbers, history.between(data.node.index)))
-    uses = [uses_of_operator(history, applied.operator, data.node) for applied in chain]
+    operators = [applied.operator for applied in chain]
+    operators = [n.parents[0] if is_transposed(n) else n for n in operators]  # as in `A @ X @ B.T`
+    uses = [uses_of_operator(history, operator, data.node) for operator in operators]
     both = [
         n for n in in_order(observed.intersection(*uses)) if not is_plot(n) and n is not data.node
     ]

@@ -12,6 +12,7 @@ from __future__ import annotations
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_shown, only_moves
 from crimecheck.tracing.query.inversion import Inversion, functions_behind
 from crimecheck.tracing.query.operators import is_operator, is_transposed
+from crimecheck.tracing.query.steps import DECOMPOSING
 from crimecheck.tracing.record.tape import Node, ancestors
 from crimecheck.tracing.routines import APPLYING, GRIDS
 from crimecheck.tracing.rules.casebook import Casebook
@@ -41,7 +42,8 @@ def _repeats(history: History, case: Inversion, cleared: Inversion) -> bool:
     forms = ancestors([operator], through=lambda node: only_moves(node) or is_transposed(node))
     steps = set(case.solver_steps)
     given = {parent for step in steps if not is_shown(step) for parent in step.parents} - steps
-    if data not in stages or forms.isdisjoint(ancestors(given, through=is_transposed)):
+    algebra = ancestors(given - history.after([data]), through=_is_algebra)
+    if data not in stages or forms.isdisjoint(algebra):
         return False
     if any(step in forms for step in steps):
         return False  # the search builds the operator, and may change it
@@ -52,6 +54,11 @@ def _repeats(history: History, case: Inversion, cleared: Inversion) -> bool:
         return False
     theirs = ancestors(cleared.results, {data})
     return all(_is_plain(node, theirs) for node in others)
+
+
+def _is_algebra(node: Node) -> bool:
+    """The operator is still the same one in its normal equations, and in its singular values."""
+    return only_moves(node) or node.name in APPLYING | DECOMPOSING
 
 
 def _is_plain(node: Node, theirs: set[Node]) -> bool:

@@ -145,7 +145,7 @@ class Unread:
 
     def _only_draws(self, call: Node) -> bool:
         """It draws a figure, also through a function of the user's."""
-        if not iterates(call):
+        if not iterates(call) or call.name == "print":  # which calls an object's `__repr__` back
             return is_shown(call)
         inside = [node for node in call.extras if node.depth > call.depth]
         solves_inside = any(solves(node) or loop_of(node) is not loop_of(call) for node in inside)
