@@ -38,7 +38,8 @@ def carriers(truths: Collection[Node], among: set[Node], data: Node) -> set[Node
     if len(changes) == len(truths):
         with contextlib.suppress(TimeoutError), time_limit(SECONDS_OF_A_CONTROL):
             again = replay_all(path, {data: value_of(data), **changes})
-    found, unsure = set(truths), set()
+    found = set(truths)
+    unsure: set[Node] = set()
     for node, value in zip(path, again):
         if found.isdisjoint(node.parents):
             continue

@@ -60,7 +60,6 @@ _QUICK = 2.2  # radians a point. A central difference would not see the very qui
 # An integral equation of the second kind has a matrix that is full, or triangular. It leaves a
 # rough field so well correlated with itself, and does not amplify it as a derivative would.
 _DENSE, _UNCHANGED, _SHARPENING = 0.4, 0.98, 4.0
-_DIGITS = 9  # that are left of a value that went through a few sums
 _ONE_CURVE = 0.35  # how far the deciles of one curve may differ on two sets of points
 
 
@@ -188,23 +187,11 @@ def takes_whole(solver: Node, data: Data) -> bool:
 def made_the_data(match: Match, data: Data) -> bool:
     """The same values may have been computed twice. An exact match needs no more proof."""
     assert match.truth is not None
-    is_exact = match.size.relative < max(UNCHANGED, match.size.rounding)
-    if data.noise and is_exact and not _was_averaged(match.truth, data):
+    if data.noise and match.size.relative < max(UNCHANGED, match.size.rounding):
         return True
     if match.size.relative < DOUBLE_ROUNDING and match.truth.size in terms_summed(data.signal):
         return True  # the solver's own sum, written out
     return went_into(match.truth, data)
-
-
-def _was_averaged(truth: Node, data: Data) -> bool:
-    """Whether it comes from a finer grid that holds more than its own cells, split."""
-    if truth.kind != "summary" or truth in data.signal or len(truth.parents) != 1:
-        return False
-    ours, finer = numbers(truth), numbers(truth.parents[0])
-    counts = [
-        np.unique(np.round(v / (np.abs(finer).max() or 1), _DIGITS)).size for v in (ours, finer)
-    ]
-    return bool(counts[0] != counts[1])
 
 
 def went_into(truth: Node, data: Data) -> bool:
