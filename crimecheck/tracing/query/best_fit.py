@@ -31,6 +31,7 @@ _MOST_TRUTHS, _MOST_CALLS = 12, 4
 # A field is taken for the truth if the solver's best trial is this near to it, and the model at it
 # this near to the data.
 _RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
+_WORST_AT_A_CLAIMED_TRUTH = 0.7
 _THE_SAME_ESTIMATE = 0.2  # a sampled trial is this near to the last one, in the same terms
 _AS_NEAR = 0.9  # the result is a little nearer than the last trial that was sampled
 
@@ -62,7 +63,8 @@ def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
     nodes = [met.truth for met in case.comparisons] + latest(ancestors(data.node.parents), 3000)
     nodes = [node for node in nodes if node.numeric and node.size == fit.best.size][:_MOST_TRUTHS]
     truths = [*generators_unknowns(history, fit, data), *map(numbers, nodes)]
-    if claimed := _claimed_fields(fit, case):
+    if claimed := [node for node in _claimed_fields(fit, case) if node in data.signal]:
+        # A later field may give the data through the solver's model, and is not this study's truth.
         nodes, truths = claimed, list(map(numbers, claimed))
     found = _nearest_truth(fit, data, truths)
     # On the trials that were sampled, a value inside the model may have beaten its result.
@@ -80,26 +82,27 @@ def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
 
 
 def _claimed_fields(fit: Fit, case: Inversion) -> list[Node]:
-    """Those that went into the data, and that the unknowns themselves are compared with.
-
-    A later field may give the data through the solver's model, and is no truth of this study.
-    """
+    """Those that the unknowns themselves are compared with."""
     if not fit.can_match_any_data or fit.best.size <= FEW_PARAMETERS:
         return []
     met = (m for m in case.comparisons if m.truth.size == m.estimate.size == fit.best.size)
-    ours = (m.truth for m in met if relative(fit.best, numbers(m.estimate)) < _THE_SAME_ESTIMATE)
-    return [truth for truth in ours if truth in case.data.signal][:1]
+    return [m.truth for m in met if relative(fit.best, numbers(m.estimate)) < _THE_SAME_ESTIMATE][
+        :1
+    ]
 
 
 def model_at_shown_truth(
     history: History, fit: Fit, case: Inversion, design: set[Node]
 ) -> Refit | None:
     """The model at a field that the solver came near to, and that is plotted or on another grid."""
-    claimed = [met.truth for met in case.comparisons]
-    nodes = [*claimed, *shown_truths(history, case, design), *moved_truths(history, case, design)]
-    nodes = [node for node in nodes if _is_estimated_by(fit.best, numbers(node), case)]
+    nodes, worst = _claimed_fields(fit, case), _WORST_AT_A_CLAIMED_TRUTH
+    if not nodes:
+        nodes = [met.truth for met in case.comparisons] + shown_truths(history, case, design)
+        nodes += moved_truths(history, case, design)
+        nodes = [node for node in nodes if _is_estimated_by(fit.best, numbers(node), case)]
+        worst = _WORST_AT_A_SHOWN_TRUTH
     found = _nearest_truth(fit, case.data, list(map(numbers, nodes)))
-    if found is None or case.size_of(found.residual).relative > _WORST_AT_A_SHOWN_TRUTH:
+    if found is None or case.size_of(found.residual).relative > worst:
         return None
     case.truth = next(node for node in nodes if np.array_equal(numbers(node), found.unknowns))
     case.resembles_truth = True

@@ -31,7 +31,14 @@ from crimecheck.tracing.query.similarity import (
 from crimecheck.tracing.query.swapping import arrays_in
 from crimecheck.tracing.query.true_call import TrueCall
 from crimecheck.tracing.query.uses import Use
-from crimecheck.tracing.record.tape import Node, ancestors, enclosing, in_order, users_code_behind
+from crimecheck.tracing.record.tape import (
+    Node,
+    ancestors,
+    enclosing,
+    held_in,
+    in_order,
+    users_code_behind,
+)
 from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.values import kind_of
 
@@ -240,14 +247,6 @@ class Carriage:
 def _is_an_extreme(node: Node) -> bool:
     """The largest of the data is among their values, and is no datum."""
     return node.size == 1 and node.name in ("max", "min", "amax", "amin", "median")
-
-
-def held_in(holder: Node, array: Any) -> Node:
-    """A node for an array that is on the tape only as a part of an object."""
-    node = Node("summary", holder.site, holder.span, holder.index)
-    node.value, node.parents = array, (holder,)
-    node.numeric, node.shape, node.size = True, array.shape, array.size
-    return node
 
 
 def _has_numbers(vector: Any) -> bool:

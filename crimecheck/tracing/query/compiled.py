@@ -14,8 +14,16 @@ from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.replay import numbers, value_of
 from crimecheck.tracing.query.similarity import np
 from crimecheck.tracing.record.library_calls import SampledCall
-from crimecheck.tracing.record.tape import Node, Span, enclosing, in_order, users_code_behind
-from crimecheck.tracing.values import is_symbolic, kind_of, like
+from crimecheck.tracing.record.parts import is_a_container, with_parts
+from crimecheck.tracing.record.tape import (
+    Node,
+    Span,
+    enclosing,
+    held_in,
+    in_order,
+    users_code_behind,
+)
+from crimecheck.tracing.values import as_array, is_symbolic, like
 
 _MOST_TRIALS = 40
 _DEEPEST = 4  # of lists and dictionaries in each other, which may even hold themselves
@@ -71,7 +79,7 @@ def _fixed_arguments(history: History, span: Span) -> list[tuple[Any, Node]]:
 
 
 def symbols_in(thing: Any, depth: int = 0) -> list[Any]:
-    if kind_of(thing) == "pack" and depth < _DEEPEST:
+    if is_a_container(thing) and depth < _DEEPEST:
         items = list(thing.values()) if type(thing) is dict else thing
         return [symbol for item in items[:_MOST_TRIALS] for symbol in symbols_in(item, depth + 1)]
     return [thing] if is_symbolic(thing) else []
@@ -94,7 +102,12 @@ def _arrays_of_calls(history: History, span: Span) -> list[list[Node]]:
 def _unpacked(nodes: list[Node]) -> list[Node]:
     found = []
     for node in nodes:
-        found += _unpacked(node.inputs) if node.kind == "pack" else [node]
+        if node.kind == "pack":
+            found += _unpacked(node.inputs)
+        elif is_a_container(node.value) and not node.numeric:
+            found += [held_in(node, a) for a in map(as_array, node.value) if a is not None]
+        else:
+            found.append(node)
     return [node for node in found if node.numeric]
 
 
@@ -110,8 +123,8 @@ def _filled(call: SampledCall, arrays: list[Node]) -> SampledCall | None:
             return thing
         if type(thing) is dict:
             return {key: fill(item, depth + 1) for key, item in thing.items()}
-        if kind_of(thing) == "pack":
-            return type(thing)(fill(item, depth + 1) for item in thing)
+        if is_a_container(thing):
+            return with_parts(thing, {at: fill(item, depth + 1) for at, item in enumerate(thing)})
         return like(thing, value_of(queues[tuple(thing.shape)].pop(0)))
 
     return call.with_variables(fill(call.variables))

@@ -14,6 +14,7 @@ from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import flat, np, relative
 from crimecheck.tracing.record.library_calls import MOST_ARGUMENTS, SampledCall, set_to
+from crimecheck.tracing.record.parts import is_a_container, with_parts
 from crimecheck.tracing.record.probing import spying
 from crimecheck.tracing.record.spy import Spy
 from crimecheck.tracing.record.tape import Node, Site
@@ -63,7 +64,7 @@ def slots(sample: SampledCall) -> dict[Slot, Any]:
 def _leaves(slot: Slot, value: Any) -> Iterator[tuple[Slot, Any]]:
     """The items of a container. Those of dictionaries in it too, as JAX's libraries nest them."""
     is_opened = len(slot) == 1 or (type(value) is dict and len(slot) <= _DEEPEST_SLOT)
-    if not (is_opened and kind_of(value) == "pack" and len(value) <= MOST_ARGUMENTS):
+    if not (is_opened and is_a_container(value) and len(value) <= MOST_ARGUMENTS):
         yield slot, value
         return
     for key, item in value.items() if type(value) is dict else enumerate(value):
@@ -209,7 +210,7 @@ def _is_the_same(first: Any, second: Any) -> bool:
 def _with_item(holder: Any, path: Slot, value: Any) -> Any:
     changed = dict(holder) if type(holder) is dict else list(holder)
     changed[path[0]] = _with_item(holder[path[0]], path[1:], value) if path[1:] else value
-    return type(holder)(changed)
+    return changed if type(holder) is dict else with_parts(holder, dict(enumerate(changed)))
 
 
 def _joined(values: list[Any]) -> Any:

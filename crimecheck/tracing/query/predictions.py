@@ -135,7 +135,7 @@ def _without_time_steps(
     misfits: dict[Source, float], data: Node, inside: list[Node]
 ) -> dict[Source, float]:
     """A state halfway through the model's own loop may be nearer to the data than its result."""
-    theirs = descendants([data], inside)
+    theirs = descendants([data], (node for node in inside if node.size * 2 > data.size))
     meeting = {parent.site for node in theirs - {data} for parent in node.parents}
 
     def is_a_step(source: Source) -> bool:

@@ -23,6 +23,13 @@ class Attribute(NamedTuple):
     name: str
 
 
+def is_a_container(thing: Any) -> bool:
+    """A plain list, tuple or dictionary, or a named tuple."""
+    return kind_of(thing) == "pack" or (
+        kind_of(thing) == "object" and issubclass(type(thing), tuple)
+    )
+
+
 def parts_of(thing: Any) -> dict[Any, Any]:
     """What it holds now. Nothing, for an array or for an object that cannot be looked into."""
     cls = type(thing)

@@ -178,6 +178,14 @@ class Node:
         return self.kind == "user" and self.parents == self.extras[:1]
 
 
+def held_in(holder: Node, array: Any) -> Node:
+    """A node for an array that is on the tape only as a part of an object."""
+    node = Node("summary", holder.site, holder.span, holder.index)
+    node.value, node.parents = array, (holder,)
+    node.numeric, node.shape, node.size = True, array.shape, array.size
+    return node
+
+
 def name_of(function: Any) -> str:
     return _text(function, "__name__") or _text(_wrapped(function), "__name__") or _class(function)
 
