@@ -4,8 +4,10 @@
 that they lie in. The tape can be computed again (`replay`), which is how the other questions get
 numbers for answers:
 
-    noise, origins, links   which draws are noise; whether data were simulated, typed or read
-    meetings                where a result was set against what may be its truth
+    noise, origins, tables  which draws are noise; whether data were simulated, typed or read
+    links, arrival          an array that was put away and read back; data that are bent on the way
+    carriers                what really changes with a truth
+    meetings, routes        where a result was set against what may be its truth; the way between
     steering, steps         which spans and nodes could be solvers, and which inputs their data
     fits, models, compiled  the solver's forward model as a function, from `fitted_data` and
                             `predictions`; `mistaken_fits` and `partial_models` doubt that reading

@@ -16,9 +16,9 @@ from crimecheck.tracing.query.densities import (
     value_given,
 )
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, only_moves
-from crimecheck.tracing.query.origins import computes
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import FEW_PARAMETERS, flat, is_rescaled, np, relative
+from crimecheck.tracing.query.tables import computes
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest
 from crimecheck.tracing.routines import JOINING, ORDERING
 

@@ -37,7 +37,6 @@ from crimecheck.tracing.query.operators import (
     terms_summed,
     unexplained,
 )
-from crimecheck.tracing.query.origins import is_only_rounding
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, value_of
 from crimecheck.tracing.query.similarity import (
     flat,
@@ -50,6 +49,7 @@ from crimecheck.tracing.query.similarity import (
 from crimecheck.tracing.query.steps import (
     is_library_work,
 )
+from crimecheck.tracing.query.tables import is_only_rounding
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,

@@ -25,7 +25,6 @@ from crimecheck.tracing.query.operators import (
     products,
     terms_summed,
 )
-from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
     flat,
@@ -42,6 +41,7 @@ from crimecheck.tracing.query.steps import (
     solves,
     solves_a_forward_problem,
 )
+from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,

@@ -20,7 +20,6 @@ from crimecheck.tracing.query.history import (
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.models import FunctionModel
 from crimecheck.tracing.query.noise import data_at, is_noisy
-from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
     np,
@@ -29,6 +28,7 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.query.steering import steers
 from crimecheck.tracing.query.steps import solves
+from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import (
     ancestors,
     descendants,

@@ -17,9 +17,9 @@ from crimecheck.tracing.query.history import SMALLEST_FIELD, only_moves
 from crimecheck.tracing.query.losses import is_a_loss
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.opaque_calls import calls_back
-from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.similarity import flat, relative
+from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import History, combines_points, sources_of, values_behind
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.meetings import TruthComparison
@@ -17,108 +16,18 @@ from crimecheck.tracing.query.similarity import (
     is_multiple,
     is_rescaled,
     looks_like_noise,
-    norm,
     np,
-    relative,
     scaled_error,
 )
 from crimecheck.tracing.query.steps import solves, solves_a_forward_problem
+from crimecheck.tracing.query.tables import stored_source, table_behind
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
-from crimecheck.tracing.routines import ARITHMETIC, GRIDS, LOADING, RESHAPING, ROUNDING
+from crimecheck.tracing.routines import RESHAPING
 
-_LONGEST_WAY_BACK = 60  # steps from the data to their table
-_PARSED_NUMBERS = 8  # this many calls of `float(text)` are the reading of a table
 # A typed number within this share of an estimate is taken to be the truth behind it.
 _RECOVERED = 0.15
 # An expected value that is met more nearly than this was not missed through noise.
 _REPRODUCED = 1e-3
-# Rounding leaves an error of 0.29 units in the last place; a fit to a few points, a little more.
-_UNITS_IN_THE_LAST_PLACE = 0.45
-# Coarser tables are matched to their last digit by chance, as good measurements often are.
-_COARSEST_FROZEN, _FEWEST_FROZEN = 2e-4, 6
-
-
-def stored_source(data: Data) -> Node | None:
-    """The table, typed in or read from a file, that the data are, or are a transform of."""
-    node = data.node
-    for _ in range(_LONGEST_WAY_BACK):
-        if not any(map(computes, ancestors([node]))):
-            vector = numbers(node)
-            return node if vector is None or not is_constant(vector) else None
-        arrays = _arrays_behind(node, data.node.size)
-        if not arrays or node.name in GRIDS:
-            return None
-        vector = numbers(node)
-        node = min(arrays, key=lambda array: (not array.numeric, relative(numbers(array), vector)))
-    return None
-
-
-def _arrays_behind(node: Node, size: int) -> list[Node]:
-    """The parents that could be this value before a step that treats each point alone."""
-    arrays = [
-        p for p in node.parents if p.kind != "draw" and (not p.numeric or p.size * 2 >= size > 1)
-    ]
-    changes_size = any(array.numeric and array.size != node.size for array in arrays)
-    is_a_model = changes_size and node.kind == "op" and node.name not in RESHAPING
-    if node.kind == "draw":  # `normal(table, width)`
-        return [array for array in arrays if array.size == node.size][:1]
-    return [] if is_a_model else arrays
-
-
-def _table_behind(data: Data, design: set[Node]) -> Node | None:
-    """A table, typed or from a file, of which noise-free data are a part or a statistic."""
-    if data.noise:
-        return None
-    for table in in_order(data.signal):
-        is_typed = table.kind == "pack" and table.size >= data.node.size / 2
-        if table.name in LOADING or (is_typed and not any(map(computes, ancestors([table])))):
-            whole = numbers(table)
-            if whole is not None and np.isin(data.observed, whole).mean() > 0.5:
-                return table
-        is_larger = table.name in LOADING and not 0 < table.size <= data.node.size
-        if is_larger and (table not in design or not _is_calculated(data)):
-            return table
-    parsed = [n for n in in_order(data.signal - design) if n.name == "float" and not n.parents]
-    return parsed[-1] if len(parsed) >= _PARSED_NUMBERS else None
-
-
-def _is_calculated(data: Data) -> bool:
-    return any(node.name in ARITHMETIC or node.kind == "user" for node in data.signal)
-
-
-def computes(node: Node) -> bool:
-    """Whether the step makes new numbers, and does not only read or move them."""
-    if node.kind == "op":
-        is_an_axis = node.name == "call" and not node.parents  # `links` cut it loose from its call
-        return node.numeric and (node.name in ARITHMETIC or node.name == "store" or is_an_axis)
-    if node.kind != "library":
-        return node.kind == "draw"
-    watch = node.watch
-    runs_a_model = watch is not None and bool(watch.model_code) and not watch.reads
-    calculates = node.name not in RESHAPING and any(given.numeric for given in node.inputs)
-    gives_something = node.numeric or watch is not None
-    return node.random or runs_a_model or node.name in GRIDS or (calculates and gives_something)
-
-
-def is_only_rounding(data: Data, residual: Any) -> bool:
-    """Whether the residual is no more than the rounding of data that are given to many digits."""
-    values = data.observed
-    if stored_source(data) is None and ROUNDING.isdisjoint(node.name for node in data.signal):
-        return False  # a ramp has few digits, and none was cut off
-    if values.dtype.kind == "c":
-        values = np.concatenate([values.real, values.imag])
-    if norm(residual) > _COARSEST_FROZEN * spread(data.clean) or values.size < _FEWEST_FROZEN:
-        return False
-    texts = [
-        np.format_float_scientific(abs(value), unique=True) for value in values[values != 0][:400]
-    ]
-    written = [(len(text.split("e")[0]) - 1, int(text.split("e")[1])) for text in texts]
-    # The table has either so many decimals or so many significant digits.
-    last_place = min(exponent + 1 - digits for digits, exponent in written)
-    most_digits = max(digits for digits, _ in written)
-    exponents = np.floor(np.log10(np.abs(values) + 1e-300))
-    unit = 10.0 ** np.maximum(last_place, exponents + 1 - most_digits)
-    return norm(residual) <= _UNITS_IN_THE_LAST_PLACE * norm(unit)
 
 
 def mark_if_not_synthetic(
@@ -210,7 +119,7 @@ def may_be_a_truth(met: TruthComparison, inputs: set[Node]) -> bool:
 def _table_of(data: Data, design: set[Node]) -> Node | None:
     source = stored_source(data)
     if source is None:
-        return _table_behind(data, design)
+        return table_behind(data, design)
     are_the_points = source in design and source is not data.node and source.size == data.node.size
     if are_the_points and not (data.noise and is_multiple(numbers(source), data.clean)):
         return None  # typed points of observation are no measurements
@@ -266,7 +175,7 @@ def _is_recovered(node: Node, estimates: list[Any]) -> bool:
 def follow_measurements(cases: list[Inversion]) -> None:
     """What is computed from measured data, with no noise added, holds no synthetic truth."""
     measured = [case.data for case in cases if case.no_validation]
-    tables = {stored_source(data) or _table_behind(data, set()) for data in measured}
+    tables = {stored_source(data) or table_behind(data, set()) for data in measured}
     for case in cases:
         has_truth = case.data.noise or case.asserted or _recovers_its_origin(case)
         is_open = not (case.no_validation or has_truth)

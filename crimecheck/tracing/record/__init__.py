@@ -1,9 +1,10 @@
 """Recording a run: from the user's source to a tape.
 
-`importing` picks out the user's own files, and `rewriting` turns each operation and call in them
-into a call of a hook. The hooks (`hooks`, `call_hooks`, `loop_hooks`) compute what the original
-would have, and have the `recorder` add a *node* to the *tape*: the value, its *site* in the source,
-and the nodes that it came from. Calls and loops open *spans*, which say where on the tape they ran.
+`importing` picks out the user's own files, and `rewriting` and `expressions` turn each operation
+and call in them into a call of a hook. The hooks (`hooks`, `call_hooks`, `loop_hooks`) compute what
+the original would have, and have the `recorder` add a *node* to the *tape*: the value, its *site*
+in the source, and the nodes that it came from. Calls and loops open *spans*, which say where on the
+tape they ran.
 
 A function or a loop is a *region*, and exists twice: traced, and as it was written. The hooks
 switch to the second when they have seen enough, so a long loop costs little. A library is never

@@ -59,7 +59,8 @@ class _Stash(threading.local):
 class Hooks(LoopHooks):
     """The one object, `_cc_`, that rewritten code calls.
 
-    It is written in three files: calls (`CallHooks`), loops (`LoopHooks`), and here expressions.
+    It is written in four files: its state (`Recording`), calls (`CallHooks`), loops (`LoopHooks`),
+    and here expressions.
     The first argument of a hook is the number of its site or region.
     """
 

@@ -67,11 +67,17 @@ def spare_joint_inversions(cases: list[Inversion]) -> None:
         for other in (other for other in cleared if noise.isdisjoint(other.data.noise)):
             is_one_step = in_order(other.results)[:1] == first
             if is_one_step or any(map(solves, case.results & other.results)):
-                case.withhold(
-                    f"The solver's model made these data, but it inverts them together with those "
-                    f"of {other.made}, which really differ from it."
-                )
+                spare_for(case, other)
                 break
+
+
+def spare_for(case: Inversion, honest: Inversion) -> None:
+    """Withhold the conviction of one data set, for the sake of another."""
+    case.is_ambiguous = True
+    case.withhold(
+        f"The solver's model made these data, but it inverts them together with those of "
+        f"{honest.made}, which really differ from it."
+    )
 
 
 def _took_off_physics(data: Data) -> bool:

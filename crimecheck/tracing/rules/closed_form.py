@@ -11,11 +11,10 @@ discretisation cannot have made the data.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT, SMALL
-from crimecheck.tracing.query.direction import Direction, direction_of, is_closed_form
+from crimecheck.tracing.query.direction import is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
@@ -25,9 +24,9 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.inversion import Inferred, Inversion, Measured, functions_behind
 from crimecheck.tracing.query.meetings import TruthComparison
-from crimecheck.tracing.query.noise import Data, data_at, noise_sources
 from crimecheck.tracing.query.origins import mark_if_not_synthetic
 from crimecheck.tracing.query.replay import numbers, replay
+from crimecheck.tracing.query.routes import Passage, data_on, is_inverse_call, path_of, stages_on
 from crimecheck.tracing.query.similarity import (
     flat,
     is_constant,
@@ -39,14 +38,9 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.query.steps import is_library_work, solves, solves_a_forward_problem
 from crimecheck.tracing.record.tape import (
-    Node,
     ancestors,
-    descendants,
-    enclosing,
-    in_order,
     latest,
     loop_of,
-    module_of,
 )
 from crimecheck.tracing.routines import APPLYING, CHOOSING
 from crimecheck.tracing.rules.casebook import Casebook
@@ -54,7 +48,6 @@ from crimecheck.tracing.rules.confirmation import follows_a_nudge
 from crimecheck.tracing.rules.inverse_pairs import calls_of, find_round_trip, same_machinery
 from crimecheck.tracing.values import parameters_of
 
-_FEW_DRAWS = 5  # more are readings that come one by one
 _ROOT_TOLERANCE = 1e-4  # of a root finder that is left at its defaults
 _WORST_RECOVERY = 0.7  # a noise-free result that is further off is no estimate of this truth
 _FOLLOWS_EXACTLY = 1e-2  # the share of a nudge that an exact inverse may miss
@@ -65,16 +58,16 @@ _FEW_VALUES = 3  # so few may all lie on the solver's grid
 def recognise_claim(book: Casebook, claim: TruthComparison) -> Inversion | None:
     """Find the data between the truth and its estimate, and the step that inverts them."""
     history, (_, estimate, truth) = book.history, claim
-    path, source = _path_of(claim), ancestors([truth])
-    stages = _stages(path)
-    data = _data_on(history, claim, path, stages) if path else None
+    path, source = path_of(claim), ancestors([truth])
+    stages = stages_on(path)
+    data = data_on(history, claim, path, stages) if path else None
     if data is None or data.observed is None or data.node in source:
         return None
     inverse = [node for node in path if node.index > data.node.index]
     if not inverse:
         return None
     later = [stage for stage in stages if stage.index > data.node.index]
-    step = next(filter(_is_inverse_call, later), later[0] if later else inverse[-1])
+    step = next(filter(is_inverse_call, later), later[0] if later else inverse[-1])
     if not data.noise and (isinstance(step.function, type) or solves_a_forward_problem(step)):
         return None  # put into an object and taken out again; or no inverse problem
     are_known = any(relative(data.observed, case.data.observed) == 0 for case in book.cases)
@@ -84,92 +77,10 @@ def recognise_claim(book: Casebook, claim: TruthComparison) -> Inversion | None:
     if claim.node is not estimate:
         case.comparisons = [claim]
     case.truth, case.resembles_truth = truth, True
-    return _measure_closed_form(book, _Route(case, claim, step, inverse))
+    return _measure_closed_form(book, Passage(case, claim, step, inverse))
 
 
-def _path_of(claim: TruthComparison) -> list[Node]:
-    """The steps to the estimate from the truth, or from what both were computed from."""
-    line, source = ancestors([claim.estimate]), ancestors([claim.truth])
-    common = {node for node in source & line if node.kind != "pack"}
-    roots = {claim.truth} if claim.truth in line else common
-    return in_order(descendants(roots, in_order(line)) - source)
-
-
-def _stages(path: list[Node]) -> list[Node]:
-    """The steps from the truth to the estimate, a call counting as one."""
-    levels = {node: sum(span.kind != "loop" for span in enclosing(node.span)) for node in path}
-    top = min(levels.values(), default=0)
-    steps = [node for node in path if levels[node] == top and not only_moves(node)]
-    steps = [node for node in steps if node.kind not in ("pack", "state", "summary")]
-    return list({node.site: node for node in steps}.values())
-
-
-def _is_inverse_call(node: Node) -> bool:
-    return is_library_work(node) or solves(node)
-
-
-def _data_on(
-    history: History, claim: TruthComparison, path: list[Node], stages: list[Node]
-) -> Data | None:
-    """Where noise is first added to the signal; without noise, what the last stage is given."""
-    line, source = ancestors([claim.estimate]), ancestors([claim.truth])
-    noise = [draw for draw in noise_sources(history) if draw in line and draw not in source]
-    noisy = in_order(descendants(noise, in_order(line)).intersection(path))
-    is_few = len(noise) <= _FEW_DRAWS
-    noisy = [node for node in noisy if node.size > (1 if is_few else 3)]
-    is_piecemeal = all(draw.size * 20 <= claim.estimate.size for draw in noise)
-    if not is_few and (not noisy or (is_piecemeal and not source.isdisjoint(history.draws))):
-        return None  # a filter's readings
-    for node in noisy:
-        if not _is_noise_alone(node, noise):
-            return data_at(history, node, set(), [claim.truth])
-    if not noise and stages[1:] and module_of(stages[0].function).startswith("scipy.optimize"):
-        return None  # a root is put back into its equation
-    given = _given_to_last_stage(path, stages, claim.truth in line)
-    return Data.as_they_are(max(given, key=lambda n: (n.size, n.index))) if given else None
-
-
-def _given_to_last_stage(path: list[Node], stages: list[Node], has_truth: bool) -> list[Node]:
-    """Without noise, the data are what the last call takes, or else the middle of the way."""
-    if len(stages) < 2:
-        # One call may invert closed-form data, which share only their grid with the truth.
-        is_lone_inverse = bool(stages) and not has_truth and _is_inverse_call(stages[0])
-        return [node for node in stages[0].inputs if node.numeric] if is_lone_inverse else []
-    last = stages[-1]
-    if _is_inverse_call(last) or last.kind == "user":
-        return [node for node in last.inputs if node.numeric and node in path] or stages[-2:-1]
-    calls = [stage for stage in stages if stage.kind != "op"]
-    given = [node for node in calls[-1].inputs if node in path] if len(calls) > 1 else []
-    return given or calls[:1] or [stages[(len(stages) - 1) // 2]]
-
-
-def _is_noise_alone(node: Node, noise: list[Node]) -> bool:
-    if node.kind == "draw" or node.name == "add":
-        return False
-    vector = flat(replay(node, {}, ancestors([node]).intersection(noise)))
-    return vector is not None and is_constant(vector)
-
-
-class _Route:
-    """The way from the truth to the data (`forward`), and on to the estimate (`inverse`)."""
-
-    def __init__(
-        self, case: Inversion, claim: TruthComparison, step: Node, inverse: list[Node]
-    ) -> None:
-        self.case, self.claim, self.step, self.inverse = case, claim, step, inverse
-        self.data, self.estimate, self.truth = case.data, claim.estimate, claim.truth
-        roots = {self.truth, *(self.truth.parents if self.truth.kind == "pack" else ())}
-        self.forward = in_order(descendants(roots, in_order(self.data.signal)) - roots)
-        self.solvers_side = ancestors([step, self.estimate], [self.data.node])
-        # Neither noise nor the truth's own values mark its input as data.
-        self.has_only_closed_forms = not self.data.noise and self.truth not in self.data.signal
-
-    @functools.cached_property
-    def direction(self) -> Direction:
-        return direction_of(self.step, self.data.node, self.estimate)
-
-
-def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
+def _measure_closed_form(book: Casebook, route: Passage) -> Inversion | None:
     """Set aside denoising and identities, and weigh the noise-free result against the truth."""
     case, data, target = route.case, route.data, numbers(route.truth)
     if data.clean is None:
@@ -182,7 +93,7 @@ def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
             f"The data at {data.node.location} are the truth itself plus noise: denoising or "
             "averaging, with no forward model."
         )
-        searches = (_is_inverse_call(n) or loop_of(n) or n.name in CHOOSING for n in route.inverse)
+        searches = (is_inverse_call(n) or loop_of(n) or n.name in CHOOSING for n in route.inverse)
         if any(searches) or any(map(solves, case.results)):
             case.may_validate = (
                 f"A model of the signal may be fitted at {case.site.location}, but none was found."
@@ -200,7 +111,7 @@ def _measure_closed_form(book: Casebook, route: _Route) -> Inversion | None:
     return case
 
 
-def _weigh(history: History, route: _Route, error: float) -> bool:
+def _weigh(history: History, route: Passage, error: float) -> bool:
     """`error` is that of the noise-free result. False if this is no inversion."""
     case, step, forward = route.case, route.step, route.forward
     if _is_a_users_routine(route) and not _inverts_a_closed_form(route):
@@ -210,7 +121,7 @@ def _weigh(history: History, route: _Route, error: float) -> bool:
         case.agreement = Inferred("the solver finds a root of the function that made the data")
         case.share(sorted(shared))
         return True
-    if error < EXACT and (forward or route.data.noise or _is_inverse_call(step)):
+    if error < EXACT and (forward or route.data.noise or is_inverse_call(step)):
         return _is_an_exact_inverse(route, error)
     if same_machinery(case, step, forward, route.solvers_side):
         return True
@@ -237,23 +148,23 @@ def _weigh(history: History, route: _Route, error: float) -> bool:
     return True
 
 
-def _is_a_users_routine(route: _Route) -> bool:
+def _is_a_users_routine(route: Passage) -> bool:
     """A function whose result is only like a truth. Most such are no solvers."""
     is_alone = not any(node.kind == "user" for node in route.forward)
     return route.step.kind == "user" and route.claim.node is route.estimate and is_alone
 
 
-def _inverts_a_closed_form(route: _Route) -> bool:
+def _inverts_a_closed_form(route: Passage) -> bool:
     is_apart = route.truth.size >= SMALLEST_FIELD and route.truth not in route.data.signal
     return is_apart and is_closed_form(route.data, route.step) and route.direction == "inverse"
 
 
-def _is_a_forward_run(route: _Route) -> bool:
+def _is_a_forward_run(route: Passage) -> bool:
     is_unmarked = route.has_only_closed_forms and is_closed_form(route.data, route.step)
     return is_unmarked and route.direction == "forward"
 
 
-def _is_an_exact_inverse(route: _Route, error: float) -> bool:
+def _is_an_exact_inverse(route: Passage, error: float) -> bool:
     """Conclude from an exact result. False if that is only algebra, and no inversion."""
     case, calls = route.case, [node for node in route.forward if node.kind in ("user", "library")]
     is_undone_by_a_call = any(node.kind in ("user", "library") for node in route.inverse)
@@ -278,7 +189,7 @@ def _is_an_exact_inverse(route: _Route, error: float) -> bool:
     return True
 
 
-def _checks_a_solution(route: _Route) -> bool:
+def _checks_a_solution(route: Passage) -> bool:
     """It is put back into its equation, which a routine solved, or a loop drove to balance."""
     if route.step.name in APPLYING and any(map(solves, route.forward)):
         return True
@@ -290,12 +201,12 @@ def _checks_a_solution(route: _Route) -> bool:
     return any(scaled_error(numbers(node), true) < EXACT for node in sized)
 
 
-def _is_exact_by_design(route: _Route) -> bool:
+def _is_exact_by_design(route: Passage) -> bool:
     """An exact answer alone convicts no one: it must come from this truth, and any would do."""
     origins = sources_of(route.truth) & route.data.signal
     if not origins:
         return route.truth.size > _FEW_VALUES and _have_one_origin(route)
-    picks = any(_is_inverse_call(node) or node.name in CHOOSING for node in route.inverse)
+    picks = any(is_inverse_call(node) or node.name in CHOOSING for node in route.inverse)
     if route.truth.size > _FEW_VALUES or not picks:
         return True
     if route.truth not in origins:
@@ -304,7 +215,7 @@ def _is_exact_by_design(route: _Route) -> bool:
     return followed is not None and abs(followed - 1) < _FOLLOWS_EXACTLY
 
 
-def _have_one_origin(route: _Route) -> bool:
+def _have_one_origin(route: Passage) -> bool:
     """The truth and the data are both computed from a field that the solver is not given."""
     models = (node for node in route.data.signal if node.kind == "user" or is_library_work(node))
     given = {node for model in models for node in model.inputs} - route.solvers_side
@@ -312,7 +223,7 @@ def _have_one_origin(route: _Route) -> bool:
     return any(varies(np.diff(numbers(field))) for field in fields)  # an even ramp is only a grid
 
 
-def _cannot_be_a_crime(history: History, route: _Route) -> bool:
+def _cannot_be_a_crime(history: History, route: Passage) -> bool:
     """Whether the result's error shows a difference of model, and not the solver's own limits.
 
     A regularised or unconverged solver misses the truth on its own data too.
@@ -336,7 +247,7 @@ def _cannot_be_a_crime(history: History, route: _Route) -> bool:
         )
     else:  # a formula has no limits of its own, but a search or an iteration has
         is_hidden = any(
-            _is_inverse_call(node)
+            is_inverse_call(node)
             or node.name in CHOOSING
             or node.kind == "summary"
             or loop_of(node) is not loop_of(data.node)
@@ -355,7 +266,7 @@ def _cannot_be_a_crime(history: History, route: _Route) -> bool:
     )
 
 
-def _shares_an_operator(route: _Route) -> bool:
+def _shares_an_operator(route: Passage) -> bool:
     """The solver is given a kernel, a matrix or random numbers that went into the data."""
     data, truth = route.data.node, route.truth
     line = ancestors([data])

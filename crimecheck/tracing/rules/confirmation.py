@@ -18,7 +18,6 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.noise import data_at
-from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import (
     in_the_form_of,
     numbers,
@@ -29,6 +28,7 @@ from crimecheck.tracing.query.similarity import (
     norm,
     np,
 )
+from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
 from crimecheck.tracing.routines import GRIDS
 from crimecheck.tracing.rules.agreements import check_the_agreement

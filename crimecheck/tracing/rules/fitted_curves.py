@@ -29,10 +29,10 @@ from crimecheck.tracing.query.inversion import Inversion, functions_called
 from crimecheck.tracing.query.noise import Data, data_at
 from crimecheck.tracing.query.opaque_calls import given_to_call
 from crimecheck.tracing.query.operators import is_a_polynomial_in
-from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, value_of
 from crimecheck.tracing.query.similarity import bent, flat, is_grid, norm, np, relative
 from crimecheck.tracing.query.steps import is_library_work
+from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
 from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.rules.casebook import Casebook

@@ -10,20 +10,18 @@ found no better minimum. It can clear.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, SMALL
+from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.best_fit import (
     generators_unknowns,
-    is_exact_where_it_counts,
     matches,
     model_at_shown_truth,
     model_at_truth,
     refitted,
 )
-from crimecheck.tracing.query.bias import is_set_otherwise, look_for_bias, may_be_absorbed
+from crimecheck.tracing.query.bias import look_for_bias
 from crimecheck.tracing.query.fits import (
     MOST_UNKNOWNS,
     Fit,
@@ -33,45 +31,40 @@ from crimecheck.tracing.query.fits import (
 from crimecheck.tracing.query.fitted_data import data_candidates
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History
 from crimecheck.tracing.query.inversion import Inversion, identity
-from crimecheck.tracing.query.masks import LEFT_OUT
-from crimecheck.tracing.query.minima import is_held_back, least_misfit
+from crimecheck.tracing.query.minima import least_misfit
 from crimecheck.tracing.query.mistaken_fits import (
     NO_BETTER_THAN_A_CONSTANT,
     is_no_fit,
     only_steps_on,
 )
-from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, TapeModel
+from crimecheck.tracing.query.models import FunctionModel, TapeModel
 from crimecheck.tracing.query.noise import data_at, is_noisy
 from crimecheck.tracing.query.opaque_calls import loads
-from crimecheck.tracing.query.operators import is_operator, unexplained
-from crimecheck.tracing.query.origins import is_only_rounding, mark_if_not_synthetic, stored_source
+from crimecheck.tracing.query.operators import is_operator
+from crimecheck.tracing.query.origins import mark_if_not_synthetic
 from crimecheck.tracing.query.partial_models import (
     FITTED,
     has_hidden_unknowns,
-    is_built_on_noise,
     is_partly_measured,
 )
 from crimecheck.tracing.query.predictions import GOOD_MISFIT, NEARLY_AS_GOOD
-from crimecheck.tracing.query.refitting import Refit, jacobian
+from crimecheck.tracing.query.refitting import Refit
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
-    bent,
-    is_multiple,
-    norm,
-    np,
     relative,
-    varies,
 )
 from crimecheck.tracing.query.steering import given_to
+from crimecheck.tracing.query.tables import is_only_rounding, stored_source
 from crimecheck.tracing.query.typed_fits import typed_fit
 from crimecheck.tracing.record.tape import (
     Node,
     Span,
     ancestors,
     in_order,
-    users_code_behind,
 )
+from crimecheck.tracing.rules.agreements import spare_for
 from crimecheck.tracing.rules.casebook import Casebook
+from crimecheck.tracing.rules.fit_doubts import doubt_of_a_crime, doubt_of_a_pass
 from crimecheck.tracing.rules.leaks import find_field_leak, find_leaks
 from crimecheck.tracing.rules.linear import recognise_as_linear
 from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
@@ -79,9 +72,6 @@ from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
 # Misfits are relative to the data's spread, so that a constant scores 1.
 MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
 _MOST_DATA_SETS = 3  # of a joint fit, beside the first
-_TRIALS_THAT_TELL = 6  # with fewer, an unknown may not have had its turn
-_FLEXIBLE = 6  # fewer unknowns follow no arbitrary curve
-_FOLLOWS_THE_CONTROL = 0.02  # the share of a bend that a flexible model leaves
 
 
 def recognise_search(book: Casebook, span: Span) -> Inversion | None:
@@ -96,16 +86,18 @@ def recognise_search(book: Casebook, span: Span) -> Inversion | None:
         fits[:0] = filter(None, [projected_fit(span, candidates, inside, given)])
     for position, fit in enumerate(fits):
         if case := recognise_fit(book, fit):
-            if case.same_numbers:
-                return _another_data_set(book, case, fit, candidates) or case
-            return _better_reading(book, case, fit, fits[position + 1 :])
+            if not case.same_numbers:
+                return _better_reading(book, case, fit, fits[position + 1 :])
+            if other := _honest_data_set(book, case, fit, candidates):
+                spare_for(case, other)
+            return case
     return None
 
 
-def _another_data_set(
+def _honest_data_set(
     book: Casebook, case: Inversion, fit: Fit, candidates: list[Node]
 ) -> Inversion | None:
-    """A joint fit has a discrepancy if any of its data sets has one."""
+    """Another of a joint fit's data sets, which has a real discrepancy."""
     history, noise = book.history, set(case.data.noise)
     related = ancestors([fit.data]) | history.after([fit.data])
     others = [node for node in candidates if node not in related and is_noisy(history, node)]
@@ -147,25 +139,20 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
         return case
     fit.model.target = case.data.clean
     by_model = bool(generators_unknowns(history, fit, case.data))
-    found = model_at_truth(history, fit, case)
-    is_refitted, false_minimum = not matches(found, case.data), ""
+    found, false_minimum = model_at_truth(history, fit, case), ""
+    is_refitted = not (matches(found, case.data) or fit.can_match_any_data)
     if is_refitted:
-        if not fit.can_match_any_data:
-            found = refitted(history, fit, case, design, found)
-            if found and not (by_model or matches(found, case.data) or _looks_measured(case)):
-                found, false_minimum = least_misfit(fit, case, found)
-        elif not by_model:
-            is_whole = not (
-                isinstance(fit.model, FunctionModel) and has_hidden_unknowns(fit, fit.model)
-            )
-            can_measure = is_whole and bool(case.data.noise) and fit.misfit < FITTED
-            found = model_at_shown_truth(history, fit, case, design) if can_measure else None
+        found = refitted(history, fit, case, design, found)
+        if found and not (by_model or matches(found, case.data) or _looks_measured(case)):
+            found, false_minimum = least_misfit(fit, case, found)
+    elif not (by_model or matches(found, case.data)):
+        found = model_at_shown_truth(history, fit, case, design) if _is_whole(fit, case) else None
     if found is None:
         return None
     case.measure(found.residual)
     if is_no_fit(history, fit, case, found.unknowns, by_model):
         return None
-    _conclude(history, fit, case, found, by_model, is_refitted and not fit.can_match_any_data)
+    _conclude(history, fit, case, found, by_model, is_refitted)
     is_librarys = (
         isinstance(fit.model, FunctionModel) and fit.model.sample.code not in fit.span.samples
     )
@@ -175,12 +162,19 @@ def recognise_fit(book: Casebook, fit: Fit) -> Inversion | None:
     mark_if_not_synthetic(case, book.cases, estimates, design, by_model)
     if case.no_validation is None:
         _describe(history, fit, case, found, estimates)
-    if case.clears and (doubt := _doubt_of_a_pass(book, fit, case, found) or false_minimum):
+    if case.clears and (doubt := doubt_of_a_pass(book, fit, case, found) or false_minimum):
         case.withhold(doubt)
-    if case.convicts and (doubt := _doubt_of_a_crime(history, fit, case, found, is_refitted)):
+    if case.convicts and (doubt := doubt_of_a_crime(history, fit, case, found, is_refitted)):
         case.is_ambiguous = True
         case.withhold(doubt)
     return case
+
+
+def _is_whole(fit: Fit, case: Inversion) -> bool:
+    """Whether a model of many unknowns is all of the solver's, and was fitted to these data."""
+    if isinstance(fit.model, FunctionModel) and has_hidden_unknowns(fit, fit.model):
+        return False
+    return bool(case.data.noise) and fit.misfit < FITTED
 
 
 def _looks_measured(case: Inversion) -> bool:
@@ -189,94 +183,6 @@ def _looks_measured(case: Inversion) -> bool:
     if data.noise or case.comparisons:
         return False
     return stored_source(data) is not None or any(map(loads, data.signal))
-
-
-def _doubt_of_a_pass(book: Casebook, fit: Fit, case: Inversion, found: Refit) -> str:
-    """Why the misfit may be no fault of the model's, or ""."""
-    if fit.has_few_unknowns and is_exact_where_it_counts(fit, case.data, found):
-        return LEFT_OUT
-    if fit.has_few_unknowns and is_held_back(fit.model, found):
-        return "The fit ends where a parameter has no effect, so its misfit may be a bound's."
-    if _rests_on_an_earlier_fit(book, fit):
-        return "The fit holds fixed what an earlier one gave, so δ may be that one's error."
-    if is_built_on_noise(book.history, fit, case.data):
-        return "The solver's model is given noisy numbers, whose noise may be all that δ is."
-    return ""
-
-
-def _doubt_of_a_crime(
-    history: History, fit: Fit, case: Inversion, found: Refit, is_refitted: bool
-) -> str:
-    """Why the match may hide a real discrepancy, or ""."""
-    if _has_another_factor(fit, case):
-        return "One function serves both sides, but each multiplies its field by another."
-    if _is_out_of_reach(fit, found):
-        return (
-            "A function of the solver's gives the data, but only for an argument that the solver "
-            "holds at another value. It may be only the last stage of the model."
-        )
-    if is_refitted and is_set_otherwise(history, fit, case.data):
-        return (
-            "One function serves both sides with other settings, and the unknowns make up for "
-            "that: they may absorb a real discrepancy. Name the truth, and audit again."
-        )
-    if is_refitted and _fits_any_curve(fit, case, found):
-        return "The solver's model has unknowns enough to match any smooth curve, as it does these."
-    if is_refitted and may_be_absorbed(case, found):
-        return (
-            "The solver's model matches the data, but with one parameter a little off the value "
-            "that made them: it may absorb a real discrepancy. Name the truth, and audit again."
-        )
-    return ""
-
-
-def _is_out_of_reach(fit: Fit, found: Refit) -> bool:
-    """As a matrix of rates is, which has an entry that the solver's parameters never fill."""
-    trials = np.array(fit.model.trials)
-    if not fit.has_few_unknowns or len(np.unique(trials, axis=0)) < _TRIALS_THAT_TELL:
-        return False
-    is_held = (trials == trials[0]).all(axis=0)
-    return bool(np.any(np.abs(found.unknowns - trials[0])[is_held] > SMALL * norm(found.unknowns)))
-
-
-def _fits_any_curve(fit: Fit, case: Inversion, found: Refit) -> bool:
-    """The control: a match that is not down to rounding tells nothing if bent data get one too."""
-    misfit = case.size_of(found.residual)
-    if found.unknowns.size < _FLEXIBLE or misfit.relative < max(UNCHANGED, misfit.rounding):
-        return False
-    clean = case.data.clean
-    slopes, change = jacobian(fit.model, clean, found.unknowns), bent(clean) - clean
-    if slopes is None or len(slopes) != change.size:
-        return False
-    return norm(unexplained(slopes, change)) < _FOLLOWS_THE_CONTROL * norm(change)
-
-
-def _rests_on_an_earlier_fit(book: Casebook, fit: Fit) -> bool:
-    """Its model reads a few numbers that another fit to these data gave, and holds them fixed."""
-    earlier = (case.results for case in book.cases if case.data.node is fit.data)
-    read = {
-        parent for node in fit.inside for parent in node.parents if parent.index < fit.span.start
-    }
-    few = {node for node in read if node.numeric and node.size * 2 < fit.data.size}
-    return fit.span.kind == "library" and any(not few.isdisjoint(results) for results in earlier)
-
-
-def _has_another_factor(fit: Fit, case: Inversion) -> bool:
-    """As in `blur(gain * x)`, where the data are `blur(truth * other_gain)`."""
-    model, signal = fit.model, case.data.signal
-    if fit.has_few_unknowns or not isinstance(model, FunctionModel):
-        return False
-
-    def factors(nodes: Iterable[Node]) -> list[Node]:
-        calls = (node for node in nodes if users_code_behind(node.function) is model.sample.code)
-        products = (given for call in calls for given in call.inputs if given.name == "mul")
-        pairs = [product.inputs for product in products]
-        return [n for pair in pairs if [m.size for m in pair] == [fit.best.size] * 2 for n in pair]
-
-    theirs = [numbers(node) for node in factors(signal)]
-    fixed = [numbers(node) for node in factors(fit.inside) if node.index < fit.span.start]
-    fixed = [values for values in fixed if varies(values)]
-    return bool(theirs and fixed) and not any(is_multiple(a, b) for a in fixed for b in theirs)
 
 
 def _design_of(fit: Fit) -> set[Node]:

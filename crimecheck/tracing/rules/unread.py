@@ -43,7 +43,6 @@ from crimecheck.tracing.query.opaque_calls import (
     opaque_among,
     simulates,
 )
-from crimecheck.tracing.query.origins import stored_source
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_multiple, varies
 from crimecheck.tracing.query.steering import given_to, searches, steers
@@ -53,6 +52,7 @@ from crimecheck.tracing.query.steps import (
     solves,
     solves_a_forward_problem,
 )
+from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import (
     Node,
     Span,
