@@ -39,6 +39,7 @@ class Laboratory:
         self.runs = 0
         self._avoid: list[str] = []  # packages that start a thread when they are imported
         self._head_starts = list(libraries)  # what earlier runs imported and compiled
+        self._may_import_ahead, self._has_tried_without = True, False
         self._disown()
 
     def _disown(self) -> None:
@@ -80,6 +81,9 @@ class Laboratory:
             self.runs += 1
             try:
                 answer = self._ask(plan, timeout or self.job.timeout)
+                has_died = "seconds" not in answer and not answer.get("out_of_time")
+                if has_died and self._head_starts and not self._has_tried_without:
+                    answer = self._ask_without_head_starts(plan, timeout or self.job.timeout)
             except BaseException:  # its answer would be taken for the next plan's
                 self.close()
                 raise
@@ -93,6 +97,15 @@ class Laboratory:
         log: Log = _EMPTY_LOG | answer  # type: ignore[assignment]
         return log
 
+    def _ask_without_head_starts(self, plan: Plan, timeout: float) -> dict[str, Any]:
+        """A run has died. Some of pytest's plugins must see a package being imported."""
+        self.close()
+        kept, self._head_starts, self._has_tried_without = self._head_starts, [], True
+        answer = self._ask(plan, timeout)
+        self._may_import_ahead = "seconds" not in answer
+        self._head_starts = kept if self._may_import_ahead else []
+        return answer
+
     def _keep(self, start: dict[str, Any]) -> None:
         """A module that cannot be imported ahead is reported by every run, and tried once."""
         own = [earlier for earlier in self._head_starts if "compile" in earlier]
@@ -100,7 +113,7 @@ class Laboratory:
         start["modules"] = [name for name in start["modules"] if name not in tried]
         compiled = {miss for earlier in own for miss in earlier["compile"]}
         start["compile"] = [miss for miss in start["compile"] if miss not in compiled]
-        if self.fork and (start["modules"] or start["compile"]):
+        if self.fork and self._may_import_ahead and (start["modules"] or start["compile"]):
             self._head_starts.append(start)
 
     def _ask(self, plan: Plan, timeout: float) -> dict[str, Any]:

@@ -103,7 +103,9 @@ class Series:
         return tuple(paths)
 
     def _whole_steps(self, array: Array) -> Array:
-        """Without the guess that a record of estimates may begin with."""
+        """Without the guess that a record may begin with. A smoother's one vector gets rows."""
+        if array.ndim == 1 and array.size > self.count > 1 and not array.size % self.count:
+            return array.reshape(self.count, -1)
         if self.role == "truth" or self.count in array.shape or self.count + 1 not in array.shape:
             return array
         return np.delete(array, 0, array.shape.index(self.count + 1))

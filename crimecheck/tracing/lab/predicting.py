@@ -62,6 +62,7 @@ class Predictor:
         self.readings = Readings(sources) if "form" not in self.orders else None
         self.scopes: dict[str, dict[str, Any]] = {}  # the variables where each role was last seen
         self._globals: dict[str, Any] = {}  # of the estimate's file
+        self._called_earlier: set[str] = set()  # before the truth existed
         self._host: Any = None  # the code in which the model's line lies
         self._usual: list[tuple[str, str]] = []  # forms of call, with their designs
         self._is_due = self._is_predicting = False
@@ -83,6 +84,7 @@ class Predictor:
             return False
         # What ran before the truth existed cannot have used it, unless it moves the truth on.
         if (role, count) == ("truth", 1) and not ("makers" in self.log or "in_turn" in self.orders):
+            self._called_earlier = set(self.makers.calls.names)
             self.makers = NameLog()
             self.makers.begin(frame)
         elif role == "data":
@@ -100,7 +102,8 @@ class Predictor:
             read, objects = self.makers.names(), self._objects(self._scope())
             self.log["makers"] = self.makers.calls.names
             self.log["makers_objects"] = {name: objects[name] for name in objects.keys() & read}
-            self.log["readings"] = self.readings.most() if self.readings else math.inf
+            called = self._called_earlier | self.makers.calls.names.keys()
+            self.log["readings"] = self.readings.most(called) if self.readings else math.inf
         elif self.readings and self.readings.has_looked_outside:
             self.log["readings"] = math.inf
         if size := self.orders.get("lookalikes"):

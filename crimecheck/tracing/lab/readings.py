@@ -7,12 +7,13 @@ import dis
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from crimecheck.tracing.lab.frames import stack
 
 _LOOKS_OUTSIDE = ("open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen")
+_READERS_OF_CODE = ("<frozen importlib", "linecache")  # an import, and a warning
 _TABLE = 6  # numbers. A shorter list is most often of parameters, sizes or limits
 # Compiled code opens files unheard, so their names count. So do numbers that are typed as text.
 _FILE_OR_TABLE = re.compile(rf"\.[A-Za-z]\w{{1,4}}$|(?:\d[^\w.]+[\d.]*){{{_TABLE}}}")
@@ -30,18 +31,23 @@ class Readings:
         if event not in _LOOKS_OUTSIDE or self.has_looked_outside:
             return
         for frame in stack(sys._getframe(1)):
-            if frame.f_code.co_filename in self.sources:
-                self.has_looked_outside = True
-            if self.has_looked_outside or frame.f_code.co_filename.startswith("<frozen importlib"):
+            file = frame.f_code.co_filename
+            self.has_looked_outside = file in self.sources
+            if self.has_looked_outside or any(name in file for name in _READERS_OF_CODE):
                 return
 
-    def most(self) -> float:
-        """How many of them there may be. All other numbers so far were computed or drawn."""
+    def most(self, called: Collection[str]) -> float:
+        """How many there may be, if only the functions at these `file:line` have run so far."""
         running = [f for f in stack(sys._getframe()) if f.f_code.co_filename in self.sources]
         count = math.inf if self.has_looked_outside else 0.0
         for file, source in self.sources.items():
             ahead = [_lines_ahead(frame) for frame in running if frame.f_code.co_filename == file]
-            count += _typed_in(ast.parse(source), ahead)
+            tree = ast.parse(source)
+            for node in ast.walk(tree):
+                # A decorator may compile its function, and then no call of it is seen.
+                if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+                    node.body = node.body if f"{file}:{node.lineno}" in called else []
+            count += _typed_in(tree, ahead)
         return count
 
 

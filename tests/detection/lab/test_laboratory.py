@@ -84,6 +84,18 @@ def test_a_library_that_starts_a_thread_is_never_imported_before_a_fork(
         assert lab.server_process is not None  # it forks again, without that library
 
 
+@only_with_fork
+def test_a_library_is_not_imported_ahead_if_the_run_dies_of_that(script, tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "checked.py").write_text("")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    body = (
+        "import os, sys\nif 'checked' in sys.modules: os.abort()\nz = len([__import__('checked')])"
+    )
+    with Laboratory(ScriptJob((script(body, prelude=False),))) as lab:
+        assert [read(lab, "z@3")[0] for _ in range(3)] == [1] * 3
+
+
 @pytest.mark.parametrize(
     ("body", "plan", "said"),
     [

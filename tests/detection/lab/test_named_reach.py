@@ -47,7 +47,10 @@ def left_by_a_line(curve):
 @pytest.mark.parametrize(
     ("body", "roles"),
     [
-        ("y = np.sin(5 * s)" + LINE, "y - p np.polyval(p,s)"),
+        (
+            "def unused(): return [1, 4, 3, 5, 9, 8]\ny = np.sin(5 * s) + 1 / np.exp(999)" + LINE,
+            "y - p np.polyval(p,s)",
+        ),
         (
             "class Line:\n"
             "    def fit(self, y): self.p = 0.9 * np.polyfit(s, y, 1)\n"
@@ -108,7 +111,8 @@ def test_the_crime_is_found(script, body, roles):
     ("body", "roles", "said"),
     [
         (
-            "y = np.interp(s, np.arange(6) / 5, [1, 4, 3, 5, 9, 8])" + LINE,
+            "def table(): return [1, 4, 3, 5, 9, 8]\ny = np.interp(s, np.arange(6) / 5, table())"
+            + LINE,
             "y - p np.polyval(p,s)",
             "measurements",
         ),
