@@ -69,6 +69,7 @@ SELECTING = CHOOSING | {"min", "max", "argwhere", "exp"}
 # What is done to a difference in order to score it or to show it.
 SCORING = frozenset(
     {"abs", "absolute", "fabs", "norm", "pow", "square", "max", "mean", "std", "print", "shown"}
+    | {"amax", "median", "nanmax", "nanmean", "nanmedian", "nanstd"}
 )
 
 _CONVOLVING = re.compile(r"(^|_)(conv(\dd)?|\w*convolve\w*|correlate\w*)($|_)")

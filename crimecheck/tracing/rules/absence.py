@@ -12,14 +12,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from crimecheck.tracing.query.direction import direction_of
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
+    combines_points,
     first_per_site,
     is_plot,
     is_shown,
     only_moves,
 )
-from crimecheck.tracing.query.meetings import compares, comparisons, is_scored
+from crimecheck.tracing.query.meetings import compares, comparisons, is_asserted, is_scored
 from crimecheck.tracing.query.noise import FAINTEST_SIGNAL, Data, noise_sources
 from crimecheck.tracing.query.opaque_calls import (
     before_its_adjoint,
@@ -53,8 +55,16 @@ from crimecheck.tracing.record.tape import (
     loop_of,
     module_of,
 )
-from crimecheck.tracing.routines import APPLYING, ARITHMETIC, CHOOSING, FOURIER, convolves
+from crimecheck.tracing.routines import (
+    APPLYING,
+    ARITHMETIC,
+    CHOOSING,
+    FOURIER,
+    INTEGRATING,
+    convolves,
+)
 from crimecheck.tracing.rules.casebook import Casebook
+from crimecheck.tracing.rules.comparisons import claims
 
 Sign = tuple[str, Node, "Node | None"]  # what was seen, the step, and what may be its data
 
@@ -72,6 +82,7 @@ def signs_of_a_validation(book: Casebook, known: set[Node]) -> Iterator[Sign]:
     yield from run.samples()
     yield from run.peaks()
     yield from run.formulas()
+    yield from run.fields()
     yield from run.returns()
 
 
@@ -79,6 +90,7 @@ class _Remainder:
     """The nodes that belong to no inversion and to no forward solve."""
 
     def __init__(self, book: Casebook, known: set[Node]) -> None:
+        self.book = book
         self.history = history = book.history
         solved = list(filter(solves_a_forward_problem, history.nodes))
         self.forward = ancestors(solved)
@@ -217,17 +229,40 @@ class _Remainder:
 
     def formulas(self) -> Iterator[Sign]:
         """The data may be a function, as a Laplace transform is, that a library evaluates."""
-        calls = (n for n in self.calls if n.numeric and calls_back(n))
+        calls = filter(calls_back, self.calls)
         for call in first_per_site(calls, 1)[:_MOST_STEPS]:
             if module_of(call.function).startswith(("numpy", "scipy", "builtins")):
                 continue  # what their routines do is known
             uses = self.history.children(call)
-            if any(compares(use) and is_scored(self.history, use) for use in uses):
+            # The result may be a number of the library's own, which compares itself.
+            if any(
+                is_asserted(use) or (compares(use) and is_scored(self.history, use)) for use in uses
+            ):
                 yield (
                     f"The call at {call.location} is given a function, and its result is checked "
                     "against a known value. Whether it inverts that function could not be read.",
                     call,
                     None,
+                )
+
+    def fields(self) -> Iterator[Sign]:
+        """A closed form goes through an operator, and is checked against another closed form.
+
+        Unless that smooths, or steps in time, it may undo the physics between the two.
+        """
+        for node, estimate, truth in claims(self.book):
+            way = ancestors([estimate]) - ancestors([truth])
+            mixing = in_order(n for n in way if combines_points(n) and n.size >= SMALLEST_FIELD)
+            is_forward = any(n in self.forward or n.name in INTEGRATING for n in way)
+            if truth.size < SMALLEST_FIELD or not mixing or is_forward or estimate in self.stored:
+                continue
+            given = max(mixing[0].inputs, key=lambda array: array.size)
+            if given.numeric and direction_of(mixing[0], given, estimate) != "forward":
+                yield (
+                    f"A computed field goes through the operator at {mixing[0].location}, and is "
+                    f"checked at {node.location}. Whether that undoes a model could not be read.",
+                    mixing[0],
+                    given,
                 )
 
     def returns(self) -> Iterator[Sign]:

@@ -52,7 +52,12 @@ def confirm(history: History, case: Inversion) -> bool:
         check_the_discrepancy(history, case)
     if case.agreement is not None:
         responds = _responds_to_the_data(case)
-        if responds is None:
+        if responds is None and case.measured_on_result and not case.same_numbers:
+            case.withhold(
+                f"The step at {case.site.location} could not be run again, and what was taken for "
+                "its model is only a guess."
+            )
+        elif responds is None:
             case.notes.append(
                 "The solver could not be run again on altered data. That it uses them is "
                 "inferred from the record of the run."

@@ -43,6 +43,12 @@ PAIRS = {
         "late = np.roll(t, 7)\nprint(np.argmax(np.correlate(late, t, 'full')))",
         "late = np.roll(t, 7)\nprint(np.argmax(late))",
     ),
+    "a field that is sharpened": (
+        "load = np.convolve(np.sin(t) / 100, [-1e4, 2e4, -1e4], 'valid')\n"
+        "print(np.nanmean(load - np.sin(t[1:-1])))",
+        "mean = np.convolve(np.sin(t), np.hanning(7) / 3, 'valid')\n"
+        "print(np.nanmean(mean - np.sin(t[3:-3])))",
+    ),
     "readings": (
         WALK + "    z = x + rng.normal(0, 0.5)\n    seen.append(np.exp(-(z - t) ** 2).sum())",
         WALK + "    z = x + rng.normal(0, 0.5)\n    seen.append(z)",
