@@ -11,6 +11,7 @@ from typing import Any
 
 from crimecheck.tracing.criteria import spread
 from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
     History,
     combines_points,
     only_moves,
@@ -52,7 +53,10 @@ def confirm(history: History, case: Inversion) -> bool:
         check_the_discrepancy(history, case)
     if case.agreement is not None:
         responds = _responds_to_the_data(case)
-        if responds is None and case.measured_on_result and not case.same_numbers:
+        is_a_guess = case.measured_on_result or (
+            case.is_fit and case.data.node.size < SMALLEST_FIELD
+        )
+        if responds is None and is_a_guess and not case.same_numbers:
             case.withhold(
                 f"The step at {case.site.location} could not be run again, and what was taken for "
                 "its model is only a guess."
