@@ -35,6 +35,17 @@ def numbers_typed_for(subject: Subject) -> list[float]:
     return numbers_typed_up_to(f"{place['file']}:{place['line']}")
 
 
+def returns_typed_values(model: NamedModel, clean: Parts) -> bool:
+    """Whether the solver is exact on these data in spite of δ, as one that masks it is."""
+    parts = model.subject.read(model.subject.run(data=clean), "estimate")
+    paths = model.unknowns.indices.keys()
+    if not paths <= parts.keys():
+        return False
+    sizes = np.abs(joined({path: parts[path] for path in paths}))
+    sizes = sizes[sizes >= _SAME_VALUE * sizes.max()]
+    return _are_among(sizes[None], numbers_typed_for(model.subject), _SAME_VALUE)
+
+
 def doubts_about_an_exact_fit(
     model: NamedModel, pairing: Pairing | None, clean: Parts, best: BestFit
 ) -> list[str]:

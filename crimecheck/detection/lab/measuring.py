@@ -12,6 +12,7 @@ from crimecheck.detection.lab.exact_fit import (
     doubts_about_an_exact_fit,
     name_the_truth,
     numbers_typed_for,
+    returns_typed_values,
 )
 from crimecheck.detection.lab.likeness import (
     joined,
@@ -29,6 +30,7 @@ from crimecheck.detection.lab.named_model import ADVICE, BestFit, NamedModel, un
 from crimecheck.detection.lab.pairing import Pairing
 from crimecheck.detection.lab.role_doubts import (
     NEGLIGIBLE_ERROR,
+    UNFELT,
     doubts_about_recovery,
     doubts_about_the_truth,
     estimate_from,
@@ -287,6 +289,8 @@ class MeasuredModel:
         is_better = again is None or self.ruler.size(again.prediction).relative < _STUCK * left
         if is_better or (left > _WORST_FIT and not is_linear):
             return [f"The fit may be stuck, far from the best. {self._advice}"]
+        if self.pairing is None and returns_typed_values(self.model, self.clean):
+            return [UNFELT]
         self.vector, self.prediction = best.values, best.prediction
         self.notes.append("δ is what the best fit leaves, which is the least that it can be.")
         return []

@@ -19,6 +19,8 @@ from crimecheck.tracing.query.similarity import looks_like_outliers
 
 _FEWEST_FOR_A_SHAPE = 30
 _FEWEST_FOR_A_WAVE = 10
+# The roughness of six points to a period; and of under five, once the script's noise is found.
+_WAVE, _WAVE_BESIDE_NOISE = 1.0, 2.5
 _MOST_GROUPS = 4  # of draws that are no noise; each costs a run
 _DIFFERENCES = 8  # their order. They shrink a smooth curve, and make noise a hundred times larger.
 _SCATTER = 0.3  # of δ's own size. Independent readings give about 1.6.
@@ -53,12 +55,11 @@ def doubts_about_noise(
             where = shortened(noise.subject.own["draws"][group]["location"])
             return [f"δ changes with the random draws at {where}, so it may be noise."]
     shaped = split(delta, clean)
-    # A few points cannot show a shape. But a script that only computes has no noise but its draws.
-    is_all_known = is_computed(model.seen, delta.size) and (
-        delta.size < _FEWEST_FOR_A_SHAPE and (bool(noise.groups) or _is_a_wave(delta))
-    )
+    # A few points show no shape for certain. Less will do where nothing was typed or read.
+    roughest = _WAVE_BESIDE_NOISE if noise.groups else _WAVE
+    is_wave = is_computed(model.seen, delta.size) and _roughness(delta) < roughest
     return (
-        ([] if is_shuffled or is_all_known else doubts_about_pattern(*shaped.values()))
+        ([] if is_shuffled or is_wave else doubts_about_pattern(*shaped.values()))
         or _doubts_about_rounding(joined(clean), delta)
         or _doubts_about_the_mean(noise, delta)
         or _doubts_about_processing(noise, delta, is_at_truth)
@@ -100,9 +101,11 @@ def has_scatter(delta: Array) -> bool:
     return not bends.size or bool(np.median(bends) > _SCATTER * np.std(delta))
 
 
-def _is_a_wave(delta: Array) -> bool:
-    """Whether it takes six points or more to a period. Noise has five times this roughness."""
-    return delta.size >= _FEWEST_FOR_A_WAVE and np.abs(np.diff(delta, 4)).mean() < np.std(delta)
+def _roughness(delta: Array) -> float:
+    """Of a few points: their fourth differences, over their spread. Noise has about 7."""
+    if not _FEWEST_FOR_A_WAVE <= delta.size < _FEWEST_FOR_A_SHAPE:
+        return np.inf
+    return float(np.abs(np.diff(delta, 4)).mean() / np.std(delta))
 
 
 def _is_smooth_to_rounding(data: Array) -> bool:

@@ -16,8 +16,9 @@ from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.syntax import names_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD
 
+UNFELT = "δ does not move the estimate. It may lie only where the solver does not look."
 NEGLIGIBLE_ERROR = 1e-3  # relative, of an estimate from noise-free data
-_UNFELT = 1e-4  # of δ, each relative: an optimiser's tolerance moves its result this much
+_BARELY = 1e-4  # of δ, each relative: an optimiser's tolerance moves its result this much
 _MUCH_WORSE = 2.0  # the solver's error on its supposed model's data, over that on the script's
 
 
@@ -71,8 +72,8 @@ def doubts_about_recovery(
         ]
     size = relative_error(prediction, joined(clean))
     # What a best fit leaves never moves an estimate, so then the rest of δ must have moved it.
-    if relative_error(from_clean, from_model if is_at_truth else truth) < _UNFELT * size:
-        return ["δ does not move the estimate. It may lie only where the solver does not look."]
+    if relative_error(from_clean, from_model if is_at_truth else truth) < _BARELY * size:
+        return [UNFELT]
     errors = [relative_error(estimate, truth) for estimate in (from_clean, from_model)]
     # A direct inverse need not undo its library's forward model. That matters only if the data
     # could have come from some model of the solver's.

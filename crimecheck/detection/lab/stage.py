@@ -200,7 +200,10 @@ def _joined(audits: list[Audit], new: Audit) -> list[Audit]:
 def _disagree(rules: Audit, new: Audit) -> bool:
     """Whether one convicts and the other does not find fault."""
     if rules.verdict == "no-validation":  # a reviewer's roles that pass the gate outrank that
-        return new.verdict in CONVICTIONS and not new.evidence.roles
+        # But with neither a truth nor noise, any computed curve would pass: a rate of convergence.
+        size = new.evidence.mismatch
+        is_bare = "truth" not in new.evidence.roles and bool(size and size.distance is None)
+        return (new.verdict in CONVICTIONS and not new.evidence.roles) or (new.ok and is_bare)
     verdicts = {rules.verdict, new.verdict}
     return bool(verdicts & set(CONVICTIONS) and verdicts & set(PASSES))
 

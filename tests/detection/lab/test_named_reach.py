@@ -5,9 +5,11 @@ import types
 import numpy as np
 import pytest
 
+from crimecheck.detection.evidence import Evidence
+from crimecheck.detection.judge import judge
 from crimecheck.detection.lab.laboratory import Laboratory
 from crimecheck.detection.lab.roles import ROLES
-from crimecheck.detection.lab.stage import audit_with_roles
+from crimecheck.detection.lab.stage import audit_with_roles, second_stage
 from crimecheck.detection.scripts.launch import ScriptJob
 from crimecheck.tracing.lab.parts import parts_of, with_parts
 
@@ -136,13 +138,26 @@ def test_the_crime_is_found(script, body, roles):
             "y - p np.polyval(p,edges[1:])",
             "random draws",
         ),
+        (
+            "y = 0.4 * s + 1.3 + (s > 0.7) * s**3 / 19\np = np.polyfit(s[:25], y[:25], 1)",
+            "y - p np.polyval(p,s)",
+            "does not look",
+        ),
     ],
-    ids=["a table", "a file", "an input left out", "a wrong one", "a stuck fit", "a histogram"],
+    ids=["table", "file", "input left out", "wrong input", "stuck fit", "histogram", "masked"],
 )
 def test_look_alikes_stay_unknown(script, body, roles, said):
     script("1 4 3 5 9 8", "readings", prelude=False)
     audit = audited(script(body), roles)
     assert audit.verdict == "unknown" and said in audit.evidence.notes[0]
+
+
+def test_a_bare_curve_does_not_pass_where_tracing_finds_no_validation(script):
+    job = ScriptJob((script("y = np.sin(5 * s)" + LINE),))
+    traced = {"": [judge(Evidence("study.py", no_validation="Nothing is recovered."))]}
+    roles = {"data": "y", "estimate": "p", "model": "np.polyval(p, s)"}
+    (audit,) = second_stage(job, {"": {"seconds": 1.0}}, traced, roles, False)[""]
+    assert audit.verdict != "independent" and "disagree" in audit.evidence.notes[0]
 
 
 def test_particles_that_ignore_the_data_convict_no_one(script):
