@@ -10,7 +10,7 @@ from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.fits import (
     Fit,
 )
-from crimecheck.tracing.query.history import History
+from crimecheck.tracing.query.history import History, combines_points
 from crimecheck.tracing.query.inversion import Inversion, size_of
 from crimecheck.tracing.query.masks import masks_among
 from crimecheck.tracing.query.models import FunctionModel, Model, slots
@@ -86,9 +86,20 @@ def _claimed_fields(fit: Fit, case: Inversion) -> list[Node]:
     if not fit.can_match_any_data or fit.best.size <= FEW_PARAMETERS:
         return []
     met = (m for m in case.comparisons if m.truth.size == m.estimate.size == fit.best.size)
-    return [m.truth for m in met if relative(fit.best, numbers(m.estimate)) < _THE_SAME_ESTIMATE][
-        :1
-    ]
+    return [m.truth for m in met if _holds_the_unknowns(m.estimate, fit.best)][:1]
+
+
+def _holds_the_unknowns(estimate: Node, unknowns: Any) -> bool:
+    """And is no function of them, as a speed is of the logarithm that was fitted."""
+    error = relative(unknowns, numbers(estimate))
+
+    def takes_each_point_alone(node: Node) -> bool:
+        fields = [given for given in node.parents if given.size == estimate.size]
+        return len(fields) == 1 and not combines_points(node)
+
+    earlier = ancestors([estimate], through=takes_each_point_alone)
+    is_nearest = all(relative(unknowns, numbers(node)) >= _AS_NEAR * error for node in earlier)
+    return error < _THE_SAME_ESTIMATE and is_nearest
 
 
 def model_at_shown_truth(

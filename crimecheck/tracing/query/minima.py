@@ -35,6 +35,7 @@ _STRAIGHT, _TURNING, _GROWTH = 0.8, 0.3, 1.6
 _BLOWN_UP = 1e3  # times the size of the data
 _MOST_TYPED = 12
 _BENDS = 1e-4  # of a change in the prediction: over single precision, and under any real curvature
+_TIE = 1e-4  # of a correlation
 _IDLE = 0.01  # of the misfit, or of the effect that the unknowns have elsewhere
 _AS_GOOD, _CROWD = 1.15, 2  # so many other minima, within this factor of the least misfit
 _ANOTHER_CURVE = 0.25  # of an unknown's whole effect: nearer ones are ripples in one valley
@@ -163,6 +164,8 @@ class _Search:
                 self.effects[position] = max(self.effects[position], *map(norm, changes))
                 changes -= changes @ local @ local.T
                 likeness = np.abs(changes @ left) / (np.linalg.norm(changes, axis=1) + 1e-300)
+                # Of points that are equal but for rounding, the nearest then comes first.
+                likeness = np.round(likeness / (norm(left) or 1.0) / _TIE)
                 scored += [(likeness[peak], walk[peak][0]) for peak in _peaks(likeness)]
             ranked = _best_first(scored)
             firsts, others = firsts + ranked[:1], others + ranked[1:]
@@ -232,7 +235,6 @@ def _best_first(scored: list[tuple[float, Any]]) -> list[tuple[float, Any]]:
 
 def _peaks(values: Any) -> Any:
     """The positions of those that are no lower than their neighbours; of a plateau, the first."""
-    values = np.round(values / (values.max() or 1.0) / _BENDS)
     padded = np.pad(values, 1)
     return np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
 

@@ -251,7 +251,9 @@ class _Remainder:
         Unless that smooths, or steps in time, it may undo the physics between the two.
         """
         for node, estimate, truth in claims(self.book):
-            way = ancestors([estimate]) - ancestors([truth])
+            if any(map(combines_points, formula := ancestors([truth]))):
+                continue
+            way = ancestors([estimate]) - formula
             mixing = in_order(n for n in way if combines_points(n) and n.size >= SMALLEST_FIELD)
             is_forward = any(n in self.forward or n.name in INTEGRATING for n in way)
             if truth.size < SMALLEST_FIELD or not mixing or is_forward or estimate in self.stored:

@@ -34,7 +34,8 @@ from crimecheck.tracing.routines import FOURIER, RESHAPING, SOLVING
 
 _APPLYING = ("matmul", "dot", "solve", "spsolve", "mul", "matvec")
 # After these an operator is still the same one.
-_RECASTING = RESHAPING | FOURIER | {"todense", "toarray", "conj", "roll", "pad", "store", "vstack"}
+_RECASTING = RESHAPING | FOURIER | {"todense", "toarray", "conj", "conjugate"}
+_RECASTING |= {"roll", "pad", "store", "vstack"}
 
 
 def share_in_fit(history: History, case: Inversion, fit: Fit) -> None:
