@@ -20,6 +20,7 @@ from crimecheck.tracing.query.history import (
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.models import FunctionModel
 from crimecheck.tracing.query.noise import data_at, is_noisy
+from crimecheck.tracing.query.predictions import GOOD_MISFIT, NEARLY_AS_GOOD
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
     np,
@@ -118,7 +119,9 @@ def _is_a_coincidence(fit: Fit, case: Inversion) -> bool:
     if any(map(solves, latest(ancestors([fit.data]), 4))):
         return True  # a choice among solutions
     last = [relative(fit.model.predict(trial), case.data.clean) for trial in fit.model.trials[-3:]]
-    return min(last) > NEAR or bool(np.isin(np.round(fit.best, 5), (0, 1)).all())
+    is_still_nearing = min(last) < min(NEARLY_AS_GOOD * fit.misfit, GOOD_MISFIT)
+    has_left = min(last) > NEAR and not is_still_nearing
+    return has_left or bool(np.isin(np.round(fit.best, 5), (0, 1)).all())
 
 
 def _meets_projected_noise(history: History, fit: Fit, case: Inversion) -> bool:

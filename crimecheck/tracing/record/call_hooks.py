@@ -225,10 +225,12 @@ class CallHooks(Recording):
     def _callback(self, region: Region, top: Span) -> bool:
         """Whether to trace a function that the library call `top` calls."""
         count = top.callbacks[region] = top.callbacks.get(region, 0) + 1
+        if count > _TRACED_CALLBACKS:
+            return False
         if top.watch is not None and module_of(top.function).startswith("scipy"):
             top.watch.finished = True  # the model is the user's, so there is no more to learn
             sys.setprofile(None)
-        return count <= _TRACED_CALLBACKS
+        return True
 
     def _sample(self, frame: types.FrameType, top: Span) -> None:
         """Keep this call's arguments, for each loop and library call that it lies in."""

@@ -18,6 +18,7 @@ estimator learns none of its settings.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import time
@@ -50,6 +51,7 @@ from crimecheck.tracing.query.state_maps import (
 )
 from crimecheck.tracing.query.stepping import is_fed_its_results, is_the_step
 from crimecheck.tracing.record.tape import Node
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import INTEGRATING
 from crimecheck.tracing.rules.casebook import Casebook
 
@@ -58,6 +60,7 @@ _MOST_CALLED = 60  # steps on which a function is tried, spread over all that ar
 _FEWEST_STEPS = 2  # one could be met by chance, as at a fixed point
 _FREE_RUN = 30  # steps over which a model's error may add up, as it does between readings
 _LEAST_SECONDS, _SHARE_OF_THE_RUN = 2.0, 0.4
+_SECONDS_TO_FINISH = 1.0  # for an estimator that was begun in time
 _NEARLY = 0.4  # of a step's length: two steps for one, or one for two, are off by more
 
 
@@ -74,11 +77,17 @@ def steps(book: Casebook) -> Iterator[Node]:
 
 def recognise_transition(book: Casebook, last: Node) -> Inversion | None:
     """`last` is the last work of what may be an estimator."""
-    history, end = book.history, book.history.remembered["end of transitions"]
+    left = book.history.remembered["end of transitions"] - time.process_time()
+    with contextlib.suppress(TimeoutError), time_limit(left + _SECONDS_TO_FINISH):
+        return _at_last_work(book, last)
+    return None
+
+
+def _at_last_work(book: Casebook, last: Node) -> Inversion | None:
+    history = book.history
     for user in (user for user in users(history) if user.work[-1] is last):
         for recognise in (_with_the_same_step, _with_another_step):
-            in_time = (orbit for orbit in orbits(history) if time.process_time() < end)
-            read = (orbit for orbit in in_time if _may_read(user, orbit))
+            read = (orbit for orbit in orbits(history) if _may_read(user, orbit))
             if case := next(filter(None, (recognise(orbit, user) for orbit in read)), None):
                 case.results |= history.after(user.work)
                 book.taken.update(user.spans)
