@@ -51,6 +51,8 @@ def doubts_about_noise(
             ):
                 is_shuffled = True
                 continue
+        if not data.size and noise.groups and _picks_the_points(noise, group):
+            continue
         if not (data.size and correlation(data - predicted, delta) > RESEMBLANCE):
             where = shortened(noise.subject.own["draws"][group]["location"])
             return [f"δ changes with the random draws at {where}, so it may be noise."]
@@ -64,6 +66,13 @@ def doubts_about_noise(
         or _doubts_about_the_mean(noise, delta)
         or _doubts_about_processing(noise, delta, is_at_truth)
     )
+
+
+def _picks_the_points(noise: ScriptNoise, group: str) -> bool:
+    """Whether fresh draws give another number of data, as a random mask does."""
+    log = noise.subject.run(whole=False, draws={group: "fresh"}, seed=1)
+    data = noise.subject.read(log, "data")
+    return bool(data) and joined(data).size != joined(noise.own).size
 
 
 def doubts_about_pattern(*outputs: Array) -> list[str]:

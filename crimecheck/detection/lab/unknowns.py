@@ -10,7 +10,7 @@ from crimecheck.detection.lab.pairing import Pairing, is_plain
 from crimecheck.detection.lab.subject import NUDGE, Subject
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
-from crimecheck.tracing.lab.syntax import items_of
+from crimecheck.tracing.lab.syntax import is_a_place, items_of
 
 MOST_FITTED = 30  # more unknowns than this are a field, which is not fitted again
 _MOST_RESTARTED, _MOST_TYPED = 8, 12
@@ -81,7 +81,8 @@ class ModelInputs:
             indices["truth"] = split(self.positions, self.own_truth)
             arguments.append(", ".join(self.own_truth))
         if not (self.pairing and self.pairing.draws is not None):
-            arguments.insert(0, ", ".join(self.indices))
+            # An estimate such as `W @ z` has no place where other numbers could be put.
+            arguments[:0] = [", ".join(self.indices)] * all(map(is_a_place, self.indices))
             # An object or a dict of parameters is handed over whole.
             wholes = {path.rpartition("[")[0] for path in self.indices}
             arguments += list(wholes) if len(wholes) == 1 else []

@@ -44,13 +44,14 @@ def numbers_in(thing: Any) -> Any:
                 return as_array([thing[index] for index in range(len(thing))])
     if _holds_boxed_numbers(thing):
         with contextlib.suppress(Exception):
-            return sys.modules["numpy"].array(thing, dtype=float)
+            items = thing if type(thing) is list else thing.tolist()
+            return sys.modules["numpy"].array(items, dtype=float)
     # It has no value yet while it is being built.
     return as_array(getattr(thing, "value", None) if _is_named_number(thing) else thing)
 
 
 def _holds_boxed_numbers(thing: Any) -> bool:
-    """An array of objects, such as angles that wrap, or a list of such arrays."""
+    """An array of objects, such as angles that wrap or each step's readings, or a list of such."""
     first = thing[0] if type(thing) is list and thing else thing
     is_boxed = kind_of(first) == "array" and first.dtype.kind == "O" and first.size
     return bool(is_boxed) and hasattr(type(first.flat[0]), "__float__")
@@ -93,7 +94,8 @@ def _members(thing: Any) -> Iterator[tuple[str, Any, Any]]:
             if all(key in holder for holder in holders):
                 yield f"[:]{step}", key, [holder[key] for holder in holders]
     elif isinstance(thing, (list, tuple)):
-        for index, member in enumerate(thing[:_MOST_MEMBERS]):
+        plain: Any = list if isinstance(thing, list) else tuple  # a subclass may be half built
+        for index, member in enumerate(plain.__getitem__(thing, slice(_MOST_MEMBERS))):
             yield f"[{index}]", index, member
     else:
         for name, member in list(attributes(thing).items())[:_MOST_MEMBERS]:
@@ -150,7 +152,10 @@ def _with_numbers(value: Any, numbers: Any, in_place: bool) -> Any:
         if type(value) is list:
             return [_with_numbers(item, row, in_place) for item, row in zip(value, numbers)]
         boxed = value if in_place else value.copy()
-        boxed.flat = [type(old)(new) for old, new in zip(value.flat, numbers.ravel().tolist())]
+        for index, new in enumerate(numbers.reshape(value.size, -1)):
+            old = value.flat[index]
+            is_an_array = kind_of(old) == "array"
+            boxed.flat[index] = like(old, new) if is_an_array else type(old)(new.item())
         return boxed
     if in_place and write_into(value, numbers):
         return value

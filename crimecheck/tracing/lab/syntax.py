@@ -84,3 +84,11 @@ def items_of(expression: str) -> list[str]:
     tree = ast.parse(expression.strip(), mode="eval").body
     is_group = isinstance(tree, (ast.Tuple, ast.List)) and names_in(tree)
     return [ast.unparse(item) for item in (tree.elts if is_group else [tree])]  # type: ignore[attr-defined]
+
+
+def is_a_place(expression: str) -> bool:
+    """Whether it is a variable or a part of one, and no result that is computed afresh."""
+    tree = ast.parse(expression.strip(), mode="eval").body
+    while isinstance(tree, (ast.Attribute, ast.Subscript)):
+        tree = tree.value
+    return isinstance(tree, ast.Name)

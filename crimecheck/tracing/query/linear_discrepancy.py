@@ -21,7 +21,6 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.holdings import BENDING, terms_beside
 from crimecheck.tracing.query.inversion import Inversion, functions_called, size_of
-from crimecheck.tracing.query.linear_readings import is_an_update
 from crimecheck.tracing.query.linear_roles import results_like, went_into
 from crimecheck.tracing.query.masks import masks_among
 from crimecheck.tracing.query.matching import Match, is_normalised
@@ -33,10 +32,10 @@ from crimecheck.tracing.query.operators import (
     is_regression,
     is_transposed,
     products,
-    same_content,
     terms_summed,
     unexplained,
 )
+from crimecheck.tracing.query.outcomes import offset_of_the_estimate
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, value_of
 from crimecheck.tracing.query.similarity import (
     flat,
@@ -46,18 +45,15 @@ from crimecheck.tracing.query.similarity import (
     np,
     relative,
 )
-from crimecheck.tracing.query.steps import (
-    is_library_work,
-)
 from crimecheck.tracing.query.tables import is_only_rounding
+from crimecheck.tracing.query.trial_operators import is_one_trial
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
     in_order,
-    loop_of,
 )
 from crimecheck.tracing.record.time_limits import time_limit
-from crimecheck.tracing.routines import APPLYING, ARITHMETIC, JOINING, REGRESSIONS, SELECTING
+from crimecheck.tracing.routines import APPLYING, ARITHMETIC, JOINING
 from crimecheck.tracing.values import as_array
 
 _LARGEST_ERROR_OF_GAIN = 0.15
@@ -73,7 +69,7 @@ def measure_match(history: History, case: Inversion, solver: Node, match: Match)
     """Take δ from the match, and note how far it can be trusted."""
     case.measure(match.residual)
     case.is_fit = match.truth is None
-    case.partly_measured = _is_one_trial(history, solver, match, case.data.node)
+    case.partly_measured = is_one_trial(history, solver, match, case.data.node)
     case.measured_on_result = match.operator is None and not case.is_fit
     if not (case.same_numbers or match.are_spikes):
         _quieten_regressors(history, case, solver, match.operator)
@@ -117,30 +113,6 @@ def _is_a_normal_equation(history: History, case: Inversion, match: Match) -> bo
     return not ours.isdisjoint(functions_called(node for node in later if node.depth))
 
 
-def _is_one_trial(history: History, solver: Node, match: Match, data: Node) -> bool:
-    """The matrix may hang on further unknowns: it is a library's own, or a search changes it."""
-    if is_an_update(history, solver, data):
-        return True
-    operator = match.operator
-    if operator is None and match.truth is None:
-        if is_library_work(solver) and solver.name not in REGRESSIONS:
-            return True
-        operator = next((n for n in solver.inputs if n.numeric and n is not data), None)
-    if operator is None or operator.index < data.index:
-        return False
-    if data in ancestors([operator]):
-        return True  # the data chose it
-    twins = history.twins(operator)[:4]
-    changes = any(
-        twin.shape == operator.shape and not same_content(twin, operator) for twin in twins
-    )
-    loop = loop_of(solver)
-    picks = any(node.name in SELECTING for node in history.after([solver]))
-    return changes and (
-        solver.depth > data.depth or (loop is not None and data.index < loop.start and picks)
-    )
-
-
 def _quieten_regressors(
     history: History, case: Inversion, solver: Node, operator: Node | None
 ) -> None:
@@ -172,9 +144,22 @@ def is_the_solvers_model(history: History, case: Inversion, match: Match) -> boo
         return True
     if _is_a_ridge(match) or _has_a_water_level(history, match):
         return False
-    if _is_one_factor(case, match) or _may_be_its_own_sum(case, match):
+    if _is_one_factor(case, match) or _may_be_its_own_sum(case, match) or _is_offset(case, match):
         return False
     return _estimate_explains_the_data(case, match) and not _does_worse_on_its_output(case, match)
+
+
+def _is_offset(case: Inversion, match: Match) -> bool:
+    """A level is taken off the result. With that put on the truth, the operator does far better."""
+    assert match.truth is not None
+    total = offset_of_the_estimate(case, match.truth)
+    if total is None or match.way is None:
+        return False
+    result = next(term for term in total.inputs if term in case.results)
+    field = (numbers(match.truth) + numbers(result) - numbers(total)).reshape(match.truth.shape)
+    predictions = match.way(match.held.value, field, case.data.node.size)
+    misfits = (norm(predicted - case.data.clean) for predicted in predictions)
+    return _PLAINLY_WORSE * min(misfits, default=math.inf) < norm(match.residual)
 
 
 def _is_a_ridge(match: Match) -> bool:

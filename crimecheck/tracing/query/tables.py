@@ -12,9 +12,10 @@ from crimecheck.tracing.query.similarity import (
     norm,
     np,
     relative,
+    varies,
 )
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
-from crimecheck.tracing.routines import ARITHMETIC, GRIDS, LOADING, RESHAPING, ROUNDING
+from crimecheck.tracing.routines import ARITHMETIC, GRIDS, JOINING, LOADING, RESHAPING, ROUNDING
 
 _LONGEST_WAY_BACK = 60  # steps from the data to their table
 _PARSED_NUMBERS = 8  # this many calls of `float(text)` are the reading of a table
@@ -26,17 +27,27 @@ _COARSEST_FROZEN, _FEWEST_FROZEN = 2e-4, 6
 
 def stored_source(data: Data) -> Node | None:
     """The table, typed in or read from a file, that the data are, or are a transform of."""
-    node = data.node
+    node = _without_a_penalty(data.node)
+    size = node.size
     for _ in range(_LONGEST_WAY_BACK):
         if not any(map(computes, ancestors([node]))):
             vector = numbers(node)
             return node if vector is None or not is_constant(vector) else None
-        arrays = _arrays_behind(node, data.node.size)
+        arrays = _arrays_behind(node, size)
         if not arrays or node.name in GRIDS:
             return None
         vector = numbers(node)
         node = min(arrays, key=lambda array: (not array.numeric, relative(numbers(array), vector)))
     return None
+
+
+def _without_a_penalty(node: Node) -> Node:
+    """Zeros may have been joined to the data, for the rows of a regulariser."""
+    joins = node.name in JOINING | {"item"}  # "item" is np.r_
+    packs = [given for given in node.inputs if given.kind == "pack"] if joins else []
+    parts = [part for pack in packs[:1] for part in pack.inputs]
+    curves = [part for part in parts if varies(numbers(part))]
+    return curves[0] if len(curves) == 1 < len(parts) and curves[0].size > 1 else node
 
 
 def _arrays_behind(node: Node, size: int) -> list[Node]:

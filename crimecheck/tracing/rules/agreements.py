@@ -18,6 +18,7 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.noise import Data, has_a_mean
+from crimecheck.tracing.query.outcomes import is_only_a_stage_of_the_truth
 from crimecheck.tracing.query.replay import (
     in_the_form_of,
     numbers,
@@ -51,6 +52,11 @@ def check_the_agreement(history: History, case: Inversion) -> None:
         case.withhold(
             "The solver's model gives the data only once a smooth term is taken off them, which "
             "comes from random parameters. That may be physics which it lacks, and no noise."
+        )
+    elif is_only_a_stage_of_the_truth(history, case):
+        case.withhold(
+            "The solver's model gives the data from a field that is never looked at, and the study "
+            "shows another as its truth. What lies between the two may be a real discrepancy."
         )
     elif _misses_its_truth(history, case):
         case.withhold(

@@ -19,6 +19,7 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.noise import data_at
+from crimecheck.tracing.query.outcomes import rests_on_other_data
 from crimecheck.tracing.query.replay import (
     in_the_form_of,
     numbers,
@@ -78,6 +79,8 @@ def _passes_the_role_gate(history: History, case: Inversion) -> bool:
         return False  # any table reproduces its own columns
     if data.noise or data.may_hold_noise or case.is_sample:
         return True
+    if not case.same_numbers and rests_on_other_data(history, case):
+        return False
     if any(node.name in GRIDS for node in sources_of(data.node)):
         return False  # the points of a design, which no model made
     if case.truth is None or case.truth not in data.signal:

@@ -20,6 +20,7 @@ from crimecheck.tracing.query.matching import rows_of_data
 from crimecheck.tracing.query.noise import noise_mean, raw_stages, without
 from crimecheck.tracing.query.opaque_calls import is_typed
 from crimecheck.tracing.query.origins import is_poorly_measured
+from crimecheck.tracing.query.outcomes import ignores_what_was_fitted, only_takes_off_a_trend
 from crimecheck.tracing.query.replay import (
     SECONDS_OF_A_CONTROL,
     call_again,
@@ -37,15 +38,14 @@ from crimecheck.tracing.query.similarity import (
     roughness,
     varies,
 )
-from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order, loop_of
+from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order
 from crimecheck.tracing.record.time_limits import time_limit
-from crimecheck.tracing.routines import FOURIER, ROUNDING
+from crimecheck.tracing.routines import ROUNDING
 
 _BINNING = 0.01  # of the data's spread: what averaging a smooth curve over narrow bins may change
 _SMOOTHER = 0.3  # of δ: data with less noise than this in them do not owe δ to noise
 _QUANTISING = ROUNDING | {"astype", "floor", "ceil", "trunc", "floordiv", "mod", "digitize"}
 _COUNTING = frozenset({"histogram", "histogram2d", "hist"})
-_SOON_AFTER = 12  # steps
 _FIRST_RESULTS = 8  # by which a solver has taken all that it is built from
 _MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
 # The default relative tolerances of SciPy's integrators, whose errors add up to some times that.
@@ -68,7 +68,7 @@ def check_the_discrepancy(history: History, case: Inversion) -> None:
             "Computed numbers with no noise are fitted, and the result is set against a value that "
             "they were not made from, as an order of convergence is. That tests no inverse solver."
         )
-    elif case.is_fit and _only_takes_off_a_trend(history, case):
+    elif case.is_fit and (only_takes_off_a_trend(history, case) or ignores_what_was_fitted(case)):
         case.withhold(
             "What the fit leaves of the data is then searched, in steps that were not read."
         )
@@ -141,14 +141,6 @@ def _may_be_truncation(case: Inversion) -> bool:
         if step.size > 1 and (is_a_difference or is_binned or step.name in ("gradient", "diff")):
             return True
     return False
-
-
-def _only_takes_off_a_trend(history: History, case: Inversion) -> bool:
-    """Its residual goes into a spectrum, or a peak is picked from it."""
-    uses = (use for use in history.children(case.data.node) if use.name == "sub" and not use.depth)
-    residuals = [use for use in uses if use in case.results and loop_of(use) is None]
-    later = in_order(history.after(residuals))[:_SOON_AFTER] if residuals else []
-    return any(node.name in FOURIER or node.name in ("argmax", "find_peaks") for node in later)
 
 
 def _is_of_unseen_origin(node: Node, case: Inversion) -> bool:

@@ -117,6 +117,8 @@ def _inverted(history: History, first: Application) -> Inversion | None:
     if not data.noise and (solver is None or in_one_loop or is_algebra or is_a_design):
         return None
     meeting = next(node for node in both if node in ancestors([estimate]))
+    if meeting.name == "sub" and not set(operators).isdisjoint(meeting.parents):
+        return None  # the supposed operator is only what the result is compared with
     case = Inversion.at_step(history, solver if solver and solver in observed else meeting, data)
     case.results = history.after([meeting])
     case.find_comparisons(history, meeting.index)
