@@ -54,12 +54,13 @@ def _is_a_bundle(node: Node) -> bool:
 def _fixed_inside(span: Span, inside: list[Node], given: set[Node]) -> list[Node]:
     """Data that the objective prepares for itself, as `log(y)`, `y[mask]` or a list of them."""
     fixed = {node for node in given if node.size >= FEWEST_DATA}
-    gets_noise = _getting_noise(inside)
+    gets_noise, is_a_loop = _getting_noise(inside), span.kind == "loop"
     first: dict[Site | None, Node] = {}
     for node in inside:
         # A start is fixed too, for as long as the solver stays there, but it is short.
-        from_curves = all(p in fixed and p.size * 2 >= node.size for p in node.parents)
-        if node.parents and from_curves and node.kind != "draw" and node.size >= FEWEST_DATA:
+        arrays = [p for p in node.parents if not (is_a_loop and p.size == 1 and p in given)]
+        from_curves = all(p in fixed and p.size * 2 >= node.size for p in arrays)
+        if arrays and from_curves and node.kind != "draw" and node.size >= FEWEST_DATA:
             fixed.add(node)
             if node.numeric and node not in gets_noise:
                 first.setdefault(node.site, node)

@@ -21,6 +21,7 @@ from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay, val
 from crimecheck.tracing.query.similarity import (
     flat,
     is_multiple,
+    is_rescaled,
     np,
     relative,
 )
@@ -70,7 +71,8 @@ def held_by(history: History, case: Inversion, solver: Node, side: set[Node]) ->
     hidden = [*_inside_objects(used), *_inside_the_call(solver)]
     hidden = [value for value in hidden if not is_multiple(flat(value), data.observed)]
     found = {id(held.value): held for held in _on_the_tape(used)}
-    for value in [*hidden, *_run_on_a_finer_grid(case, solver), *_own_functions(history, case)]:
+    hidden += _transform_that_is_undone(case, solver)
+    for value in [*hidden, *_own_functions(history, case)]:
         found.setdefault(id(value), Held(None, value))
     return list(found.values())
 
@@ -218,21 +220,23 @@ def _is_linear(stretch: Stretch) -> bool:
     return once is not None and relative(twice, -2 * once) < EXACT
 
 
-def _run_on_a_finer_grid(case: Inversion, solver: Node) -> Iterator[Stretch]:
+def _transform_that_is_undone(case: Inversion, solver: Node) -> Iterator[Stretch]:
     """A library's inverse holds no model. It undoes the transform that is written beside it.
 
-    If that made the data from a field of another size, it can be run on the solver's own grid.
+    If the data come from that on a finer grid, or were bent since, it can be run on the truth.
     """
     if not is_library_work(solver) or not solver.numeric:
         return
-    ours = getattr(inspect.unwrap(solver.function), "__code__", None)
-    for call in filter(is_library_work, case.data.signal) if ours else ():
+    ours, data = getattr(inspect.unwrap(solver.function), "__code__", None), case.data
+    for call in filter(is_library_work, data.signal) if ours else ():
         theirs = getattr(inspect.unwrap(call.function), "__code__", None)
         field = max(call.inputs, key=lambda node: node.size, default=solver)
         is_its_pair = (
             ours and theirs and theirs is not ours and theirs.co_filename == ours.co_filename
         )
-        if is_its_pair and field.size > solver.size and len(field.shape) == len(solver.shape):
+        is_bent = call.size == data.node.size and not is_rescaled(numbers(call), data.clean)
+        differs = field.size > solver.size or (field.size == solver.size and is_bent)
+        if is_its_pair and differs and len(field.shape) == len(solver.shape):
             yield Stretch(field, call)
 
 

@@ -233,7 +233,10 @@ def mark_if_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
     if not fits or any(met.asserted and met.truth in signal for met in case.comparisons):
         return False
     noise = set(case.data.noise)
-    turns = (fit for fit in fits if fit.site is case.site and noise <= set(fit.data.noise))
+    turns = [fit for fit in fits if fit.site is case.site and noise <= set(fit.data.noise)]
+    # With no new draws, an earlier fit has only prepared these data, as by finding their baseline.
+    drawn = {step for step in ancestors([node]) if step.kind == "draw" or step.random}
+    turns += [fit for fit in fits if fit.data.noise and drawn <= ancestors([fit.data.node])]
     if noise and any(not fit.results.isdisjoint(values_behind(node) - {node}) for fit in turns):
         if case.clears:
             case.withhold("The same data are fitted part by part, and δ may be the other parts.")

@@ -29,7 +29,7 @@ from crimecheck.tracing.query.swapping import (
 )
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node
-from crimecheck.tracing.values import as_array, like
+from crimecheck.tracing.values import as_array, fingerprint, like
 
 FIRST_CALLS = 12  # of an estimator's first calls, among which one has the inputs of a given turn
 _FEWEST_SCALAR_MEMBERS = 13  # fewer numbers are one state, of which a single number is a part
@@ -149,8 +149,9 @@ class Called(StateMap):
 
     @functools.cached_property
     def _with_distinct_inputs(self) -> list[Call]:
-        def inputs_of(call: Call) -> str:
-            return str([as_array(value_at(call, change.path)) for change in self.inputs])
+        def inputs_of(call: Call) -> tuple[Any, ...]:
+            arrays = (as_array(value_at(call, change.path)) for change in self.inputs)
+            return tuple(None if array is None else fingerprint(array) for array in arrays)
 
         return list({inputs_of(call): call for call in self.calls}.values())[:FIRST_CALLS]
 

@@ -74,6 +74,7 @@ def steers(history: History, data: Node, span: Span) -> bool:
     """Whether the misfit to these data decides something, or flows into the next turn."""
     inside = history.between(span.start, span.end)[:_FIRST_NODES]
     roots = {data, *(data.parents if data.kind == "pack" else ())}
+    roots.update(history.twins(data) if data.index >= span.start else ())  # prepared in each turn
     roots |= {node for node in inside if node.name in RESHAPING and data in node.parents}
     reached = descendants(roots, history.between(span.start, span.end + _SOON_AFTER))
     misfits: dict[Site | None, list[Node]] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from typing import Any
 
 from crimecheck.tracing.query.estimators import User
@@ -104,7 +105,12 @@ def _is_alone(way: Called, user: User, state: Any) -> bool:
 def _is_stepped_twice(result: Node, way: Called) -> bool:
     """As in `step(step(x))`."""
     sites = {call.span.site for call in (*way.others, *way.calls)} - {result.site}
-    return any(_are_one_statement(site, result.site) for site in sites)
+    return any(_holds(site, result.site) or _holds(result.site, site) for site in sites)
+
+
+def _holds(outer: Site | None, inner: Site | None) -> bool:
+    parts = ast.walk(outer.expression) if outer and outer.expression else ()
+    return inner is not None and any(part is inner.expression for part in parts)
 
 
 def _are_one_statement(one: Site | None, other: Site | None) -> bool:

@@ -212,7 +212,8 @@ def is_the_matrix(given: Node, solver: Node) -> bool:
         return given is solver.args[0]
     is_routine = solver.name in SOLVING and not is_library_work(solver)
     first = next((node for node in solver.inputs if node.size > 2 or not node.numeric), None)
-    return is_routine and given is first and (len(given.shape) == 2 or solver.name.endswith("fit"))
+    takes_points = solver.name.endswith("fit") or solver.name == "linregress"
+    return is_routine and given is first and (len(given.shape) == 2 or takes_points)
 
 
 def inverts(

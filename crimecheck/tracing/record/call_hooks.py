@@ -6,7 +6,7 @@ import functools
 import sys
 import threading
 import types
-from collections.abc import Container
+from collections.abc import Collection
 from typing import Any
 
 from crimecheck.tracing.record.draws import is_draw
@@ -124,7 +124,7 @@ class CallHooks(Recording):
             if len(kept) < _MOST_SAMPLES:
                 kept.append(sample)
 
-    def _models_so_far(self) -> Container[types.CodeType]:
+    def _models_so_far(self) -> Collection[types.CodeType]:
         """The functions that a long call is searched for. Each search costs a third of a second."""
         return self.tape.library_models if self.tape.long_watches < _LONG_WATCHES else ()
 

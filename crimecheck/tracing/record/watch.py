@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Container
+from collections.abc import Collection
 from typing import Any
 
 from crimecheck.tracing.record.library_calls import DRAWING_NAMES, SampledCall, can_sample, standing
@@ -16,6 +16,7 @@ _EVENTS = 150_000
 # It then goes on for so many more, looking only for functions that gave arrays in earlier calls:
 # one of those may have made the data, and a solver's set-up may be long.
 _FURTHER_EVENTS = 1_200_000
+_ENOUGH_TRIALS = 12
 _SAMPLED_BYTES = 16 * 2**20
 _THINNING = 8  # the gap between the sampled calls of a function grows by one in this many
 _ARRAYS = ("array", "foreign")
@@ -24,7 +25,7 @@ _ARRAYS = ("array", "foreign")
 class Watch:
     """A profile function that switches itself off once it has seen enough."""
 
-    def __init__(self, span: Any, settings: dict[str, Any], known: Container[Any] = ()) -> None:
+    def __init__(self, span: Any, settings: dict[str, Any], known: Collection[Any] = ()) -> None:
         self.span, self._known = span, known
         self.settings = settings  # the attributes of the object that is called, beforehand
         self.events = self.bytes = 0
@@ -46,6 +47,8 @@ class Watch:
     def __call__(self, frame: Any, event: str, result: Any) -> None:
         self.events += 1
         if self.events > _EVENTS:
+            if self.events == _EVENTS + 1:
+                self._wait_for_more_trials()
             if event == "call" and (frame.f_code in self._known or self.events > self._last_event):
                 self._called_late(frame)
         elif self._importing is not None:
@@ -55,6 +58,13 @@ class Watch:
             self._called(frame)
         elif event == "return" and frame.f_code in self._next and kind_of(result) in _ARRAYS:
             self._returned(frame.f_code, as_array(result))
+
+    def _wait_for_more_trials(self) -> None:
+        """A solver with much work to each trial has called the user's function only a few times."""
+        trials = min(self.span.callbacks.values(), default=_ENOUGH_TRIALS)
+        if trials < _ENOUGH_TRIALS:
+            outer = {code for code in self._next if self.counts[code] <= trials + 1}
+            self._known, self._last_event = outer | set(self._known), _EVENTS + _FURTHER_EVENTS
 
     def _called_late(self, frame: Any) -> None:
         if self.events > self._last_event:

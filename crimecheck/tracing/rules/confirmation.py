@@ -29,6 +29,7 @@ from crimecheck.tracing.query.similarity import (
     gain,
     norm,
     np,
+    varies,
 )
 from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
@@ -79,7 +80,8 @@ def _passes_the_role_gate(history: History, case: Inversion) -> bool:
         return False  # any table reproduces its own columns
     if data.noise or data.may_hold_noise or case.is_sample:
         return True
-    if not case.same_numbers and rests_on_other_data(history, case):
+    are_weights = case.truth is not None and not varies(numbers(case.truth))  # such as Aᵀ1
+    if (are_weights or not case.same_numbers) and rests_on_other_data(history, case):
         return False
     if any(node.name in GRIDS for node in sources_of(data.node)):
         return False  # the points of a design, which no model made

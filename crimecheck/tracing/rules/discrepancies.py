@@ -7,7 +7,7 @@ import copy
 import math
 from typing import Any
 
-from crimecheck.tracing.criteria import RESOLVED
+from crimecheck.tracing.criteria import EXACT, RESOLVED
 from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
@@ -24,21 +24,24 @@ from crimecheck.tracing.query.outcomes import ignores_what_was_fitted, only_take
 from crimecheck.tracing.query.replay import (
     SECONDS_OF_A_CONTROL,
     call_again,
+    in_the_form_of,
     numbers,
     replayed_numbers,
 )
 from crimecheck.tracing.query.returns import COMMONPLACE
 from crimecheck.tracing.query.similarity import (
+    gain,
     is_grid,
     is_smooth,
     looks_like_noise,
     looks_like_outliers,
     norm,
     np,
+    relative,
     roughness,
     varies,
 )
-from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order
+from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order, latest
 from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import ROUNDING
 
@@ -46,6 +49,7 @@ _BINNING = 0.01  # of the data's spread: what averaging a smooth curve over narr
 _SMOOTHER = 0.3  # of δ: data with less noise than this in them do not owe δ to noise
 _QUANTISING = ROUNDING | {"astype", "floor", "ceil", "trunc", "floordiv", "mod", "digitize"}
 _COUNTING = frozenset({"histogram", "histogram2d", "hist"})
+_FEWEST_UNCLAIMED = 6  # points: a slope through fewer is near to some typed number by chance
 _FIRST_RESULTS = 8  # by which a solver has taken all that it is built from
 _MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
 # The default relative tolerances of SciPy's integrators, whose errors add up to some times that.
@@ -77,7 +81,7 @@ def check_the_discrepancy(history: History, case: Inversion) -> None:
             "The data were differenced or averaged before the fit, and the error of that step may "
             "be all that they differ from the solver's model by."
         )
-    elif _may_be_a_draw(history, case):
+    elif _may_be_a_draw(history, case) or _may_be_sampling_scatter(history, case):
         case.withhold(
             "Random numbers that could not be taken off went into the data, and may be all that "
             "they differ from the solver's model by."
@@ -108,8 +112,10 @@ def check_the_discrepancy(history: History, case: Inversion) -> None:
 
 def _meets_only_an_expectation(case: Inversion) -> bool:
     """A truth is a field; or went into the data, if only as a number that was typed again."""
-    if case.data.noise or not case.is_fit or not case.comparisons or case.resembles_truth:
+    if case.data.noise or not case.is_fit:
         return False
+    if not case.comparisons or case.resembles_truth:
+        return not case.comparisons and case.data.node.size < _FEWEST_UNCLAIMED
     signal = {node for node in case.data.signal if node.numeric}
     typed = set(map(_digits, typed_in(case))).difference(map(_digits, COMMONPLACE))
     for truth in (met.truth for met in case.comparisons):
@@ -185,6 +191,24 @@ def _may_be_a_draw(history: History, case: Inversion) -> bool:
     return norm(data.clean - quiet) > norm(case.delta)
 
 
+def _may_be_sampling_scatter(history: History, case: Inversion) -> bool:
+    """The data are a statistic of many draws, and change by as much as δ if those are shuffled."""
+    data, truths = case.data, ancestors(met.truth for met in case.comparisons)
+    draws = [n for n in history.draws if n in data.signal - truths and n.size > data.node.size]
+    draws = [n for n in draws if n.kind == "draw" and n not in data.noise]
+    if not (case.is_fit and draws) or case.delta is None:
+        return False
+    shuffle = np.random.default_rng(0).permutation
+    changes = {draw: in_the_form_of(draw, shuffle(numbers(draw))) for draw in draws}
+    design = [node for node in _solvers_side(case) if node.numeric and node.size >= data.node.size]
+    for node in latest(design, 1):  # random points are in the solver's model too
+        if not np.array_equal(replayed_numbers(node, changes), numbers(node)):
+            return False
+    other = replayed_numbers(data.node, changes, data.noise)
+    is_alike = other is not None and other.size == data.clean.size
+    return is_alike and norm(case.delta) < RESOLVED * norm(other - data.clean)
+
+
 def _is_like_noise(delta: Any, signal: Any) -> bool:
     has_no_pattern = looks_like_noise(delta) or looks_like_outliers(delta)
     return has_no_pattern and varies(signal) and is_smooth(signal)
@@ -225,10 +249,11 @@ def _may_be_preparation(history: History, case: Inversion) -> bool:
     clean, delta = case.data.clean, case.delta
     if delta is None or delta.size != clean.size:
         return False
-    return any(
-        norm(clean + delta - raw.clean) < _MOST_OF * norm(clean - raw.clean)
-        for raw in raw_stages(history, case.data)
-    )
+    raws = [raw.clean for raw in raw_stages(history, case.data)]
+    # They may have been normalised as well.
+    raws += [clean.mean() + (v - v.mean()) * gain(v - v.mean(), clean) for v in raws]
+    changed = (raw for raw in raws if relative(raw, clean) > EXACT)
+    return any(norm(clean + delta - raw) < _MOST_OF * norm(clean - raw) for raw in changed)
 
 
 def _allow_for_integrators(history: History, case: Inversion) -> None:

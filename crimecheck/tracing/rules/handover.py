@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
+from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.query.history import History, is_shown, only_moves, sources_of
 from crimecheck.tracing.query.inversion import (
     Function,
@@ -188,7 +189,7 @@ def _has_a_plain_name(history: History, function: Function) -> bool:
     code = next((code for code in codes if identity(code) == function), None)
     if code is None or not code.co_argcount or function.name == "lambda":
         return False
-    return code.co_varnames[0] not in ("self", "cls")
+    return code.co_varnames[0] not in ("self", "cls") and not is_plumbing(code.co_filename)
 
 
 def on_both_sides(history: History, case: Inversion) -> list[str]:

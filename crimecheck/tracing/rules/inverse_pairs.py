@@ -12,6 +12,7 @@ starts from the forward call, and so needs no comparison and no replay.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import Any
@@ -25,10 +26,11 @@ from crimecheck.tracing.query.inversion import (
     functions_called,
     identity,
 )
+from crimecheck.tracing.query.losses import is_a_loss
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.noise import with_its_noise
 from crimecheck.tracing.query.operators import same_content
-from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.replay import numbers, replayed_numbers
 from crimecheck.tracing.query.similarity import flat, is_rescaled, np, relative, resemblance, varies
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.query.swapping import arrays_by_path
@@ -151,8 +153,10 @@ def same_machinery(case: Inversion, step: Node, forward: list[Node], side: set[N
         return True
     if not (is_field and _is_a_routine(step)) or _was_fitted_to(case.truth, step):
         return False
+    if any(is_a_loss(node) and case.truth in node.inputs for node in forward):
+        return False  # the supposed truth is a goal, and the supposed data were steered towards it
     for maker in reversed(forward):
-        if not _is_a_routine(maker) or maker.site is step.site or _is_altered(maker, case):
+        if not _is_a_routine(maker) or maker.site is step.site or _is_altered(maker, step, case):
             continue
         if any(combines_points(node) for node in ancestors(maker.inputs) if node in forward):
             continue  # the truth went through another operator first
@@ -183,10 +187,17 @@ def _target(node: Node) -> Any:
     return getattr(node.function, "__func__", node.function)
 
 
-def _is_altered(maker: Node, case: Inversion) -> bool:
-    """Whether more than noise and a change of units lies between its result and the data."""
-    is_comparable = maker.numeric and maker.size == case.data.node.size
-    return is_comparable and not is_rescaled(numbers(maker), case.data.clean)
+def _is_altered(maker: Node, step: Node, case: Inversion) -> bool:
+    """Whether more than noise and a change of units lies between its result and the solver.
+
+    A change may be undone on the way, as where the logarithm of a transmission is taken.
+    """
+    data = case.data
+    if not (maker.numeric and maker.size == data.node.size):
+        return False
+    given = (node for node in step.inputs if node.size == maker.size and data.noise)
+    stages = itertools.chain([data.clean], (replayed_numbers(n, {}, data.noise) for n in given))
+    return not any(is_rescaled(numbers(maker), stage) for stage in stages)
 
 
 def _are_a_pair(maker: Node, step: Node) -> bool:
