@@ -120,7 +120,8 @@ def _table_of(data: Data, design: set[Node]) -> Node | None:
     source = stored_source(data)
     if source is None:
         return table_behind(data, design)
-    are_the_points = source in design and source is not data.node and source.size == data.node.size
+    is_given = any(node in design for node in ancestors([source]) if node.size == source.size)
+    are_the_points = is_given and source is not data.node and source.size == data.node.size
     if are_the_points and not (data.noise and is_multiple(numbers(source), data.clean)):
         return None  # typed points of observation are no measurements
     return source

@@ -39,13 +39,22 @@ def rests_on_other_data(history: History, case: Inversion) -> bool:
     estimates = [met.estimate for met in case.comparisons]
     estimates = estimates or (results_like(case, case.truth)[:1] if case.truth else [])
     noisy = history.after(set(noise_sources(history)) - case.data.signal)
+    lines = (ancestors([estimate]) & noisy for estimate in estimates[:_MOST_TRIED])
+    return bool(estimates) and all(_has_readings(history, line) for line in lines)
 
-    def has_readings(estimate: Node) -> bool:
-        sums = (n for n in ancestors([estimate]) & noisy if n.name == "add" or n.kind == "draw")
-        curves = [node for node in in_order(sums) if node.size >= SMALLEST_FIELD][:_MOST_TRIED]
-        return any(data_at(history, node, set()).is_noisy_signal for node in curves)
 
-    return bool(estimates) and all(map(has_readings, estimates[:_MOST_TRIED]))
+def is_a_solvers_own_curve(history: History, case: Inversion) -> bool:
+    """Its "data" come from solving for a noisy signal, as the misfits along an L-curve do."""
+    signal = set() if case.data.noise else case.data.signal
+    solved = ancestors(filter(solves, signal))
+    return _has_readings(history, solved & history.after(noise_sources(history)))
+
+
+def _has_readings(history: History, noisy: set[Node]) -> bool:
+    """Whether one of these is a signal that has just been given its noise."""
+    sums = (node for node in noisy if node.name == "add" or node.kind == "draw")
+    curves = [node for node in in_order(sums) if node.size >= SMALLEST_FIELD][:_MOST_TRIED]
+    return any(data_at(history, node, set()).is_noisy_signal for node in curves)
 
 
 def only_takes_off_a_trend(history: History, case: Inversion) -> bool:

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.fitted_data import is_an_axis, long_residuals, sites_after
+from crimecheck.tracing.query.history import SMALLEST_FIELD
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, Source
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_rescaled, np, relative, resemblance
@@ -86,9 +87,15 @@ def _moving_values(model: FunctionModel) -> dict[Source, tuple[Any, Any]]:
         source: (vector, other[source])
         for source, vector in last.items()
         if source in other and not np.array_equal(vector, other[source])
-        # It does more than pass the unknowns on.
-        if not (is_rescaled(vector, trials[-1]) or np.isin(trials[-1], vector).all())
+        if not _only_passes_on(trials[-1], vector, vector != other[source])
     }
+
+
+def _only_passes_on(unknowns: Any, vector: Any, moves: Any) -> bool:
+    """`moves` marks its entries that change. `slope * x` holds the slope too, where x is 1."""
+    holds_them = np.isin(unknowns, vector).all()
+    are_few = unknowns.size < SMALLEST_FIELD and not np.isin(vector[moves], unknowns).all()
+    return is_rescaled(vector, unknowns) or (holds_them and not are_few)
 
 
 def _readings(

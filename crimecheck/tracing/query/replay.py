@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 from collections.abc import Collection
 from typing import Any
@@ -64,9 +65,11 @@ def replay_all(
     targets: list[Node], changes: dict[Node, Any], noise: Collection[Node] = ()
 ) -> list[Any]:
     """The same for several, whose common history is computed only once."""
-    line = in_order(ancestors(targets, through=lambda node: node not in changes))
+    # Nothing that came before the first change can differ.
+    first = min((node.index for node in (*changes, *noise)), default=math.inf)
+    line = in_order(ancestors(targets, through=lambda n: n.index >= first and n not in changes))
     changed = descendants([*changes, *noise], line)
-    again = _Replay(dict(changes), noise)
+    again = _Replay(dict(changes), frozenset(noise))
     needed = ancestors(targets, through=lambda node: node in changed and node not in changes)
     for node in line:
         if node in changed and node in needed and node not in changes:

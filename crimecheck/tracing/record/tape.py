@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import operator
 import sys
 from collections.abc import Callable, Container, Iterable
 from types import CodeType, FunctionType
@@ -272,7 +273,7 @@ def descendants(roots: Iterable[Node], among: Iterable[Node]) -> set[Node]:
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:
-    return sorted(nodes, key=lambda node: node.index)
+    return sorted(nodes, key=operator.attrgetter("index"))
 
 
 def latest(nodes: Iterable[Node], most: int | None = None) -> list[Node]:

@@ -19,7 +19,7 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.noise import data_at
-from crimecheck.tracing.query.outcomes import rests_on_other_data
+from crimecheck.tracing.query.outcomes import is_a_solvers_own_curve, rests_on_other_data
 from crimecheck.tracing.query.replay import (
     in_the_form_of,
     numbers,
@@ -82,6 +82,8 @@ def _passes_the_role_gate(history: History, case: Inversion) -> bool:
         return True
     are_weights = case.truth is not None and not varies(numbers(case.truth))  # such as Aᵀ1
     if (are_weights or not case.same_numbers) and rests_on_other_data(history, case):
+        return False
+    if not case.same_numbers and is_a_solvers_own_curve(history, case):
         return False
     if any(node.name in GRIDS for node in sources_of(data.node)):
         return False  # the points of a design, which no model made

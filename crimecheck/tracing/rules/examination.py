@@ -130,7 +130,7 @@ class Examination:
     def run(self) -> Iterator[None]:
         """Yields after each case, so that what is known so far can be reported."""
         for rule in RULES:
-            if rule.starts_at == "maker" and not self._has_convicted:
+            if (rule.starts_at == "maker" or rule.name == "linear") and not self._has_convicted:
                 self.time.extend_for_a_last_rule()
             with self._guarded(f"The {rule.name} rule"):
                 yield from self._apply(rule)

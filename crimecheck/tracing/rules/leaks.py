@@ -221,7 +221,9 @@ def _goes_by(choice: Node, errors: list[Node], case: Inversion) -> bool:
 
 
 def _is_with_the_truth(met: TruthComparison, case: Inversion) -> bool:
-    """And not with a noise level, a start or an earlier trial."""
+    """And not with a noise level, a start, a prior's mean or an earlier trial."""
+    if met.truth not in case.data.signal and met.truth in ancestors([met.estimate]):
+        return False
     if case.truth is not None and met.truth.size > 1:
         return is_rescaled(numbers(met.truth), numbers(case.truth)) or met.truth is case.truth
     origins = sources_of(met.truth) & (case.data.signal - noise_levels(case.data))

@@ -50,9 +50,10 @@ NEAR_MISSES = {
     "tracking": "filter_on_a_track_that_turns_late",
     "fitted-curve": "pipeline_of_another_form",
 }
-# In IN_A_LIBRARY, in test_frameworks.py, and in test_both_sides.py.
+# In IN_A_LIBRARY, test_frameworks.py, test_both_sides.py and test_field_loops.py.
 TESTED_APART = {
     "batches",
+    "field-loop",
     "smoother",
     "own-sample",
     "network",
