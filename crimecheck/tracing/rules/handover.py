@@ -20,8 +20,9 @@ from crimecheck.tracing.query.operators import is_operator
 from crimecheck.tracing.query.outline import is_in
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import FEW_PARAMETERS, resemblance, scaled_error
+from crimecheck.tracing.query.steps import solves
 from crimecheck.tracing.record.tape import Node, Span, ancestors, in_order, latest
-from crimecheck.tracing.routines import GRIDS
+from crimecheck.tracing.routines import APPLYING, GRIDS, convolves
 from crimecheck.tracing.rules.likely_roles import RoleFinder
 from crimecheck.tracing.rules.unread import Suspect
 from crimecheck.tracing.values import kind_of
@@ -197,10 +198,19 @@ def on_both_sides(history: History, case: Inversion) -> list[str]:
     signal = case.data.signal
     things = [f"{f.name}() ({f.file}:{f.line})" for f in _functions_on_both_sides(history, case)]
     both = ancestors(in_order(case.results)[:500], [case.data.node]) & signal
-    objects = [
-        n for n in latest(both) if is_operator(n) or (kind_of(n.value) == "object" and n.watch)
-    ]
+    # An image on its way to the data is a table too.
+    applied = ancestors(
+        (given for step in signal if _applies_an_operator(step) for given in step.inputs),
+        through=only_moves,
+    )
+    operators = {node for node in applied & both if is_operator(node)}
+    objects = latest(operators | {n for n in both if kind_of(n.value) == "object" and n.watch})
     names = dict.fromkeys(filter(None, (name_of_node(history, n) for n in objects[:_MOST_TRIED])))
     variables = [name for name in names if name.expression.replace(".", "_").isidentifier()]
     held = [f"`{name.expression}` ({name.location})" for name in variables]
     return things[:_MOST_NAMED] + held[:_MOST_NAMED]
+
+
+def _applies_an_operator(step: Node) -> bool:
+    is_a_call = step.kind == "user" or step.watch is not None
+    return is_a_call or step.name in APPLYING or solves(step) or convolves(step.name)

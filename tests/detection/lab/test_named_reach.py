@@ -102,8 +102,9 @@ def test_delta_is_what_a_line_leaves_of_a_sine(script, body, roles):
             "y w@21 x A@w@22",
         ),
         ("y = A @ image\nx = 50 * landweber(A, y)", "y image x A"),
+        ("y = A @ image\nx = landweber(A, y) / 2", "y image 2*x A"),
     ],
-    ids=["one-sided noise", "a later call", "a regressor", "a start-up", "reshaped", "diverged"],
+    ids=["one-sided", "later call", "regressor", "start-up", "reshaped", "diverged", "expression"],
 )
 def test_the_crime_is_found(script, body, roles):
     assert audited(script(body), roles).verdict in ("crime", "equivalent")
@@ -167,6 +168,30 @@ def test_particles_that_ignore_the_data_convict_no_one(script):
 def test_a_module_may_begin_with_a_future_import(script):
     body = '"""A study."""\nfrom __future__ import annotations\ny = [1.0, 3.0]\np = y[1] - y[0]'
     assert "--model" in audited(script(body, prelude=False), "y - p -").evidence.notes[0]
+
+
+def test_a_random_choice_of_points_is_no_noise(script):
+    body = (
+        "kept = rng.random(n) < 0.7\n"
+        "y = np.sin(5 * s[kept]) + 0.01 * rng.normal(size=kept.sum())\n"
+        "p = np.polyfit(s[kept], y, 1)"
+    )
+    assert audited(script(body), "y - p np.polyval(p,s[kept])").ok
+
+
+def test_an_array_of_each_steps_readings_is_read_and_set():
+    readings = np.empty(3, object)
+    readings[:] = [np.zeros(2), np.ones(2), np.ones(2)]
+    assert parts_of(readings, "y")["y"].tolist() == [[0, 0], [1, 1], [1, 1]]
+    assert with_parts(readings, {"y": np.arange(6.0).reshape(3, 2)}, "y")[2].tolist() == [4, 5]
+
+
+def test_a_tuples_own_code_is_not_run_to_read_it():
+    class HalfBuilt(tuple):
+        def __getitem__(self, index):
+            raise RecursionError
+
+    assert list(parts_of(HalfBuilt([np.ones(2)]), "out")) == ["out[0]"]
 
 
 def test_records_are_read_and_set_by_columns():
