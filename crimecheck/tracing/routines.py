@@ -18,6 +18,7 @@ RESHAPING = frozenset(
         *("item", "attribute", "transpose", "to_numpy", "tolist", "list", "tuple", "tile"),
         *("atleast_1d", "atleast_2d", "from_numpy", "tensor", "as_tensor", "numpy", "detach"),
         *("clone", "cpu", "double", "view", "unsqueeze", "device_put", "ascontiguousarray"),
+        *("matrix", "asmatrix", "mat"),
     }
 )
 JOINING = frozenset({"concatenate", "hstack", "vstack", "append", "cat"})

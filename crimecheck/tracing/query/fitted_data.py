@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site, sources_of
+from crimecheck.tracing.query.history import History, first_per_site, sources_of
 from crimecheck.tracing.query.noise import is_noisy
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import relative, varies
@@ -64,7 +64,7 @@ def _fixed_inside(span: Span, inside: list[Node], given: set[Node]) -> list[Node
             fixed.add(node)
             if node.numeric and node not in gets_noise:
                 first.setdefault(node.site, node)
-    lists = [node for node in inside if node.kind == "pack" and node.size > SMALLEST_FIELD]
+    lists = [node for node in inside if node.kind == "pack" and node.size > FEWEST_DATA]
     lists = [node for node in lists if given.issuperset(node.parents)]
     prepared = [*list(first.values())[:12], *_simulated_inside(span, inside, given)]
     return lists[:2] + [node for node in dict.fromkeys(prepared) if _repeats(node, inside)]
@@ -99,15 +99,18 @@ def _repeats(node: Node, inside: list[Node]) -> bool:
 
 def long_residuals(data: Node, inside: list[Node]) -> dict[Node, int]:
     """Sums such as `y - a * x - b`, of which no term is the prediction, with the data's sign."""
-    signs, ends = {data: 1}, {}
+    # The sum may be formed for one datum at a time.
+    items = [n for n in inside if n.name == "item" and n.size == 1 and data in n.parents[:1]]
+    starts = {data, *items, *(data.parents if data.kind == "pack" else ())}
+    signs, ends = dict.fromkeys(starts, 1), {}
     for node in inside:
         known = [given for given in node.inputs if given in signs]
-        if node.name in ("add", "sub") and node.size == data.size and len(known) == 1:
+        if node.name in ("add", "sub") and len(known) == 1 and node.size == known[0].size:
             is_subtracted = node.name == "sub" and node.args[1] is known[0]
             signs[node] = -signs[known[0]] if is_subtracted else signs[known[0]]
-            if known[0] is not data:
+            if known[0] not in starts:
                 ends[node] = signs[node]
-    continued = {given.site for node in ends for given in node.inputs}
+    continued = {given.site for node in ends for given in node.inputs if given.kind != "leaf"}
     return {node: sign for node, sign in ends.items() if node.site not in continued}
 
 

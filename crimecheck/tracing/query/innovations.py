@@ -37,7 +37,8 @@ def sides_of(step: Node) -> list[Node]:
 def turns_of(history: History, first: Node) -> list[Node]:
     """The same step in each turn of one run, for as long as both its sides have a history."""
     steered = history.after([first])
-    return list(itertools.takewhile(lambda n: n in steered and sides_of(n), history.twins(first)))
+    later = (turn for turn in history.twins(first) if turn.index >= first.index)
+    return list(itertools.takewhile(lambda turn: turn in steered and sides_of(turn), later))
 
 
 def work_of_a_filter(history: History, first: Node) -> set[Node]:

@@ -121,7 +121,8 @@ def _quieten_regressors(
     if not data.is_noisy_signal:
         return
     matrices = list(design_matrices(solver, data.node, data.noise))
-    regressors = [n for n in solver.inputs if matrices and data.node not in ancestors([n])]
+    has_a_design = any(True for _ in design_matrices(solver, data.node))
+    regressors = [n for n in solver.inputs if has_a_design and data.node not in ancestors([n])]
     if operator is not None and operator.numeric:
         regressors.append(operator)
         if not ancestors([operator]).isdisjoint(data.noise):

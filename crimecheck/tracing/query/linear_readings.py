@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.criteria import EXACT, is_change_of_units
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
@@ -66,10 +66,12 @@ def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Mat
 
 def _is_estimated_too(case: Inversion, match: Match) -> bool:
     """As a slowness is, on the way to the velocity that is compared with its truth."""
-    if match.truth is None or match.size.relative > EXACT:
+    if match.truth is None:
         return False
-    is_a_form = any(is_rescaled(numbers(m.truth), numbers(match.truth)) for m in case.comparisons)
-    return is_a_form or bool(results_like(case, match.truth))
+    claims, field = [numbers(met.truth) for met in case.comparisons], numbers(match.truth)
+    if match.size.relative > EXACT:
+        return any(is_change_of_units(v, field) for v in claims) and restores(case, match.truth)
+    return any(is_rescaled(v, field) for v in claims) or bool(results_like(case, match.truth))
 
 
 def _is_a_bystander(case: Inversion, match: Match, is_claimed: bool) -> bool:

@@ -12,7 +12,7 @@ from crimecheck.tracing.query.replay import numbers, value_of
 from crimecheck.tracing.query.similarity import norm, np, relative, varies
 from crimecheck.tracing.record.tape import Node, ancestors, loop_of
 from crimecheck.tracing.routines import GRIDS, RESHAPING, STACKING
-from crimecheck.tracing.values import as_array
+from crimecheck.tracing.values import as_array, is_table, like
 
 # What comes back from a text file may have been written with only three digits.
 _FEW_DIGITS = 3e-3
@@ -175,7 +175,7 @@ def _link(node: Node, earlier: list[Node], tolerance: float) -> None:
         }
         source = min(distances, key=distances.__getitem__, default=None)
         if source is not None and relative(known[source], vector) <= tolerance:
-            _make_child(node, source, _carried, node.shape)
+            _make_child(node, source, _carried, node.value if is_table(node.value) else node.shape)
 
 
 def _is_handed_over(node: Node) -> bool:
@@ -204,5 +204,6 @@ def _picked(value: Any, rows: Any) -> Any:
     return np.ravel(as_array(value))[rows]
 
 
-def _carried(value: Any, shape: tuple[int, ...]) -> Any:
-    return np.reshape(as_array(value), shape)
+def _carried(value: Any, form: Any) -> Any:
+    """`form` is a shape, or a table whose labels and methods later steps may need."""
+    return like(form, value) if is_table(form) else np.reshape(as_array(value), form)

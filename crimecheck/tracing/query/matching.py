@@ -6,7 +6,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from crimecheck.tracing.query.history import History, combines_points, first_per_site, only_moves
+from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
+    History,
+    combines_points,
+    first_per_site,
+    only_moves,
+    sources_of,
+)
 from crimecheck.tracing.query.holdings import Held, Stretch, calls, held_by
 from crimecheck.tracing.query.implied_truths import (
     Implied,
@@ -198,6 +205,8 @@ def _truths(history: History, case: Inversion, side: set[Node]) -> list[Node]:
             for node in fields
             if is_rescaled(numbers(node), theirs) or not relative(numbers(node), ours) < error
         ]
+    copies = {node for truth in claimed for node in sources_of(truth) if node.size == truth.size}
+    fields = [node for node in fields if node not in copies or node.size >= SMALLEST_FIELD]
     shown = [] if claimed else shown_truths(history, case, line | side)
     return list(dict.fromkeys(claimed + fields[:_MOST_TRUTHS] + shown))
 

@@ -33,7 +33,7 @@ def typed_fit(
     for data in candidates:
         observed, tainted = numbers(data), sites_after(data, inside, in_order(ancestors(given)))
         last = {node.site: node for node in inside if node.size == data.size and node.numeric}
-        signs = {n: sign for n, sign in long_residuals(data, inside).items() if last[n.site] is n}
+        signs = {n: s for n, s in long_residuals(data, inside).items() if last.get(n.site) is n}
         curves = [node for site, node in last.items() if site not in tainted]
         for curve in signs or _meeting_the_data(curves, data, inside):
             values, sign = numbers(curve), signs.get(curve, 0)

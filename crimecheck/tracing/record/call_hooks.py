@@ -234,6 +234,7 @@ class CallHooks(Recording):
 
     def _sample(self, frame: types.FrameType, top: Span) -> None:
         """Keep this call's arguments, for each loop and library call that it lies in."""
+        frame = _whole_call(frame) if top.kind == "library" else frame
         code = frame.f_code
         spans = [span for span in enclosing(top) if span.kind != "user" or span is top]
         spans = [span for span in spans if len(span.samples.get(code, ())) < _MOST_SAMPLES]
@@ -248,6 +249,16 @@ class CallHooks(Recording):
             if is_large and len(kept) >= _MOST_LARGE_SAMPLES:
                 kept.pop()
             kept.append(sample)
+
+
+def _whole_call(frame: types.FrameType) -> types.FrameType:
+    """That of `numpy.vectorize`, if it is calling this function for one point after another."""
+    outer = frame.f_back
+    while outer is not None and outer.f_globals.get("__name__", "").startswith("numpy.lib"):
+        if outer.f_code.co_name == "__call__":
+            return outer
+        outer = outer.f_back
+    return frame
 
 
 def _computes_nothing(function: Any, owner: Any) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from crimecheck.tracing.query.direction import direction_of
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
+    History,
     combines_points,
     first_per_site,
     is_plot,
@@ -181,9 +182,7 @@ class _Remainder:
         sums = (n for n in self.open if n.name == "add" and not pure.isdisjoint(n.parents))
         for reading in first_per_site(sums, 2)[:_MOST_STEPS]:
             signal = [term for term in reading.inputs if term not in pure]
-            if not signal or reading in self.stored or is_typed(signal[0]):
-                continue
-            if _is_faint(signal[0], reading):
+            if reading in self.stored or not _has_a_signal(history, reading, signal):
                 continue
             later = history.after([reading]) - {reading}
             if any(node.site is reading.site for node in later):
@@ -306,6 +305,22 @@ def _computes_a_curve(node: Node) -> bool:
 
 def _transforms(node: Node) -> bool:
     return node.name in FOURIER or convolves(node.name)
+
+
+def _has_a_signal(history: History, reading: Node, terms: list[Node]) -> bool:
+    """`terms` are those that are no noise. Whole numbers are on the tape only as arguments."""
+    turns = history.twins(reading)
+    if not terms:
+        return len({arg for turn in turns for arg in turn.args if type(arg) is int}) > 1
+    is_read_in_turns = terms[0].size == 1 and len(turns) >= SMALLEST_FIELD
+    is_tracked = is_read_in_turns and _meets_a_result(history, terms[0], reading)
+    return (is_tracked or not is_typed(terms[0])) and not _is_faint(terms[0], reading)
+
+
+def _meets_a_result(history: History, level: Node, reading: Node) -> bool:
+    """Whether a constant that is read again and again is taken from what came of its readings."""
+    errors = {use for use in history.children(level) if use.name == "sub"}
+    return not errors.isdisjoint(history.after([reading]))
 
 
 def _is_faint(signal: Node, reading: Node) -> bool:

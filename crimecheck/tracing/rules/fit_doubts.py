@@ -21,6 +21,7 @@ from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.partial_models import (
     is_built_on_noise,
 )
+from crimecheck.tracing.query.predictions import NEARLY_AS_GOOD
 from crimecheck.tracing.query.refitting import Refit, jacobian
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
@@ -28,6 +29,7 @@ from crimecheck.tracing.query.similarity import (
     is_multiple,
     norm,
     np,
+    relative,
     varies,
 )
 from crimecheck.tracing.record.tape import (
@@ -37,6 +39,7 @@ from crimecheck.tracing.record.tape import (
 from crimecheck.tracing.rules.casebook import Casebook
 
 _TRIALS_THAT_TELL = 6  # with fewer, an unknown may not have had its turn
+_LAST_TRIALS = 3  # a sampler's very last may be a wild one
 _FLEXIBLE = 6  # fewer unknowns follow no arbitrary curve
 _FOLLOWS_THE_CONTROL = 0.02  # the share of a bend that a flexible model leaves
 
@@ -47,6 +50,8 @@ def doubt_of_a_pass(book: Casebook, fit: Fit, case: Inversion, found: Refit) -> 
         return LEFT_OUT
     if fit.has_few_unknowns and is_held_back(fit.model, found):
         return "The fit ends where a parameter has no effect, so its misfit may be a bound's."
+    if fit.has_few_unknowns and _lacks_a_term(fit, case, found):
+        return "Only a part of the solver's model could be set against the data."
     if _rests_on_an_earlier_fit(book, fit):
         return "The fit holds fixed what an earlier one gave, so δ may be that one's error."
     if is_built_on_noise(book.history, fit, case.data):
@@ -78,6 +83,19 @@ def doubt_of_a_crime(
             "that made them: it may absorb a real discrepancy. Name the truth, and audit again."
         )
     return ""
+
+
+def _lacks_a_term(fit: Fit, case: Inversion, found: Refit) -> bool:
+    """An unknown has no effect on the prediction, and the solver ends far from that one's best.
+
+    The width of the noise has none either, but leaves the other unknowns near their best.
+    """
+    model, observed = fit.model, case.data.observed
+    slopes = jacobian(model, case.data.clean, found.unknowns.real)
+    if not isinstance(model, FunctionModel) or slopes is None or slopes.any(axis=0).all():
+        return False
+    last = min(relative(model.predict(trial), observed) for trial in model.trials[-_LAST_TRIALS:])
+    return last > NEARLY_AS_GOOD * relative(model.predict(found.unknowns), observed)
 
 
 def _is_out_of_reach(fit: Fit, found: Refit) -> bool:

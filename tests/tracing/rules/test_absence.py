@@ -14,6 +14,10 @@ DECAY = "p, _ = curve_fit(lambda t, a, k: a * np.exp(-k * t), t, np.load('y.npy'
 
 PAIRS = {
     "moments": (BUMP + "print(np.sum(t * bump) / np.sum(bump))", BUMP + "print(np.sum(bump))"),
+    "whole numbers with noise": (
+        "total = 0\nfor i in range(20): total = total + i * (3 * i + rng.normal())",
+        "total = 0\nfor i in range(20): total = total + i * (3 + rng.normal())",
+    ),
     "sample": (
         "rate = 2.5\nprint(1 / rng.exponential(1 / rate, 2000).mean())",
         "rate = 2.5\nprint(np.median(rng.exponential(1 / rate, 2000)))",
