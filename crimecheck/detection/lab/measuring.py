@@ -81,6 +81,7 @@ class MeasuredModel:
         self.mismatch: Mismatch | None = None
         self.doubts: list[str] = []
         self.notes: list[str] = []
+        self.is_far_from_the_truth = False  # then δ is what the best fit leaves, in any units
         self.is_regridded = len(pairings) > 1 and self.model.responds
         if self.is_regridded:
             self._choose_grid(pairings)
@@ -121,7 +122,7 @@ class MeasuredModel:
             self._try_without_the_mean()
         if self.mismatch or self.doubts:
             return
-        if self.prediction is None or (best and self.pairing and not model.unknowns.are_all_true):
+        if self.prediction is None or (best and self.pairing and not self._is_in_terms_of(best)):
             self.doubts = self._fall_back_on(best, shared)
         if self.doubts or self.prediction is None:
             return
@@ -140,6 +141,13 @@ class MeasuredModel:
             self.doubts = self.doubts or doubts_about_noise(
                 self.noise, model, self.vector, delta, is_at_truth
             )
+
+    def _is_in_terms_of(self, best: BestFit) -> bool:
+        """Whether the truth has a value for each unknown, and in units that are plainly its own."""
+        unknowns = self.model.unknowns
+        is_far = best.values is not None and not resembles(best.values, unknowns.truth)
+        self.is_far_from_the_truth = is_far
+        return unknowns.are_all_true and not is_far
 
     def _doubts_about_the_model(self) -> list[str]:
         """Whether this is what the solver fits at all."""
@@ -289,7 +297,8 @@ class MeasuredModel:
         is_better = again is None or self.ruler.size(again.prediction).relative < _STUCK * left
         if is_better or (left > _WORST_FIT and not is_linear):
             return [f"The fit may be stuck, far from the best. {self._advice}"]
-        if self.pairing is None and returns_typed_values(self.model, self.clean):
+        is_unchecked = self.pairing is None or self.is_far_from_the_truth
+        if is_unchecked and returns_typed_values(self.model, self.clean):
             return [UNFELT]
         self.vector, self.prediction = best.values, best.prediction
         self.notes.append("δ is what the best fit leaves, which is the least that it can be.")
@@ -324,7 +333,8 @@ class MeasuredModel:
         data = self.subject.places["data"]
         # It may read the data themselves, as a recursion does its first value.
         reads_data = names_of(model.place["expression"]) & names_of(data["expression"])
-        if model.follows_the_data and (not reads_data or model.fitted_inputs()):
+        unnamed = set(model.fitted_inputs()) - model.unknowns.indices.keys() if reads_data else True
+        if model.follows_the_data and unnamed:
             return [f"{where} reads fitted values that are not in the estimate. Name them all."]
         if self.is_regridded and "shared-operator" in shared:
             return [f"Both sides use one operator, and so one grid. {self._advice}"]
@@ -333,7 +343,7 @@ class MeasuredModel:
         is_field = self.vector.size >= SMALLEST_FIELD
         if (is_field or not self.pairing) and criteria.is_affine(prediction, clean):
             return [f"The data and {where} differ only in scale or offset, as other units would."]
-        if self.pairing is None:
+        if self.pairing is None or self.is_far_from_the_truth:
             return []
         return doubts_about_recovery(
             model, self.pairing, self.clean, prediction, bool(shared), is_at_truth

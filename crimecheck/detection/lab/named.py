@@ -39,7 +39,7 @@ from crimecheck.tracing.lab.messages import Parts, Place
 from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.predicting import AS_CALLED
 from crimecheck.tracing.lab.sketches import altered, equal
-from crimecheck.tracing.lab.syntax import items_of, names_of
+from crimecheck.tracing.lab.syntax import is_a_slice, items_of, names_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD
 
 NAMED_ROLES = "named roles"
@@ -64,6 +64,9 @@ class NamedValidation:
                 f"The data {spelled(self.places['data'])} have gaps. Name them at a line before "
                 "the gaps are made, or name the part that is fitted, such as `y[good]`."
             )
+        found = subject.read(subject.own, "estimate")
+        if not any(np.isfinite(found[path]).any() for path in subject.responding):
+            raise RolesDoNotHold(f"The estimate {spelled(self.places['estimate'])} is not finite.")
         # Batches that are drawn afresh from one truth are each a whole set of data.
         batch = joined(subject.last(subject.own, "data"))
         self.is_in_batches = subject.stacked == ["data"] and batch.size >= SMALLEST_FIELD
@@ -90,7 +93,9 @@ class NamedValidation:
         if self.is_in_batches:
             evidence.notes.append("The data come in batches, and δ is that of the last.")
         # Where the data reach the solver by a second path, so does a change in the truth.
-        evidence.findings += [] if self.has_side_path or self.is_in_batches else self._leak()
+        is_a_part = is_a_slice(self.places["data"]["expression"])
+        if not (self.has_side_path or self.is_in_batches or is_a_part):
+            evidence.findings += self._leak()
         return evidence
 
     def with_its_own_unknowns(self) -> "NamedValidation | None":

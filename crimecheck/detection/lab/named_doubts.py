@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from crimecheck.core.types import Array
-from crimecheck.detection.lab.likeness import RESEMBLANCE, correlation, joined
+from crimecheck.detection.lab.likeness import RESEMBLANCE, correlation, identical, joined
 from crimecheck.detection.lab.logs import Sighting, Sightings
 from crimecheck.detection.lab.named_model import NamedModel
 from crimecheck.detection.lab.script_noise import STILL_ALIKE, ScriptNoise
@@ -24,6 +24,7 @@ _WAVE, _WAVE_BESIDE_NOISE = 1.0, 2.5
 _MOST_GROUPS = 4  # of draws that are no noise; each costs a run
 _DIFFERENCES = 8  # their order. They shrink a smooth curve, and make noise a hundred times larger.
 _SCATTER = 0.3  # of δ's own size. Independent readings give about 1.6.
+_STILL_THE_SAME = 0.7  # of δ: two independent draws of scatter are 1.4 apart
 _MOST_DECIMALS = 8  # of a reading
 _SAME_NOISE = 1e-2  # relative; the noise is a small difference of large numbers
 
@@ -44,7 +45,7 @@ def doubts_about_noise(
         )
         # Points in a random order hide any shape. Then the noise that was found must be all, or δ
         # be the same again in the order of the prediction, as a histogram's is not.
-        if is_design and not model.follows_the_data:
+        if is_design and (not model.follows_the_data or _is_given(noise, group)):
             old, new = delta[np.argsort(own.real)], (data - predicted)[np.argsort(predicted.real)]
             if noise.groups or (
                 correlation(old, new) > RESEMBLANCE and not doubts_about_pattern(old)
@@ -53,7 +54,9 @@ def doubts_about_noise(
                 continue
         if not data.size and noise.groups and _picks_the_points(noise, group):
             continue
-        if not (data.size and correlation(data - predicted, delta) > RESEMBLANCE):
+        # The scatter of a smooth statistic may be like the last one's by chance, but not twice.
+        again = model.with_draws(vector, draws, seed=2) if data.size else None
+        if again is None or not all(_is_alike(a - b, delta) for a, b in [(data, predicted), again]):
             where = shortened(noise.subject.own["draws"][group]["location"])
             return [f"δ changes with the random draws at {where}, so it may be noise."]
     shaped = split(delta, clean)
@@ -66,6 +69,18 @@ def doubts_about_noise(
         or _doubts_about_the_mean(noise, delta)
         or _doubts_about_processing(noise, delta, is_at_truth)
     )
+
+
+def _is_alike(other: Array, delta: Array) -> bool:
+    is_near = np.linalg.norm(other - delta) < _STILL_THE_SAME * np.linalg.norm(delta)
+    return bool(is_near) and correlation(other, delta) > RESEMBLANCE
+
+
+def _is_given(noise: ScriptNoise, group: str) -> bool:
+    """Whether these draws reach the solver beside the data, as a known input does."""
+    subject = noise.subject
+    log = subject.run(data=noise.own, draws={group: "fresh"}, seed=1)
+    return not identical(subject.read(log, "estimate"), subject.read(subject.own, "estimate"))
 
 
 def _picks_the_points(noise: ScriptNoise, group: str) -> bool:

@@ -259,9 +259,11 @@ class NamedModel:
             found = [BestFit(output) for output in seen.get("as_it_stands", {}).values()]
         return min(found, key=lambda fit: np.linalg.norm(fit.prediction - wanted), default=None)
 
-    def with_draws(self, vector: Array, draws: dict[str, str]) -> tuple[Array, Array] | None:
+    def with_draws(
+        self, vector: Array, draws: dict[str, str], seed: int = 1
+    ) -> tuple[Array, Array] | None:
         """The data, and the model at this vector, when the script's random draws are changed."""
-        log = self._run([vector], truth=self.unknowns.own_truth, draws=draws, seed=1)
+        log = self._run([vector], truth=self.unknowns.own_truth, draws=draws, seed=seed)
         parts, outputs = self.subject.read(log, "data"), log["prediction"].get("forms", {})
         data = {path: parts[path] for path in self.data if path in parts}
         if self.form not in outputs or data.keys() != self.data.keys():

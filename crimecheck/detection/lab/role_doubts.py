@@ -68,7 +68,7 @@ def doubts_about_recovery(
     if not is_near or (is_field and _is_disguised(from_clean, truth)):
         return [
             f"Even without noise the estimate is not {spelled(subject.places['truth'])}. They may "
-            "be in different units or in another order."
+            "be in different units or in another order. If δ itself ruins it, try a smaller one."
         ]
     size = relative_error(prediction, joined(clean))
     # What a best fit leaves never moves an estimate, so then the rest of δ must have moved it.

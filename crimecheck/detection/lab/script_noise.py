@@ -80,7 +80,9 @@ class ScriptNoise:
         is_truth = not identical(subject.read(log, "truth"), subject.read(subject.own, "truth"))
         if is_truth or identical(data, self.clean) or not self._is_signal(data, name):
             self.groups.pop()
-            self.others += [] if identical(data, self.clean) else [name]
+            # A correlation is the same for draws of the other sign, and yet is made of them.
+            is_idle = identical(data, self.clean) and name not in self._mirrored
+            self.others += [] if is_idle else [name]
         else:
             self.clean = data
 

@@ -156,7 +156,9 @@ def audit_with_roles(
     if audit.verdict == "unknown" and not audit.leaked:
         with contextlib.suppress(CrimecheckError):
             if (other := validation.with_its_own_unknowns()) is not None:
-                return judge(other.evidence(name), waiver)
+                evidence = other.evidence(name)
+                evidence.notes.append("The audit itself took what the model reads as the estimate.")
+                return judge(evidence, waiver)
     return audit
 
 

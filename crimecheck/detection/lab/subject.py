@@ -86,8 +86,8 @@ class Subject:
             )
             raise RolesDoNotHold(
                 f"Two runs of the script give different values of the {role} "
-                f"{spelled(self.places[role])}, though Python's, NumPy's and PyTorch's generators "
-                "were seeded. It may read the clock, or draw in compiled code or in threads."
+                f"{spelled(self.places[role])}, though the generators of Python, NumPy, PyTorch "
+                "and Numba were seeded. It may read the clock, or draw in threads or in C."
             )
 
     def _agrees(self, log: Log) -> bool:

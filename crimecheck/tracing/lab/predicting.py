@@ -25,6 +25,7 @@ import contextlib
 import functools
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -41,6 +42,8 @@ from crimecheck.tracing.lab.syntax import compiled, items_of, names_of
 from crimecheck.tracing.plumbing import is_plumbing
 from crimecheck.tracing.query.models import Model
 from crimecheck.tracing.query.refitting import refit
+from crimecheck.tracing.record.library_calls import patience_for
+from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.values import as_array, fingerprint, kind_of
 
 AS_WRITTEN, AS_CALLED = "as it is written", "as the solver calls it"
@@ -287,10 +290,15 @@ class _Fitted(Model):
 
     def __init__(self, form: Form, shapes: Any, path: str, output: Any) -> None:
         self.form, self.shapes, self.path, self.trials = form, shapes, path, [output]
+        self.seconds = 0.0  # that its first call took
 
     def predict(self, unknowns: Any) -> Any:
-        with contextlib.suppress(Exception):  # outside the model's domain
-            return outputs_in(self.form(unknowns), self.shapes)[self.path]
+        # Outside its domain a model may fail, and an integrator never finish.
+        with contextlib.suppress(Exception), time_limit(patience_for(self.seconds)):
+            began = time.process_time()
+            output = outputs_in(self.form(unknowns), self.shapes)[self.path]
+            self.seconds = self.seconds or time.process_time() - began
+            return output
         return None
 
 

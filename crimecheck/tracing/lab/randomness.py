@@ -20,6 +20,7 @@ from crimecheck.tracing.record.draws import centre, is_draw
 from crimecheck.tracing.values import as_array, like
 
 _SEED = 0  # of every generator that the script does not seed itself
+_NUMBA = "numba._helperlib"
 _MOST_GROUPS = 200
 _CALLERS = 3  # user lines in a group's name: a helper may draw for the design and for the noise
 SIGN_SIZE = 2.0  # standard deviations, in the "signs" mode
@@ -236,6 +237,7 @@ _WRAPPERS: dict[str, Callable[[Any], None]] = {
     "numpy.random": _wrap_numpy,
     "torch": _wrap_functions,
     "jax.random": _wrap_functions,
+    _NUMBA: lambda _: None,  # its draws are compiled, and can only be seeded
 }
 
 
@@ -254,5 +256,8 @@ def _seed_library(name: str) -> None:
         module.bit_generator.randbits = random.Random(_SEED).getrandbits
     if name == "torch":
         module.default_generator.manual_seed(_SEED)
+    elif name == _NUMBA:  # the public way takes a compilation, in every run
+        for state in (module.rnd_get_np_state_ptr(), module.rnd_get_py_state_ptr()):
+            module.rnd_seed(state, _SEED)
     elif name != "jax.random":  # JAX has no global generator
         module.seed(_SEED)

@@ -92,3 +92,9 @@ def is_a_place(expression: str) -> bool:
     while isinstance(tree, (ast.Attribute, ast.Subscript)):
         tree = tree.value
     return isinstance(tree, ast.Name)
+
+
+def is_a_slice(expression: str) -> bool:
+    """Whether it picks some of an array's entries, and is no one item of a container."""
+    tree = ast.parse(expression.strip(), mode="eval").body
+    return isinstance(tree, ast.Subscript) and not isinstance(tree.slice, ast.Constant)

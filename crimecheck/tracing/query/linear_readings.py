@@ -19,7 +19,7 @@ from crimecheck.tracing.query.operators import (
     is_transposed,
 )
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import is_rescaled
+from crimecheck.tracing.query.similarity import is_multiple, is_rescaled
 from crimecheck.tracing.query.steps import (
     arrays_in,
     design_of_inverse_filter,
@@ -70,7 +70,8 @@ def _is_estimated_too(case: Inversion, match: Match) -> bool:
         return False
     claims, field = [numbers(met.truth) for met in case.comparisons], numbers(match.truth)
     if match.size.relative > EXACT:
-        return any(is_change_of_units(v, field) for v in claims) and restores(case, match.truth)
+        forms = (is_change_of_units(v, field) and not is_multiple(v, field) for v in claims)
+        return any(forms) and restores(case, match.truth)
     return any(is_rescaled(v, field) for v in claims) or bool(results_like(case, match.truth))
 
 

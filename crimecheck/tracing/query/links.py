@@ -29,6 +29,8 @@ def mend_links(nodes: list[Node]) -> None:
     _link_shares(nodes)
     _read_matrix_algebra(nodes)
     loaded = _loaded(nodes)
+    whole: tuple[Node, ...] = ()
+    put_in: set[Node] = set()
     for node in nodes:
         if not node.numeric or node.size < 2:
             continue
@@ -44,7 +46,8 @@ def mend_links(nodes: list[Node]) -> None:
         if _is_a_grid_handed_back(node):
             node.value, node.parents = value_of(node), ()
         elif _is_taken_out(node):
-            put_in = ancestors([node], through=_moves)
+            if node.parents != whole:  # a loop takes one row after another of the same table
+                whole, put_in = node.parents, ancestors(node.parents, through=_moves)
             _link(node, [array for array in earlier if array in put_in], 0.0)
         if len(earlier) < _MOST_REMEMBERED:
             earlier.append(node)

@@ -134,13 +134,17 @@ class SampledCall:
             args += variables[next(names)]
         if code.co_flags & inspect.CO_VARKEYWORDS:
             keywords.update(variables[next(names)])
-        # Far from where the solver went, an integrator may never finish.
-        limit = max(_LEAST_SECONDS, _PATIENCE * self.seconds) if self.seconds else _FIRST_SECONDS
+        limit = patience_for(self.seconds)
         with time_limit(limit), set_to(self.parameters, variables.get(PARAMETERS, ())):
             began = time.process_time()
             result = function(*args, **keywords)
         self.seconds = self.seconds or time.process_time() - began
         return result
+
+
+def patience_for(first: float) -> float:
+    """Seconds for a call that took `first` before, or 0. Far off, an integrator may never end."""
+    return max(_LEAST_SECONDS, _PATIENCE * first) if first else _FIRST_SECONDS
 
 
 def sample_of_a_layer(layer: Any, inputs: Any, span: Any) -> SampledCall:

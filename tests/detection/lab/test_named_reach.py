@@ -140,12 +140,19 @@ def test_the_crime_is_found(script, body, roles):
             "random draws",
         ),
         (
+            "x = np.convolve(rng.normal(size=900), 0.9 ** np.arange(99), 'valid')\n"
+            "y = np.correlate(x, x, 'full')[801:841] / (x @ x)\n"
+            "p = np.polyfit(s[1:9], np.log(y[1:9]), 1)[:1]",
+            "y - p np.exp(p*s)",
+            "random draws",
+        ),
+        (
             "y = 0.4 * s + 1.3 + (s > 0.7) * s**3 / 19\np = np.polyfit(s[:25], y[:25], 1)",
             "y - p np.polyval(p,s)",
             "does not look",
         ),
     ],
-    ids=["table", "file", "input left out", "wrong input", "stuck fit", "histogram", "masked"],
+    ids=["table", "file", "no input", "wrong input", "stuck", "histogram", "correlation", "masked"],
 )
 def test_look_alikes_stay_unknown(script, body, roles, said):
     script("1 4 3 5 9 8", "readings", prelude=False)
@@ -168,6 +175,21 @@ def test_particles_that_ignore_the_data_convict_no_one(script):
 def test_a_module_may_begin_with_a_future_import(script):
     body = '"""A study."""\nfrom __future__ import annotations\ny = [1.0, 3.0]\np = y[1] - y[0]'
     assert "--model" in audited(script(body, prelude=False), "y - p -").evidence.notes[0]
+
+
+def test_an_estimate_that_its_discrepancy_ruins_is_measured_by_the_best_fit(script):
+    body = "w = np.array([1.0, 0.5])\ny = np.polyval(w, s) + 3 * np.sin(5 * s)" + LINE
+    audit = audited(script(body), "y w p np.polyval(p,s)")
+    curve = np.polyval([1.0, 0.5], S) + 3 * np.sin(5 * S)
+    assert audit.ok and audit.evidence.mismatch.relative == pytest.approx(left_by_a_line(curve))
+
+
+def test_a_start_that_is_read_off_all_the_data_is_no_leak_when_a_slice_is_named(script):
+    body = (
+        "w = np.array([2.0, 1.0])\ny = np.polyval(w, s) + 0.01 * rng.normal(size=n)\n"
+        "p = (np.polyfit(s[9:], y[9:], 1) + [(y[8] - y[0]) / s[8], y[0]]) / 2"
+    )
+    assert not audited(script(body), "y[9:] w p np.polyval(p,s[9:])").leaked
 
 
 def test_a_random_choice_of_points_is_no_noise(script):
