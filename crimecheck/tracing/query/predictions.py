@@ -93,7 +93,7 @@ def _moving_values(model: FunctionModel) -> dict[Source, tuple[Any, Any]]:
 
 def _only_passes_on(unknowns: Any, vector: Any, moves: Any) -> bool:
     """`moves` marks its entries that change. `slope * x` holds the slope too, where x is 1."""
-    holds_them = np.isin(unknowns, vector).all()
+    holds_them = bool(np.isin(unknowns, vector).all())
     are_few = unknowns.size < SMALLEST_FIELD and not np.isin(vector[moves], unknowns).all()
     return is_rescaled(vector, unknowns) or (holds_them and not are_few)
 
