@@ -63,8 +63,13 @@ def estimates_and_truths(
     return pairs[:_MOST_PAIRS]
 
 
-def pulled_back(case: Inversion, matrix: Any, estimate: Node, truth: Node) -> Implied | None:
-    """`matrix` must turn an earlier result into the data, which shows it to be the model."""
+def pulled_back(
+    case: Inversion, matrix: Any, rows: slice, estimate: Node, truth: Node
+) -> Implied | None:
+    """`matrix` must turn an earlier result into the data, which shows it to be the model.
+
+    Only its `rows` are the data's. The others are a penalty's.
+    """
     unknowns = _unknowns_behind(case, matrix, estimate)
     if unknowns is None or np.array_equal(numbers(unknowns), numbers(estimate)):
         return None
@@ -73,9 +78,9 @@ def pulled_back(case: Inversion, matrix: Any, estimate: Node, truth: Node) -> Im
         if way.is_pointwise():
             return Implied(truth, way.undone_point_by_point(numbers(truth)), True)
         mixing, offset = way.as_matrix()
-        target, clean = numbers(truth) - offset, case.data.clean
+        target, clean = numbers(truth) - offset, case.data.clean[rows]
         weight = _WEIGHT_OF_THE_TRUTH * norm(clean) / norm(numbers(truth))
-        both = np.vstack([weight * mixing, matrix]), np.concatenate([weight * target, clean])
+        both = np.vstack([weight * mixing, matrix[rows]]), np.concatenate([weight * target, clean])
         is_determined = len(mixing) >= unknowns.size and np.linalg.cond(mixing) < _WELL_DETERMINED
         return Implied(truth, np.linalg.lstsq(*both, rcond=None)[0], bool(is_determined), mixing)
     return None

@@ -57,7 +57,8 @@ def differs_between_runs(history: History, reading: Node, in_turns: bool = True)
     for twin in history.twins(reading):
         runs.setdefault(loop_of(twin) if in_turns else twin, []).append(twin)
     first, *later = runs.values()
-    alike = [run[min(first.index(reading), len(run) - 1)] for run in (first, *later[:_MOST_RUNS])]
+    turn = next(run.index(reading) for run in runs.values() if reading in run)
+    alike = [run[min(turn, len(run) - 1)] for run in (first, *later[:_MOST_RUNS])]
     is_one_run = len(alike) == 1 or (in_turns and len(first) < _FEWEST_TURNS_OF_A_RUN)
     if is_one_run:  # an inner loop over sensors or members is no run
         return False

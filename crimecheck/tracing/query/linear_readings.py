@@ -19,7 +19,7 @@ from crimecheck.tracing.query.operators import (
     is_transposed,
 )
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import is_multiple, is_rescaled
+from crimecheck.tracing.query.similarity import is_multiple, is_rescaled, relative
 from crimecheck.tracing.query.steps import (
     arrays_in,
     design_of_inverse_filter,
@@ -71,7 +71,9 @@ def _is_estimated_too(case: Inversion, match: Match) -> bool:
     claims, field = [numbers(met.truth) for met in case.comparisons], numbers(match.truth)
     if match.size.relative > EXACT:
         forms = (is_change_of_units(v, field) and not is_multiple(v, field) for v in claims)
-        return any(forms) and restores(case, match.truth)
+        on_the_way = ancestors(met.estimate for met in case.comparisons)
+        results = on_the_way.intersection(results_like(case, match.truth))
+        return any(forms) and any(relative(numbers(node), field) < 1 for node in results)
     return any(is_rescaled(v, field) for v in claims) or bool(results_like(case, match.truth))
 
 
@@ -123,7 +125,16 @@ def _data_and_sides(
             side -= history.after(stages[-1:])
         arrays = [node for node in others if node.size != 1]
         design = side & ancestors(arrays, stages, lambda node: node.size != 1)
-        yield from ((data, side) for data in _versions(history, stages, design) if data.has_signal)
+        for data in _versions(history, stages, design):
+            if data.has_signal:
+                # Weights may be made from the noise-free data. What made those is not the solver's.
+                copies = _copies_of_the_signal(data, side)
+                yield data, side & ancestors(others, [*stages, *copies]) if copies else side
+
+
+def _copies_of_the_signal(data: Data, nodes: set[Node]) -> list[Node]:
+    sized = (n for n in nodes & data.signal if n.numeric and n.size == data.node.size)
+    return [node for node in sized if is_multiple(numbers(node), data.clean)] if data.noise else []
 
 
 def _is_set_up(history: History, given: Node) -> bool:

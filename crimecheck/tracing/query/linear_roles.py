@@ -12,6 +12,7 @@ from crimecheck.tracing.criteria import DOUBLE_ROUNDING, SMALL
 from crimecheck.tracing.query.direction import is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
+    History,
     only_moves,
     sources_of,
 )
@@ -47,6 +48,7 @@ from crimecheck.tracing.record.tape import (
     ancestors,
     in_order,
     latest,
+    loop_of,
 )
 from crimecheck.tracing.routines import APPLYING, FOURIER, REGRESSIONS
 from crimecheck.tracing.values import as_array
@@ -229,3 +231,19 @@ def is_an_adjoint(case: Inversion, truth: Node | None, operator: Any) -> bool:
         min((1 - resemblance(v, true) for v in kind), default=1.0) for kind in (mapped, direct)
     ]
     return errors[0] < _FAR_NEARER * errors[1]
+
+
+def is_a_filters_update(
+    history: History, case: Inversion, solver: Node, truth: Node | None
+) -> bool:
+    """The truth is a state that is read as it moves on, and the estimate is carried on too."""
+    loop = loop_of(truth) if truth is not None else None
+    if truth is None or loop is None or loop_of(solver) is None:
+        return False
+
+    def recurs(node: Node) -> bool:
+        line = (ancestors([node]) | history.after([node])) - {node}
+        return any(other.site is node.site for other in line)
+
+    readings = (node for node in history.after([truth]) & case.data.signal if node is not truth)
+    return any(loop_of(node) is loop for node in readings) and recurs(truth) and recurs(solver)

@@ -113,7 +113,7 @@ def _implied(
     history: History, case: Inversion, side: set[Node], held: list[Held]
 ) -> Iterator[Match]:
     """The matrices that turn a result into the data, on the unknowns that the truth implies."""
-    data = case.data
+    data, rows = case.data, rows_of_data(case.data)
     matrices = _matrices(held, data.node.size)
     matrices = [one for one in matrices if not is_a_factor(one.node)]
     if data.node.name == "sub":  # y less the prediction for a start: y itself is tried too
@@ -125,8 +125,9 @@ def _implied(
         pairs = [pair for pair in pairs if pair[1] not in taken]
     for node, matrix in matrices:
         for estimate, truth in pairs:
-            if implied := pulled_back(case, matrix, estimate, truth):
-                residual = matrix @ implied.unknowns - data.clean
+            if implied := pulled_back(case, matrix, rows, estimate, truth):
+                residual = matrix[rows] @ implied.unknowns - data.clean[rows]
+                residual = _only_on(rows, residual, data.node.size)
                 yield Match(
                     case.size_of(residual), residual, truth, Held(node, matrix), implied=implied
                 )

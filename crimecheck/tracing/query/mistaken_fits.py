@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from crimecheck.tracing.query.best_fit import (
@@ -31,6 +32,7 @@ from crimecheck.tracing.query.steering import steers
 from crimecheck.tracing.query.steps import solves
 from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import (
+    Node,
     ancestors,
     descendants,
     enclosing,
@@ -55,6 +57,9 @@ def is_no_fit(history: History, fit: Fit, case: Inversion, truth: Any, by_model:
     """Whether the agreement, or the lack of it, comes of taking the wrong thing for data."""
     if case.same_numbers and (relative(truth, case.data.clean) == 0 or _is_an_adjoint(fit, case)):
         return True  # the first: a state at rest, which a step leaves as it is
+    is_a_term = not case.data.noise and fit.data.index >= fit.span.start
+    if is_a_term and _has_a_noisy_signal(history, ancestors(fit.given) - ancestors([fit.data])):
+        return True  # as the filter factors are, in a choice of the regulariser's weight
     if case.same_numbers and by_model and not (case.data.noise or case.comparisons):
         return fit.span.kind == "loop" and _only_varies_a_reference(fit, truth)
     if case.same_numbers:
@@ -66,11 +71,15 @@ def is_no_fit(history: History, fit: Fit, case: Inversion, truth: Any, by_model:
     if case.data.noise:
         return False
     is_far = case.size_of(case.delta).relative > NO_BETTER_THAN_A_CONSTANT
-    # Beside a noisy signal, these are its points of observation or its operator, and no data.
-    noisy = [node for node in fit.given if node.size > 2 and is_noisy(history, node)]
-    if any(data_at(history, node, set()).has_signal for node in latest(noisy, _MOST_INPUTS)):
+    if _has_a_noisy_signal(history, fit.given):
         return True
     return is_far and (not case.comparisons or fit.span.kind == "loop")
+
+
+def _has_a_noisy_signal(history: History, given: Iterable[Node]) -> bool:
+    """Beside it, numbers with no noise are its points of observation or its operator."""
+    noisy = [node for node in given if node.size > 2 and is_noisy(history, node)]
+    return any(data_at(history, node, set()).has_signal for node in latest(noisy, _MOST_INPUTS))
 
 
 def _is_an_adjoint(fit: Fit, case: Inversion) -> bool:

@@ -39,7 +39,7 @@ _MOST_GROUPS, _MOST_CALLS, _MOST_ORIGINS = 3, 20, 12
 def is_the_whole_model(generator: Maker, use: Use, true_call: TrueCall, case: Inversion) -> bool:
     """An earlier stage must be shared too. Without one, the argument must be the truth itself."""
     upstream = generator.upstream()
-    stages = [_swaps_of(earlier, use) for earlier in upstream]
+    stages = [_swaps_of(earlier, use, generator) for earlier in upstream]
     if any(swaps and not any(swap.agrees for swap in swaps) for swaps in stages):
         return False
     truths = generator.truth_nodes(true_call)
@@ -69,10 +69,12 @@ def _in_the_same_solver(earlier: Maker, key: Hashable, use: Use) -> list[Call]:
     return [call for call in others if not solvers.isdisjoint(enclosing(call.span))]
 
 
-def _swaps_of(earlier: Maker, use: Use) -> list[TrueCall]:
+def _swaps_of(earlier: Maker, use: Use, later: Maker) -> list[TrueCall]:
     """The same solver's searches with the function of an earlier stage."""
     key, made = earlier.ran[0]
-    calls = _in_the_same_solver(earlier, key, use)
+    calls, own = _in_the_same_solver(earlier, key, use), {call.span for call in use.calls}
+    if earlier.place != later.place and any(own & set(enclosing(call.span)) for call in calls):
+        return []  # the later stage runs it too, which says nothing of an earlier one
     swaps = (TrueCall(made, group) for group in alike_calls(calls, made)[:_MOST_GROUPS])
     return [swap for swap in swaps if swap.is_a_search and swap.predictions]
 

@@ -25,7 +25,7 @@ from crimecheck.tracing.query.history import (
 from crimecheck.tracing.query.inversion import Inferred, Inversion, Measured, functions_behind
 from crimecheck.tracing.query.meetings import TruthComparison
 from crimecheck.tracing.query.origins import mark_if_not_synthetic
-from crimecheck.tracing.query.replay import numbers, replay
+from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
 from crimecheck.tracing.query.routes import Passage, data_on, is_inverse_call, path_of, stages_on
 from crimecheck.tracing.query.similarity import (
     flat,
@@ -240,7 +240,7 @@ def _cannot_be_a_crime(history: History, route: Passage) -> bool:
     if truth.size >= SMALLEST_FIELD and truth not in data.signal:
         is_hidden = not is_closed_form(data, route.step)
     elif truth.size >= SMALLEST_FIELD:  # the data must come from no discretised operator
-        is_hidden = any(
+        is_hidden = not _goes_point_by_point(route) or any(
             is_library_work(node) or combines_points(node)
             for node in forward
             if node.size >= SMALLEST_FIELD
@@ -264,6 +264,17 @@ def _cannot_be_a_crime(history: History, route: Passage) -> bool:
     return not (
         is_hidden or solves_both_ways or shares_set_up or steers or _shares_an_operator(route)
     )
+
+
+def _goes_point_by_point(route: Passage) -> bool:
+    """Whether a nudge to one of the truth's values moves no more than its share of the data."""
+    data, truth = route.data, route.truth
+    values = numbers(truth)
+    nudged = values + SMALL * np.abs(values).max() * (np.arange(truth.size) == values.argmax())
+    moved = flat(replay(data.node, {truth: in_the_form_of(truth, nudged)}, set(data.noise)))
+    if moved is None or moved.size != data.clean.size:
+        return False
+    return bool(np.count_nonzero(moved != data.clean) * truth.size <= moved.size)
 
 
 def _shares_an_operator(route: Passage) -> bool:

@@ -30,6 +30,7 @@ from crimecheck.tracing.query.linear_discrepancy import (
 )
 from crimecheck.tracing.query.linear_readings import readings_of
 from crimecheck.tracing.query.linear_roles import (
+    is_a_filters_update,
     is_telling,
     made_the_data,
     recovers,
@@ -186,6 +187,12 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
             )
         elif not case.same_numbers and is_exact_where_it_counts(case, match, design):
             case.withhold(LEFT_OUT)
+        elif case.same_numbers and is_a_filters_update(history, case, solver, truth):
+            case.is_ambiguous = True
+            case.withhold(
+                "The two sides observe a moving state in one way, but how each moves it on could "
+                "not be compared."
+            )
         elif case.same_numbers and noise_changes_the_gain(case.data):
             case.is_ambiguous = True
             case.withhold(

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from crimecheck.tracing.query.history import History, first_per_site, is_plot, sources_of
 from crimecheck.tracing.query.inversion import Inferred, Inversion
-from crimecheck.tracing.query.linear_roles import is_an_adjoint
+from crimecheck.tracing.query.linear_roles import is_a_filters_update, is_an_adjoint
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.operator_chains import (
     Application,
@@ -127,6 +127,8 @@ def _inverted(history: History, first: Application) -> Inversion | None:
         return None  # the truth that is claimed went through an earlier stage, which is not shared
     if first.step.name in APPLYING and is_an_adjoint(case, truth, value_of(first.operator)):
         return None
+    if is_a_filters_update(history, case, meeting, truth):
+        return None  # the operator only observes the state
     case.truth, case.estimate, case.resembles_truth = truth, estimate, True
     case.agreement = Inferred("the operator that made the data is the one that the solver inverts")
     case.share_operator(first.operator)
