@@ -225,3 +225,14 @@ def test_records_are_read_and_set_by_columns():
     assert column.tolist() == [[k, 2] for k in range(9)]
     with_parts(records, {path: column + 1})
     assert records[4].z.tolist() == [5, 3] and type(records[4].z[0]) is Angle
+
+
+def test_a_solver_that_draws_in_compiled_code_repeats_its_numbers(script):
+    pytest.importorskip("numba")
+    body = (
+        "import numba\n"
+        "jitter = numba.njit(lambda: np.random.random())\n"
+        "y = 1 + 2 * s + 0.01 * rng.normal(size=s.size)\n"
+        "p = np.polyfit(s, y, 1) + 1e-6 * jitter()"
+    )
+    assert audited(script(body), "y - p np.polyval(p,s)").verdict == "equivalent"
