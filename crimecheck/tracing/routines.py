@@ -48,6 +48,7 @@ ROUNDING = frozenset({"round", "around", "rint"})
 
 APPLYING = frozenset({"matmul", "dot", "einsum", "tensordot"})
 FOURIER = frozenset({"fft", "fft2", "fftn", "rfft", "rfft2", "rfftn", "fftshift", "ifftshift"})
+INVERSE_FOURIER = frozenset({"ifft", "ifft2", "ifftn", "irfft", "irfft2", "irfftn"})
 INTEGRATING = frozenset({"cumsum", "odeint", "solve_ivp"})
 
 REGRESSIONS = frozenset({"fit", "linear_regression"})

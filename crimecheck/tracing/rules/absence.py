@@ -62,10 +62,12 @@ from crimecheck.tracing.routines import (
     CHOOSING,
     FOURIER,
     INTEGRATING,
+    INVERSE_FOURIER,
     convolves,
 )
 from crimecheck.tracing.rules.casebook import Casebook
 from crimecheck.tracing.rules.comparisons import claims
+from crimecheck.tracing.rules.inverse_pairs import companions_of, transforms
 
 Sign = tuple[str, Node, "Node | None"]  # what was seen, the step, and what may be its data
 
@@ -84,6 +86,7 @@ def signs_of_a_validation(book: Casebook, known: set[Node]) -> Iterator[Sign]:
     yield from run.peaks()
     yield from run.formulas()
     yield from run.fields()
+    yield from run.undoings()
     yield from run.returns()
 
 
@@ -265,6 +268,23 @@ class _Remainder:
                     mixing[0],
                     given,
                 )
+
+    def undoings(self) -> Iterator[Sign]:
+        """A transform is undone, though its result has another size or its data are a formula."""
+        calls = (call for call in transforms(self.book) if call not in self.known)
+        backs = [back for call in calls for back in companions_of(self.history, call)[:1]]
+        for step in first_per_site((n for n in self.open if n.name in INVERSE_FOURIER), 1):
+            line = ancestors([step])
+            is_a_formula = line.isdisjoint(self.history.draws) and step not in self.stored
+            if is_a_formula and not any(n.name in FOURIER and "shift" not in n.name for n in line):
+                backs.append(step)
+        for back in backs:
+            yield (
+                f"A transform may be undone at {back.location}, but no truth was found for its "
+                "result.",
+                back,
+                next(iter(back.inputs), None),
+            )
 
     def returns(self) -> Iterator[Sign]:
         """Whatever lies between, a result is like something that it was computed from."""

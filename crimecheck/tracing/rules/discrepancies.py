@@ -41,7 +41,7 @@ from crimecheck.tracing.query.similarity import (
     roughness,
     varies,
 )
-from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order, latest
+from crimecheck.tracing.record.tape import MISSING, Node, ancestors, in_order, latest, loop_of
 from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import ROUNDING
 
@@ -86,10 +86,9 @@ def check_the_discrepancy(history: History, case: Inversion) -> None:
             "Random numbers that could not be taken off went into the data, and may be all that "
             "they differ from the solver's model by."
         )
-    elif (
-        case.delta is not None
-        and _is_like_noise(case.delta, data.clean)
-        and _may_hide_noise(history, case)
+    elif case.delta is not None and (
+        _is_spoiled_by_hand(case)
+        or (_is_like_noise(case.delta, data.clean) and _may_hide_noise(history, case))
     ):
         case.withhold(
             "The data differ from the solver's model only by values with no pattern. That is "
@@ -207,6 +206,18 @@ def _may_be_sampling_scatter(history: History, case: Inversion) -> bool:
     other = replayed_numbers(data.node, changes, data.noise)
     is_alike = other is not None and other.size == data.clean.size
     return is_alike and norm(case.delta) < RESOLVED * norm(other - data.clean)
+
+
+def _is_spoiled_by_hand(case: Inversion) -> bool:
+    """δ is largest at a datum that a statement of its own changed, as in `y[4] *= 2`."""
+    data, worst = case.data, np.abs(case.delta).argmax()
+    stores = (n for n in data.signal if n.name == "store" and n.size == case.delta.size)
+    for store in (node for node in stores if loop_of(node) is None and node.inputs):
+        before, after = numbers(store.inputs[0]), numbers(store)
+        is_whole = varies(before) and before.size == after.size == data.node.size
+        if is_whole and np.flatnonzero(before != after).tolist() == [worst]:
+            return True
+    return False
 
 
 def _is_like_noise(delta: Any, signal: Any) -> bool:

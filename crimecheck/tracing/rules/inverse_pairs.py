@@ -18,7 +18,13 @@ from types import CodeType
 from typing import Any
 
 from crimecheck.tracing.criteria import round_trip_text
-from crimecheck.tracing.query.history import combines_points, first_per_site, is_shown, sources_of
+from crimecheck.tracing.query.history import (
+    History,
+    combines_points,
+    first_per_site,
+    is_shown,
+    sources_of,
+)
 from crimecheck.tracing.query.inversion import (
     Function,
     Inferred,
@@ -70,10 +76,7 @@ def _is_a_transform(node: Node) -> bool:
 def recognise_pair(book: Casebook, forward: Node) -> Inversion | None:
     """Look for its companion, which takes the result back to something like the argument."""
     history, truth = book.history, forward.inputs[0]
-    later = (
-        node for node in in_order(history.after([forward]) - {forward}) if _is_a_transform(node)
-    )
-    companions = [n for n in later if n.size == truth.size and _belong_together(forward, n)]
+    companions = [node for node in companions_of(history, forward) if node.size == truth.size]
     data = with_its_noise(history, forward) if companions else None
     for back in first_per_site(companions, 1)[:_MOST_COMPANIONS]:
         assert data is not None
@@ -93,6 +96,12 @@ def recognise_pair(book: Casebook, forward: Node) -> Inversion | None:
                 find_round_trip(case, f"by {_A_PAIR}")
                 return case
     return None
+
+
+def companions_of(history: History, forward: Node) -> list[Node]:
+    """The later routines that take its result, and may be its inverse."""
+    later = in_order(history.after([forward]) - {forward})
+    return [node for node in later if _is_a_transform(node) and _belong_together(forward, node)]
 
 
 def _belong_together(forward: Node, back: Node) -> bool:
