@@ -25,6 +25,8 @@ def regridded(subject: Subject) -> list[Pairing]:
         if shape and min(*shape, *fine.shape) >= _FEWEST_CELLS and shape != fine.shape:
             fields = [_resampled(fine, shape, alignment) for alignment in _ALIGNMENTS]
             if correlation(fields[0], parts[path]) > RESEMBLANCE:
+                cuts = (_resampled(fine, shape, cut) for cut in _CUTS)
+                fields += [cut for cut in cuts if correlation(cut, parts[path]) > RESEMBLANCE]
                 pairings += [Pairing({name: field}, (path,)) for field in fields]
                 break
     return pairings
@@ -59,12 +61,18 @@ def _by_area(old: int, new: int) -> Array:
     return np.asarray(overlaps.clip(0) * new / old)
 
 
+def _cut(share: float) -> Callable[[int, int], Array]:
+    """The estimate is a part of the truth. This `share` of the rest comes before it."""
+    return lambda old, new: _interpolation(np.arange(new) + round((old - new) * share), old)
+
+
 def _interpolation(places: Array, old: int) -> Array:
     """The matrix that interpolates linearly between `old` values."""
     return np.asarray((1 - np.abs(places.clip(0, old - 1)[:, None] - np.arange(old))).clip(0))
 
 
 _ALIGNMENTS = (_on_nodes, _on_centres, _from_the_start, _by_area)
+_CUTS = tuple(map(_cut, (0, 0.5 - 1e-9, 0.5 + 1e-9, 1)))  # an odd margin is halved in two ways
 
 
 def _resampled(

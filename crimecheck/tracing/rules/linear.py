@@ -217,6 +217,7 @@ def _set_aside_if_it_tests_nothing(case: Inversion, match: Match) -> None:
     rows = rows_of_data(case.data)
     matrix, clean = match.held.value[rows], case.data.clean[rows]
     is_flexible = (match.is_loose or is_only_near) and is_ill_posed(matrix)
+    is_flexible |= len(np.unique(matrix, axis=0)) <= matrix.shape[1] < len(matrix)  # points repeat
     if match.size.same_numbers and (is_flexible or not is_its_own_form(matrix, clean)):
         why = "has terms enough to match any smooth curve"
     elif match.size.relative > WORST_MATCH:

@@ -236,3 +236,13 @@ def test_a_solver_that_draws_in_compiled_code_repeats_its_numbers(script):
         "p = np.polyfit(s, y, 1) + 1e-6 * jitter()"
     )
     assert audited(script(body), "y - p np.polyval(p,s)").verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("source", "passes"), [("x[2:-1]", False), ("1.1 * x[2:-1] ** 2", True)])
+def test_a_truth_that_the_generator_crops_is_on_no_other_grid(script, source, passes):
+    body = (
+        "x, A = np.exp(-40 * (s - 0.5) ** 2), np.tri(37)\n"
+        f"y = np.cumsum({source}) + 0.001 * rng.normal(size=37)\n"
+        "e = np.linalg.solve(A, y)"
+    )
+    assert audited(script(body), "y x e A").ok == passes
