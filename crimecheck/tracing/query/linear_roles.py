@@ -90,6 +90,8 @@ def is_telling(case: Inversion, solver: Node, match: Match) -> bool:
     truth, data = match.truth, case.data
     if not data.noise and is_a_factor(truth):
         return False  # a matrix is being put together from its factors
+    if not data.noise and truth is not None and _is_made_of_the_data(match.operator, data.node):
+        return False  # an identity of algebra, such as GᵀG G⁻¹ = Gᵀ
     if match.operator is None and truth in sources_of(data.node):
         return False  # the data are some of its values, which any kernel that is narrow picks too
     if match.implied and not match.implied.are_unique and not _is_plain(match):
@@ -110,6 +112,13 @@ def is_telling(case: Inversion, solver: Node, match: Match) -> bool:
         return bool(data.noise) and restores(case, truth)
     is_near = match.size.relative < WORST_UNCLAIMED_MATCH
     return is_near and (bool(data.noise) or restores(case, truth))
+
+
+def _is_made_of_the_data(operator: Node | None, data: Node) -> bool:
+    """Where those are a matrix."""
+    if operator is None or len(data.shape) != 2 or 1 in data.shape:
+        return False
+    return not ancestors([data], through=is_transposed).isdisjoint(ancestors([operator]))
 
 
 def _is_plain(match: Match) -> bool:
@@ -215,7 +224,8 @@ def is_an_adjoint(case: Inversion, truth: Node | None, operator: Any) -> bool:
     if data.noise or truth is None:
         return False
     steps = ancestors([data.node], through=lambda n: only_moves(n) or n.is_traced_call)
-    if any(is_transposed(part) for step in steps if step.name in APPLYING for part in step.parents):
+    parts = (part for step in steps if step.name in APPLYING for part in step.parents)
+    if any(is_transposed(part) and len(part.shape) != 1 for part in parts):  # a vector's is itself
         estimates = (met.estimate for met in case.comparisons if met.truth is truth)
         return all(node.name in APPLYING or _adds_a_draw(node) for node in estimates)
     # A symmetric matrix needs no transposing.

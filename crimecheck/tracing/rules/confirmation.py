@@ -32,6 +32,7 @@ from crimecheck.tracing.query.similarity import (
     varies,
 )
 from crimecheck.tracing.query.tables import stored_source
+from crimecheck.tracing.query.weighted_readings import may_be_weighted_readings
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
 from crimecheck.tracing.routines import GRIDS
 from crimecheck.tracing.rules.agreements import check_the_agreement
@@ -49,7 +50,13 @@ def confirm(history: History, case: Inversion) -> bool:
         return True
     if not _passes_the_role_gate(history, case):
         return False
-    if case.same_numbers:
+    if may_be_weighted_readings(history, case):
+        case.is_ambiguous = True
+        case.withhold(
+            "The data are stored numbers under weights that the solver's operator has too. Those "
+            "numbers may be measurements."
+        )
+    elif case.same_numbers:
         check_the_agreement(history, case)
     else:
         check_the_discrepancy(history, case)
