@@ -155,6 +155,8 @@ def _meets_its_origin(case: Inversion, source: Node | None, own: set[Node]) -> b
     for _, _, truth in case.comparisons:
         line = ancestors([truth])
         is_made_from_the_table = source in line and truth not in case.data.signal
+        if truth is source and case.is_fit and not case.data.noise:
+            continue  # a line through the readings' logarithms, which is set against the readings
         if truth is source or not (own.isdisjoint(line) or is_made_from_the_table):
             return True
     return False

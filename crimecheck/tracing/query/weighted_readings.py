@@ -25,9 +25,6 @@ def may_be_weighted_readings(history: History, case: Inversion) -> bool:
     """Whether a column of stored numbers was only weighted to give the data."""
     if case.data.noise:
         return False
-    table = None if case.same_numbers else stored_source(case.data)
-    if table is not None and _is_predicted(case, table):
-        return True  # they were bent as well, as by a logarithm
     steps = (n for n in {case.data.node, *case.data.signal} if n.name in _WEIGHTING)
     for step in latest((n for n in steps if len(n.parents) == 2), _LAST_STEPS):
         for readings, weights in (step.parents, step.parents[::-1]):
