@@ -82,7 +82,8 @@ class ModelInputs:
             arguments.append(", ".join(self.own_truth))
         if not (self.pairing and self.pairing.draws is not None):
             # An estimate such as `W @ z` has no place where other numbers could be put.
-            arguments[:0] = [", ".join(self.indices)] * all(map(is_a_place, self.indices))
+            if all(map(is_a_place, self.indices)):
+                arguments.insert(0, ", ".join(self.indices))
             # An object or a dict of parameters is handed over whole.
             wholes = {path.rpartition("[")[0] for path in self.indices}
             arguments += list(wholes) if len(wholes) == 1 else []

@@ -193,7 +193,8 @@ def _may_be_a_draw(history: History, case: Inversion) -> bool:
 def _may_be_sampling_scatter(history: History, case: Inversion) -> bool:
     """The data are a statistic of many draws, and change by as much as δ if those are shuffled."""
     data, truths = case.data, ancestors(met.truth for met in case.comparisons)
-    draws = [n for n in history.draws if n in data.signal - truths and n.size > data.node.size]
+    own = data.signal - truths
+    draws = [n for n in history.draws if n in own and n.size > data.node.size]
     draws = [n for n in draws if n.kind == "draw" and n not in data.noise]
     if not (case.is_fit and draws) or case.delta is None:
         return False

@@ -91,8 +91,10 @@ def _lacks_a_term(fit: Fit, case: Inversion, found: Refit) -> bool:
     The width of the noise has none either, but leaves the other unknowns near their best.
     """
     model, observed = fit.model, case.data.observed
+    if not isinstance(model, FunctionModel):
+        return False
     slopes = jacobian(model, case.data.clean, found.unknowns.real)
-    if not isinstance(model, FunctionModel) or slopes is None or slopes.any(axis=0).all():
+    if slopes is None or slopes.any(axis=0).all():
         return False
     last = min(relative(model.predict(trial), observed) for trial in model.trials[-_LAST_TRIALS:])
     return last > NEARLY_AS_GOOD * relative(model.predict(found.unknowns), observed)
