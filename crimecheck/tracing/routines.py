@@ -51,6 +51,7 @@ FLOORING = frozenset({"maximum", "fmax", "clip", "clamp", "where", "store"})
 APPLYING = frozenset({"matmul", "dot", "einsum", "tensordot"})
 FOURIER = frozenset({"fft", "fft2", "fftn", "rfft", "rfft2", "rfftn", "fftshift", "ifftshift"})
 INVERSE_FOURIER = frozenset({"ifft", "ifft2", "ifftn", "irfft", "irfft2", "irfftn"})
+SUMMING = frozenset({"sum", "mean", "trapz", "trapezoid", "simps", "simpson", "nansum", "einsum"})
 INTEGRATING = frozenset({"cumsum", "odeint", "solve_ivp"})
 
 REGRESSIONS = frozenset({"fit", "linear_regression"})

@@ -14,7 +14,11 @@ from crimecheck.detection.lab.named_model import NamedModel
 from crimecheck.tracing.lab.messages import Parts
 from crimecheck.tracing.lab.parts import split
 from crimecheck.tracing.lab.sketches import equal
-from crimecheck.tracing.query.curve_controls import misses_for_its_model
+from crimecheck.tracing.query.curve_controls import (
+    follows_any_curve,
+    gives_its_curves_back,
+    is_a_dictionary,
+)
 
 
 def curve_that_misses(model: NamedModel, clean: Parts) -> Array | None:
@@ -28,9 +32,10 @@ def curve_that_misses(model: NamedModel, clean: Parts) -> Array | None:
     data, points = joined(clean), model.points
     if points is None or np.iscomplexobj(data) or _is_linear_in(points, data):
         return None
-    fitted = through(data)
-    is_shown = fitted is not None and misses_for_its_model(through, points, data, fitted)
-    return fitted if is_shown else None
+    if is_a_dictionary(points, data) or (fitted := through(data)) is None:
+        return None
+    is_exact = gives_its_curves_back(through, data, fitted)
+    return fitted if is_exact or follows_any_curve(through, points, data, fitted) else None
 
 
 def _is_linear_in(points: Array, data: Array) -> bool:

@@ -18,7 +18,7 @@ from crimecheck.tracing.query.similarity import flat, is_grid, norm, np
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.tape import Node, ancestors, loops_round, module_of
 from crimecheck.tracing.record.time_limits import time_limit
-from crimecheck.tracing.routines import SOLVING
+from crimecheck.tracing.routines import SOLVING, SUMMING
 
 _SLOW, _QUICK = 24, 8  # the periods of the two ripples, in points
 _RIPPLE = 1e-3  # of the largest value: well over single precision, and hardly changing the input
@@ -27,7 +27,6 @@ _SECONDS = 8.0
 # the first of these. Abel's and Radon's inverses have 0.5, and a derivative has at least the
 # second.
 _LEAST_ORDER, _ORDER_OF_A_DERIVATIVE = 0.1, 0.8
-_SUMMING = frozenset({"sum", "mean", "trapz", "trapezoid", "simps", "simpson", "nansum", "einsum"})
 
 Direction = Literal["inverse", "forward", ""]
 
@@ -87,7 +86,7 @@ def is_closed_form(data: Data, solver: Node | None = None) -> bool:
         if fields and is_an_object and not module_of(node.function).startswith("jax._src.numpy"):
             return False  # an object was applied, such as a network or an operator
         # One sum of a whole array is a norm. A sum for each datum is a quadrature.
-        is_a_quadrature = node.name in _SUMMING and (node.size > 1 or bool(loops_round(node)))
+        is_a_quadrature = node.name in SUMMING and (node.size > 1 or bool(loops_round(node)))
         if (fields and (is_a_quadrature or combines_points(node))) or len(loops_round(node)) > 1:
             return False
     return True

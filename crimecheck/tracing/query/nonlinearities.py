@@ -78,12 +78,18 @@ def is_beyond(data: Data, steps: set[Node]) -> bool:
     `steps` are the model's, back to the points. A learned inverse has the points and the formula
     the other way about, and so has all the formula's steps among its own.
     """
+    ours = kinds_in_model(steps)
+    # With no activation or kernel it may be a series, which converges.
+    is_read = UNKNOWN not in ours and not ours.isdisjoint({EXPONENTIAL, KINK})
+    return is_read and has_another_kind(data, steps)
+
+
+def has_another_kind(data: Data, steps: set[Node]) -> bool:
+    """The same, for only those of the model's steps that can be seen and are known."""
     if not data.has_signal or stored_source(data) or not steps.isdisjoint([data.node, *data.noise]):
         return False
     points = {node for node in data.signal & steps if node.numeric and node.size >= SMALLEST_FIELD}
     ours = kinds_in_model(steps)
-    if UNKNOWN in ours or ours.isdisjoint({EXPONENTIAL, KINK}):
-        return False  # with no activation or kernel it may be a series, which converges
     lacking = [node for node, kind in _steps_of_formula(data, points) if kind not in ours]
     return any(_shapes(node, data) for node in lacking[:_MOST_TRIED]) and is_closed_form(data)
 

@@ -11,7 +11,6 @@ removes noise, and is none of these. It only clears.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 
 from crimecheck.tracing.query.curve_misfits import (
@@ -19,6 +18,7 @@ from crimecheck.tracing.query.curve_misfits import (
     held_out_misfit,
     misfit_at_the_points,
 )
+from crimecheck.tracing.query.curves import prediction_after, steps_behind
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
@@ -29,10 +29,8 @@ from crimecheck.tracing.query.history import (
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.noise import data_at
 from crimecheck.tracing.query.nonlinearities import is_beyond
-from crimecheck.tracing.query.replay import value_of
-from crimecheck.tracing.query.similarity import flat
 from crimecheck.tracing.record.loop_hooks import SHORT_SEQUENCE
-from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest, receiver_of
+from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest
 from crimecheck.tracing.rules.casebook import Casebook
 
 _FITTING = frozenset(
@@ -60,23 +58,10 @@ def recognise_smoother(book: Casebook, step: Node) -> Inversion | None:
     for node in _arrays_behind(taken):
         later = history.after([node])
         curves = [n for n in early if n.size >= SMALLEST_FIELD and n in later]
-        for curve in [*curves[:_MOST_CURVES], *_prediction(step)]:
+        for curve in [*curves[:_MOST_CURVES], *prediction_after(history, step)]:
             if case := _weigh(history, step, node, curve):
                 return case
     return None
-
-
-def _prediction(fit: Node) -> list[Node]:
-    """An estimator's curve at its own points, for a script that asks it only for a score."""
-    predict = getattr(type(receiver_of(fit.function)), "predict", None)
-    if fit.name != "fit" or predict is None or not fit.inputs:
-        return []
-    curve = Node("summary", fit.site, fit.span, fit.index)
-    with contextlib.suppress(Exception):  # it takes other arguments
-        curve.value = flat(predict(receiver_of(fit.function), value_of(fit.inputs[0])))
-        curve.numeric, curve.size, curve.parents = True, curve.value.size, (fit,)
-        return [curve]
-    return []
 
 
 def _arrays_behind(taken: set[Node]) -> list[Node]:
@@ -90,12 +75,7 @@ def _arrays_behind(taken: set[Node]) -> list[Node]:
 
 def _weigh(history: History, step: Node, node: Node, curve: Node) -> Inversion | None:
     """`node` may hold the data, and `curve` be fitted to them."""
-
-    def is_followed(one: Node) -> bool:
-        # Whatever chose a few settings, such as a kernel's width, adds no kind of step.
-        return not one.numeric or one.size >= SMALLEST_FIELD
-
-    steps = ancestors([curve], [node], is_followed)
+    steps = steps_behind(curve, node)
     data = data_at(history, node, steps)
     if not is_beyond(data, steps):
         return None
