@@ -63,7 +63,7 @@ def _is_worth_trying(audits: list[Audit], report: Mapping[str, Any]) -> bool:
     # A report with no time is of code that hung, died or never ran.
     if "seconds" not in report or report.get("delegated") or report.get("out_of_time"):
         return False
-    if report.get("resamples"):  # a fit comes back from its own curve, as a truth would
+    if report.get("ambiguous"):  # they would find the match that the rules had reason to doubt
         return False
     is_measured = any(audit.ok and audit.evidence.rule == NAMED_ROLES for audit in audits)
     if is_measured or any(audit.verdict in CONVICTIONS for audit in audits):

@@ -98,7 +98,7 @@ def _examine(examination: Examination, report: Report, about: dict[str, Any], ou
     cases = examination.book.cases
     report["cases"] = list(map(_case_report, cases))
     report["findings"] = examination.findings
-    about["resamples"] = any(case.is_resampled and case.doubts for case in cases)
+    about["ambiguous"] = any(case.is_ambiguous and case.doubts for case in cases)
     report["doubts"] = list(dict.fromkeys(examination.doubts))[:_MOST_DOUBTS]
     named, script = set(), about.get("script", "")
     for case, described in zip(cases, report["cases"]):

@@ -28,7 +28,7 @@ from crimecheck.tracing.query.similarity import (
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
-from crimecheck.tracing.routines import APPLYING, ROUNDING
+from crimecheck.tracing.routines import APPLYING, CHOOSING, ROUNDING
 from crimecheck.tracing.values import as_array, kind_of, like
 
 _MOST_FUNCTIONS, _LONGEST_STRETCH, _MOST_TERMS, _MOST_COLUMNS = 4, 4, 3, 12
@@ -58,6 +58,8 @@ def held_by(history: History, case: Inversion, solver: Node, side: set[Node]) ->
         # A matrix that is altered or cut down on its way is not the one that the solver uses.
         if node is not solver and (node.name in BENDING or _is_a_fractional_power(node)):
             return False
+        if node is not solver and node.name in CHOOSING:
+            return False  # what a weight was chosen by
         if _coarsens(node, line) or (node in noisy and node.name == "add"):
             return False
         if line.intersection(node.parents[:1]) and _is_a_lone_column(history, node, side):

@@ -98,11 +98,11 @@ class Inversion:
         self.absorbed: float | None = None
         self.is_fit = False  # of a few parameters
         self.is_sample = False  # the data are a plain random sample, with no signal under them
-        self.is_resampled = False  # they were made from an earlier fit, as in a bootstrap
         self.resembles_truth = False
         self.partly_measured = False  # δ is that of one trial, or of a part of the model
         self.measured_on_result = False  # δ is that of a result, or of a guess at an operator
-        self.is_ambiguous = False  # δ was measured, and may as well be meant as not
+        # It was read, and may be meant in two ways. No other rule or experiment can settle that.
+        self.is_ambiguous = False
         # What is to be said.
         self.no_validation: str | None = None
         # Why that is not sure. It holds no crime that was seen, so it stops no other from passing.

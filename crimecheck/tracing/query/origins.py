@@ -260,7 +260,7 @@ def mark_if_bootstrap(case: Inversion, others: list[Inversion]) -> bool:
         f"The data inverted at {case.site.location} derive from the inversion at "
         f"{fits[0].site.location}, as in a bootstrap, and no truth is asserted."
     )
-    case.is_resampled = True
+    case.is_ambiguous = True
     if any(met.truth in signal for met in case.comparisons):
         case.may_validate = (
             f"The data inverted at {case.site.location} are made from the result at "

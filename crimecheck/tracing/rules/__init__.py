@@ -5,7 +5,7 @@ script that it recognises, what it concludes, and whether it can clear. It picks
 the tape, and turns some into an `Inversion`, which then passes through:
 
     confirmation     the role gate and the control run, for every rule alike; and with them the
-                     doubts about `agreements`, `discrepancies` and the data's `preparation`
+                     tables of `doubts` about `agreements`, `discrepancies` and `preparation`
     turns            the other turns of its loops: repeats, or turns that nobody examined
     sharing, leaks   which code or operator served both sides; whether the truth reached the solver
 

@@ -14,11 +14,13 @@ from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
+    is_shown,
     pieces_of,
     sources_of,
 )
 from crimecheck.tracing.query.inversion import Inversion, Measured
-from crimecheck.tracing.query.noise import Data, has_a_mean
+from crimecheck.tracing.query.noise import has_a_mean, noise_sources
+from crimecheck.tracing.query.opaque_calls import loads
 from crimecheck.tracing.query.outcomes import is_only_a_stage_of_the_truth
 from crimecheck.tracing.query.replay import (
     in_the_form_of,
@@ -30,48 +32,34 @@ from crimecheck.tracing.query.similarity import (
     FEW_PARAMETERS,
     flat,
     gain,
+    is_grid,
     is_smooth,
     norm,
     np,
     scaled_error,
 )
-from crimecheck.tracing.query.steps import solves
+from crimecheck.tracing.query.steps import solves, solves_a_forward_problem
 from crimecheck.tracing.query.tables import stored_source
-from crimecheck.tracing.record.tape import in_order
+from crimecheck.tracing.record.tape import ancestors, in_order
+from crimecheck.tracing.routines import APPLYING
+from crimecheck.tracing.rules.doubts import Doubt, withhold_on_a_doubt
 
 _PLAIN_REGRESSIONS = ("polyfit", "linregress", "lstsq")
+_MOST_COORDINATES, _MOST_COMPARISONS = 4, 3
+_MOST_OF_THEM = 0.5  # the share of a fit's values that must be among the true ones
 _OVER_SCATTER = 0.1  # relative: less may be the noise of the first fits, if that was left on
 _ABSORBED = 0.01  # the least relative error of a parameter that is no rounding of a typed truth
 
 
 def check_the_agreement(history: History, case: Inversion) -> None:
-    """Withhold a conviction that may hide a real discrepancy."""
+    """Withhold a conviction that may hide a real discrepancy, or be of no validation."""
     if (bend := bend_on_the_way(history, case)) is not None:
         case.withhold(
             f"The solver's model gives the data as they first were, but they are changed at "
             f"{bend.location} before it gets them. That may be a real discrepancy."
         )
-    elif _took_off_physics(case.data):
-        case.is_ambiguous = True
-        case.withhold(
-            "The solver's model gives the data only once a smooth term is taken off them, which "
-            "comes from random parameters. That may be physics which it lacks, and no noise."
-        )
-    elif is_only_a_stage_of_the_truth(history, case):
-        case.withhold(
-            "The solver's model gives the data from a field that is never looked at, and the study "
-            "shows another as its truth. What lies between the two may be a real discrepancy."
-        )
-    elif _recovers_nothing(case):
-        case.withhold(
-            "Computed numbers with no noise are fitted exactly, but the result is compared with "
-            "nothing, and is no value that they were made from. It may only sum them up."
-        )
-    elif _misses_its_truth(history, case):
-        case.withhold(
-            "The solver's model fits the noise-free data, but at other values than those that its "
-            "result is compared with. A discrepancy that the parameters absorb whole looks so."
-        )
+    else:
+        withhold_on_a_doubt(history, case, _DOUBTS)
 
 
 def spare_joint_inversions(cases: list[Inversion]) -> None:
@@ -112,11 +100,12 @@ def spare_for(case: Inversion, honest: Inversion) -> None:
     )
 
 
-def _took_off_physics(data: Data) -> bool:
+def _took_off_physics(_: History, case: Inversion) -> bool:
     """Whether some of the noise is a smooth term that stands out of the rest, and is no noise.
 
     Correlated noise is smooth too. But it has a draw for each datum, and turns over when they do.
     """
+    data = case.data
     sites = list(dict.fromkeys(draw.site for draw in data.noise if draw.kind == "draw"))
     last = [draw for draw in data.noise if draw.site is sites[-1]] if sites[1:] else []
     others = [draw for draw in data.noise if draw not in last]
@@ -139,7 +128,7 @@ def _took_off_physics(data: Data) -> bool:
     return opposite is not None and float(np.real(gain(term, opposite - data.clean))) > 0
 
 
-def _recovers_nothing(case: Inversion) -> bool:
+def _recovers_nothing(_: History, case: Inversion) -> bool:
     """As the slope of a computed power law does."""
     data = case.data
     is_marked = data.noise or case.comparisons or case.shared or case.truth or stored_source(data)
@@ -151,7 +140,46 @@ def _recovers_nothing(case: Inversion) -> bool:
     true = np.abs(np.concatenate([typed_in(case), *map(numbers, lists)]))
     sizes = np.abs(found[np.abs(found) > SMALL * np.abs(found).max()])
     forms = np.array([sizes, 1 / sizes, np.exp(sizes), 10**sizes])
-    return bool(np.isclose(forms[..., None], true, SMALL, 0).any(axis=(0, 2)).mean() <= 0.5)
+    are_true = np.isclose(forms[..., None], true, SMALL, 0).any(axis=(0, 2))
+    return bool(are_true.mean() <= _MOST_OF_THEM)
+
+
+def _is_a_working_step(history: History, case: Inversion) -> bool:
+    """The slope of an even ramp, such as a clock's rate, goes on into work on other numbers."""
+    data = case.data
+    if data.noise or case.comparisons or case.shared or not is_grid(data.clean):
+        return False
+    return case.is_fit and not case.results.isdisjoint(history.after(filter(loads, history.nodes)))
+
+
+def _only_changes_coordinates(history: History, case: Inversion) -> bool:
+    """As from a crystal's cell to space and back, with a random kick between."""
+    operator, data = case.operator, case.data
+    if operator is None or case.comparisons or not operator.numeric or len(operator.shape) != 2:
+        return False
+    side = operator.shape[0]
+    is_small = operator.shape[1] == side <= _MOST_COORDINATES
+    if not (is_small and side in data.node.shape and data.node.size > side):
+        return False
+    shown = pieces_of(given for node in history.nodes if is_shown(node) for given in node.inputs)
+    steps = (node for node in data.signal if node.name in APPLYING)
+    taken = pieces_of(given for step in steps for given in step.inputs)
+    return not any(node.size == data.node.size for node in taken & shown)
+
+
+def _only_calibrates(history: History, case: Inversion) -> bool:
+    """Each comparison is of a value that other noisy data give, and is off with no noise at all."""
+    data, noise = case.data, set(noise_sources(history))
+    if not (case.is_fit and data.noise and case.comparisons):
+        return False
+    for _, estimate, truth in case.comparisons[:_MOST_COMPARISONS]:
+        theirs = (ancestors([estimate]) & noise) - ancestors([data.node, truth])
+        if not theirs or truth not in ancestors([estimate], [data.node]):
+            return False
+        found = replayed_numbers(estimate, {}, theirs.union(data.noise))
+        if not _ABSORBED < scaled_error(found, numbers(truth)) < math.inf:
+            return False
+    return True
 
 
 def _misses_its_truth(history: History, case: Inversion) -> bool:
@@ -166,3 +194,60 @@ def _misses_its_truth(history: History, case: Inversion) -> bool:
             if _ABSORBED < scaled_error(found, numbers(truth)) < math.inf:
                 return not has_a_mean(data)
     return False
+
+
+def _reuses_a_reconstruction(history: History, case: Inversion) -> bool:
+    """Its "truth" was solved for from a file's numbers, as in a correction of bias."""
+    if case.truth is None or case.data.noise or case.asserted:
+        return False
+    loaded = history.after(filter(loads, case.data.signal))
+    solved = (node for node in sources_of(case.truth) if solves(node) and node in loaded)
+    return any(not solves_a_forward_problem(node) for node in solved)
+
+
+_DOUBTS = (
+    Doubt(
+        _took_off_physics,
+        "The solver's model gives the data only once a smooth term is taken off them, which comes "
+        "from random parameters. That may be physics which it lacks, and no noise.",
+        binds_other_rules=True,
+    ),
+    Doubt(
+        is_only_a_stage_of_the_truth,
+        "The solver's model gives the data from a field that is never looked at, and the study "
+        "shows another as its truth. What lies between the two may be a real discrepancy.",
+    ),
+    Doubt(
+        _recovers_nothing,
+        "Computed numbers with no noise are fitted exactly, but the result is compared with "
+        "nothing, and is no value that they were made from. It may only sum them up.",
+    ),
+    Doubt(
+        _is_a_working_step,
+        "An even ramp with no noise is fitted exactly, and the result goes into work on measured "
+        "numbers. It may be only an axis.",
+    ),
+    Doubt(
+        _reuses_a_reconstruction,
+        "The data are made, with no noise, from a result for measured numbers. That may be a test "
+        "of recovery, or an estimate of bias. If it is a test, assert its outcome.",
+        binds_other_rules=True,
+    ),
+    Doubt(
+        _only_changes_coordinates,
+        "A small square matrix is applied to many points and then undone, and the points as they "
+        "were are never looked at. That may be only a change of coordinates.",
+        binds_other_rules=True,
+    ),
+    Doubt(
+        _only_calibrates,
+        "The solver's model made these data, but its result only serves to read others. Those miss "
+        "their truth even without noise, so they may hold a real discrepancy.",
+        binds_other_rules=True,
+    ),
+    Doubt(
+        _misses_its_truth,
+        "The solver's model fits the noise-free data, but at other values than those that its "
+        "result is compared with. A discrepancy that the parameters absorb whole looks so.",
+    ),
+)

@@ -47,9 +47,11 @@ from crimecheck.tracing.query.similarity import (
 from crimecheck.tracing.record.tape import MISSING, Node, ancestors, latest, loop_of
 from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import CUTTING, ROUNDING
-from crimecheck.tracing.rules.preparation import MOST_OF, doubt_of_a_conversion, doubt_of_a_filter
+from crimecheck.tracing.rules.doubts import Doubt, withhold_on_a_doubt
+from crimecheck.tracing.rules.preparation import CONVERSIONS, FILTERING, MOST_OF
 
 _RIGHT_ANGLE = 1e-9  # a cosine
+_MOST_SPOILED = 0.15  # of the points
 _SMOOTHER = 0.3  # of δ: data with less noise than this in them do not owe δ to noise
 _QUANTISING = CUTTING | {"floordiv", "mod", "digitize"}
 _COUNTING = frozenset({"histogram", "histogram2d", "hist"})
@@ -60,56 +62,38 @@ _TOLERANCES, _ERROR_GROWTH, _TIGHT = {"solve_ivp": 1e-3, "odeint": 1.5e-8}, 20.0
 
 def check_the_discrepancy(history: History, case: Inversion) -> None:
     """A pass needs a δ that is systematic, and is that of the solver's whole model."""
-    data = case.data
-    if data.may_hold_noise:
-        case.withhold("A library may have added noise to the data that could not be taken off.")
-    elif case.partly_measured or is_poorly_measured(history, case):
-        case.withhold("Only a part of the solver's model could be set against the data.")
-    elif any(_is_of_unseen_origin(node, case) for node in data.signal):
-        case.withhold("How a part of the data was made was not seen, and it may hold noise.")
-    elif may_hold_readings(case):
-        case.withhold("Typed or loaded numbers went into the data, and those may be measurements.")
-    elif _meets_only_an_expectation(case):
-        case.withhold(
-            "Computed numbers with no noise are fitted, and the result is set against a value that "
-            "they were not made from, as an order of convergence is. That tests no inverse solver."
-        )
-    elif case.is_fit and (only_takes_off_a_trend(history, case) or ignores_what_was_fitted(case)):
-        case.withhold(
-            "What the fit leaves of the data is then searched, in steps that were not read."
-        )
-    elif not case.is_fit and projects_out_the_discrepancy(case):
-        case.withhold("The solver projects out all that the data differ from its operator by.")
-    elif doubt := doubt_of_a_conversion(history, case):
-        case.withhold(doubt)
-    elif any(may(history, case) for may in (_may_be_a_draw, _is_masked_noise, _may_be_scatter)):
-        case.withhold(
-            "Random numbers that could not be taken off went into the data, and may be all that "
-            "they differ from the solver's model by."
-        )
-    elif case.delta is not None and (
-        _is_spoiled_by_hand(case)
-        or (_is_like_noise(case.delta, data.clean) and _may_hide_noise(history, case))
-    ):
-        case.withhold(
-            "The data differ from the solver's model only by values with no pattern. That is "
-            "outliers, rounding or noise whose source was not seen, and no test of the model."
-        )
-    elif isinstance(case.agreement, Measured) and _is_the_noises_mean(case):
+    if withhold_on_a_doubt(history, case, _DOUBTS):
+        return
+    if isinstance(case.agreement, Measured) and _is_the_noises_mean(case):
         case.agreement = case.agreement._replace(artefact="the mean of the noise")
-    elif _may_be_the_noises_mean(case):
-        case.withhold(
-            "The noise has a mean, which may be all that the data differ from the solver's model "
-            "by. Centre it on zero, and audit again."
-        )
-    elif doubt := doubt_of_a_filter(history, case):
-        case.is_ambiguous = True  # the filter may stand for an instrument, so no rule may convict
-        case.withhold(doubt)
-    else:
+    elif not withhold_on_a_doubt(history, case, _DOUBTS_PAST_THE_MEAN):
         _allow_for_integrators(history, case)
 
 
-def _meets_only_an_expectation(case: Inversion) -> bool:
+def _is_only_a_part(history: History, case: Inversion) -> bool:
+    return case.partly_measured or is_poorly_measured(history, case)
+
+
+def _has_an_unseen_part(_: History, case: Inversion) -> bool:
+    return any(_is_of_unseen_origin(node, case) for node in case.data.signal)
+
+
+def _is_only_a_first_stage(history: History, case: Inversion) -> bool:
+    return case.is_fit and (only_takes_off_a_trend(history, case) or ignores_what_was_fitted(case))
+
+
+def _may_be_left_over_noise(history: History, case: Inversion) -> bool:
+    return any(may(history, case) for may in (_may_be_a_draw, _is_masked_noise, _may_be_scatter))
+
+
+def _has_no_pattern(history: History, case: Inversion) -> bool:
+    if case.delta is None:
+        return False
+    is_like_noise = _is_like_noise(case.delta, case.data.clean)
+    return _is_spoiled_by_hand(case) or (is_like_noise and _may_hide_noise(history, case))
+
+
+def _meets_only_an_expectation(_: History, case: Inversion) -> bool:
     """A truth is a field; or went into the data, if only as a number that was typed again."""
     if case.data.noise or not case.is_fit:
         return False
@@ -186,14 +170,19 @@ def _may_be_scatter(history: History, case: Inversion) -> bool:
 
 
 def _is_spoiled_by_hand(case: Inversion) -> bool:
-    """δ is largest at a datum that a statement of its own changed, as in `y[4] *= 2`."""
+    """δ is largest at a datum that a statement changed alone, or shifted with a few others.
+
+    As in `y[4] *= 2`, or `y[late] -= 8`.
+    """
     data, worst = case.data, np.abs(case.delta).argmax()
     stores = (n for n in data.signal if n.name == "store" and n.size == case.delta.size)
     for store in (node for node in stores if loop_of(node) is None and node.inputs):
         before, after = numbers(store.inputs[0]), numbers(store)
-        is_whole = varies(before) and before.size == after.size == data.node.size
-        if is_whole and np.flatnonzero(before != after).tolist() == [worst]:
-            return True
+        if varies(before) and before.size == after.size == data.node.size:
+            changed = np.flatnonzero(before != after)
+            is_few = changed.size <= max(1, _MOST_SPOILED * before.size)
+            if worst in changed and is_few and is_constant((after - before)[changed]):
+                return True
     return False
 
 
@@ -230,7 +219,7 @@ def _is_the_noises_mean(case: Inversion) -> bool:
     return bool(abs(np.vdot(case.delta, case.delta + mean)) < _RIGHT_ANGLE * norm(case.delta) ** 2)
 
 
-def _may_be_the_noises_mean(case: Inversion) -> bool:
+def _may_be_the_noises_mean(_: History, case: Inversion) -> bool:
     if case.delta is None or (mean := slight_mean(case.data)) is None:
         return False
     has_an_offset = case.is_fit and abs(case.delta.mean()) < EXACT * root_mean_square(case.delta)
@@ -277,3 +266,52 @@ def _with_tight_tolerance(case: Inversion, integration: Node) -> Any:
         solution = call_again(tight)
         return replayed_numbers(case.data.node, {integration: solution}, case.data.noise)
     return None
+
+
+_DOUBTS = (
+    Doubt(
+        lambda _, case: case.data.may_hold_noise,
+        "A library may have added noise to the data that could not be taken off.",
+    ),
+    Doubt(_is_only_a_part, "Only a part of the solver's model could be set against the data."),
+    Doubt(
+        _has_an_unseen_part, "How a part of the data was made was not seen, and it may hold noise."
+    ),
+    Doubt(
+        lambda _, case: may_hold_readings(case),
+        "Typed or loaded numbers went into the data, and those may be measurements.",
+    ),
+    Doubt(
+        _meets_only_an_expectation,
+        "Computed numbers with no noise are fitted, and the result is set against a value that "
+        "they were not made from, as an order of convergence is. That tests no inverse solver.",
+    ),
+    Doubt(
+        _is_only_a_first_stage,
+        "What the fit leaves of the data is then searched, in steps that were not read.",
+    ),
+    Doubt(
+        lambda _, case: not case.is_fit and projects_out_the_discrepancy(case),
+        "The solver projects out all that the data differ from its operator by.",
+    ),
+    *CONVERSIONS,
+    Doubt(
+        _may_be_left_over_noise,
+        "Random numbers that could not be taken off went into the data, and may be all that they "
+        "differ from the solver's model by.",
+    ),
+    Doubt(
+        _has_no_pattern,
+        "The data differ from the solver's model only by values with no pattern. That is outliers, "
+        "rounding or noise whose source was not seen, and no test of the model.",
+    ),
+)
+# A δ that is exactly the noise's mean is none. These are asked only if it is not.
+_DOUBTS_PAST_THE_MEAN = (
+    Doubt(
+        _may_be_the_noises_mean,
+        "The noise has a mean, which may be all that the data differ from the solver's model by. "
+        "Centre it on zero, and audit again.",
+    ),
+    FILTERING,
+)

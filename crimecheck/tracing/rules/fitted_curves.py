@@ -73,7 +73,8 @@ def recognise_curve(book: Casebook, step: Node) -> Inversion | None:
     for node in _arrays_taken(history, step):
         design = ancestors(history.after([step]), [node]) - history.after([node])
         data = data_at(history, node, design)
-        if not data.has_signal or is_grid(data.clean, node.shape) or stored_source(data):
+        is_an_axis = not data.noise and is_grid(data.clean, node.shape)
+        if not data.has_signal or is_an_axis or stored_source(data):
             continue
         for curve in itertools.islice(curves_after(history, step, data), _MOST_CURVES):
             may_be_data = data.noise or _is_a_formula_of(data, curve.points, step)

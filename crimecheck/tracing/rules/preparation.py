@@ -42,6 +42,7 @@ from crimecheck.tracing.routines import (
     STACKING,
     interpolates,
 )
+from crimecheck.tracing.rules.doubts import Doubt
 
 MOST_OF = 0.95  # of a size, with room for rounding and for a fit that is not linear
 _BINNING = 0.01  # of the data's spread: what averaging a smooth curve over narrow bins may change
@@ -51,29 +52,6 @@ _AVERAGING = ("mean", "nanmean", "average")
 _SAME_SIZE = 0.3  # the logarithm of a ratio of spreads, within which nothing else was done
 _MOST_RAW = 6
 _COUNTS = ("poisson", "binomial", "rvs")
-
-
-def doubt_of_a_conversion(history: History, case: Inversion) -> str:
-    """Or "", if δ owes nothing to rounding, a guard or a difference."""
-    if _may_be_rounding(case):
-        done = "The data or their points were rounded"
-    elif _may_be_a_guard(history, case):
-        done = "The noisy data were kept from zero for a logarithm, a root or a ratio"
-    elif _may_be_truncation(case):
-        done = "The data were differenced or averaged before the fit"
-    else:
-        return ""
-    return f"{done}, and that may be all that they differ from the solver's model by."
-
-
-def doubt_of_a_filter(history: History, case: Inversion) -> str:
-    """Or "", if δ owes nothing to mixing or resampling the noisy data."""
-    if not (_may_be_filtering(history, case) or _may_be_mixing(history, case)):
-        return ""
-    return (
-        "The noisy data were filtered or reduced before the solver got them, and that may be all "
-        "that they differ from its model by. Give it the raw data, and audit again."
-    )
 
 
 def _from_the_noise(history: History, data: Data) -> set[Node]:
@@ -116,7 +94,7 @@ def _adds_a_count(step: Node, data: Data) -> bool:
     return step.name == "add" and is_small and any(draw.name in _COUNTS for draw in data.noise)
 
 
-def _may_be_rounding(case: Inversion) -> bool:
+def _may_be_rounding(_: History, case: Inversion) -> bool:
     """Where there is noise, the rounding of the data went with it, and that of the points stays."""
     data, delta = case.data, case.delta
     if delta is None or delta.size != data.node.size:
@@ -142,7 +120,7 @@ def _before_cutting(node: Node) -> Node:
     return node
 
 
-def _may_be_truncation(case: Inversion) -> bool:
+def _may_be_truncation(_: History, case: Inversion) -> bool:
     """Of a few parameters, from data whose last step took differences or the means of bins."""
     if not (case.is_fit or (case.truth is not None and case.truth.size < SMALLEST_FIELD)):
         return False
@@ -223,3 +201,22 @@ def _change(raw: Any, clean: Any, delta: Any) -> float:
 
 def _is_across(delta: Any, direction: Any) -> bool:
     return bool(abs(np.vdot(direction, delta)) < SMALL * norm(direction) * norm(delta))
+
+
+_MAY_BE_ALL = "and that may be all that they differ from the solver's model by."
+CONVERSIONS = (
+    Doubt(_may_be_rounding, f"The data or their points were rounded, {_MAY_BE_ALL}"),
+    Doubt(
+        _may_be_a_guard,
+        f"The noisy data were kept from zero for a logarithm, a root or a ratio, {_MAY_BE_ALL}",
+    ),
+    Doubt(
+        _may_be_truncation, f"The data were differenced or averaged before the fit, {_MAY_BE_ALL}"
+    ),
+)
+FILTERING = Doubt(
+    lambda history, case: _may_be_filtering(history, case) or _may_be_mixing(history, case),
+    "The noisy data were filtered or reduced before the solver got them, and that may be all that "
+    "they differ from its model by. Give it the raw data, and audit again.",
+    binds_other_rules=True,  # the filter may stand for an instrument
+)

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion, functions_called
 from crimecheck.tracing.query.meetings import compares
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, Source
@@ -32,6 +33,7 @@ from crimecheck.tracing.record.tape import (
 from crimecheck.tracing.rules.casebook import Casebook
 
 _FIRST_NODES = 500  # of a search, among which its first comparison is
+_FEWEST_TURNS = 8
 _MOST_TRUTHS = 40  # numbers behind the target, each of which costs a call
 # How near to the truth the last trial that was seen must be. A second root is further off.
 _ENDS_NEAR, _ENDS_NEAR_WITH_NOISE = 0.05, 0.5
@@ -56,7 +58,7 @@ def recognise_scalar_search(book: Casebook, span: Span) -> Inversion | None:
             case.measure(predicted - data.clean)
             case.witnesses = [meeting] if meeting.numeric else []
             case.share(sorted(functions_called([trial]) & shared) or sorted(shared))
-            return _if_claimed(case, truth, is_loop)
+            return _if_claimed(case, truth, is_loop and _may_be_a_cost(history, meeting, target))
     return None
 
 
@@ -86,12 +88,18 @@ def _truth_behind(data: Data, span: Span, trial: Node) -> tuple[Any, Any] | None
     return None
 
 
-def _if_claimed(case: Inversion, truth: Any, is_loop: bool) -> Inversion | None:
+def _if_claimed(case: Inversion, truth: Any, may_be_a_cost: bool) -> Inversion | None:
     """The result may be compared with another number than the one that the function was given."""
     line = ancestors([case.data.node])
     claims = [numbers(met.truth) for met in case.comparisons if met.truth in line]
-    if is_loop and not claims:
-        return None  # its "target" may be the best cost so far
+    if may_be_a_cost and not claims:
+        return None
     if claims and not any(np.isclose(claim, truth, UNCHANGED, 0).any() for claim in claims):
         case.withhold(ABSORBED)
     return case
+
+
+def _may_be_a_cost(history: History, meeting: Node, target: Node) -> bool:
+    """The best cost so far is soon replaced. A reading is what every turn is compared with."""
+    turns = history.twins(meeting)
+    return len(turns) < _FEWEST_TURNS or not all(target in turn.inputs for turn in turns)

@@ -81,7 +81,7 @@ def staged(path, rules, timeout=600.0, **report):
 def test_no_experiment_is_made_where_tracing_saw_a_bootstrap(script):
     undecided = Evidence("study.py", doubts=["It may be a bootstrap."])
     assert staged(script(CRIMES["matrix"]), undecided).verdict == "crime"
-    assert staged(script(CRIMES["matrix"]), undecided, resamples=True).verdict == "unknown"
+    assert staged(script(CRIMES["matrix"]), undecided, ambiguous=True).verdict == "unknown"
 
 
 def test_a_conviction_of_what_the_rules_passed_is_unknown_with_both(script):
