@@ -17,7 +17,9 @@ numbers for answers:
     orbits, estimators      the true states of a simulation, and the filter that follows them:
                             its `state_maps`, its `readings`, its `innovations`
     laws, objectives        the law of a sample, and whether a solver's objective is its density
+    formulas, direction     whether data are a closed form; whether a routine goes forwards or back
     nonlinearities          the kinds of step in a formula, which a network or a smoother may lack
+    curves                  a fit as a black box, with its `curve_controls` and `curve_misfits`
     naming, lines           a node as the script's own `name@line`; the study's own lines
     outline, descent        the script's variables, and its `likely_data` among them
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from crimecheck.tracing.criteria import DOUBLE_ROUNDING, SMALL
-from crimecheck.tracing.query.direction import is_closed_form
+from crimecheck.tracing.query.formulas import is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from crimecheck.tracing.contents import reachable
-from crimecheck.tracing.query.direction import is_closed_form
+from crimecheck.tracing.query.formulas import is_closed_form
 from crimecheck.tracing.query.history import SMALLEST_FIELD, only_moves
 from crimecheck.tracing.query.losses import is_a_loss
 from crimecheck.tracing.query.noise import Data

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 
 from crimecheck.tracing.query.direction import Direction, direction_of
+from crimecheck.tracing.query.formulas import is_closed_form
 from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
     History,
     only_moves,
 )
@@ -27,6 +29,7 @@ from crimecheck.tracing.record.tape import (
     module_of,
 )
 
+_MOST_STAGES = 3
 _FEW_DRAWS = 5  # more are readings that come one by one
 
 
@@ -69,6 +72,8 @@ def data_on(
     if not noise and stages[1:] and module_of(stages[0].function).startswith("scipy.optimize"):
         return None  # a root is put back into its equation
     given = _given_to_last_stage(path, stages, claim.truth in line)
+    if claim.truth not in line:
+        given = _last_formula(stages, given) or given
     return Data.as_they_are(max(given, key=lambda n: (n.size, n.index))) if given else None
 
 
@@ -84,6 +89,16 @@ def _given_to_last_stage(path: list[Node], stages: list[Node], has_truth: bool) 
     calls = [stage for stage in stages if stage.kind != "op"]
     given = [node for node in calls[-1].inputs if node in path] if len(calls) > 1 else []
     return given or calls[:1] or [stages[(len(stages) - 1) // 2]]
+
+
+def _last_formula(stages: list[Node], given: list[Node]) -> list[Node]:
+    """An inverse in stages, as a filter and a backprojection, takes a closed form at first."""
+    line = ancestors(given)
+    fields = (stage for stage in stages[::-1] if stage in line and stage.size >= SMALLEST_FIELD)
+    calls = [stage for stage in fields if stage.kind == "user"][:_MOST_STAGES]
+    if not calls or calls[0] not in given:
+        return []
+    return [call for call in calls if is_closed_form(Data.as_they_are(call))][:1]
 
 
 def _is_noise_alone(node: Node, noise: list[Node]) -> bool:

@@ -14,7 +14,7 @@ from __future__ import annotations
 from typing import Any
 
 from crimecheck.tracing.criteria import EXACT, SMALL
-from crimecheck.tracing.query.direction import is_closed_form
+from crimecheck.tracing.query.formulas import is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,

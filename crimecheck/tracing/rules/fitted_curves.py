@@ -23,7 +23,7 @@ from crimecheck.tracing.query.curve_controls import (
 )
 from crimecheck.tracing.query.curve_misfits import held_out_misfit
 from crimecheck.tracing.query.curves import WORST_FIT, Curve, curves_after
-from crimecheck.tracing.query.direction import is_closed_form
+from crimecheck.tracing.query.formulas import is_closed_form
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
