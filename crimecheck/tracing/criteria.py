@@ -26,6 +26,8 @@ DOUBLE_ROUNDING = 1e-12
 EXACT = 1e-6
 # Below this, δ may be a method's tolerance as easily as physics.
 SMALL = 1e-3
+# Above this, δ is no rounding of any kind.
+LARGEST_ROUNDING = 0.15
 # A δ of this distance cannot move an estimate by a tenth of its standard error.
 LOST_IN_NOISE = 0.1
 # Under one standard error, a test can hardly fail.

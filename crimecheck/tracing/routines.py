@@ -55,6 +55,10 @@ SUMMING = frozenset({"sum", "mean", "trapz", "trapezoid", "simps", "simpson", "n
 INTEGRATING = frozenset({"cumsum", "odeint", "solve_ivp"})
 
 REGRESSIONS = frozenset({"fit", "linear_regression"})
+SMOOTHING = frozenset(
+    {"lowess", "splrep", "UnivariateSpline", "LSQUnivariateSpline"}
+    | {"make_smoothing_spline", "make_splrep", "make_lsq_spline"}
+)
 WEIGHTS = ("w", "weights", "sample_weight", "sigma")  # keywords of regressions and fits
 SOLVING = frozenset(
     {

@@ -131,7 +131,7 @@ def _explanation(seen: Observations, comparison: Contrast) -> tuple[str, str]:
     if noise_off.is_made_by_drawn_noise(seen, sides):
         return "", _DRAW.format("the mean effect of noise that is drawn inside the generator")
     relative = sides.yardstick.relative(sides.delta)
-    may_jitter = relative < rounding.LARGEST_ROUNDING or stored_draws.is_plainly_noise(sides)
+    may_jitter = relative < criteria.LARGEST_ROUNDING or stored_draws.is_plainly_noise(sides)
     jitter = rounding.jitter(seen, sides) if may_jitter else 0.0
     # Monte Carlo error swells δ, and is no steady part of it.
     measured = np.sqrt(1 - sides.scatter.uncertainty**2) if sides.scatter else 1.0

@@ -9,20 +9,13 @@ from crimecheck.core.types import Array
 from crimecheck.detection.scenario.mismatch import Sides
 from crimecheck.detection.scenario.patterns import is_noise
 from crimecheck.detection.scenario.probes import Observations
-from crimecheck.detection.scenario.rounding import LARGEST_ROUNDING, is_rounded
+from crimecheck.detection.scenario.rounding import is_rounded
 from crimecheck.detection.scenario.trace import Trace
 from crimecheck.detection.scenario.values import SMALLEST_FIELD, as_numbers, held_by, is_grid
-from crimecheck.tracing.criteria import significant_digits
+from crimecheck.tracing.criteria import LARGEST_ROUNDING
+from crimecheck.tracing.typed_constants import ERROR_GROWTH, may_explain
 
-_ERROR_GROWTH = 10.0  # from a constant's relative error to the data's
 _LARGEST_NOISE = 0.5  # of an array's norm; with more, the two are different arrays
-_FEWEST_DIGITS = 3  # of a typed number; 1.4 is anybody's, and 1.41 is √2
-_LN2, _TURN = math.log(2), 2 * math.pi
-# What one side may compute, and so never hold, while the other has it typed out.
-_WELL_KNOWN = (
-    *(math.pi, _TURN, 2 * _TURN, math.pi / 2, math.radians(1), math.e, math.log(10), 1 / 3, 2 / 3),
-    *(_LN2, 4 * _LN2, *map(math.sqrt, (2, 3, math.pi, _TURN, 2 * _LN2, 8 * _LN2))),
-)
 
 
 def has_rounded_constant(seen: Observations, sides: Sides) -> bool:
@@ -30,13 +23,9 @@ def has_rounded_constant(seen: Observations, sides: Sides) -> bool:
     size = sides.yardstick.relative(sides.delta)
     if size > LARGEST_ROUNDING:
         return False
-    least = size / _ERROR_GROWTH
     belief = [seen.declared] if sides.declared else seen.solving
-    ours, theirs = _numbers(seen.nature), _numbers(belief)
-    return (
-        _has_rounded_number(ours - theirs, theirs - ours, least)
-        or _has_rounded_number(theirs - ours, ours - theirs, least)
-        or _has_rounded_array(_arrays(seen.nature), _arrays([seen.declared]), least)
+    return may_explain(size, _numbers(seen.nature), _numbers(belief)) or _has_rounded_array(
+        _arrays(seen.nature), _arrays([seen.declared]), size / ERROR_GROWTH
     )
 
 
@@ -51,19 +40,6 @@ def _numbers(traces: list[Trace]) -> set[float]:
     literals = [value for watched in traces[0].users for value in watched.code.co_consts]
     reals = (value for value in literals + _fixed(traces) if isinstance(value, float))
     return {abs(value) for value in reals if math.isfinite(value) and value}
-
-
-def _has_rounded_number(typed: set[float], others: set[float], least_gap: float) -> bool:
-    """Whether one of `typed` is a known number, cut short by a share of more than `least_gap`."""
-    exact = np.array([*others, *_WELL_KNOWN, *np.reciprocal(_WELL_KNOWN)])
-    for value in typed:
-        digits = significant_digits(value)
-        last_place = 10.0 ** (math.floor(math.log10(value)) + 1 - digits)
-        gaps = np.abs(exact - value)
-        explains = (least_gap * value < gaps) & (gaps <= last_place / 2)
-        if digits >= _FEWEST_DIGITS and explains.any():
-            return True
-    return False
 
 
 def _arrays(traces: list[Trace]) -> list[Array]:

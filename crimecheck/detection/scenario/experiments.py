@@ -16,10 +16,10 @@ from crimecheck.core.errors import CrimecheckError
 from crimecheck.core.types import Array, Parameters
 from crimecheck.detection.scenario.mismatch import Sides
 from crimecheck.detection.scenario.probes import Observations
-from crimecheck.detection.scenario.rounding import LARGEST_ROUNDING
 from crimecheck.detection.scenario.trace import Trace, profiling
 from crimecheck.detection.scenario.truths import past_a_cache
 from crimecheck.detection.scenario.values import as_numbers, flat_numbers, held_by, is_grid
+from crimecheck.tracing.criteria import LARGEST_ROUNDING
 from crimecheck.tracing.values import like
 
 _INTEGRATORS = ("scipy.integrate", "scipy.sparse.linalg._isolve", "torchdiffeq")

@@ -30,7 +30,6 @@ _LONGEST_PATH = 10.0  # times the trial step
 _SMOOTH = 0.03  # of δ; a scatter below this along the path is curvature
 MOSTLY_JITTER = 0.25  # of δ; a rounding error is seldom four times its standard deviation
 _FEWEST_LEVELS = 4
-LARGEST_ROUNDING = 0.15  # `relative`
 
 
 def is_quantised(seen: Observations, sides: Sides) -> bool:
@@ -99,12 +98,12 @@ def jitter(seen: Observations, sides: Sides) -> float:
 def _jitter_along(sides: Sides, place: Callable[[float], tuple[Parameters, Any]]) -> float:
     """`place(step)` is a truth and a design."""
     yardstick = sides.yardstick
-    wanted = min(_PATH_LENGTH * yardstick.relative(sides.delta), LARGEST_ROUNDING)
+    wanted = min(_PATH_LENGTH * yardstick.relative(sides.delta), criteria.LARGEST_ROUNDING)
     deltas = [yardstick.scaled(sides.delta)]
     try:
         for trial in _TRIAL_STEPS:
             change = yardstick.relative(sides.at(*place(trial))[0] - yardstick.flat)
-            if change < 2 * LARGEST_ROUNDING:
+            if change < 2 * criteria.LARGEST_ROUNDING:
                 break
         if not change:
             return 0.0

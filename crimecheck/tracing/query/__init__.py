@@ -14,6 +14,7 @@ numbers for answers:
                             `predictions`; `mistaken_fits` and `partial_models` doubt that reading
     best_fit, minima, bias  how near that model can come to the noise-free data, by `refitting`
     matching, operators     the same as a matrix or a kernel, in the `linear_` files and `truths`
+    outcomes, later_stages  whether what a study judges is the result of this inversion alone
     orbits, estimators      the true states of a simulation, and the filter that follows them:
                             its `state_maps`, its `readings`, its `innovations`
     laws, objectives        the law of a sample, and whether a solver's objective is its density

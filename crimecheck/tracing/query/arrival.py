@@ -15,8 +15,9 @@ from crimecheck.tracing.criteria import SMALL
 from crimecheck.tracing.query.history import History, combines_points, is_shown, only_moves
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.noise import data_at, without
-from crimecheck.tracing.query.similarity import np, resemblance
-from crimecheck.tracing.query.steps import is_library_work
+from crimecheck.tracing.query.replay import numbers
+from crimecheck.tracing.query.similarity import is_multiple, np, resemblance, varies
+from crimecheck.tracing.query.steps import is_library_work, solves
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
 
 _FIRST_RESULTS = 40  # by which a solver has taken its data
@@ -93,3 +94,18 @@ def _bends(step: Node, forms: set[Node]) -> bool:
     )
     arrays = sum(given in forms for given in step.inputs)
     return not (only_moves(step) or step.is_traced_call or (is_linear and arrays == 1))
+
+
+def gets_a_gain_on_the_way(history: History, case: Inversion) -> bool:
+    """A solver takes the data times an array that its model lacks. Weights are put on both."""
+    data = case.data.node
+    uses = history.children(data)
+    if case.measured_on_result or any(map(solves, uses)):
+        return False
+    for product in (use for use in uses if use.name in ("mul", "truediv")):
+        factors = [n for n in product.inputs if n.size == data.size and n is not data]
+        solvers = [step for step in history.children(product) if solves(step)]
+        if factors and solvers and varies(gain := numbers(factors[0])):
+            side = ancestors(solvers, [product])
+            return not any(is_multiple(numbers(n), gain) for n in side if n.size == gain.size)
+    return False

@@ -27,7 +27,7 @@ from crimecheck.tracing.query.similarity import flat, relative
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, loop_of, receiver_of
 from crimecheck.tracing.record.time_limits import time_limit
 
-_MOST_RESULTS, _MOST_AXES, _MOST_POINTS = 400, 2, 2
+_MOST_RESULTS, _MOST_ARRAYS, _MOST_AXES, _MOST_POINTS = 400, 10, 2, 2
 _SECONDS = 6.0  # for one more fit
 WORST_FIT = 0.7  # relative to the data's spread
 
@@ -77,7 +77,7 @@ def curves_after(history: History, step: Node, data: Data) -> Iterator[Curve]:
         side = ancestors([node], [data.node])
         searches = (n for n in side if calls_back(n) and data.node not in n.inputs)
         held = {n: value_of(n) for n in searches if data.node in ancestors([n])}
-        all_points = _points_of(data, side - results)
+        all_points = _points_of(data, side - history.after([data.node, *data.noise]))
         if all_points and 0 < relative(numbers(node), data.observed) < WORST_FIT:
             yield Curve(node, data, all_points[0], {}, held)
             continue
@@ -116,12 +116,16 @@ def _points_of(data: Data, side: set[Node]) -> list[Node]:
     """Arrays with a row for each datum, of numbers that went into the data too."""
     rows, signal = max(data.node.shape, default=data.node.size), data.signal - {data.node}
     arrays = (node for node in in_order(side) if node.numeric and rows in node.shape)
-    shared = (
-        node
-        for node in arrays
-        if any(piece in signal and piece.size >= SMALLEST_FIELD for piece in pieces_of([node]))
+    shared = (node for node in arrays if _has_an_array_of(ancestors([node]), signal))
+    plainest = sorted(
+        itertools.islice(shared, _MOST_ARRAYS),
+        key=lambda node: not _has_an_array_of(pieces_of([node]), signal),
     )
-    return list(itertools.islice(shared, _MOST_POINTS))
+    return plainest[:_MOST_POINTS]
+
+
+def _has_an_array_of(nodes: set[Node], others: set[Node]) -> bool:
+    return any(node.size >= SMALLEST_FIELD for node in nodes & others)
 
 
 def _axes_of(curve: Node, points: Node, others: set[Node]) -> list[Node]:

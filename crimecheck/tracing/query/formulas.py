@@ -10,7 +10,7 @@ from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_grid
 from crimecheck.tracing.query.steps import is_library_work
-from crimecheck.tracing.record.tape import Node, ancestors, loop_of, loops_round, module_of
+from crimecheck.tracing.record.tape import Node, ancestors, loops_round, module_of
 from crimecheck.tracing.routines import SUMMING
 
 _MOST_TERMS = 12  # for each datum, such as the ellipses of a phantom. A quadrature has more.
@@ -54,11 +54,7 @@ def _is_filled_piecemeal(left: Node) -> bool:
     The untraced turns are then like the traced ones.
     """
     inside = [node for whole in left.parents for node in whole.parents]
-    stores = [
-        node
-        for node in inside
-        if node.name == "store" and (loop := loop_of(node)) and loop.node in left.parents
-    ]
+    stores = [node for node in inside if node.name == "store" and node.size == left.size]
     if len(stores) < 2 or not stores[-1].inputs:
         return False
     first, last = stores[0], stores[-1]

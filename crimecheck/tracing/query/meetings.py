@@ -168,6 +168,8 @@ def _with_literal(
     truth = Node("leaf", node.site, None, node.index)
     truth.value = np.full(estimate.shape, float(literals[0])) if is_a_field else float(literals[0])
     truth.numeric, truth.size, truth.shape = True, estimate.size, np.shape(truth.value)
+    if is_true and node.name == "sub" and estimate.name == "item":
+        return [TruthComparison(node, estimate, truth)]  # a fitted coefficient, however biased
     return as_comparison(node, estimate, truth)
 
 

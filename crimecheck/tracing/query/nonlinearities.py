@@ -128,7 +128,9 @@ def _steps_of_formula(data: Data, points: set[Node]) -> Iterator[tuple[Node, str
 
 def _shapes(step: Node, data: Data) -> bool:
     """Whether it has a part in the signal: not in the noise alone, and not times zero."""
-    without = replay(data.node, {step: in_the_form_of(step, numbers(step) / 2)}, data.noise)
+    if (values := numbers(step)) is None:
+        return False
+    without = replay(data.node, {step: in_the_form_of(step, values / 2)}, data.noise)
     return _SHAPING < relative(flat(without), data.clean) < math.inf
 
 

@@ -53,7 +53,7 @@ def mark_if_not_synthetic(
         return
     own = _own_part(data, source, design)
     few = (node for node in own if node.size <= FEW_PARAMETERS)
-    recovered = sum(node.size for node in few if _is_recovered(node, estimates))
+    recovered = _count_recovered([n for n in few if _is_recovered(n, estimates)], estimates)
     has_typed_truth = by_model or recovered > 0
     has_truth = _meets_its_origin(case, source, own) or bool(has_typed_truth and data.noise)
     is_checked = any(source not in ancestors([met.truth]) for met in case.comparisons)
@@ -82,6 +82,14 @@ def mark_if_not_synthetic(
                     f"Computed numbers with no noise are fitted at {where}. Whether that tests the "
                     "solver, or only approximates a curve, cannot be seen."
                 )
+
+
+def _count_recovered(typed: list[Node], estimates: list[Any]) -> int:
+    """How many of the estimates are near to one of these. Several may be near to the same."""
+    if not typed:
+        return 0
+    found = np.concatenate(estimates)
+    return len({np.abs(found - value).argmin() for node in typed for value in numbers(node)})
 
 
 def _half_of(estimates: list[Any]) -> float:

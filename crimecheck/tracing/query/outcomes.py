@@ -24,7 +24,6 @@ from crimecheck.tracing.query.replay import in_the_form_of, numbers, replayed_nu
 from crimecheck.tracing.query.similarity import is_grid, relative, resemblance
 from crimecheck.tracing.query.steps import solves
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest, loop_of
-from crimecheck.tracing.routines import FOURIER
 
 _SOON_AFTER = 12  # steps
 _MOST_TRIED = 12
@@ -58,17 +57,6 @@ def _has_readings(history: History, noisy: set[Node]) -> bool:
     sums = (node for node in noisy if node.name == "add" or node.kind == "draw")
     curves = [node for node in in_order(sums) if node.size >= SMALLEST_FIELD][:_MOST_TRIED]
     return any(data_at(history, node, set()).is_noisy_signal for node in curves)
-
-
-def only_takes_off_a_trend(history: History, case: Inversion) -> bool:
-    """A fit's residual goes into a spectrum or a solver, or a peak is picked from it."""
-    uses = (use for use in history.children(case.data.node) if use.name == "sub" and not use.depth)
-    residuals = [use for use in uses if use in case.results and loop_of(use) is None]
-    later = in_order(history.after(residuals))[:_SOON_AFTER] if residuals else []
-    return any(
-        node.name in FOURIER or node.name in ("argmax", "find_peaks") or solves(node)
-        for node in later
-    )
 
 
 def ignores_what_was_fitted(case: Inversion) -> bool:

@@ -9,16 +9,18 @@ from __future__ import annotations
 import math
 
 from crimecheck.tracing.criteria import RESOLVED, SMALL
-from crimecheck.tracing.query.arrival import bend_on_the_way
+from crimecheck.tracing.query.arrival import bend_on_the_way, gets_a_gain_on_the_way
 from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
     is_shown,
+    only_moves,
     pieces_of,
     sources_of,
 )
-from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.meetings import COMMONPLACE
 from crimecheck.tracing.query.noise import has_a_mean, noise_sources
 from crimecheck.tracing.query.opaque_calls import loads
 from crimecheck.tracing.query.outcomes import is_only_a_stage_of_the_truth
@@ -40,11 +42,11 @@ from crimecheck.tracing.query.similarity import (
 )
 from crimecheck.tracing.query.steps import solves, solves_a_forward_problem
 from crimecheck.tracing.query.tables import stored_source
-from crimecheck.tracing.record.tape import ancestors, in_order
+from crimecheck.tracing.record.tape import Node, ancestors, in_order, receiver_of
 from crimecheck.tracing.routines import APPLYING
 from crimecheck.tracing.rules.doubts import Doubt, withhold_on_a_doubt
 
-_PLAIN_REGRESSIONS = ("polyfit", "linregress", "lstsq")
+_PLAIN_REGRESSIONS = frozenset({"polyfit", "linregress", "lstsq", "LinearRegression"})
 _MOST_COORDINATES, _MOST_COMPARISONS = 4, 3
 _MOST_OF_THEM = 0.5  # the share of a fit's values that must be among the true ones
 _OVER_SCATTER = 0.1  # relative: less may be the noise of the first fits, if that was left on
@@ -77,12 +79,14 @@ def spare_joint_inversions(cases: list[Inversion]) -> None:
 def spare_first_stages(cases: list[Inversion]) -> None:
     """Exact fits may only prepare the data of a later one, which is what the study tests."""
     for later in (case for case in cases if case.is_fit and case.no_validation):
-        size = later.agreement
-        if not isinstance(size, Measured) or size.same_numbers or not later.comparisons:
+        size = None if later.delta is None else later.size_of(later.delta)
+        if size is None or size.same_numbers:
             continue
         if size.distance is None and size.relative < _OVER_SCATTER:
             continue
         firsts = [case for case in cases if later.data.node in case.results]
+        if not later.comparisons and any(case.comparisons for case in firsts):
+            continue  # a trend through their errors
         for case in (case for case in firsts if case.convicts and len(firsts) > 1):
             case.is_ambiguous = True
             case.withhold(
@@ -185,15 +189,29 @@ def _only_calibrates(history: History, case: Inversion) -> bool:
 def _misses_its_truth(history: History, case: Inversion) -> bool:
     """A plain regression has no bias of its own, so its own model's data give back their truth."""
     data = case.data
-    fits = {step for step in history.children(data.node) if step.name in _PLAIN_REGRESSIONS}
+    fits = set(filter(_is_a_plain_regression, history.children(data.node)))
     for _, estimate, truth in case.comparisons if fits else ():
         parts = pieces_of([truth])
+        is_its_own = not parts.isdisjoint(data.signal) or _is_typed_again(case, truth)
         is_few = estimate.size == truth.size < min(SMALLEST_FIELD, data.node.size / 2)
-        if is_few and not (fits.isdisjoint(sources_of(estimate)) or parts.isdisjoint(data.signal)):
+        if is_few and is_its_own and not fits.isdisjoint(_fits_behind(estimate)):
             found = replayed_numbers(estimate, {}, data.noise)
             if _ABSORBED < scaled_error(found, numbers(truth)) < math.inf:
                 return not has_a_mean(data)
     return False
+
+
+def _is_a_plain_regression(step: Node) -> bool:
+    return not _PLAIN_REGRESSIONS.isdisjoint([step.name, type(receiver_of(step.function)).__name__])
+
+
+def _is_typed_again(case: Inversion, truth: Node) -> bool:
+    return truth.size == 1 and numbers(truth)[0] in set(typed_in(case)).difference(COMMONPLACE)
+
+
+def _fits_behind(estimate: Node) -> set[Node]:
+    """Among what it is a part of, also by way of a fitted object."""
+    return ancestors([estimate], through=lambda node: only_moves(node) or node.kind == "state")
 
 
 def _reuses_a_reconstruction(history: History, case: Inversion) -> bool:
@@ -206,6 +224,11 @@ def _reuses_a_reconstruction(history: History, case: Inversion) -> bool:
 
 
 _DOUBTS = (
+    Doubt(
+        gets_a_gain_on_the_way,
+        "The solver's model gives the data as they first were, but they are multiplied by an array "
+        "before it gets them. That may be a real discrepancy.",
+    ),
     Doubt(
         _took_off_physics,
         "The solver's model gives the data only once a smooth term is taken off them, which comes "

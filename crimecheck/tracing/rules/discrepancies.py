@@ -6,7 +6,7 @@ import contextlib
 import copy
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT, RESOLVED
+from crimecheck.tracing.criteria import EXACT, LARGEST_ROUNDING, RESOLVED
 from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
@@ -15,14 +15,14 @@ from crimecheck.tracing.query.history import (
     values_behind,
 )
 from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.later_stages import has_a_later_stage
 from crimecheck.tracing.query.matching import rows_of_data
 from crimecheck.tracing.query.measurements import may_hold_readings
-from crimecheck.tracing.query.meetings import COMMONPLACE
-from crimecheck.tracing.query.noise import slight_mean, without
+from crimecheck.tracing.query.meetings import COMMONPLACE, bystanders
+from crimecheck.tracing.query.noise import noise_levels, slight_mean, without
 from crimecheck.tracing.query.origins import is_poorly_measured
 from crimecheck.tracing.query.outcomes import (
     ignores_what_was_fitted,
-    only_takes_off_a_trend,
     projects_out_the_discrepancy,
 )
 from crimecheck.tracing.query.replay import (
@@ -40,6 +40,7 @@ from crimecheck.tracing.query.similarity import (
     looks_like_outliers,
     norm,
     np,
+    resemblance,
     root_mean_square,
     roughness,
     varies,
@@ -49,9 +50,12 @@ from crimecheck.tracing.record.time_limits import time_limit
 from crimecheck.tracing.routines import CUTTING, ROUNDING
 from crimecheck.tracing.rules.doubts import Doubt, withhold_on_a_doubt
 from crimecheck.tracing.rules.preparation import CONVERSIONS, FILTERING, MOST_OF
+from crimecheck.tracing.typed_constants import may_explain
 
 _RIGHT_ANGLE = 1e-9  # a cosine
 _MOST_SPOILED = 0.15  # of the points
+_ONLY_A_TREND = 0.6  # of the signal's spread, that a fit leaves
+_SAME_CONSTANT = 0.02  # relative
 _SMOOTHER = 0.3  # of δ: data with less noise than this in them do not owe δ to noise
 _QUANTISING = CUTTING | {"floordiv", "mod", "digitize"}
 _COUNTING = frozenset({"histogram", "histogram2d", "hist"})
@@ -79,11 +83,42 @@ def _has_an_unseen_part(_: History, case: Inversion) -> bool:
 
 
 def _is_only_a_first_stage(history: History, case: Inversion) -> bool:
-    return case.is_fit and (only_takes_off_a_trend(history, case) or ignores_what_was_fitted(case))
+    return has_a_later_stage(history, case) or (case.is_fit and ignores_what_was_fitted(case))
+
+
+def _is_only_a_trend(history: History, case: Inversion) -> bool:
+    """The fit leaves much of the signal, and neither that nor any true value is looked at."""
+    size = case.agreement
+    if not case.is_fit or case.comparisons or case.shared or not isinstance(size, Measured):
+        return False
+    shown = map(numbers, bystanders(history, case.results))
+    return size.relative > _ONLY_A_TREND and not any(
+        resemblance(curve, case.data.clean) > 1 - EXACT for curve in shown
+    )
 
 
 def _may_be_left_over_noise(history: History, case: Inversion) -> bool:
     return any(may(history, case) for may in (_may_be_a_draw, _is_masked_noise, _may_be_scatter))
+
+
+def _may_be_a_typed_constant(_: History, case: Inversion) -> bool:
+    if not isinstance(case.agreement, Measured) or case.agreement.relative > LARGEST_ROUNDING:
+        return False
+    side = case.solvers_side.union(case.solver_steps)
+    theirs = _typed_among(side)
+    held = [numbers(node) for node in side if node.size == 1 and numbers(node) is not None]
+    held = np.abs(np.concatenate([list(theirs), *held]))
+    # A true value may look like a constant by chance, as 1.73 does.
+    typed = _typed_among(case.data.signal - noise_levels(case.data))
+    ours = {value for value in typed if np.isclose(held, value, _SAME_CONSTANT, 0).any()}
+    return may_explain(case.agreement.relative, ours, theirs)
+
+
+def _typed_among(nodes: set[Node]) -> set[float]:
+    """The sizes of the real numbers that stand in these steps, or came to them from outside."""
+    values = [arg for node in nodes for arg in node.args]
+    values += [node.value for node in nodes if node.kind == "leaf"]
+    return {abs(value) for value in values if type(value) is float and 0 < abs(value) < np.inf}
 
 
 def _has_no_pattern(history: History, case: Inversion) -> bool:
@@ -175,7 +210,8 @@ def _is_spoiled_by_hand(case: Inversion) -> bool:
     As in `y[4] *= 2`, or `y[late] -= 8`.
     """
     data, worst = case.data, np.abs(case.delta).argmax()
-    stores = (n for n in data.signal if n.name == "store" and n.size == case.delta.size)
+    last = ancestors([data.node], data.noise, through=lambda node: not combines_points(node))
+    stores = (node for node in last if node.name == "store" and node.size == case.delta.size)
     for store in (node for node in stores if loop_of(node) is None and node.inputs):
         before, after = numbers(store.inputs[0]), numbers(store)
         if varies(before) and before.size == after.size == data.node.size:
@@ -288,13 +324,22 @@ _DOUBTS = (
     ),
     Doubt(
         _is_only_a_first_stage,
-        "What the fit leaves of the data is then searched, in steps that were not read.",
+        "The fit's curve, or what it leaves of the data, goes on into steps that were not read.",
+    ),
+    Doubt(
+        _is_only_a_trend,
+        "The fit leaves much of the signal, and is compared with no truth. It may be only a trend.",
     ),
     Doubt(
         lambda _, case: not case.is_fit and projects_out_the_discrepancy(case),
         "The solver projects out all that the data differ from its operator by.",
     ),
     *CONVERSIONS,
+    Doubt(
+        _may_be_a_typed_constant,
+        "One side types a constant to fewer digits than the other, as 3.14 for π, and that may be "
+        "all that they differ by.",
+    ),
     Doubt(
         _may_be_left_over_noise,
         "Random numbers that could not be taken off went into the data, and may be all that they "

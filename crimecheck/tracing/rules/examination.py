@@ -242,7 +242,8 @@ class Examination:
             return
         unread = Unread(self.book)
         self._add_suspects(unread.suspects(), _MOST_SUSPECTS)
-        if not self.doubts and not any(case.doubts for case in self.book.cases):
+        is_in_doubt = any(case.doubts and not case.no_validation for case in self.book.cases)
+        if not (self.doubts or is_in_doubt):
             self._add_suspects(unread.quiet_suspects(), 1)
         self.doubts += late_work(self.history)
 

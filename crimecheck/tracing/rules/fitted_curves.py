@@ -34,16 +34,17 @@ from crimecheck.tracing.query.history import (
     sources_of,
 )
 from crimecheck.tracing.query.inversion import Inversion, functions_called
+from crimecheck.tracing.query.later_stages import only_prepares
 from crimecheck.tracing.query.noise import Data, data_at, is_noisy
 from crimecheck.tracing.query.nonlinearities import has_another_kind
-from crimecheck.tracing.query.opaque_calls import given_to_call, iterates
+from crimecheck.tracing.query.opaque_calls import given_to_call
 from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import bent, is_grid, np, relative
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
-from crimecheck.tracing.routines import ARITHMETIC, CHOOSING, SUMMING
+from crimecheck.tracing.routines import ARITHMETIC, SMOOTHING, SUMMING
 from crimecheck.tracing.rules.casebook import Casebook
 
 _MOST_STEPS, _MOST_ARRAYS, _MOST_CURVES = 20, 4, 4
@@ -61,7 +62,7 @@ def fits(book: Casebook) -> Iterator[Node]:
 
 
 def _may_fit(history: History, step: Node) -> bool:
-    if is_library_work(step):
+    if is_library_work(step) or step.name in SMOOTHING:
         return bool(step.inputs)
     mixes = combines_points(step) or step.name in SUMMING
     return mixes and any(n.size >= SMALLEST_FIELD and is_noisy(history, n) for n in step.inputs)
@@ -69,14 +70,14 @@ def _may_fit(history: History, step: Node) -> bool:
 
 def recognise_curve(book: Casebook, step: Node) -> Inversion | None:
     """`step` may be the first to take up some data, on the way to a curve through them."""
-    history = book.history
+    history, explained = book.history, book.explained()
     for node in _arrays_taken(history, step):
-        design = ancestors(history.after([step]), [node]) - history.after([node])
-        data = data_at(history, node, design)
+        data = data_at(history, node, ancestors(step.inputs, [node]))
         is_an_axis = not data.noise and is_grid(data.clean, node.shape)
         if not data.has_signal or is_an_axis or stored_source(data):
             continue
-        for curve in itertools.islice(curves_after(history, step, data), _MOST_CURVES):
+        unread = (c for c in curves_after(history, step, data) if c.node not in explained)
+        for curve in itertools.islice(unread, _MOST_CURVES):
             may_be_data = data.noise or _is_a_formula_of(data, curve.points, step)
             if may_be_data and (case := _weigh(history, step, curve)):
                 return case
@@ -85,12 +86,21 @@ def recognise_curve(book: Casebook, step: Node) -> Inversion | None:
 
 def _arrays_taken(history: History, step: Node) -> list[Node]:
     """Those that may be the data. A sum by hand takes them weighted, and so does not say which."""
-    if is_library_work(step):
+    if is_library_work(step) or step.name in SMOOTHING:
         arrays = given_to_call(step)
     else:
-        line = ancestors(step.inputs, through=lambda n: only_moves(n) or n.name in ARITHMETIC)
+        line = ancestors(step.inputs, through=lambda node: _only_weights(node, step))
         arrays = [n for n in in_order(line) if n.kind != "draw" and is_noisy(history, n)]
     return [node for node in arrays if node.numeric and node.size >= SMALLEST_FIELD][:_MOST_ARRAYS]
+
+
+def _only_weights(node: Node, step: Node) -> bool:
+    """It moves, centres or scales an array; or is a product within the sum's own statement."""
+    if only_moves(node) or node.name not in ARITHMETIC:
+        return only_moves(node)
+    is_in_the_sum = bool(node.site and step.site and node.site.statement is step.site.statement)
+    is_a_product = node.name in ("mul", "truediv") and is_in_the_sum
+    return is_a_product or sum(given.size > 1 for given in node.inputs) == 1
 
 
 def _is_a_formula_of(data: Data, points: Node, call: Node) -> bool:
@@ -144,12 +154,8 @@ def _is_rigid(curve: Curve, part: slice) -> bool:
 
 
 def _is_a_test(history: History, case: Inversion, curve: Curve) -> bool:
-    """It is none if the curve only prepares the data for a solver, or for picking a peak.
-
-    Without noise, the curve must meet the formula at other points. Else it only approximates that.
-    """
-    later = history.after([curve.node]) - {curve.node}
-    if any(node.name in CHOOSING or (iterates(node) and not is_shown(node)) for node in later):
+    """Without noise, the curve must meet the formula at other points, or only approximates it."""
+    if only_prepares(history, curve.node):
         return False
     return bool(case.data.noise) or held_out_misfit(history, case, case.data) is not None
 

@@ -39,6 +39,7 @@ from crimecheck.tracing.routines import (
     CUTTING,
     FLOORING,
     JOINING,
+    SMOOTHING,
     STACKING,
     interpolates,
 )
@@ -50,6 +51,7 @@ _OVER_ITS_ERROR = 2.0  # a δ must be so many times what rounding or a guard cha
 _GUARDED = ("log", "log2", "log10", "sqrt", "truediv", "pow", "arcsin", "logit")
 _AVERAGING = ("mean", "nanmean", "average")
 _SAME_SIZE = 0.3  # the logarithm of a ratio of spreads, within which nothing else was done
+_TAPERED = 0.5  # of its largest value
 _MOST_RAW = 6
 _COUNTS = ("poisson", "binomial", "rvs")
 
@@ -139,6 +141,35 @@ def _may_be_truncation(_: History, case: Inversion) -> bool:
     return False
 
 
+def _may_be_a_taper(history: History, case: Inversion) -> bool:
+    """The noisy signal is multiplied by a window that the solver's model lacks.
+
+    Weights are in its model too, and an instrument's gain does not fall so far.
+    """
+    data = case.data
+    noisy = _past_the_simulation(_from_the_noise(history, data), data)
+    for step in (node for node in noisy if node.name == "mul" and len(node.inputs) == 2):
+        for signal, window in (step.inputs, step.inputs[::-1]):
+            is_own = window not in noisy and window.size >= SMALLEST_FIELD and signal in noisy
+            sizes = numbers(window) if is_own and window not in case.solvers_side else None
+            falls = sizes is not None and np.abs(sizes).min() < _TAPERED * np.abs(sizes).max()
+            if falls and without(history, signal, data.noise).has_signal:
+                return True
+    return False
+
+
+def _may_be_levelling(history: History, case: Inversion) -> bool:
+    """A mean or a trend was taken off the noisy data, and δ is little more than a line."""
+    data, delta = case.data, case.delta
+    noisy = _from_the_noise(history, data)
+    means = {step for step in noisy if step.name in _AVERAGING and step.size < data.node.size}
+    is_centred = any(step.name == "sub" and means.intersection(step.inputs[1:]) for step in noisy)
+    if delta is None or not (is_centred or any(step.name == "detrend" for step in noisy)):
+        return False
+    line = np.vander(np.arange(delta.size), 2)
+    return _OVER_ITS_ERROR * norm(unexplained(line, delta)) < norm(delta)
+
+
 def _may_be_filtering(history: History, case: Inversion) -> bool:
     """Whether the solver's model is nearer to the raw data than the prepared ones are."""
     clean, delta = case.data.clean, case.delta
@@ -167,7 +198,10 @@ def _may_be_mixing(history: History, case: Inversion) -> bool:
         return False
     if raw.size == delta.size:
         return norm(delta) < _OVER_ITS_ERROR * _change(raw, data.clean, delta)
-    only_resample = all(interpolates(step.name) or step.name in _AVERAGING for step in steps)
+    only_resample = all(
+        step.name not in SMOOTHING and (interpolates(step.name) or step.name in _AVERAGING)
+        for step in steps
+    )
     if not only_resample or abs(np.log(np.std(data.clean) / np.std(raw))) > _SAME_SIZE:
         return True  # nothing bounds the error of such steps
     # A chord misses a curve by an eighth of its second difference, at the most.
@@ -205,6 +239,8 @@ def _is_across(delta: Any, direction: Any) -> bool:
 
 _MAY_BE_ALL = "and that may be all that they differ from the solver's model by."
 CONVERSIONS = (
+    Doubt(_may_be_a_taper, f"The noisy data were tapered, {_MAY_BE_ALL}", binds_other_rules=True),
+    Doubt(_may_be_levelling, f"A mean or a trend was taken off the noisy data, {_MAY_BE_ALL}"),
     Doubt(_may_be_rounding, f"The data or their points were rounded, {_MAY_BE_ALL}"),
     Doubt(
         _may_be_a_guard,

@@ -27,17 +27,15 @@ from crimecheck.tracing.query.history import (
     only_moves,
 )
 from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.later_stages import only_prepares
 from crimecheck.tracing.query.noise import data_at
 from crimecheck.tracing.query.nonlinearities import is_beyond
 from crimecheck.tracing.record.loop_hooks import SHORT_SEQUENCE
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, latest
+from crimecheck.tracing.routines import SMOOTHING
 from crimecheck.tracing.rules.casebook import Casebook
 
-_FITTING = frozenset(
-    {"fit", "solve", "inv", "pinv", "cho_solve", "solve_triangular", "lowess", "splrep"}
-    | {"UnivariateSpline", "LSQUnivariateSpline"}
-    | {"make_smoothing_spline", "make_splrep", "make_lsq_spline"}
-)
+_FITTING = SMOOTHING | {"fit", "solve", "inv", "pinv", "cho_solve", "solve_triangular"}
 _MOST_FITS, _MOST_RESULTS, _MOST_ARRAYS, _MOST_CURVES = 24, 300, 10, 12
 
 
@@ -85,7 +83,7 @@ def _weigh(history: History, step: Node, node: Node, curve: Node) -> Inversion |
         axes = (n for n in latest(steps - history.after([node])) if n.size == node.size)
         misfits = (misfit_at_the_points([curve], data, points) for points in (None, *axes))
         misfit = next(filter(None, misfits), None)
-    if misfit is None:
+    if misfit is None or only_prepares(history, curve):
         return None
     # The search for those settings is a part of the same fit.
     case.results |= history.after(history.after([node]) & ancestors([curve]) - {node})
