@@ -39,6 +39,9 @@ ROUNDING_GROWTH = 8.0
 # Two copies of one number, of which one went through single precision, agree to this.
 SINGLE_PRECISION = 1.2e-7
 HALF_PRECISION = 9.8e-4
+_EXACT_IN_SINGLE = 100 * EXACT
+# More than this share of some values are most of them.
+MOST = 0.5
 
 
 @functools.cache
@@ -135,7 +138,7 @@ def is_change_of_units(given: Array, result: Array) -> bool:
     if given.size != result.size:
         return False
     single = max(precision_of(given), precision_of(result)) >= SINGLE_PRECISION
-    tolerance = 100 * EXACT if single else EXACT
+    tolerance = _EXACT_IN_SINGLE if single else EXACT
     u, v = (
         np.abs(side).ravel() if np.iscomplexobj(side) else side.astype(float).ravel()
         for side in (given, result)
@@ -144,7 +147,7 @@ def is_change_of_units(given: Array, result: Array) -> bool:
         forms = [(a, b) for a in (u, np.log(np.abs(u))) for b in (v, np.log(np.abs(v)))]
         for a, b in forms:
             defined = np.isfinite(a + b)
-            if defined.mean() > 0.5 and is_affine(a[defined], b[defined], tolerance):
+            if defined.mean() > MOST and is_affine(a[defined], b[defined], tolerance):
                 return True
     return False
 

@@ -10,7 +10,7 @@ from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.fits import (
     Fit,
 )
-from crimecheck.tracing.query.history import History, combines_points
+from crimecheck.tracing.query.history import FURTHEST_BACK, History, combines_points
 from crimecheck.tracing.query.inversion import Inversion, size_of
 from crimecheck.tracing.query.masks import masks_among
 from crimecheck.tracing.query.models import FunctionModel, Model, slots
@@ -34,6 +34,7 @@ _RECOVERED, _WORST_AT_A_SHOWN_TRUTH = 0.7, 0.2
 _WORST_AT_A_CLAIMED_TRUTH = 0.7
 _THE_SAME_ESTIMATE = 0.2  # a sampled trial is this near to the last one, in the same terms
 _AS_NEAR = 0.9  # the result is a little nearer than the last trial that was sampled
+_PLAINLY_BETTER, _A_LITTLE_WORSE = 0.9, 1.5  # factors on a misfit
 
 
 def matches(found: Refit | None, data: Data) -> bool:
@@ -52,7 +53,7 @@ def generators_unknowns(history: History, fit: Fit, data: Data) -> list[Any]:
 
 def generators_calls(history: History, code: CodeType, data: Data) -> list[SampledCall]:
     """The calls of a function that were made on the way to the data, the latest first."""
-    line = latest(ancestors([data.node]), 5000)
+    line = latest(ancestors([data.node]), FURTHEST_BACK)
     holders = filter(None, (history.user_calls.get(node) or node.watch for node in line))
     return [call for holder in holders for call in holder.samples.get(code, [])]
 
@@ -60,7 +61,9 @@ def generators_calls(history: History, code: CodeType, data: Data) -> list[Sampl
 def model_at_truth(history: History, fit: Fit, case: Inversion) -> Refit | None:
     """The model at each value that could be the truth, and the nearest of these to the data."""
     data, model = case.data, fit.model
-    nodes = [met.truth for met in case.comparisons] + latest(ancestors(data.node.parents), 3000)
+    nodes = [met.truth for met in case.comparisons] + latest(
+        ancestors(data.node.parents), FURTHEST_BACK
+    )
     nodes = [node for node in nodes if node.numeric and node.size == fit.best.size][:_MOST_TRUTHS]
     truths = [*generators_unknowns(history, fit, data), *map(numbers, nodes)]
     if claimed := [node for node in _claimed_fields(fit, case) if node in data.signal]:
@@ -167,14 +170,16 @@ def refitted(
         for rival in model.rivals:
             if misfit(found, case.data) > NEAR:
                 before, model.source = model.source, rival
-                best = _better(found, attempt(case.data), margin=0.9)
+                best = _better(found, attempt(case.data), margin=_PLAINLY_BETTER)
                 model.source, found = before if best is found else rival, best
     for data in _other_readings_of_the_noise(history, case.data, design):
         if matches(found, case.data):
             break
         other = attempt(data)
         # A reading that finds noise where none was seen is preferred, even if a little worse.
-        if misfit(other, data) < misfit(found, case.data) * (1 if case.data.noise else 1.5):
+        if misfit(other, data) < misfit(found, case.data) * (
+            1 if case.data.noise else _A_LITTLE_WORSE
+        ):
             case.data, found = data, other
     if not matches(found, case.data) and (mean := slight_mean(case.data)) is not None:
         centred = case.data._replace(clean=case.data.clean - mean)

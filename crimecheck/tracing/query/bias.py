@@ -38,6 +38,7 @@ _SAME_PARAMETER, _FAR_THE_NEAREST = 5e-3, 5.0
 _BIASED = 0.15  # the largest share by which a fitted value is taken to be off a typed one
 _STILL_THE_MODEL = 2.0  # of the spread: a result that is further off is in other units
 _TYPED_TRUTH = 1e-4  # a truth that is typed again to four digits is no bias
+_UNMOVED = EXACT / 10  # relative, of the unknowns
 
 
 def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
@@ -50,7 +51,7 @@ def look_for_bias(fit: Fit, case: Inversion, found: Refit) -> None:
         start[position] = value
     moved = scaled_error(start, found.unknowns)
     if (
-        moved < EXACT / 10
+        moved < _UNMOVED
         or start.size > MOST_UNKNOWNS
         or (case.same_numbers and moved < _TYPED_TRUTH)
     ):

@@ -22,6 +22,8 @@ from crimecheck.tracing.values import as_array
 
 MOST_UNKNOWNS = 60  # more cannot be fitted again by differences in a few seconds
 _ANY_RESEMBLANCE = 0.95  # a misfit, relative to the data's spread: a constant scores 1
+_MOST_RIVALS = 2
+_HANDICAP = 3  # on the misfit to "data" that are made inside: they may be a term of the objective
 
 
 class Fit(NamedTuple):
@@ -58,7 +60,7 @@ def function_fits(
     found.sort(key=lambda fit: _rank(history, fit))
     if span.kind == "loop":
         found = [fit for fit in found if not _is_a_last_stage(fit)]
-    rivals = [fit for fit in found[1:3] if _fits_noisy_data(history, fit)]
+    rivals = [fit for fit in found[1 : 1 + _MOST_RIVALS] if _fits_noisy_data(history, fit)]
     if found and not rivals and found[0].misfit == 0:
         # It may only be what the objective itself stored, or a term that equals `-t` at the start.
         others = (fit for fit in found if fit.data is not found[0].data)
@@ -106,5 +108,5 @@ def _fits_noisy_data(history: History, fit: Fit) -> bool:
 
 def _rank(history: History, fit: Fit) -> tuple[bool, float]:
     """A model may come nearer to its own design, or to a random start, than to noisy data."""
-    handicap = 3 if fit.data.index >= fit.span.start else 1  # it may be a term of the objective
+    handicap = _HANDICAP if fit.data.index >= fit.span.start else 1
     return not _fits_noisy_data(history, fit), fit.misfit * handicap

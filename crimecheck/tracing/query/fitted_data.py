@@ -23,6 +23,7 @@ from crimecheck.tracing.values import kind_of
 
 _MOST_CANDIDATES = 24  # arrays that are tried as the data
 _FIRST_NODES = 3000  # of a solver, among which it prepares its data
+_LONGEST_BUNDLE, _MOST_PREPARED, _TURNS_COMPARED = 6, 12, 12
 
 
 def data_candidates(
@@ -48,7 +49,7 @@ def is_an_axis(node: Node) -> bool:
 
 def _is_a_bundle(node: Node) -> bool:
     """Such as `args=(x, y, sigma)`."""
-    return node.kind == "pack" and len(node.shape) > 1 and node.shape[0] <= 6
+    return node.kind == "pack" and len(node.shape) > 1 and node.shape[0] <= _LONGEST_BUNDLE
 
 
 def _fixed_inside(span: Span, inside: list[Node], given: set[Node]) -> list[Node]:
@@ -66,7 +67,7 @@ def _fixed_inside(span: Span, inside: list[Node], given: set[Node]) -> list[Node
                 first.setdefault(node.site, node)
     lists = [node for node in inside if node.kind == "pack" and node.size > FEWEST_DATA]
     lists = [node for node in lists if given.issuperset(node.parents)]
-    prepared = [*list(first.values())[:12], *_simulated_inside(span, inside, given)]
+    prepared = [*list(first.values())[:_MOST_PREPARED], *_simulated_inside(span, inside, given)]
     return lists[:2] + [node for node in dict.fromkeys(prepared) if _repeats(node, inside)]
 
 
@@ -94,7 +95,7 @@ def _repeats(node: Node, inside: list[Node]) -> bool:
     if not later:  # it was looked up once, and kept
         users = [user.site for user in inside if node in user.parents]
         return len(users) > len(set(users))
-    return all(relative(numbers(twin), numbers(node)) == 0 for twin in later[:12])
+    return all(relative(numbers(twin), numbers(node)) == 0 for twin in later[:_TURNS_COMPARED])
 
 
 def long_residuals(data: Node, inside: list[Node]) -> dict[Node, int]:

@@ -19,6 +19,10 @@ Place = tuple["Site | None", ...]
 # Fewer numbers than this are parameters or a point, and no curve or field.
 SMALLEST_FIELD = 8
 _WALKS_KEPT = 16  # each may hold the whole tape
+# Up to this many may be one point in space, or be alike by chance.
+A_POINT = 3
+# Of a long history, a search looks only at the latest so many nodes.
+FURTHEST_BACK = 4000
 
 
 class History:

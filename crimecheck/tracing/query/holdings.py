@@ -38,6 +38,8 @@ BENDING = frozenset(
     | {"sin", "cos", "arctan"}
 )
 _ROUNDING = ROUNDING | {"sign", "floor", "ceil"}
+_MOST_OBJECTS, _DEEPEST, _MOST_PARTS = 6, 3, 120  # in which a matrix is looked for
+_CALLS_TRIED, _ARGUMENTS_TRIED = 2, 3  # of a function that a library iterates
 
 
 class Held(NamedTuple):
@@ -152,8 +154,8 @@ def _on_the_tape(used: set[Node]) -> Iterator[Held]:
 def _inside_objects(used: set[Node]) -> Iterator[Any]:
     """The matrices that the solver's objects hold."""
     objects = [node for node in latest(used) if kind_of(node.value) == "object"]
-    for node in objects[:6]:
-        for thing in reachable(node.value, depth=3, limit=120):
+    for node in objects[:_MOST_OBJECTS]:
+        for thing in reachable(node.value, _DEEPEST, _MOST_PARTS):
             array = as_array(thing) if kind_of(thing) in ("array", "foreign") else None
             if acts_like_matrix(thing) or (array is not None and array.ndim == 2):
                 yield thing
@@ -167,7 +169,7 @@ def _inside_the_call(solver: Node) -> Iterator[Any]:
     yield from (kept[0] for kept in outputs.values() if kept and kept[0].ndim == 2)
     for code, samples in solver.watch.samples.items():
         if len(samples) > 2 and outputs.get(code):
-            yield from samples[1:3]
+            yield from samples[1 : 1 + _CALLS_TRIED]
 
 
 class Stretch(NamedTuple):
@@ -266,7 +268,7 @@ def calls(sample: Any, truth: Any, size: int) -> Iterator[Any]:
             yield result
     if not isinstance(sample, SampledCall):
         return
-    for (name, *key), value in list(slots(sample).items())[:3]:
+    for (name, *key), value in list(slots(sample).items())[:_ARGUMENTS_TRIED]:
         if not key and value.size == truth.size:
             result = _called_with(sample, name, truth)
             nudged = truth + np.abs(truth).max() * (np.arange(truth.size) == 1).reshape(truth.shape)

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.criteria import EXACT, SMALL
-from crimecheck.tracing.query.history import History, only_moves
+from crimecheck.tracing.query.history import A_POINT, History, only_moves
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.operators import explains, unexplained
 from crimecheck.tracing.query.replay import in_the_form_of, numbers, replay
@@ -34,6 +34,9 @@ _WEIGHT_OF_THE_TRUTH = 100.0
 _WELL_DETERMINED = 1e8  # the largest condition number of a way that loses none of the unknowns
 # A term lies between two columns if they leave of it at most this share of their own difference.
 _BETWEEN = 0.25
+_SPARSE = 0.25  # columns for each datum, at the most
+_MOST_CURVES = 200
+_ONE_MOVED_IN = 3  # so that each has neighbours that stay
 
 
 class Implied(NamedTuple):
@@ -51,7 +54,7 @@ def estimates_and_truths(
     history: History, case: Inversion, used: set[Node]
 ) -> list[tuple[Node, Node]]:
     """Fields that are compared with a result or are shown, each with its nearest result."""
-    claimed = [met.truth for met in case.comparisons if met.truth.size > 3]
+    claimed = [met.truth for met in case.comparisons if met.truth.size > A_POINT]
     pairs = []
     for truth in dict.fromkeys(claimed or shown_truths(history, case, used)):
         met = [met.estimate for met in case.comparisons if met.truth is truth]
@@ -113,7 +116,7 @@ class _Way:
     def is_pointwise(self) -> bool:
         if self.start.size != self.end.size:
             return False
-        moved = np.arange(self.start.size) % 3 == 1
+        moved = np.arange(self.start.size) % _ONE_MOVED_IN == 1
         changed = self(self.start + SMALL * np.abs(self.start).max() * moved) != self.end
         return bool(np.array_equal(changed, moved))
 
@@ -162,7 +165,7 @@ def spikes_on_the_nodes(case: Inversion, matrix: Any) -> Any:
         if norm(unexplained(pair, term)) < _BETWEEN * gap:
             terms.append(term)
             chosen.update(nearest)
-    if not terms or len(chosen) > min(2 * _MOST_SPIKES, clean.size / 4):
+    if not terms or len(chosen) > min(2 * _MOST_SPIKES, _SPARSE * clean.size):
         return None
     if norm(unexplained(np.column_stack(terms), clean)) > _SOLVED * norm(clean):
         return None
@@ -172,7 +175,7 @@ def spikes_on_the_nodes(case: Inversion, matrix: Any) -> Any:
 def _terms(case: Inversion) -> Iterator[Any]:
     """The curves that were computed on the way to the data, before any noise."""
     noise, size = set(case.data.noise), case.data.node.size
-    for node in latest((n for n in case.data.signal if n.numeric and n.size == size), 200):
+    for node in latest((n for n in case.data.signal if n.numeric and n.size == size), _MOST_CURVES):
         is_a_sum = node.name in ("add", "sub", "sum") or only_moves(node) or node.is_traced_call
         if not is_a_sum and varies(numbers(node)) and noise.isdisjoint(ancestors([node])):
             yield numbers(node)

@@ -26,8 +26,9 @@ from crimecheck.tracing.record.tape import (
 # What a whole model in single precision may be off by, relative to the size of its values. An
 # error in an argument, such as a phase of many turns, is larger than a few units in the last place.
 _SINGLE_PRECISION_MODEL = 5e-5
-_FIRST_RESULTS = 8
+FIRST_RESULTS = 8
 _LONGEST_WAY_BACK = 50  # steps from the data to the one that computed their signal
+_MAY_BE_ROUNDING = 10 * criteria.SMALL  # relative: above this, the precision cannot matter
 
 
 class Function(NamedTuple):
@@ -61,7 +62,7 @@ def size_of(delta: Any, data: Data) -> Measured:
     sigma, size = data.sigma, norm(delta)
     spread = criteria.spread(data.clean) or math.inf
     rounding = 0.0
-    if criteria.DOUBLE_ROUNDING < size / spread < 10 * criteria.SMALL:  # else it cannot matter
+    if criteria.DOUBLE_ROUNDING < size / spread < _MAY_BE_ROUNDING:
         arrays = (node for node in data.signal if node.size * 2 > data.node.size)
         precisions = [node.precision for node in arrays]
         precisions += map(criteria.precision_of, (data.clean, data.clean + delta))
@@ -145,7 +146,7 @@ class Inversion:
     def first_results(self) -> list[Node]:
         """By these a solver has taken all that it is built from."""
         compared = min((met.node.index for met in self.comparisons), default=math.inf)
-        return [node for node in in_order(self.results)[:_FIRST_RESULTS] if node.index < compared]
+        return [node for node in in_order(self.results)[:FIRST_RESULTS] if node.index < compared]
 
     @property
     def solvers_side(self) -> set[Node]:

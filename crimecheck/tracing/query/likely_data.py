@@ -13,6 +13,7 @@ from crimecheck.tracing.query.history import History, only_moves, sources_of
 from crimecheck.tracing.query.outline import ScriptOutline, Variable, step_of
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_grid, looks_like_noise, np, varies
+from crimecheck.tracing.query.steps import FEWEST_DATA
 from crimecheck.tracing.record.tape import Node, loop_of
 
 FEWEST_IN_A_CURVE = 5
@@ -129,4 +130,4 @@ def has_a_shape(values: Any) -> bool:
 def _could_be_data(variable: Variable, is_noisy: bool) -> bool:
     if not has_a_shape(variable.values) or is_scaled_draw(variable.node):
         return False
-    return bool(variable.values.size >= (2 if is_noisy else 3))
+    return bool(variable.values.size >= (2 if is_noisy else FEWEST_DATA))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from crimecheck.tracing.criteria import EXACT, is_change_of_units
 from crimecheck.tracing.query.history import (
+    A_POINT,
     SMALLEST_FIELD,
     History,
     place,
@@ -51,7 +52,7 @@ def readings_of(history: History, solver: Node) -> Iterator[tuple[Inversion, Mat
         is_update = is_an_update(history, solver, data.node)
         if _is_its_own_prediction(solver, data):
             continue
-        claimed = [met.truth for met in case.comparisons if met.truth.size > 3]
+        claimed = [met.truth for met in case.comparisons if met.truth.size > A_POINT]
         for match in matches_of(history, case, solver, side):
             is_moved = match.truth is not None and match.truth.kind == "summary"
             origin = match.truth.parents[:1] if match.truth and is_moved else ()

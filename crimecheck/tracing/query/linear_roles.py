@@ -64,18 +64,21 @@ _QUICK = 2.2  # radians a point. A central difference would not see the very qui
 # rough field so well correlated with itself, and does not amplify it as a derivative would.
 _DENSE, _UNCHANGED, _SHARPENING = 0.4, 0.98, 4.0
 _ONE_CURVE = 0.35  # how far the deciles of one curve may differ on two sets of points
+_DECILES = [tenth / 10 for tenth in range(1, 10)]
+_JUST_BEFORE, _JUST_AFTER = 30, 4  # steps round a solver's
+_FIRST_RESULTS, _LAST_RESULTS = 20, 10
 
 
 def recovers(case: Inversion, solver: Node, truth: Node | None) -> bool:
     """Whether the step is part of an inversion, and not just one more use of the operator."""
     results = in_order(case.results)
-    near = {*latest(ancestors([solver]), 30), *results[:4]} - case.data.signal
+    near = {*latest(ancestors([solver]), _JUST_BEFORE), *results[:_JUST_AFTER]} - case.data.signal
     if solver.name == "sub" and truth is not None and not case.data.noise:
         # A weighted mean is taken off each of its terms, too, and its weights never come back.
         return restores(case, truth) or any(met.truth is truth for met in case.comparisons)
     if solver.kind == "summary" or solver.name in ("sub", *REGRESSIONS) or any(map(solves, near)):
         return True
-    if any(map(_adds_a_draw, results[1:4])):
+    if any(map(_adds_a_draw, results[1:_JUST_AFTER])):
         return False  # it makes data
     if any(met.truth.size > 1 or truth is None for met in case.comparisons):
         return True
@@ -162,7 +165,7 @@ def _is_a_forward_problem(solver: Node, match: Match, data: Data) -> bool:
 
 def _are_one_curve(data: Any, truth: Any) -> bool:
     """Whether they take much the same values, at whatever points."""
-    ours, theirs = (np.quantile(values.real, np.linspace(0.1, 0.9, 9)) for values in (data, truth))
+    ours, theirs = (np.quantile(values.real, _DECILES) for values in (data, truth))
     return relative(ours, theirs) < _ONE_CURVE
 
 
@@ -193,7 +196,7 @@ def _integrates(match: Match, data: Any) -> bool:
 def results_like(case: Inversion, truth: Node) -> list[Node]:
     """The first and the last results of the truth's size."""
     results = in_order(node for node in case.results if node.numeric and node.size == truth.size)
-    return list(dict.fromkeys(results[:-11:-1] + results[:20]))
+    return list(dict.fromkeys(results[::-1][:_LAST_RESULTS] + results[:_FIRST_RESULTS]))
 
 
 def restores(case: Inversion, truth: Node) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.query.history import (
+    FURTHEST_BACK,
     SMALLEST_FIELD,
     History,
     combines_points,
@@ -66,6 +67,8 @@ _UNFILTERING = ("deconvolve", "solve_toeplitz", "solve_circulant")
 _MOST_TURNS = 3  # the last ones of a loop, whose values are tried as truths
 _FEWEST_ATOMS = 16  # columns: fewer are a regression, and no grid of a spectrum
 _RECOVERED = 0.2  # the error of a result that is plainly in the truth's units
+_WIDEST_KERNEL = 4  # times the size of the data
+_JUST_BEFORE = 6  # steps
 
 Way = Callable[[Any, Any, int], Iterator[Any]]  # operator, truth, size of the data -> predictions
 
@@ -178,7 +181,9 @@ def _in_each_way(
     truths: list[Node],
 ) -> Iterator[Match]:
     size, filters = case.data.node.size, _may_filter(solver, side)
-    kernels = [one for one in held if filters and size >= np.size(as_array(one.value)) // 4]
+    kernels = [
+        one for one in held if filters and size >= np.size(as_array(one.value)) // _WIDEST_KERNEL
+    ]
     if size > _LARGE_IMAGE:  # its spectra look like matrices, and their products take long
         images = sorted(truths, key=lambda node: _is_no_image(node, case.data, held))
         likeliest = kernels[:_KERNELS_OF_A_LARGE_IMAGE], images[:_TRUTHS_OF_A_LARGE_IMAGE]
@@ -201,7 +206,7 @@ def _truths(history: History, case: Inversion, side: set[Node]) -> list[Node]:
     line = ancestors(data.node.parents)
     claimed = [met.truth for met in case.comparisons if met.truth.size > 1][:2]
     noisy = descendants(data.noise, in_order(line))
-    fields = [n for n in latest(line - side - noisy, 4000) if n.numeric and n.size > 1]
+    fields = [n for n in latest(line - side - noisy, FURTHEST_BACK) if n.numeric and n.size > 1]
     # A simulation's many states must not crowd out its input, which has the size of an estimate.
     sizes = {node.size for node in case.results}
     fields = sorted(first_per_site(fields, _MOST_TURNS), key=lambda node: node.size not in sizes)
@@ -324,7 +329,9 @@ def _fitted(case: Inversion, matrix: Held) -> Match:
 
 def _may_filter(solver: Node, side: set[Node]) -> bool:
     """Whether there is any sign that the solver undoes a convolution."""
-    just_before = ancestors(solver.inputs, through=lambda node: node.index > solver.index - 6)
+    just_before = ancestors(
+        solver.inputs, through=lambda node: node.index > solver.index - _JUST_BEFORE
+    )
     filters = any(node.name in FOURIER or convolves(node.name) for node in side | just_before)
     return filters or is_library_work(solver) or solver.name in _UNFILTERING
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.criteria import EXACT
+from crimecheck.tracing.criteria import EXACT, MOST
 from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import SMALLEST_FIELD, combines_points
 from crimecheck.tracing.query.inversion import Inversion
@@ -175,7 +175,7 @@ def _has_a_truth(case: Inversion) -> bool:
     if case.unknowns is None or not (typed := list(set(typed_in(case)).difference([0, *listed]))):
         return False
     errors = np.abs(np.ravel(case.unknowns)[:, None] / np.array(typed) - 1).min(axis=1)
-    return bool(np.mean(errors < RECOVERED) > 0.5)
+    return bool(np.mean(errors < RECOVERED) > MOST)
 
 
 def _typed_one_by_one(case: Inversion) -> Node | None:

@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 from crimecheck.tracing import routines
 from crimecheck.tracing.criteria import EXACT
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, is_plot, is_shown, only_moves
+from crimecheck.tracing.query.history import (
+    A_POINT,
+    SMALLEST_FIELD,
+    History,
+    is_plot,
+    is_shown,
+    only_moves,
+)
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import FEW_PARAMETERS, np, relative, scaled_error
@@ -21,6 +28,7 @@ _MOST_OPERANDS = 8
 _MOST_RIVALS = 2  # true values that one estimate may be near to, in a search for its own
 # These stand in every formula, as signs, halves and squares.
 COMMONPLACE = (0.0, 0.5, 1.0, 2.0)
+MOST_SIDES = 4  # of one comparison, that are tried as its estimate
 
 
 class TruthComparison(NamedTuple):
@@ -101,7 +109,7 @@ def comparisons(
         inputs = operands(node)
         estimates = [given for given in inputs if given in results]
         for truth in (given for given in inputs if given not in no_truths):
-            for estimate in estimates[:4]:
+            for estimate in estimates[:MOST_SIDES]:
                 found += _weighed(TruthComparison(node, estimate, truth), data, line)
         if len(estimates) == len(inputs) == 1:
             found += _with_literal(history, node, estimates[0], line)
@@ -125,7 +133,7 @@ def _weighed(meeting: TruthComparison, data: Data, line: set[Node]) -> list[Trut
     data_sized = truth.size == data.node.size
     if data_sized and relative(numbers(truth), data.observed) == 0:
         return []  # a residual
-    is_an_error = node.name == "sub" and estimate.size == truth.size > 3
+    is_an_error = node.name == "sub" and estimate.size == truth.size > A_POINT
     if is_an_error and truth in line and line.isdisjoint(estimate.parents):
         return [meeting]  # however bad the estimate
     is_a_trial = truth.depth > data.node.depth and bool(truth.parents)
@@ -147,7 +155,7 @@ def _is_a_ramp(node: Node) -> bool:
 def _is_an_observation(value: Node, data: Data, line: set[Node]) -> bool:
     if value in line or value.name != "item" or value.size != 1 or not value.parents:
         return False
-    return value.parents[0] in line and value.parents[0].size == data.node.size > 3
+    return value.parents[0] in line and value.parents[0].size == data.node.size > A_POINT
 
 
 def _with_literal(

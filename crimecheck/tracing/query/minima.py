@@ -44,6 +44,7 @@ _RECOVERED = 0.15  # an estimate that is this near to the truth is in the truth'
 _LONG_STEPS = (3, -3, 100, -100)  # times a value, which take it out from under a clamp
 
 _ADVICE = " Start the fit nearer to the truth, or name the truth, and audit again."
+_SHIFTS = 0.02, 0.1  # the least and the most, as shares of each unknown
 
 
 def least_misfit(fit: Fit, case: Inversion, found: Refit) -> tuple[Refit, str]:
@@ -89,7 +90,7 @@ class _Search:
         self.claimed = [values.real for values in claimed if values is not None]
         self.typed = np.unique(np.real(typed_in(case)))[:_MOST_TYPED]
         # Where the solver began, but with no two unknowns equal and none at zero.
-        shifts = np.random.default_rng(0).uniform(0.02, 0.1, self.start.size)
+        shifts = np.random.default_rng(0).uniform(*_SHIFTS, self.start.size)
         self.elsewhere = self.start + shifts * _sizes(self.start)
         if self.misfit(self.elsewhere) is None:
             self.elsewhere = found.unknowns.real.astype(float)

@@ -44,6 +44,9 @@ NO_BETTER_THAN_A_CONSTANT = 0.9  # a misfit, relative to the data's spread
 _PERTURBATION = 0.15  # of the parameters: trials that stay this near a value search for nothing
 _MOST_INPUTS = 12
 _FEWEST_STORED = 6  # a shorter table is a list of settings
+_JUST_BEFORE = 4  # steps
+LAST_TRIALS = 3  # a sampler's very last may be a wild one
+_DECIMALS = 5  # to which an optimiser reaches a whole number
 
 
 def only_steps_on(fit: Fit) -> bool:
@@ -125,12 +128,15 @@ def _is_a_coincidence(fit: Fit, case: Inversion) -> bool:
         return True  # a term of the objective
     if case.comparisons and not is_made_inside:
         return False
-    if any(map(solves, latest(ancestors([fit.data]), 4))):
+    if any(map(solves, latest(ancestors([fit.data]), _JUST_BEFORE))):
         return True  # a choice among solutions
-    last = [relative(fit.model.predict(trial), case.data.clean) for trial in fit.model.trials[-3:]]
+    last = [
+        relative(fit.model.predict(trial), case.data.clean)
+        for trial in fit.model.trials[-LAST_TRIALS:]
+    ]
     is_still_nearing = min(last) < min(NEARLY_AS_GOOD * fit.misfit, GOOD_MISFIT)
     has_left = min(last) > NEAR and not is_still_nearing
-    return has_left or bool(np.isin(np.round(fit.best, 5), (0, 1)).all())
+    return has_left or bool(np.isin(np.round(fit.best, _DECIMALS), (0, 1)).all())
 
 
 def _meets_projected_noise(history: History, fit: Fit, case: Inversion) -> bool:

@@ -10,6 +10,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from crimecheck.tracing.criteria import DOUBLE_ROUNDING, is_change_of_units
+from crimecheck.tracing.query.history import A_POINT
 from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import flat, np, relative
@@ -27,6 +28,7 @@ _LIKE_THE_DATA = 0.7  # an argument that is this near to the data may be the dat
 _LARGEST_INNER_VALUE = 20_000
 _MOST_DATA_SETS = 8
 _DEEPEST_SLOT = 3
+_ALTERED = 1.25  # a factor on the data, to see what reads them
 
 
 class Source(NamedTuple):
@@ -166,7 +168,7 @@ class FunctionModel(Model):
         """Whether the prediction is made from the data, as a filter's is, and so is none."""
         sample, trial = self.sample, self.trials[-1]
         changed = {
-            name: value * 1.25
+            name: value * _ALTERED
             for name, value in sample.variables.items()
             if (name,) not in self.shapes and kind_of(value) in ("array", "foreign")
             if relative(flat(value), data) < _LIKE_THE_DATA
@@ -220,7 +222,7 @@ def _joined(values: list[Any]) -> Any:
 def _only_changes_units(code: CodeType, runs: tuple[Spy, Spy]) -> bool:
     """Whether, in both runs, one fixed scale takes one of its arguments to its result."""
     calls = [call for run in runs for call in run.calls.get(code, ())]
-    if len(calls) < 2 or sum(result.size for _, result in calls) < 4:
+    if len(calls) < 2 or sum(result.size for _, result in calls) <= A_POINT:
         return False
     results = _joined([result for _, result in calls])
     for name in calls[0][0]:

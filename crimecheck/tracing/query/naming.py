@@ -9,6 +9,7 @@ from crimecheck.tracing.query.history import History, only_moves
 from crimecheck.tracing.record.tape import Node, ancestors, enclosing
 
 _MOST_HOPS = 4  # from a value to the variable that it ends up in
+_MOST_USES = 8
 
 
 class Name(NamedTuple):
@@ -50,7 +51,7 @@ def _aliases(history: History, node: Node) -> list[Node]:
     """The node, and later ones that hold the same numbers."""
     found, level = [node], [node]
     for _ in range(_MOST_HOPS):
-        children = [child for parent in level for child in history.children(parent)[:8]]
+        children = [child for parent in level for child in history.children(parent)[:_MOST_USES]]
         level = [n for n in children if n.is_traced_call or (only_moves(n) and n.size == node.size)]
         found += level
     return found

@@ -35,6 +35,9 @@ _MOST_SUMS = 6  # the last ones before the data, among which noise is added
 _MOST_STAGES = 4  # the first and the last of the data on their way to the solver: each is a replay
 # A stored table is noise only if its mean is within this many standard errors of zero.
 _STANDARD_ERRORS_FROM_ZERO = 4.0
+_STEPS_TO_AN_INDEX, _MOST_USES = 3, 8  # a draw may be sorted, or be put in a tuple, first
+# Noise is added within so many nodes, and a loop that adds it point by point takes more for each.
+_SOON_AFTER, _NODES_OF_A_POINT, _MOST_POINTS = 40, 8, 500
 
 
 class Data(NamedTuple):
@@ -244,11 +247,11 @@ def _picks_places(history: History, draw: Node) -> bool:
     if draw.kind != "draw" or getattr(draw.value, "dtype", np.dtype(float)).kind not in "iu":
         return False
     level = [draw]
-    for _ in range(3):  # it may be sorted, or be put in a tuple, first
+    for _ in range(_STEPS_TO_AN_INDEX):
         steps = [(node, child) for node in level for child in history.children(node)]
         if any(child.name in ("item", "store") and child.args[1:2] == (n,) for n, child in steps):
             return True
-        level = [child for _, child in steps if child.kind == "pack" or child.size == draw.size][:8]
+        level = [n for _, n in steps if n.kind == "pack" or n.size == draw.size][:_MOST_USES]
     return False
 
 
@@ -286,13 +289,13 @@ def is_noisy(history: History, node: Node) -> bool:
 def with_its_noise(history: History, signal: Node, any_offset: bool = False) -> Data:
     """The first value that is a multiple of this one, and noise; or else this one."""
     before = ancestors([signal])
-    # A loop that adds the noise point by point takes some eight nodes for each.
-    near = history.between(signal.index, signal.index + 40 + 8 * min(signal.size, 500))
+    reach = _SOON_AFTER + _NODES_OF_A_POINT * min(signal.size, _MOST_POINTS)
+    near = history.between(signal.index, signal.index + reach)
     noisy = history.after(source for source in noise_sources(history) if source not in before)
     noisy &= descendants([signal], near)
     alike = [node for node in in_order(noisy) if node.size == signal.size and node.numeric]
     for same_shape in (is_multiple, is_rescaled) if any_offset else (is_multiple,):
-        for node in alike[:6] + alike[-1:]:
+        for node in alike[:_MOST_SUMS] + alike[-1:]:
             data = data_at(history, node, before, every=True)
             if data.noise and same_shape(data.clean, numbers(signal)):
                 return data

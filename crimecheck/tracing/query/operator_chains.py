@@ -22,6 +22,7 @@ from crimecheck.tracing.routines import APPLYING, FOURIER, convolves
 from crimecheck.tracing.values import kind_of
 
 _LONGEST_CHAIN, _MOST_BRANCHES = 16, 4
+_MOST_USES = 4 * _MOST_BRANCHES
 
 
 class Application(NamedTuple):
@@ -100,7 +101,7 @@ def data_after(history: History, first: Application) -> tuple[Data, list[Applica
         takes_noise = any(
             child.name != "mul"
             and (child in history.draws or not draws.isdisjoint(set(child.parents) - {node}))
-            for child in history.children(node)[: _MOST_BRANCHES * 4]
+            for child in history.children(node)[:_MOST_USES]
         )
         if (takes_noise or node is first.step) and (data := with_its_noise(history, node)).noise:
             return data, applied

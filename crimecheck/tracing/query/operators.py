@@ -27,6 +27,8 @@ _SUDDEN_FALL = 2e-3
 # In a differential operator the neighbours' weights oppose the centre's. Higher orders and
 # elasticity mix signs, so their sum need only be this share of their sizes.
 _OPPOSING_SHARE = 0.25
+MOST_DIMENSIONS = 3  # of a field
+_HIGHEST_MIXED_DEGREE = 3  # of a polynomial in several variables
 
 
 def acts_like_matrix(thing: Any) -> bool:
@@ -98,7 +100,7 @@ def convolutions(thing: Any, truth: Any, size: int) -> Iterator[Any]:
     kernel = as_array(thing)
     if kernel is None or kernel.size < 2 or truth.size > _LARGEST_IMAGE:
         return
-    if not 1 <= kernel.ndim == truth.ndim <= 3:
+    if not 1 <= kernel.ndim == truth.ndim <= MOST_DIMENSIONS:
         return
     if any(k > 2 * n + 1 for k, n in zip(kernel.shape, truth.shape)):
         return
@@ -262,7 +264,7 @@ def is_a_polynomial_in(points: Any, values: Any) -> bool:
     x = x.reshape(len(x), -1).astype(float)
     x = (x - x.mean(axis=0)) / np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
     columns = [np.ones(len(x))]
-    for degree in range(1, _HIGHEST_DEGREE + 1 if x.shape[1] == 1 else 4):
+    for degree in range(1, 1 + (_HIGHEST_DEGREE if x.shape[1] == 1 else _HIGHEST_MIXED_DEGREE)):
         terms = itertools.combinations_with_replacement(x.T, degree)
         columns += [np.prod(term, axis=0) for term in itertools.islice(terms, len(x))]
     matrix = np.column_stack(columns[: len(x) - 1])

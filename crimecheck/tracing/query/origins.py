@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.query.history import History, combines_points, sources_of, values_behind
+from crimecheck.tracing.query.history import (
+    A_POINT,
+    History,
+    combines_points,
+    sources_of,
+    values_behind,
+)
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.meetings import TruthComparison
 from crimecheck.tracing.query.noise import Data
@@ -207,12 +213,12 @@ def is_poorly_measured(history: History, case: Inversion) -> bool:
     """Too few data to tell, or noise that was left on because it reaches the solver's model too."""
     if case.data.noise:  # a product of the data, such as their moments, is not the data
         return combines_points(case.data.node) and not case.comparisons
-    if 1 < case.data.node.size < 4:
+    if 1 < case.data.node.size <= A_POINT:
         return True
     # Held-out data are compared with a result too, and their noise is no part of a truth.
     truths = [met.truth for met in case.comparisons if not _is_beside(met.truth, case.data.node)]
     line = case.data.signal - ancestors(truths)
-    noise = [draw for draw in history.draws if draw in line and draw.size > 3]
+    noise = [draw for draw in history.draws if draw in line and draw.size > A_POINT]
     scaled = descendants(noise, filter(_only_scales, in_order(line)))
     users = [user for node in scaled for user in history.children(node) if user in line]
     # What is computed from one draw alone is a formula of random points.

@@ -34,6 +34,9 @@ NEARLY_AS_GOOD = 1.3  # times the least misfit
 _MOST_FUNCTIONS, _MOST_PROBED, _MOST_TRIALS = 80, 12, 60
 _LARGEST_SAMPLE_BYTES = 2**19
 _MOST_OF_ONE_WALKER = 60  # unknowns
+_SUMS_TRIED, _MOST_RIVALS, _FEW_TRIALS = 3, 4, 4
+_WEIGHTED = 0.9  # the least correlation of a weighted residual with the plain one
+_ENDED_NEAR = 0.3  # of the data's spread
 
 
 class _Reading(NamedTuple):
@@ -75,7 +78,9 @@ def is_one_term(model: FunctionModel, inside: list[Node]) -> bool:
     sums = descendants(ours, (node for node in inside if node.name == "add"))
     pairs = (in_order(n.parents) for n in in_order(sums - ours) if len(sums & {*n.parents}) > 1)
     # A step of an iteration is added to what it was computed from.
-    return any(first not in ancestors([second]) for first, second in itertools.islice(pairs, 3))
+    return any(
+        first not in ancestors([second]) for first, second in itertools.islice(pairs, _SUMS_TRIED)
+    )
 
 
 def _likely_models(span: Span, samples: dict[CodeType, Any], size: int) -> list[FunctionModel]:
@@ -189,17 +194,17 @@ def _with_nearest_source(
 
     def is_the_residual(source: Source) -> bool:
         is_a_result = type(source.origin) is not Site
-        weighted = is_a_result and resemblance(values[source], residual) >= 0.9
+        weighted = is_a_result and resemblance(values[source], residual) >= _WEIGHTED
         return weighted or is_rescaled(values[source], residual)
 
     rivals = [source for source in misfits if source != own.source and not is_the_residual(source)]
-    own.rivals = sorted(rivals, key=lambda s: (s.origin is not code, misfits[s]))[:4]
+    own.rivals = sorted(rivals, key=lambda s: (s.origin is not code, misfits[s]))[:_MOST_RIVALS]
     return own
 
 
 def best_trial(model: FunctionModel, observed: Any, last_misfit: float) -> tuple[float, Any]:
     """A solver that ended near the data needs only a few of its trials looked at."""
-    stride = len(model.trials) // (_MOST_TRIALS if last_misfit > 0.3 else 4) + 1
+    stride = len(model.trials) // (_MOST_TRIALS if last_misfit > _ENDED_NEAR else _FEW_TRIALS) + 1
     stride |= 1  # a symmetric model and its adjoint take turns
     trials = model.trials[::-stride][:_MOST_TRIALS][::-1]
     scored = [(relative(model.predict(trial), observed), trial) for trial in trials]

@@ -21,6 +21,12 @@ _STALLED = 1e-4  # two steps in a row that gain less than this share end the fit
 # A difference should move the prediction by this share of the data's spread: well over rounding,
 # and well under curvature.
 _AIM_IN_DOUBLE, _AIM_IN_SINGLE = 1e-5, 2e-3
+# The damping is eased after a step that gains, and tightened after one that does not.
+_FIRST_DAMPING, _LEAST_DAMPING, _LEAST_TIGHTENED = 1e-6, 1e-18, 1e-12
+_EASING, _TIGHTENING = 30, 20
+# The step of a difference is tuned in a few attempts, and is a share of its unknown.
+_FIRST_DIFFERENCE, _LONGEST_SHARE, _ALWAYS_ALLOWED = 1e-6, 1e-2, 1e-4
+_ATTEMPTS, _NEAR_THE_AIM, _NEARER, _MOST_GROWTH = 4, 30, 0.1, 1e3
 
 
 class Refit(NamedTuple):
@@ -64,8 +70,8 @@ class _Fit:
         self.model, self.data = model, data
         self.free = [position for position in range(start.size) if position not in pinned]
         self.at, self.left = start, self.residual(start)
-        self.damping = 1e-6
-        self.differences = 1e-6 * np.where(start == 0, 1.0, np.abs(start))
+        self.damping = _FIRST_DAMPING
+        self.differences = _FIRST_DIFFERENCE * np.where(start == 0, 1.0, np.abs(start))
         is_single = self.left is not None and precision_of(self.left + data) > DOUBLE_ROUNDING
         is_single = is_single or precision_of(model.trials[-1]) > DOUBLE_ROUNDING
         self.aim = (_AIM_IN_SINGLE if is_single else _AIM_IN_DOUBLE) * spread(data)
@@ -88,9 +94,10 @@ class _Fit:
             trial[self.free] -= vt.T @ (singular * along / (singular**2 + self.damping)) / lengths
             found = self.residual(trial)
             if found is not None and norm(found) < norm(self.left):
-                self.at, self.left, self.damping = trial, found, max(self.damping / 30, 1e-18)
+                self.at, self.left = trial, found
+                self.damping = max(self.damping / _EASING, _LEAST_DAMPING)
                 return True
-            self.damping = max(self.damping * 20, 1e-12)
+            self.damping = max(self.damping * _TIGHTENING, _LEAST_TIGHTENED)
         return False
 
     def jacobian(self, tune: bool) -> Any:
@@ -99,18 +106,19 @@ class _Fit:
     def column(self, position: int, tune: bool) -> Any:
         """A forward difference. With `tune`, its step is set by how far it moves the prediction."""
         value = self.at[position]
-        for attempt in range(4):
+        for attempt in range(_ATTEMPTS):
             moved, step = self.at.copy(), self.differences[position]
             moved[position] += step
             found = self.residual(moved)
             if found is None:  # out of the model's domain: try the other side, and then nearer
-                self.differences[position] *= -0.1 if attempt else -1.0
+                self.differences[position] *= -_NEARER if attempt else -1.0
                 continue
             change = norm(found - self.left)
-            if not tune or attempt == 3 or self.aim / 30 < change < self.aim * 30:
+            is_near = self.aim / _NEAR_THE_AIM < change < self.aim * _NEAR_THE_AIM
+            if is_near or not tune or attempt == _ATTEMPTS - 1:
                 return (found - self.left) / ((moved[position] - value) or 1.0)
-            wanted = abs(step) * min(self.aim / change if change else 1e3, 1e3)
-            longest = max(1e-2 * abs(value), 1e-4)
+            wanted = abs(step) * min(self.aim / change if change else math.inf, _MOST_GROWTH)
+            longest = max(_LONGEST_SHARE * abs(value), _ALWAYS_ALLOWED)
             self.differences[position] = math.copysign(min(wanted, longest), step)
         return np.zeros_like(self.left)
 

@@ -34,6 +34,7 @@ _RESTORING = 0.7  # it leaves at most this share of what was lost on the way
 # The largest relative error of a parameter that has come back.
 _RECOVERED, _RECOVERED_WITHOUT_NOISE = 0.1, 0.02
 _LEAST_SHARE = 0.3  # of a result's entries, of which one of many may match by chance
+_LAST_TURNS = 4
 
 
 class Return(NamedTuple):
@@ -81,7 +82,7 @@ def returned_parameters(history: History, apart_from: set[Node]) -> Iterator[Ret
     """Numbers that go into a curve or a sample, and are found again in what is reported of it."""
     few = (n for n in history.nodes if n.numeric and n.size <= FEW_PARAMETERS and n.parents)
     reported = [n for n in few if not (n.depth or n in apart_from) and _is_reported(history, n)]
-    for result in first_per_site(reversed(reported), 4)[:_MOST_RESULTS]:
+    for result in first_per_site(reversed(reported), _LAST_TURNS)[:_MOST_RESULTS]:
         found = numbers(result)
         if found is None or result.name == "norm":  # that is an error, and no estimate
             continue

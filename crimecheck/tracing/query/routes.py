@@ -7,6 +7,7 @@ import functools
 from crimecheck.tracing.query.direction import Direction, direction_of
 from crimecheck.tracing.query.formulas import is_closed_form
 from crimecheck.tracing.query.history import (
+    A_POINT,
     SMALLEST_FIELD,
     History,
     only_moves,
@@ -31,6 +32,7 @@ from crimecheck.tracing.record.tape import (
 
 _MOST_STAGES = 3
 _FEW_DRAWS = 5  # more are readings that come one by one
+_MANY_READINGS = 20
 
 
 def path_of(claim: TruthComparison) -> list[Node]:
@@ -62,8 +64,8 @@ def data_on(
     noise = [draw for draw in noise_sources(history) if draw in line and draw not in source]
     noisy = in_order(descendants(noise, in_order(line)).intersection(path))
     is_few = len(noise) <= _FEW_DRAWS
-    noisy = [node for node in noisy if node.size > (1 if is_few else 3)]
-    is_piecemeal = all(draw.size * 20 <= claim.estimate.size for draw in noise)
+    noisy = [node for node in noisy if node.size > (1 if is_few else A_POINT)]
+    is_piecemeal = all(draw.size * _MANY_READINGS <= claim.estimate.size for draw in noise)
     if not is_few and (not noisy or (is_piecemeal and not source.isdisjoint(history.draws))):
         return None  # a filter's readings
     for node in noisy:

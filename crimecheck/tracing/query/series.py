@@ -110,7 +110,7 @@ def _by_its_coefficients(call: Node, draw: Node | None = None) -> Recursion | No
     given = list(map(value_given, call.args))
     named = {name: value_given(arg) for name, arg in call.keywords.items()}
     named |= dict(zip(("ar", "ma"), given))
-    if call.name == "lfilter" and draw is not None and call.args[2:3] == (draw,):
+    if call.name == "lfilter" and draw is not None and call.args[2:][:1] == (draw,):
         ma, ar = given[:2]
     elif call.name == "arma_generate_sample" and "ma" in named:
         ar, ma = named["ar"], named["ma"]

@@ -33,6 +33,9 @@ _GLANCE, _PLAINLY_UNLIKE = 61, 0.99
 _BEND = 0.2  # of their spread: the change that makes values an arbitrary curve
 _HIGHEST_DIFFERENCE = 6
 _NEIGHBOURHOOD = 5  # a running median of so many points removes spikes of one or two
+_PLAINLY_SMOOTH = 0.7  # a correlation of neighbours, however few they are
+_POINTS_FOR_AN_ORDER = 3  # of a difference
+_OVER_CHANCE = 6  # noise has a tone so much higher once in e to that power
 
 
 class _Borrowed:
@@ -104,7 +107,7 @@ def gain(vector: Any, reference: Any) -> Any:
 
 def resemblance(vector: Any, reference: Any) -> float:
     """The size of the correlation."""
-    if not _comparable(vector, reference) or vector.size < 3:
+    if not _comparable(vector, reference) or vector.size <= 2:
         return 0.0
     (first, one), (second, other) = _centred(vector), _centred(reference)
     found = abs(np.vdot(first, second)) / one / other if one and other else 0.0
@@ -177,7 +180,7 @@ def has_few_digits(vector: Any) -> bool:
 def is_smooth(vector: Any) -> bool:
     """Whether neighbouring values are more alike than chance would make them."""
     chance = _CHANCE_CORRELATION / math.sqrt(vector.size)
-    return resemblance(vector[1:], vector[:-1]) > min(chance, 0.7)
+    return resemblance(vector[1:], vector[:-1]) > min(chance, _PLAINLY_SMOOTH)
 
 
 def roughness(vector: Any) -> float:
@@ -185,7 +188,7 @@ def roughness(vector: Any) -> float:
 
     Differences of rising order take away ever more of a smooth curve, and leave noise as it is.
     """
-    orders = range(1, min(_HIGHEST_DIFFERENCE, vector.size // 3) + 1)
+    orders = range(1, min(_HIGHEST_DIFFERENCE, vector.size // _POINTS_FOR_AN_ORDER) + 1)
     sizes = (
         norm(np.diff(vector, k)) / math.sqrt(math.comb(2 * k, k) * (1 - k / vector.size))
         for k in orders
@@ -213,9 +216,9 @@ def looks_like_noise(vector: Any) -> bool:
     wobble = vector - vector.mean()
     power = np.abs(np.fft.fft(wobble)) ** 2
     # The highest of n periodogram values of noise is about log(n) times their mean.
-    has_a_tone = power.max() > (math.log(vector.size) + 6) * power.mean()
+    has_a_tone = power.max() > (math.log(vector.size) + _OVER_CHANCE) * power.mean()
     # A spike at one edge must not hide that the rest is smooth, or is nothing.
-    cap = np.quantile(np.abs(vector - np.median(vector.real)), 0.8)
+    cap = np.quantile(np.abs(vector - np.median(vector.real)), 1 - _MOST_OUTLIERS)
     capped = np.clip(vector.real - np.median(vector.real), -cap, cap)
-    is_spiky = cap < 1e-3 * wobble.std() or is_smooth(capped)
+    is_spiky = cap < SMALL * wobble.std() or is_smooth(capped)
     return not (has_a_tone or is_spiky)

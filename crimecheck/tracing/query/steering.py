@@ -23,13 +23,15 @@ ONLY_APPLYING = ("scipy.integrate", "scipy.interpolate", "pandas")
 # The choice among a loop's scores is made within this many nodes of its end.
 _SOON_AFTER = 300
 _FIRST_NODES = 4000  # of a loop, which show all that it does
+_TURNS_TRIED, _MOST_MISFITS = 6, 8
+_EARLY = 0.25  # of a loop
 
 
 def place_of_span(span: Span) -> Place:
     return tuple(outer.site for outer in enclosing(span))
 
 
-def searches(history: History, per_place: int = 6) -> list[Span]:
+def searches(history: History, per_place: int = _TURNS_TRIED) -> list[Span]:
     """Spans that may be solvers: a few from each place, library calls first."""
     counts: Counter[Place] = Counter()
     found = []
@@ -66,7 +68,7 @@ def is_read_again(history: History, node: Node, span: Span) -> bool:
     users = [user for user in history.children(node) if span.start <= user.index < span.end]
     turns = Counter(map(place, users))
     last = max((user.index for user in users), default=span.end)
-    is_read_late = last - span.start > (span.end - span.start) / 4
+    is_read_late = last - span.start > _EARLY * (span.end - span.start)
     return is_read_late and max(turns.values(), default=2) > 1
 
 
@@ -83,7 +85,7 @@ def steers(history: History, data: Node, span: Span) -> bool:
             return True
         if node.index < span.end and (node.name == "sub" or not roots.isdisjoint(node.parents)):
             misfits.setdefault(node.site, []).append(node)
-    repeated = [turns for turns in misfits.values() if len(turns) > 1][:8]
+    repeated = [turns for turns in misfits.values() if len(turns) > 1][:_MOST_MISFITS]
     return any(not descendants(turns[:1], inside).isdisjoint(turns[1:]) for turns in repeated)
 
 

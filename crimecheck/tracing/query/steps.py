@@ -35,6 +35,9 @@ FEWEST_DATA = 3
 DECOMPOSING = frozenset({"svd", "eig", "eigh", "eigvals", "eigvalsh", "svds", "eigs", "qr"})
 _ITERATIONS = 5  # a library function that gives a field this often is being iterated
 _MOST_STAGES = 6
+_STEPS_OF_A_WEIGHT = 3  # from the solver's own arrays
+_MOST_ARRAYS, _MOST_HELD, _MOST_WRAPPED = 4, 6, 200  # that are tried as one step's data
+_JUST_BEFORE, _JUST_AFTER = 40, 12  # steps round a product, among which a solve may be
 
 
 def is_library_work(node: Node) -> bool:
@@ -165,7 +168,7 @@ def _first_argument(node: Node, arrays: list[Node]) -> list[Node]:
     return first + [part for parts in ragged for part in parts.inputs[:1]]
 
 
-def _is_from(node: Node, side: set[Node], depth: int = 3) -> bool:
+def _is_from(node: Node, side: set[Node], depth: int = _STEPS_OF_A_WEIGHT) -> bool:
     """Whether it is computed from that side alone."""
     if node in side or node.kind == "draw":  # one generator may serve both sides
         return node in side
@@ -186,15 +189,17 @@ def loop_as_call(history: History, loop: Span) -> Node | None:
 
 def arrays_in(history: History, solver: Node, inputs: list[Node]) -> list[Node]:
     """The arrays that a step is given, also inside the objects of a framework."""
-    found = list(filter(_could_be_data, solver.inputs))[:4]
+    found = list(filter(_could_be_data, solver.inputs))[:_MOST_ARRAYS]
     if solver.kind == "op":
         found = [array for array in found if is_noisy(history, array)] or found
     if is_library_work(solver) and (solves(solver) or solver.name in REGRESSIONS):
         objects = [given for given in inputs if not given.numeric]
-        wrapped = latest(ancestors(objects, through=lambda node: not node.numeric), 200)
+        wrapped = latest(ancestors(objects, through=lambda node: not node.numeric), _MOST_WRAPPED)
         simulated = [node for node in wrapped if node.random and not node.numeric]
         parts = [n for whole in simulated for n in history.children(whole) if n.function is getattr]
-        found += [n for n in parts + wrapped if _could_be_data(n) and not is_operator(n)][:6]
+        found += [n for n in parts + wrapped if _could_be_data(n) and not is_operator(n)][
+            :_MOST_HELD
+        ]
     return found
 
 
@@ -233,6 +238,6 @@ def inverts(
     if is_noisy(history, given) or solver.name == "truediv" or is_library_work(solver):
         return True
     # An inverse that was just computed is applied, or a right-hand side is made for a solve.
-    before = latest(ancestors(others, [given]), 40)
-    after = [node for node in in_order(results)[:12] if node.watch is None or node.watch.solves]
+    before = latest(ancestors(others, [given]), _JUST_BEFORE)
+    after = [n for n in in_order(results)[:_JUST_AFTER] if n.watch is None or n.watch.solves]
     return any(map(solves, before + after))

@@ -35,6 +35,7 @@ _SECONDS = 6.0
 _MOST_SINGLE_ENTRIES = 60
 # What takes under this share of the values that the unknowns take is a setting that is switched.
 _SHARE_OF_A_SWITCH = 1 / 8
+_FIRST_CALLS = 3  # are all kept
 
 
 class Variation(NamedTuple):
@@ -102,7 +103,8 @@ def alike_calls(calls: list[Call], made: Call) -> list[list[Call]]:
         own = by_owner.pop(id(_first_object(made)), [])
         groups += [by_purpose[purpose]] if are_trials else [own, *by_owner.values()]
     thinned = (
-        group[:3] + group[3:][::-1][:: len(group) // _MOST_CALLS + 1][::-1] for group in groups
+        group[:_FIRST_CALLS] + group[_FIRST_CALLS:][:: -1 - len(group) // _MOST_CALLS][::-1]
+        for group in groups
     )
     return [group for group in thinned if group][:_MOST_GROUPS]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from crimecheck.tracing.criteria import spread
+from crimecheck.tracing.criteria import MOST, spread
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
@@ -23,6 +23,7 @@ _PARSED_NUMBERS = 8  # this many calls of `float(text)` are the reading of a tab
 _UNITS_IN_THE_LAST_PLACE = 0.45
 # Coarser tables are matched to their last digit by chance, as good measurements often are.
 _COARSEST_FROZEN, _FEWEST_FROZEN = 2e-4, 6
+_MOST_WRITTEN = 400  # values whose digits are counted
 
 
 def stored_source(data: Data) -> Node | None:
@@ -70,7 +71,7 @@ def table_behind(data: Data, design: set[Node]) -> Node | None:
         is_typed = table.kind == "pack" and table.size >= data.node.size / 2
         if table.name in LOADING or (is_typed and not any(map(computes, ancestors([table])))):
             whole = numbers(table)
-            if whole is not None and np.isin(data.observed, whole).mean() > 0.5:
+            if whole is not None and np.isin(data.observed, whole).mean() > MOST:
                 return table
         is_larger = table.name in LOADING and not 0 < table.size <= data.node.size
         if is_larger and (table not in design or not _is_calculated(data)):
@@ -114,7 +115,8 @@ def is_only_rounding(data: Data, residual: Any) -> bool:
     if norm(residual) > _COARSEST_FROZEN * spread(data.clean) or values.size < _FEWEST_FROZEN:
         return False
     texts = [
-        np.format_float_scientific(abs(value), unique=True) for value in values[values != 0][:400]
+        np.format_float_scientific(abs(value), unique=True)
+        for value in values[values != 0][:_MOST_WRITTEN]
     ]
     written = [(len(text.split("e")[0]) - 1, int(text.split("e")[1])) for text in texts]
     # The table has either so many decimals or so many significant digits.

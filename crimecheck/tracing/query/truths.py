@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, combines_points
+from crimecheck.tracing.query.history import FURTHEST_BACK, SMALLEST_FIELD, History, combines_points
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.meetings import bystanders
 from crimecheck.tracing.query.replay import numbers
@@ -68,7 +68,7 @@ def moved_truths(history: History, case: Inversion, side: set[Node]) -> list[Nod
     `side` is all that reaches the solver by paths that avoid the data.
     """
     data, signal = case.data, case.data.signal
-    made = latest(signal - side - history.after([data.node, *data.noise]), 2000)
+    made = latest(signal - side - history.after([data.node, *data.noise]), FURTHEST_BACK)
     made = [node for node in made if node.numeric and node.size >= SMALLEST_FIELD]
     shown = itertools.islice(_shown_fields(history, case, signal | side), _MOST_SHOWN)
     fields = [*made[:_MOST_FIELDS], *shown]
@@ -90,7 +90,7 @@ def moved_truths(history: History, case: Inversion, side: set[Node]) -> list[Nod
 
 def _estimates_by_shape(case: Inversion) -> dict[Shape, list[Any]]:
     found: dict[Shape, list[Any]] = {}
-    for node in latest(case.results, 2000):
+    for node in latest(case.results, FURTHEST_BACK):
         if node.numeric and node.size >= SMALLEST_FIELD and node.kind != "pack":
             shape = _squeezed(node.shape)
             is_wanted = len(found.get(shape, ())) < _MOST_ESTIMATES

@@ -33,6 +33,7 @@ _MOST_POOLED = 12  # calls of a solver that takes one step at a time
 _FEWEST_STEPS = 3
 _COMPILED_LOOPS = ("scan", "fori_loop", "while_loop", "minimize")
 _MANY = 5  # trials, for one to be picked out of them
+_MOST_LIBRARY_CALLS = 4 * _MOST_PLACES
 
 
 class Use:
@@ -199,7 +200,7 @@ def uses_of(profile: CallProfile, key: Hashable, maker: Span, later: set[Node]) 
         if own and call.span.kind != "loop":
             on_the_tape.setdefault(place_of_span(call.span), []).append(call)
     given_data = set()
-    for where, by_span in list(in_libraries.items())[: 4 * _MOST_PLACES]:
+    for where, by_span in list(in_libraries.items())[:_MOST_LIBRARY_CALLS]:
         spans = [span for span in by_span if span.node in later][:_MOST_POOLED]
         if spans and len(by_span[spans[0]]) > 2:
             spans = spans[:1]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from crimecheck.tracing.criteria import RESOLVED, SMALL
+from crimecheck.tracing.criteria import MOST, RESOLVED, SMALL
 from crimecheck.tracing.query.arrival import bend_on_the_way, gets_a_gain_on_the_way
 from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import (
@@ -48,7 +48,7 @@ from crimecheck.tracing.rules.doubts import Doubt, withhold_on_a_doubt
 
 _PLAIN_REGRESSIONS = frozenset({"polyfit", "linregress", "lstsq", "LinearRegression"})
 _MOST_COORDINATES, _MOST_COMPARISONS = 4, 3
-_MOST_OF_THEM = 0.5  # the share of a fit's values that must be among the true ones
+
 _OVER_SCATTER = 0.1  # relative: less may be the noise of the first fits, if that was left on
 _ABSORBED = 0.01  # the least relative error of a parameter that is no rounding of a typed truth
 
@@ -145,7 +145,7 @@ def _recovers_nothing(_: History, case: Inversion) -> bool:
     sizes = np.abs(found[np.abs(found) > SMALL * np.abs(found).max()])
     forms = np.array([sizes, 1 / sizes, np.exp(sizes), 10**sizes])
     are_true = np.isclose(forms[..., None], true, SMALL, 0).any(axis=(0, 2))
-    return bool(are_true.mean() <= _MOST_OF_THEM)
+    return bool(are_true.mean() <= MOST)
 
 
 def _is_a_working_step(history: History, case: Inversion) -> bool:

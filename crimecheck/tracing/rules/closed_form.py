@@ -16,6 +16,7 @@ from typing import Any
 from crimecheck.tracing.criteria import EXACT, SMALL
 from crimecheck.tracing.query.formulas import is_closed_form
 from crimecheck.tracing.query.history import (
+    A_POINT,
     SMALLEST_FIELD,
     History,
     combines_points,
@@ -296,4 +297,4 @@ def _shares_an_operator(route: Passage) -> bool:
         return True  # the "truth" is a part of the solver's design
     applied = {operand for node in line if combines_points(node) for operand in node.inputs}
     both = given & line - {truth}
-    return any(node.size > 3 and (node in applied or node.kind == "draw") for node in both)
+    return any(node.size > A_POINT and (node in applied or node.kind == "draw") for node in both)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from crimecheck.tracing.query.history import (
+    FURTHEST_BACK,
     SMALLEST_FIELD,
     History,
     first_per_site,
@@ -16,6 +17,7 @@ from crimecheck.tracing.query.history import (
     sources_of,
 )
 from crimecheck.tracing.query.meetings import (
+    MOST_SIDES,
     TruthComparison,
     as_comparison,
     bystanders,
@@ -35,6 +37,9 @@ _LEAST_RESEMBLANCE = 0.3
 # A result restores a value if it leaves at most this share of what its input lacked of it.
 _RESTORING = 0.7
 _MUCH_NEARER = 0.3  # the same by distance, for a value that the input was not made from
+_ALREADY_THE_TRUTH = 1 - 1e-4  # a correlation, which leaves nothing to restore
+_DECIMALS = 6  # to which two correlations tie
+_MOST_HOLDERS = 6
 
 
 def _unexplained(book: Casebook) -> list[Node]:
@@ -50,7 +55,7 @@ def claims(book: Casebook) -> Iterator[TruthComparison]:
     meetings = (n for n in book.loose() if compares(n) and place(n) not in places)
     nodes = [n for n in first_per_site(meetings, 2) if is_scored(history, n)]
     for node in history.at_most(_MOST_COMPARISONS, nodes, "comparisons"):
-        inputs = operands(node)[:4]
+        inputs = operands(node)[:MOST_SIDES]
         pairs = [(a, b) for a in inputs for b in inputs if a is not b and a.size == b.size]
         for estimate, truth in pairs:
             ours, theirs = ancestors([estimate]), ancestors([truth])
@@ -96,7 +101,7 @@ def undoings(book: Casebook) -> Iterator[TruthComparison]:
 
 def _likeness(result: Any, truth: Node) -> tuple[float, float]:
     """Of values that differ only by a scale and an offset, the nearest is the truth."""
-    return round(resemblance(result, numbers(truth)), 6), -relative(result, numbers(truth))
+    return round(resemblance(result, numbers(truth)), _DECIMALS), -relative(result, numbers(truth))
 
 
 def _is_field(node: Node) -> bool:
@@ -110,7 +115,7 @@ def _restores(result: Node, given: list[Node], truth: Node) -> bool:
     after, before = resemblance(ours, target), max(resemblance(v, target) for v in inputs)
     if after <= _LEAST_RESEMBLANCE:
         return False
-    if before < 1 - 1e-4 and 1 - after < _RESTORING * (1 - before):
+    if before < _ALREADY_THE_TRUTH and 1 - after < _RESTORING * (1 - before):
         return True
     was = min(1.0, *(relative(vector, target) for vector in inputs))
     return truth not in ancestors(given) and relative(ours, target) < _MUCH_NEARER * was
@@ -119,9 +124,11 @@ def _restores(result: Node, given: list[Node], truth: Node) -> bool:
 def _candidates(history: History, given: list[Node], result: Node) -> list[Node]:
     """What the input came from, what its objects hold beside it, and what is shown beside it."""
     line, size = ancestors(given) - set(given), result.size
-    found = [n for n in latest(line, 2000) if n.numeric and n.size == size and n.kind != "draw"]
+    found = [
+        n for n in latest(line, FURTHEST_BACK) if n.numeric and n.size == size and n.kind != "draw"
+    ]
     found = found[:_MOST_TRUTHS]
-    for holder in latest(line, 6):
+    for holder in latest(line, _MOST_HOLDERS):
         if holder.kind == "library" and not holder.numeric:
             arrays = map(as_array, attributes(holder.value).values())
             found += [_part_of(holder, a) for a in arrays if a is not None and a.size == size]

@@ -18,7 +18,7 @@ from crimecheck.tracing.query.history import (
     pieces_of,
     sources_of,
 )
-from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.inversion import FIRST_RESULTS, Inversion
 from crimecheck.tracing.query.measurements import analysed_readings, perturbed_readings
 from crimecheck.tracing.query.noise import data_at
 from crimecheck.tracing.query.opaque_calls import is_typed
@@ -46,6 +46,8 @@ from crimecheck.tracing.rules.discrepancies import check_the_discrepancy
 _NUDGE = 0.0137
 # The data are altered by much more, so that even a search on a coarse grid must respond.
 _ALTERATION = 0.4
+_MEAN_OF_THE_WAVE = 0.5
+_MOST_RESULTS, _MOST_OUTCOMES, _OUTCOMES_REPLAYED = 200, 20, 3
 
 
 def confirm(history: History, case: Inversion) -> bool:
@@ -148,7 +150,7 @@ def _is_part_of_the_operator(case: Inversion, truth: Node) -> bool:
     if len(truth.shape) != 2 or min(truth.shape) == 1:
         return False
     made = descendants([truth], in_order(case.data.signal)) - {truth}
-    first_results = in_order(case.results)[:8]
+    first_results = in_order(case.results)[:FIRST_RESULTS]
     side = ancestors(first_results, made)
     if any(combines_points(node) and truth in node.parents for node in side - case.results):
         return True
@@ -170,7 +172,7 @@ def follows_a_nudge(case: Inversion, truth: Node, estimate: Node | None = None) 
     true = numbers(truth)
     if estimate is None or true is None or estimate.size != truth.size:
         return None
-    change = _NUDGE * np.where(true == 0, norm(true) / true.size, true) * (0.5 + _wave(true.size))
+    change = _NUDGE * np.where(true == 0, norm(true) / true.size, true) * _wave(true.size)
     data = replayed_numbers(case.data.node, {truth: in_the_form_of(truth, true + change)})
     if data is None or data.size != case.data.node.size:
         return None
@@ -181,24 +183,25 @@ def follows_a_nudge(case: Inversion, truth: Node, estimate: Node | None = None) 
 
 
 def _wave(size: int) -> Any:
-    """A smooth pattern, so that a change is more than one of scale."""
-    return np.cos(np.linspace(0.0, 2 * np.pi, size, endpoint=False))
+    """A smooth pattern with a mean, so that a change is one of scale, and more."""
+    return _MEAN_OF_THE_WAVE + np.cos(np.linspace(0.0, 2 * np.pi, size, endpoint=False))
 
 
 def _responds_to_the_data(case: Inversion) -> bool | None:
     """Whether the first things that the solver computes from the data change with them."""
     data = case.data.node
-    after = descendants([data], in_order(ancestors(in_order(case.results)[:200], {data}) | {data}))
+    line = ancestors(in_order(case.results)[:_MOST_RESULTS], {data})
+    after = descendants([data], in_order(line | {data}))
     # What a callback makes of the data is as much the solver's work, and is quicker to repeat.
     theirs = (node for node in in_order(after) if node in case.results or node.depth > data.depth)
     outcomes = [node for node in [*case.witnesses, *theirs] if node.numeric and node is not data]
-    outcomes = [node for node in outcomes[:20] if numbers(node) is not None]
+    outcomes = [node for node in outcomes[:_MOST_OUTCOMES] if numbers(node) is not None]
     if not outcomes:
         return None
     observed = numbers(data)
-    altered = observed * (1 + _ALTERATION * (0.5 + _wave(observed.size)) / 2)
+    altered = observed * (1 + _ALTERATION * _wave(observed.size) / 2)
     changes = {data: in_the_form_of(data, altered)}
-    for outcome in outcomes[:3]:
+    for outcome in outcomes[:_OUTCOMES_REPLAYED]:
         again = replayed_numbers(outcome, changes)
         if again is None or not np.array_equal(again, numbers(outcome), equal_nan=True):
             return None if again is None else True

@@ -63,6 +63,7 @@ from crimecheck.tracing.rules.turns import Turns, late_work
 from crimecheck.tracing.rules.unread import Suspect, Unread
 
 _MOST_SUSPECTS = 3  # the later ones are most often the stages of the same inversion
+_STAGES_OF_A_SUSPECT = 4
 
 
 class Rule(NamedTuple):
@@ -250,7 +251,7 @@ class Examination:
     def _add_suspects(self, suspects: Iterator[Suspect], most: int) -> None:
         """Enter them as undecided cases, one for each inversion that they seem to belong to."""
         found: list[Inversion] = []
-        for suspect in itertools.islice(suspects, 4 * most):
+        for suspect in itertools.islice(suspects, _STAGES_OF_A_SUSPECT * most):
             case = inversion_of(self.history, suspect)
             if case is None:
                 self.doubts += [] if found or self.doubts else [suspect.message]

@@ -16,6 +16,7 @@ from crimecheck.tracing.query.history import History
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.masks import LEFT_OUT
 from crimecheck.tracing.query.minima import is_held_back
+from crimecheck.tracing.query.mistaken_fits import LAST_TRIALS
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel
 from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.partial_models import (
@@ -39,7 +40,7 @@ from crimecheck.tracing.record.tape import (
 from crimecheck.tracing.rules.casebook import Casebook
 
 _TRIALS_THAT_TELL = 6  # with fewer, an unknown may not have had its turn
-_LAST_TRIALS = 3  # a sampler's very last may be a wild one
+
 _FLEXIBLE = 6  # fewer unknowns follow no arbitrary curve
 _FOLLOWS_THE_CONTROL = 0.02  # the share of a bend that a flexible model leaves
 
@@ -96,7 +97,7 @@ def _lacks_a_term(fit: Fit, case: Inversion, found: Refit) -> bool:
     slopes = jacobian(model, case.data.clean, found.unknowns.real)
     if slopes is None or slopes.any(axis=0).all():
         return False
-    last = min(relative(model.predict(trial), observed) for trial in model.trials[-_LAST_TRIALS:])
+    last = min(relative(model.predict(trial), observed) for trial in model.trials[-LAST_TRIALS:])
     return last > NEARLY_AS_GOOD * relative(model.predict(found.unknowns), observed)
 
 

@@ -43,6 +43,7 @@ from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import bent, is_grid, np, relative
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.query.tables import stored_source
+from crimecheck.tracing.record.loop_hooks import SHORT_SEQUENCE
 from crimecheck.tracing.record.tape import Node, ancestors, in_order
 from crimecheck.tracing.routines import ARITHMETIC, SMOOTHING, SUMMING
 from crimecheck.tracing.rules.casebook import Casebook
@@ -56,7 +57,7 @@ def fits(book: Casebook) -> Iterator[Node]:
     """Calls of a library, and steps that mix noisy points, which no rule has read."""
     history = book.history
     steps = (n for n in book.loose() if not (n.depth or is_shown(n)) and _may_fit(history, n))
-    for step in first_per_site(steps, 12)[:_MOST_STEPS]:
+    for step in first_per_site(steps, SHORT_SEQUENCE)[:_MOST_STEPS]:
         if step not in book.explained():
             yield step
 

@@ -24,6 +24,7 @@ from crimecheck.tracing.record.tape import Node, ancestors, module_of
 # one, so there only the very same number tells.
 _DIGITS_OF_AN_ITERATION, _DIGITS_OF_A_DIRECT_SOLVER = 12, 16
 _SIMPLE_DENOMINATOR = 10_000  # 0.3333333333333333 is a closed form, however many digits it has
+_ALL_DIGITS = 1e-17  # a precision
 
 
 def golden_values(history: History) -> Iterator[tuple[str, str, str]]:
@@ -57,7 +58,7 @@ def _digits_in_common(expected: Any, result: Any) -> int:
         return 0
     most = 0
     for typed, computed in zip(expected.real.tolist(), result.real.tolist()):
-        digits = significant_digits(typed, 1e-17)
+        digits = significant_digits(typed, _ALL_DIGITS)
         digits = min(digits, len(repr(abs(typed)).partition("e")[0].replace(".", "").strip("0")))
         if float(f"{computed:.{max(digits, 1) - 1}e}") != typed:
             return 0

@@ -6,7 +6,13 @@ import ast
 import re
 
 from crimecheck.tracing.plumbing import is_plumbing
-from crimecheck.tracing.query.history import History, is_shown, only_moves, sources_of
+from crimecheck.tracing.query.history import (
+    FURTHEST_BACK,
+    History,
+    is_shown,
+    only_moves,
+    sources_of,
+)
 from crimecheck.tracing.query.inversion import (
     Function,
     Inversion,
@@ -30,6 +36,8 @@ from crimecheck.tracing.values import kind_of
 _MOST_TRIED = 30  # nodes, for one that has a name
 _MOST_NAMED = 4  # things that served both sides
 _LIKE_ITS_TRUTH = 0.5
+_LIKELIEST = 3  # of each kind of candidate
+_MOST_RESULTS = 500
 
 
 def inversion_of(history: History, suspect: Suspect) -> Inversion | None:
@@ -139,25 +147,29 @@ def _likely_estimates(history: History, case: Inversion) -> list[Node]:
     arrays = [node for node in results if node.numeric and node.size > 1 and not node.depth]
     shown = [node for node in arrays if any(map(is_shown, history.children(node)))]
     after_loops = [node for node in arrays if node.kind == "summary"]
-    objects = [node for node in results[:3] if kind_of(node.value) == "object"]
+    objects = [node for node in results[:_LIKELIEST] if kind_of(node.value) == "object"]
     outer = [node for node in arrays if node.span is None or node.span.kind != "loop"]
-    return after_loops[:3] + outer[:3] + shown[:3] + objects + arrays[::-1]
+    return (
+        after_loops[:_LIKELIEST] + outer[:_LIKELIEST] + shown[:_LIKELIEST] + objects + arrays[::-1]
+    )
 
 
 def _likely_truths(case: Inversion, estimates: list[Node]) -> list[Node]:
     """What went into the data and is like a result; or else the arguments of their simulation."""
     signal = case.data.signal - noise_levels(case.data) - {case.data.node}
-    line = [node for node in latest(signal, 2000) if node.numeric and node.name not in GRIDS]
+    line = [
+        node for node in latest(signal, FURTHEST_BACK) if node.numeric and node.name not in GRIDS
+    ]
     alike = [
         node
-        for estimate in estimates[:6]
+        for estimate in estimates[: 2 * _LIKELIEST]
         for node in line
         if node.size == estimate.size != case.data.node.size
         if resemblance(numbers(node), numbers(estimate)) > _LIKE_ITS_TRUTH
     ]
     solvers_side = ancestors(in_order(case.results)[:_MOST_TRIED], [case.data.node])
     calls = [node for node in latest(signal) if node.kind == "user" or node.watch is not None]
-    given = [node for call in calls[:3] for node in call.inputs if node.name not in GRIDS]
+    given = [node for call in calls[:_LIKELIEST] for node in call.inputs if node.name not in GRIDS]
     return alike + [node for node in given if node not in solvers_side]
 
 
@@ -171,7 +183,7 @@ def _functions_on_both_sides(history: History, case: Inversion) -> list[Function
         for code, calls in span.all_samples.items():
             counts[identity(code)] = max(counts.get(identity(code), 0), len(calls))
     for function in functions_called(
-        ancestors(in_order(case.results)[:500], [case.data.node]) - signal
+        ancestors(in_order(case.results)[:_MOST_RESULTS], [case.data.node]) - signal
     ):
         counts.setdefault(function, 1)
     own = functions_behind({node for node in signal if node.watch is None})
@@ -197,7 +209,7 @@ def on_both_sides(history: History, case: Inversion) -> list[str]:
     """The functions and objects that served the simulation and the solver, as text."""
     signal = case.data.signal
     things = [f"{f.name}() ({f.file}:{f.line})" for f in _functions_on_both_sides(history, case)]
-    both = ancestors(in_order(case.results)[:500], [case.data.node]) & signal
+    both = ancestors(in_order(case.results)[:_MOST_RESULTS], [case.data.node]) & signal
     # An image on its way to the data is a table too.
     applied = ancestors(
         (given for step in signal if _applies_an_operator(step) for given in step.inputs),

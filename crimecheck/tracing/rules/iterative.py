@@ -72,6 +72,8 @@ from crimecheck.tracing.rules.sharing import cells_on_both_sides, share_in_fit
 # Misfits are relative to the data's spread, so that a constant scores 1.
 MAX_MISFIT_OF_A_FIT = 1.5  # anything past this was not fitting them
 _MOST_DATA_SETS = 3  # of a joint fit, beside the first
+_STILL_THE_DATA = 0.5  # a misfit
+_MOST_FUNCTIONS = 30
 
 
 def recognise_search(book: Casebook, span: Span) -> Inversion | None:
@@ -197,7 +199,7 @@ def _is_a_copy(node: Node, fit: Fit) -> bool:
     data = fit.data
     if node.size < data.size or node not in ancestors([data]):
         return False
-    return data.index >= fit.span.start or relative(numbers(node), numbers(data)) < 0.5
+    return data.index >= fit.span.start or relative(numbers(node), numbers(data)) < _STILL_THE_DATA
 
 
 def _without_noise(history: History, fit: Fit, design: set[Node]) -> Inversion:
@@ -233,7 +235,7 @@ def _conclude(
 def _estimates(fit: Fit, found: Refit) -> list[Any]:
     """The noise-free estimate, in the terms of each function that the solver called."""
     values = [found.unknowns]
-    for calls in list(fit.span.all_samples.values())[:30]:
+    for calls in list(fit.span.all_samples.values())[:_MOST_FUNCTIONS]:
         if len(calls) > 1:
             values += FunctionModel(calls, fit.data.size).trials[-1:]
     return [value for value in values if value.size <= max(MOST_UNKNOWNS, fit.best.size)]

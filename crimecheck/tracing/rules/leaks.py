@@ -28,6 +28,7 @@ from crimecheck.tracing.routines import APPLYING, ARITHMETIC, CHOOSING, JOINING
 _NEAR_A_PARAMETER, _NEAR_A_FIELD, _NEAR_A_WHOLE_NUMBER = 0.1, 0.2, 0.03
 _FIRST_NODES, _MOST_WALKERS = 200, 50  # among which a start is looked for
 _MOST_COPIES = 300
+_FIRST_TRIALS, _MOST_COMPARISONS = 3, 3
 
 
 def find_leaks(history: History, case: Inversion, fit: Fit, estimates: list[Any]) -> None:
@@ -80,7 +81,7 @@ def _starts(fit: Fit) -> set[Node]:
     for node in fit.inside[:_FIRST_NODES]:
         if fit.span.kind == "library" and node.name in ARITHMETIC:
             continue  # a library hands over its start as it is
-        if any(_is_start(node, trial) or _is_part(node, trial) for trial in trials[:3]):
+        if any(_is_start(node, trial) or _is_part(node, trial) for trial in trials[:_FIRST_TRIALS]):
             starts.add(node)
     return starts
 
@@ -200,7 +201,9 @@ def _is_the_signal(node: Node, case: Inversion) -> bool:
 def find_tuning(history: History, case: Inversion, siblings: list[Inversion]) -> None:
     """Several inversions of the same data, of which the nearest to the truth is kept."""
     same_data = [other for other in siblings if other.data.node is case.data.node]
-    for met in [met for met in case.comparisons if _is_with_the_truth(met, case)][:3]:
+    for met in [met for met in case.comparisons if _is_with_the_truth(met, case)][
+        :_MOST_COMPARISONS
+    ]:
         twins = [m.node for other in same_data for m in other.comparisons]
         twins = [node for node in dict.fromkeys(twins) if place(node) == place(met.node)]
         if any(map(_optimises, enclosing(met.node.span))):

@@ -20,7 +20,7 @@ from crimecheck.tracing.query.history import (
     first_per_site,
     place,
 )
-from crimecheck.tracing.query.inversion import Inversion
+from crimecheck.tracing.query.inversion import FIRST_RESULTS, Inversion
 from crimecheck.tracing.query.linear_discrepancy import (
     is_exact_where_it_counts,
     is_the_solvers_model,
@@ -76,6 +76,7 @@ from crimecheck.tracing.rules.sharing import share_in_linear
 
 _MOST_PLACES = 300
 _TIE, _MOST_TIES = 1.001, 6  # readings whose misfits are within this factor are as good
+_LAST_STEPS = 50  # before a comparison, among which the last solve is
 
 
 def steps(book: Casebook) -> Iterator[Node]:
@@ -164,7 +165,8 @@ def _conclude(book: Casebook, case: Inversion, solver: Node, match: Match) -> In
     is_marked = case.same_numbers or case.data.noise or match.are_spikes
     if case.is_fit and not (is_marked or takes_whole(solver, case.data)):
         return None  # with no noise to mark them, these may be one column of a matrix, and no data
-    small = [n for n in in_order(case.results)[:8] if n.numeric and n.size <= MOST_UNKNOWNS]
+    first = in_order(case.results)[:FIRST_RESULTS]
+    small = [node for node in first if node.numeric and node.size <= MOST_UNKNOWNS]
     estimates = [vector for vector in map(numbers, small) if vector is not None]
     design = ancestors([solver], [case.data.node]) - history.after([case.data.node])
     case.resembles_truth = truth is not None and (case.same_numbers or restores(case, truth))
@@ -239,7 +241,7 @@ def _describe_truth(case: Inversion, solver: Node, truth: Node | None) -> None:
     if is_a_field(truth) and (case.same_numbers or case.findings):
         case.share_grid(truth.size)
     steps = ancestors(met.estimate for met in case.comparisons) & case.results
-    last = (node for node in latest(steps, 50) if solves(node) or _divides_spectra(node))
+    last = (node for node in latest(steps, _LAST_STEPS) if solves(node) or _divides_spectra(node))
     find_field_leak(case, truth, next(last, solver))
 
 

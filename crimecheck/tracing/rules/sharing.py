@@ -16,7 +16,12 @@ from crimecheck.tracing.query.inversion import (
 )
 from crimecheck.tracing.query.matching import Match
 from crimecheck.tracing.query.models import FunctionModel, TapeModel
-from crimecheck.tracing.query.operators import acts_like_matrix, is_operator, same_content
+from crimecheck.tracing.query.operators import (
+    MOST_DIMENSIONS,
+    acts_like_matrix,
+    is_operator,
+    same_content,
+)
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_rescaled, np
 from crimecheck.tracing.query.steps import is_library_work
@@ -193,7 +198,9 @@ def cells_on_both_sides(shared: list[Function], generator: set[Node], solver: li
             n for n in nodes if n.site and n.site.function and identity(n.site.function) in shared
         )
         steps = (n for n in sites if n.name in SOLVING - {"inv"} or _is_stepped(n))
-        return max((node.size for node in steps if 1 <= len(node.shape) <= 3), default=0)
+        return max(
+            (node.size for node in steps if 1 <= len(node.shape) <= MOST_DIMENSIONS), default=0
+        )
 
     count = cells(generator)
     return count if SMALLEST_FIELD <= count == cells(solver) else 0

@@ -22,7 +22,7 @@ from crimecheck.tracing.query.history import (
     place,
     sources_of,
 )
-from crimecheck.tracing.query.inversion import Inversion, functions_called, identity
+from crimecheck.tracing.query.inversion import FIRST_RESULTS, Inversion, functions_called, identity
 from crimecheck.tracing.query.meetings import (
     as_comparison,
     compares,
@@ -90,7 +90,9 @@ class Unread:
         self.known.update(step for case in book.cases for step in case.solver_steps)
         self.places = set(map(place, self.known))
         self.forward = ancestors(forward) | history.after(forward)
-        self.set_up = ancestors(node for case in book.cases for node in in_order(case.results)[:8])
+        self.set_up = ancestors(
+            node for case in book.cases for node in in_order(case.results)[:FIRST_RESULTS]
+        )
         # To work on a truth, as for a reference figure, is not to invert data.
         self.truths = {n for case in book.cases if case.truth for n in _forms_of(history, case)}
         self.draws = [draw for draw in noise_sources(history) if place(draw) not in self.places]
