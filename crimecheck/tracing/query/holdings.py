@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 
 from crimecheck.tracing.contents import reachable
 from crimecheck.tracing.criteria import EXACT
-from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site, sources_of
+from crimecheck.tracing.query.history import (
+    SMALLEST_FIELD,
+    History,
+    combines_points,
+    first_per_site,
+    only_moves,
+    sources_of,
+)
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.models import slots
 from crimecheck.tracing.query.operators import (
@@ -28,7 +35,7 @@ from crimecheck.tracing.query.similarity import (
 from crimecheck.tracing.query.steps import is_library_work
 from crimecheck.tracing.record.library_calls import SampledCall
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order, latest, loop_of
-from crimecheck.tracing.routines import APPLYING, CHOOSING, ROUNDING
+from crimecheck.tracing.routines import APPLYING, CHOOSING, FLOORING, ROUNDING
 from crimecheck.tracing.values import as_array, kind_of, like
 
 _MOST_FUNCTIONS, _LONGEST_STRETCH, _MOST_TERMS, _MOST_COLUMNS = 4, 4, 3, 12
@@ -37,6 +44,7 @@ BENDING = frozenset(
     {"tanh", "exp", "expit", "sigmoid", "relu", "gelu", "softplus", "softmax", "maximum"}
     | {"sin", "cos", "arctan"}
 )
+_PASSING_ON = FLOORING | {"zip", "enumerate"}
 _ROUNDING = ROUNDING | {"sign", "floor", "ceil"}
 _MOST_OBJECTS, _DEEPEST, _MOST_PARTS = 6, 3, 120  # in which a matrix is looked for
 _CALLS_TRIED, _ARGUMENTS_TRIED = 2, 3  # of a function that a library iterates
@@ -197,6 +205,13 @@ def _own_functions(history: History, case: Inversion) -> Iterator[Stretch]:
 
 def _linear_stretches(history: History, case: Inversion) -> Iterator[Stretch]:
     data = case.data.node
+    is_one_turns = loop_of(data) is not None and any(n.size > data.size for n in _wholes_of(data))
+    for call in _calls_that_meet(history, data):
+        stretch = Stretch(max(call.inputs, key=lambda node: node.size), call)
+        if (is_one_turns or call.kind == "library") and _is_linear(stretch):
+            yield stretch
+    if is_one_turns:
+        return  # the calls of later turns are for other rows of the data
     work = history.after([data]) | {node for node in history.between(data.index) if node.depth}
     sized = (node for node in in_order(work) if node.is_traced_call and node.size == data.size)
     calls = first_per_site((call for call in sized if _field_of(call, work)), 1)[:_MOST_FUNCTIONS]
@@ -212,6 +227,25 @@ def _linear_stretches(history: History, case: Inversion) -> Iterator[Stretch]:
         for field, result in itertools.product(fields[1:], results):
             if result.size == data.size and _is_linear(stretch := Stretch(field, result)):
                 yield stretch
+
+
+def _wholes_of(part: Node) -> set[Node]:
+    """The arrays of which these numbers are some, perhaps after a floor was put under them."""
+    return ancestors([part], through=lambda node: only_moves(node) or node.name in _PASSING_ON)
+
+
+def _calls_that_meet(history: History, data: Node) -> list[Node]:
+    """Those on a field whose result is taken from the data, or divides them, as a prediction."""
+
+    def only_guards(node: Node) -> bool:
+        return node.name in FLOORING | {"add"} and sum(n.size > 1 for n in node.inputs) == 1
+
+    meetings = [use for use in history.children(data) if use.name in ("sub", "truediv")]
+    others = (node for use in meetings[:1] for node in use.inputs if node is not data)
+    line = ancestors(others, through=only_guards)
+    calls = (n for n in line if n.is_traced_call or (n.kind == "library" and combines_points(n)))
+    sized = (call for call in calls if call.size == data.size and loop_of(call) is not None)
+    return [call for call in sized if any(n.size >= SMALLEST_FIELD for n in call.inputs)]
 
 
 def terms_beside(history: History, prediction: Node) -> list[Node]:

@@ -127,7 +127,8 @@ def is_telling(case: Inversion, solver: Node, match: Match) -> bool:
         return True
     if match.operator is None and truth.size < SMALLEST_FIELD:
         return False  # one of those matrices on a few numbers comes near by chance
-    if truth in data.signal:
+    is_moved = truth.kind == "summary" and not data.signal.isdisjoint(truth.parents)
+    if truth in data.signal or (is_moved and data.noise):
         return bool(data.noise) and restores(case, truth)
     is_near = match.size.relative < WORST_UNCLAIMED_MATCH
     return is_near and (bool(data.noise) or restores(case, truth))

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History
+from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import np
+from crimecheck.tracing.query.similarity import norm, np
 from crimecheck.tracing.record.tape import Node, latest
 
 LEFT_OUT = "The data differ from the solver's model only at points that it may leave out."
 
 _MOST_ARRAYS = 8
+_LEAST_KEPT = 0.1  # of the points
+_NEXT_TO_NONE = 0.05  # of δ: noise takes a few points over the edge of a mask
 _IGNORED = 1e4  # times the usual uncertainty, which leaves a point no weight
 
 
@@ -21,6 +26,29 @@ def masks_among(given: Iterable[Node], size: int, least_kept: int) -> Iterator[A
         for kept in _readings(node):
             if least_kept <= kept.sum() < size:
                 yield kept
+
+
+def lies_in_the_gaps(history: History, case: Inversion) -> bool:
+    """Whether next to all of δ is where the data are blank, or where a mask of the solver's is.
+
+    The mask may be made from the data, as one of the saturated points is.
+    """
+    data, delta = case.data, case.delta
+    if delta is None or delta.size != data.node.size:
+        return False
+    used = {node for step in case.results.union(case.solver_steps) for node in step.inputs}
+    masks = (node for node in used if node.size == delta.size and _is_a_mask(node))
+    least = max(SMALLEST_FIELD, int(_LEAST_KEPT * delta.size))
+    blank = data.observed == 0
+    filled = [~blank] if least <= (~blank).sum() < delta.size else []
+    return any(
+        norm(delta[kept]) < _NEXT_TO_NONE * norm(delta) and norm(data.clean[kept]) > 0
+        for kept in itertools.chain(filled, masks_among(masks, delta.size, least))
+    )
+
+
+def _is_a_mask(node: Node) -> bool:
+    return type(node.value) is np.ndarray and bool(np.isin(node.value, (0, 1)).all())
 
 
 def _readings(node: Node) -> list[Any]:

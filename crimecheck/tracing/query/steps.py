@@ -233,8 +233,9 @@ def inverts(
     if solver.name in ("sub", "truediv") and loop and given.index < loop.start:
         is_fed_back = any(node.site is solver.site for node in results - {solver})
         return is_fed_back or given in ancestors(others)
-    if solver.name == "sub":
-        return False
+    if solver.name == "sub":  # a row of the data, less a function's prediction of that row
+        is_a_row = loop is not None and given.name == "item" and given.size >= SMALLEST_FIELD
+        return is_a_row and any(other.is_traced_call for other in others)
     if is_noisy(history, given) or solver.name == "truediv" or is_library_work(solver):
         return True
     # An inverse that was just computed is applied, or a right-hand side is made for a solve.

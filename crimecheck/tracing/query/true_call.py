@@ -14,7 +14,7 @@ from crimecheck.tracing.criteria import only_rearranges, rounding_of
 from crimecheck.tracing.query.history import SMALLEST_FIELD
 from crimecheck.tracing.query.models import UNCHANGED
 from crimecheck.tracing.query.profile import Call
-from crimecheck.tracing.query.similarity import flat, norm, np, relative
+from crimecheck.tracing.query.similarity import FEW_PARAMETERS, flat, norm, np, relative
 from crimecheck.tracing.query.swapping import (
     ABSENT,
     Path,
@@ -43,7 +43,7 @@ class TrueCall:
         calls = [in_plain_containers(call, made) for call in calls]
         self.made, self.calls = made, calls
         changes = changes_in(calls)
-        switches = [change.path for change in switches_among(changes)]
+        switches = [change.path for change in switches_among(changes) + _views(changes)]
         self.switches = [change for change in changes if change.path in switches]
         self.changes = [change for change in changes if change.path not in switches]
         self.is_batch = not any(change.is_unknown for change in self.changes)
@@ -194,6 +194,14 @@ class TrueCall:
     @property
     def agrees(self) -> bool:
         return self.misfit < UNCHANGED
+
+
+def _views(changes: list[Variation]) -> list[Variation]:
+    """Single numbers beside an unknown field say which of its data are meant, as an angle does."""
+    sizes = {c.path: math.prod(shape_of(c.values[-1]) or (0,)) for c in changes}
+    has_a_field = any(c.is_unknown and sizes[c.path] > FEW_PARAMETERS for c in changes)
+    singles = [c for c in changes if shape_of(c.values[-1]) == () and not c.is_symbolic]
+    return singles if has_a_field else []
 
 
 def _paths_to_arrays(made: Call, name: Any, value: Any) -> list[Path]:

@@ -16,6 +16,7 @@ from crimecheck.tracing.query.history import (
 )
 from crimecheck.tracing.query.inversion import Inversion, Measured
 from crimecheck.tracing.query.later_stages import has_a_later_stage
+from crimecheck.tracing.query.masks import LEFT_OUT, lies_in_the_gaps
 from crimecheck.tracing.query.matching import rows_of_data
 from crimecheck.tracing.query.measurements import may_hold_readings
 from crimecheck.tracing.query.meetings import COMMONPLACE, bystanders
@@ -334,6 +335,7 @@ _DOUBTS = (
         lambda _, case: not case.is_fit and projects_out_the_discrepancy(case),
         "The solver projects out all that the data differ from its operator by.",
     ),
+    Doubt(lies_in_the_gaps, LEFT_OUT),
     *CONVERSIONS,
     Doubt(
         _may_be_a_typed_constant,

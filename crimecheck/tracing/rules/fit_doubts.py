@@ -17,7 +17,7 @@ from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.masks import LEFT_OUT
 from crimecheck.tracing.query.minima import is_held_back
 from crimecheck.tracing.query.mistaken_fits import LAST_TRIALS
-from crimecheck.tracing.query.models import UNCHANGED, FunctionModel
+from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, TapeModel
 from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.partial_models import (
     is_built_on_noise,
@@ -33,8 +33,10 @@ from crimecheck.tracing.query.similarity import (
     relative,
     varies,
 )
+from crimecheck.tracing.query.steps import DECOMPOSING
 from crimecheck.tracing.record.tape import (
     Node,
+    ancestors,
     users_code_behind,
 )
 from crimecheck.tracing.rules.casebook import Casebook
@@ -76,7 +78,7 @@ def doubt_of_a_crime(
             "One function serves both sides with other settings, and the unknowns make up for "
             "that: they may absorb a real discrepancy. Name the truth, and audit again."
         )
-    if is_refitted and _fits_any_curve(fit, case, found):
+    if is_refitted and (_sums_singular_vectors(fit) or _fits_any_curve(fit, case, found)):
         return "The solver's model has unknowns enough to match any smooth curve, as it does these."
     if is_refitted and may_be_absorbed(case, found):
         return (
@@ -108,6 +110,13 @@ def _is_out_of_reach(fit: Fit, found: Refit) -> bool:
         return False
     is_held = (trials == trials[0]).all(axis=0)
     return bool(np.any(np.abs(found.unknowns - trials[0])[is_held] > SMALL * norm(found.unknowns)))
+
+
+def _sums_singular_vectors(fit: Fit) -> bool:
+    """A few of those hold any data that are smooth enough."""
+    model = fit.model
+    line = ancestors([model.prediction], model.unknowns) if isinstance(model, TapeModel) else ()
+    return any(node.name in DECOMPOSING for node in line)
 
 
 def _fits_any_curve(fit: Fit, case: Inversion, found: Refit) -> bool:

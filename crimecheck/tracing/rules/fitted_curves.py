@@ -149,7 +149,7 @@ def _fair_part(curve: Curve, fitted: Any) -> slice:
 def _is_rigid(curve: Curve, part: slice) -> bool:
     """Unlike an interpolant, which goes through any data."""
     control = bent(curve.data.clean)
-    if (other := curve.through(control)) is None:
+    if curve.held or (other := curve.through(control)) is None:
         return False
     return _FAR_WORSE * EXACT < relative(other[part], control[part]) < WORST_FIT
 

@@ -214,7 +214,8 @@ def _set_aside_if_it_tests_nothing(case: Inversion, match: Match) -> None:
     """A regression that matches any smooth curve, or explains next to none of this one."""
     is_exact = match.size.relative < max(UNCHANGED, match.size.rounding)
     is_only_near = match.size.same_numbers and not is_exact
-    if not case.is_fit or match.are_spikes or (case.findings and not is_only_near):
+    is_shared = case.findings and not (is_only_near or match.is_loose)
+    if not case.is_fit or match.are_spikes or is_shared:
         return
     rows = rows_of_data(case.data)
     matrix, clean = match.held.value[rows], case.data.clean[rows]

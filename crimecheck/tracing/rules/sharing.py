@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from crimecheck.tracing.criteria import is_change_of_units
 from crimecheck.tracing.query.fits import Fit
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History
+from crimecheck.tracing.query.holdings import Stretch
 from crimecheck.tracing.query.inversion import (
     Function,
     Inversion,
@@ -129,6 +130,9 @@ def share_in_linear(case: Inversion, solver: Node, match: Match) -> None:
     if operator is None:
         if match.truth is not None and case.same_numbers:
             _share_in_library(case, solver, signal)
+        if isinstance(stretch := match.held.value, Stretch) and not case.findings:
+            steps = ancestors([stretch.result], ancestors([stretch.field]))
+            case.share(sorted(functions_called(steps) & functions_called(signal)))
         return
 
     forms = _forms_of(operator, case.same_numbers)
