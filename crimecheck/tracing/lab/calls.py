@@ -63,11 +63,13 @@ class CallLog:
 
     def trace(self, frame: Any, *_: Any) -> None:
         code = frame.f_code
+        if is_plumbing(code.co_filename):  # as most calls are
+            return
         if id(code) not in self._codes:
             self._codes[id(code)] = code
             is_function = code.co_name == "<lambda>" or code.co_name[0] != "<"
             is_generated = code.co_filename == "<string>"  # as a named tuple's constructor is
-            if is_function and not (is_generated or is_plumbing(code.co_filename)):
+            if is_function and not is_generated:
                 self.names[f"{code.co_filename}:{code.co_firstlineno}"] = code.co_name
                 self._calls[id(code)] = {}
         callers = self._calls.get(id(code))

@@ -8,6 +8,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import json
+import marshal
 import os
 import sys
 import types
@@ -16,10 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from crimecheck.tracing.lab.assertions import AssertionPlanter
+from crimecheck.tracing.lab.frames import untraced
 from crimecheck.tracing.lab.hooking import HookPlanter
 from crimecheck.tracing.lab.messages import Plan
 from crimecheck.tracing.lab.placing import RolePlanter
-from crimecheck.tracing.lab.plots import PlotRemover
+from crimecheck.tracing.lab.plots import PLOTTERS, PlotRemover
 from crimecheck.tracing.lab.syntax import names_in
 from crimecheck.tracing.plumbing import installed_package
 from crimecheck.tracing.record.importing import is_users
@@ -38,7 +40,7 @@ class PlantingCompiler:
         self.targets = {os.path.realpath(file.partition("::")[0]) for file in files}
         self.plan: Plan = {}
         self.sources: dict[str, Any] = {}  # of the user's files that this run has compiled
-        self.misses: list[str] = []  # what the server could compile before the next fork
+        self.misses: list[str] = []  # what it had to compile, for the server to remember
         self.libraries_only = False
         self._cache: dict[tuple[str, str, str], types.CodeType] = {}
 
@@ -48,16 +50,18 @@ class PlantingCompiler:
         text = source if isinstance(source, str) else importlib.util.decode_source(source)
         self.sources[file] = text
         key = text, file, self._edits(file)
-        if prepare is not None or key not in self._cache:
-            if prepare is None:  # as a token, whose paths are not translated on its way round
-                self.misses.append(base64.b64encode(json.dumps(key).encode()).decode())
-            return _compiled(*key, prepare)
-        return self._cache[key]
+        if prepare is None and key in self._cache:
+            return self._cache[key]
+        with untraced():
+            code = _compiled(*key, prepare)
+        if prepare is None:  # as a token, whose paths are not translated on its way round
+            self.misses.append(base64.b64encode(marshal.dumps((key, code))).decode())
+        return code
 
     def remember(self, miss: str) -> None:
-        """Compile what a fork had to, so that the next fork inherits it."""
-        source, file, edits = json.loads(base64.b64decode(miss))
-        self._cache[source, file, edits] = _compiled(source, file, edits)
+        """Keep what a fork has compiled, so that the next fork inherits it."""
+        key, code = marshal.loads(base64.b64decode(miss))
+        self._cache[key] = code
 
     def _edits(self, file: str) -> str:
         """All of the plan that bears on the code."""
@@ -107,11 +111,13 @@ def _compiled(source: str, file: str, edits: str, prepare: Any = None) -> types.
     tree = ast.parse(source, file)
     if prepare is not None:
         prepare(tree)
-    ast.fix_missing_locations(tree)
+        ast.fix_missing_locations(tree)
     # Roles come first, while the statements are still the user's own.
     RolePlanter(file, roles).plant(tree)
-    AssertionPlanter(file).plant(tree)
-    if not plots:
+    # A pass over the tree is slow, so none is made for a word that the source lacks.
+    if "assert" in source.lower():
+        AssertionPlanter(file).plant(tree)
+    if not plots and any(plotter in source for plotter in PLOTTERS):
         PlotRemover(file).plant(tree)
     if watch:
         HookPlanter(file, is_audited).plant(tree)

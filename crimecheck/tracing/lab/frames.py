@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +15,17 @@ def stack(frame: Any) -> Iterator[Any]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """For our own work, which a trace function would only slow down."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
 
 
 def scope_of(frame: Any) -> dict[str, Any]:

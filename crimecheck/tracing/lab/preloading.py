@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import re
@@ -32,6 +33,8 @@ def guessed_head_start(files: Sequence[str], tests: bool) -> dict[str, Any]:
             text = Path(path).read_text(encoding="utf-8")
     top, *rest = _SETTINGS.split(text, maxsplit=1)
     modules = ["numpy"] if not rest else []
+    if modules and "random" in text:  # NumPy imports it only when it is first used
+        modules.append("numpy.random")
     for plain, package, member in _IMPORT.findall(top):
         modules += [plain] if plain else [package, f"{package}.{member}"]
     if tests:  # their conftest.py may set anything first
@@ -42,8 +45,7 @@ def guessed_head_start(files: Sequence[str], tests: bool) -> dict[str, Any]:
 def preload(start: dict[str, Any], avoid: Sequence[str], compiler: PlantingCompiler) -> str | None:
     """Take a head start. Returns the package that started a thread, if one did."""
     for miss in start.get("compile", ()):
-        with contextlib.suppress(SyntaxError):
-            compiler.remember(miss)
+        compiler.remember(miss)
     os.environ.update(start.get("environment", {}))
     failed, plots = (
         set(avoid),
@@ -76,8 +78,10 @@ def _for_libraries(compiler: PlantingCompiler, path: list[str]) -> Iterator[None
     """Imports see the script's own path, and stop at any module of the user's."""
     saved, sys.path[:] = list(sys.path), path
     compiler.libraries_only = True
+    gc.disable()  # imports make many objects, and little garbage
     try:
         yield
     finally:
+        gc.enable()
         compiler.libraries_only = False
         sys.path[:] = saved

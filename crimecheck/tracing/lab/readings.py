@@ -11,8 +11,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from crimecheck.tracing.lab.frames import stack
+from crimecheck.tracing.lab.hearing import listen
 
-_LOOKS_OUTSIDE = ("open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen")
+_LOOKS_OUTSIDE = {"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"}
 _READERS_OF_CODE = ("<frozen importlib", "linecache")  # an import, and a warning
 _TABLE = 6  # numbers. A shorter list is most often of parameters, sizes or limits
 # Compiled code opens files unheard, so their names count. So do numbers that are typed as text.
@@ -25,10 +26,10 @@ class Readings:
 
     def __init__(self, sources: Mapping[str, str]) -> None:
         self.sources, self.has_looked_outside = sources, False
-        sys.addaudithook(self._hear)
+        listen(_LOOKS_OUTSIDE, self._hear)
 
     def _hear(self, event: str, _: Any) -> None:
-        if event not in _LOOKS_OUTSIDE or self.has_looked_outside:
+        if self.has_looked_outside:
             return
         for frame in stack(sys._getframe(1)):
             file = frame.f_code.co_filename

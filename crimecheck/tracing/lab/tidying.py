@@ -8,9 +8,10 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
+
+from crimecheck.tracing.lab.hearing import listen
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 # Compiled code and fonts are the same for every run, and slow to make.
@@ -23,7 +24,7 @@ class Tidier:
     def __init__(self) -> None:
         self.before: dict[Path, bytes | None] = {}  # None for a path that did not exist
         self.listening = True
-        sys.addaudithook(self._hear)
+        listen({"open", "os.mkdir", "os.rename", "os.remove"}, self._hear)
 
     def _hear(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "os.mkdir" or (event == "open" and details[2] & _WRITING):
