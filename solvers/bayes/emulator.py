@@ -55,9 +55,9 @@ class _Kriging:
         self.whitened = self.whitener @ self.values
         # Leaving a run out needs no new fit: its error is (K⁻¹y)ᵢ / (K⁻¹)ᵢᵢ. Its `surprise` is the
         # process's variance as that one error would estimate it.
-        weights, precisions = self.whitener.T @ self.whitened, np.sum(self.whitener**2, axis=0)
-        self.left_out = weights / precisions
-        self.variance, self.surprises = np.mean(self.whitened**2), weights**2 / precisions
+        self.weights, precisions = self.whitener.T @ self.whitened, np.sum(self.whitener**2, axis=0)
+        self.left_out = self.weights / precisions
+        self.variance, self.surprises = np.mean(self.whitened**2), self.weights**2 / precisions
 
     def _whitener(self, logs: Array) -> tuple[Array, Array]:
         """The kernel K between the runs, and W with WᵀW = (K + nugget)⁻¹."""
@@ -79,12 +79,21 @@ class _Kriging:
         cost = values.size * np.log(variance) - 2 * np.log(np.diagonal(whitener)).sum()
         return float(cost), np.append(along, np.exp(logs[-1]) * np.trace(slope))
 
-    def _links(self, points: Array) -> Array:
-        """The kernel between these points and the runs."""
-        return correlation(points / self.lengths, self.points / self.lengths)
+    def _links(self, points: Array, axes: slice = slice(None)) -> Array:
+        """The kernel between these points and the runs, along these axes."""
+        return correlation(points / self.lengths[axes], (self.points / self.lengths)[:, axes])
 
     def predict(self, points: Array) -> Array:
-        return np.asarray(self.mean + self._links(points) @ (self.whitener.T @ self.whitened))
+        # The weights are large and cancel. A matrix product would round a row otherwise in company
+        # than alone, and a solver that sees this calls the emulator row by row.
+        return np.asarray(self.mean + np.einsum("ik,k->i", self._links(points), self.weights))
+
+    def predict_curves(self, inputs: Array, settings: Array) -> Array:
+        """At every input, for each row of settings. The kernel is a product over the axes."""
+        count = inputs.shape[1]
+        of_inputs = self._links(inputs, slice(count)) * self.weights
+        of_settings = self._links(settings, slice(count, None))
+        return np.asarray(self.mean + np.einsum("ik,jk->ij", of_settings, of_inputs))
 
     def covariance(self, sets: Array) -> Array:
         """Within each set of points. The sets, of shape (sets, points, axes), differ by a shift."""
@@ -243,7 +252,7 @@ class Emulator:
         if given[-1:] not in ((), (1,)):
             raise CrimecheckError("An emulator takes one value of each parameter for all of x.")
         if self.shapes is None:
-            curves = np.array([self.parts[0].predict(s) for s in self._sets(points, settings)])
+            curves = self.parts[0].predict_curves(points, settings)
         else:
             shapes = self._shapes_at(points)
             scores = np.column_stack([part.predict(settings) for part in self.parts])
