@@ -153,7 +153,7 @@ def _candidates(
     # A design that is one array holds no prior; a dict may.
     scenario = seen.study.scenario
     skip = None if isinstance(scenario.x, dict) else scenario.x
-    in_hand = held_by([_without_numpy(trace)], in_objects=in_objects, skip=skip)
+    in_hand = held_by([trace.without_numpy], in_objects=in_objects, skip=skip)
     for held in itertools.chain(in_hand, built_in(trace, scenario.solver) if in_objects else ()):
         if held.value is not skip and (array := _as_vector(held.value)) is not None:
             yield held, array
@@ -164,17 +164,6 @@ def _candidates(
             if numbers:
                 name = f"the first call of {label_of(watched.code)}"
                 yield InHand(None, name, call.caller), np.array(numbers)
-
-
-def _without_numpy(trace: Trace) -> Trace:
-    """NumPy's helpers are handed uninitialised memory, which may once have held the truth."""
-    kept = Trace()
-    kept.functions = {
-        key: watched
-        for key, watched in trace.functions.items()
-        if not str(watched.namespace.get("__name__")).startswith("numpy")
-    }
-    return kept
 
 
 def _as_vector(value: Any) -> Array | None:

@@ -151,6 +151,17 @@ class Trace:
         """The functions that could be someone's model, in the order of their first calls."""
         return [watched for watched in self.functions.values() if not watched.plumbing]
 
+    @functools.cached_property
+    def without_numpy(self) -> "Trace":
+        """NumPy's helpers are handed uninitialised memory, which may once have held the truth."""
+        kept = Trace()
+        kept.functions = {
+            key: watched
+            for key, watched in self.functions.items()
+            if not str(watched.namespace.get("__name__")).startswith("numpy")
+        }
+        return kept
+
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Record the calls that are made inside this block, in any thread that it starts."""
@@ -160,6 +171,7 @@ class Trace:
         finally:
             self._open.clear()
             self.searches.clear()
+            vars(self).pop("without_numpy", None)
             self._returned = None
 
     def _event(self, frame: FrameType, event: str, result: Any) -> None:
@@ -239,11 +251,13 @@ def _argument_count(code: CodeType) -> int:
 
 
 def _near_user(frame: FrameType) -> bool:
-    parent = frame.f_back
-    return any(
-        caller is not None and not is_plumbing(caller.f_code.co_filename)
-        for caller in (parent, parent and parent.f_back)
-    )
+    """Asked at most calls within a library, so it is written for speed."""
+    if (parent := frame.f_back) is None:
+        return False
+    if not is_plumbing(parent.f_code.co_filename):
+        return True
+    grandparent = parent.f_back
+    return grandparent is not None and not is_plumbing(grandparent.f_code.co_filename)
 
 
 def _users_line(frame: FrameType | None) -> str:

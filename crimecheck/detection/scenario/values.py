@@ -100,18 +100,18 @@ def _search(trace: Trace, in_objects: bool, skip: Any, depth: int) -> Iterator[I
             for name, outer in [*variables, ("a result", call.result)]:
                 if id(outer) in seen:
                     continue
+                names: dict[int, str] = {}
                 for value in within(outer, depth, in_objects=in_objects and own):
-                    if id(value) not in seen and not isinstance(value, str):
-                        seen.add(id(value))
-                        is_inner = value is not outer
-                        yield InHand(
-                            value, _name_within(outer, name, value) if is_inner else name, place
-                        )
+                    if not isinstance(value, str) and (identity := id(value)) not in seen:
+                        seen.add(identity)
+                        if value is not outer:
+                            names = names or _names_of_attributes(outer)
+                        yield InHand(value, names.get(identity, name), place)
 
 
-def _name_within(outer: Any, name: str, value: Any) -> str:
-    inner = [key for key, member in attributes(outer).items() if member is value]
-    return str(inner[0]) if inner else name
+def _names_of_attributes(thing: Any) -> dict[int, str]:
+    """By the identity of each value; the first name, where it has several."""
+    return {id(value): str(name) for name, value in reversed(attributes(thing).items())}
 
 
 def same_values(first: Array, second: Array, tolerance: float = DOUBLE_ROUNDING) -> bool:
