@@ -201,8 +201,7 @@ class Replicates:
 
     def _in_blocks(self, start: int, stop: int) -> Batch:
         numbers = range(start // self.block, (stop - 1) // self.block + 1)
-        with preserved_globals():
-            blocks = [self._block(number) for number in numbers]
+        blocks = [self._block(number) for number in numbers]
         offset = numbers[0] * self.block
         data = row_of(_joined(blocks, self.block), slice(start - offset, stop - offset))
         target, clean = (_repeated(x, stop - start) for x in (self.first.target, self._fixed_clean))
@@ -210,8 +209,9 @@ class Replicates:
 
     def _block(self, number: int) -> Data:
         if self._latest is None or self._latest[0] != number:
-            clean = self._fixed_clean
-            self._latest = number, add_noise(self.noise, clean, self.block, self._noise_rng(number))
+            with preserved_globals():
+                clean, rng = self._fixed_clean, self._noise_rng(number)
+                self._latest = number, add_noise(self.noise, clean, self.block, rng)
         return self._latest[1]
 
     def _noise_rng(self, position: int) -> np.random.Generator:

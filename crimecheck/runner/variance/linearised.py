@@ -108,8 +108,8 @@ class LinearisedSolver:
         known, stop = len(self._known), int(replicates.max()) + 1
         if known < stop:
             size = min(max(stop - known, _FEWEST_AT_ONCE), batch_size(self.study))
-            size = 1 if self.varies else size
-            made = [self._of_span(start, start + size) for start in range(known, stop, size)]
+            end = stop if self.varies else stop + size  # each drawn truth costs calls of the model
+            made = [self._of_span(at, min(at + size, end)) for at in range(known, stop, size)]
             self._known = np.concatenate([self._known, *made])
         return np.asarray(self._known[replicates])
 
@@ -119,19 +119,22 @@ class LinearisedSolver:
 
     def _of_span(self, start: int, stop: int) -> Array:
         batch = self.study.replicates.take(start, stop)
+        if batch.failures and self.varies and len(batch) > 1:
+            return self.apart(np.arange(start, stop))
         if batch.failures:  # the generator failed at a drawn truth, so no noise was added
             return np.zeros((stop - start, *self._known.shape[1:]))
         noise = self._data.flatten(batch.data) - self._data.flatten(batch.clean)
-        return _controls(
-            self._fits_at(row_of(batch.target, 0)) if self.varies else self._fits, noise
-        )
+        if not self.varies:
+            return _controls(self._fits, noise)
+        with preserved_globals():
+            fits = (self._fits_at(row_of(batch.target, row)) for row in range(len(batch)))
+            return np.concatenate(list(map(_controls, fits, noise[:, None])))
 
     def _fits_at(self, target: Parameters) -> list[_LinearFit]:
         point = self._parameters.flatten(model_arguments(self.study.scenario, target, self.at))
         try:
-            with preserved_globals():
-                moved = np.array([self._predict(row) for row in point + np.diag(self._steps)])
-                slopes = (moved - self._predict(point)) / self._steps[:, None]
+            moved = np.array([self._predict(row) for row in point + np.diag(self._steps)])
+            slopes = (moved - self._predict(point)) / self._steps[:, None]
         except CrimecheckError:  # the slopes at the first truth will do
             return self._fits
         return [_LinearFit(whiten, slopes, np.zeros(self._data.size)) for whiten in self._whiteners]
