@@ -27,7 +27,10 @@ def _signature(function: Any) -> inspect.Signature | None:
 
 def named_parameters(function: Function, skip: int = 0) -> dict[str, Any]:
     """Name -> default (`inspect.Parameter.empty` if none), after the first `skip` arguments."""
-    signature = _signature(function)
+    return _defaults(_signature(function), skip)
+
+
+def _defaults(signature: inspect.Signature | None, skip: int) -> dict[str, Any]:
     parameters = list(signature.parameters.values())[skip:] if signature else []
     return {p.name: p.default for p in parameters if p.kind in _NAMED}
 
@@ -38,7 +41,10 @@ def random_argument(function: Function, skip: int, given: Iterable[str] = ()) ->
     `rng` gets a NumPy generator. Where JAX is in use, a `key` or `rng_key` with no default gets a
     JAX key. Names that are `given` values of their own do not count.
     """
-    defaults = named_parameters(function, skip)
+    return _random_among(named_parameters(function, skip), given)
+
+
+def _random_among(defaults: dict[str, Any], given: Iterable[str] = ()) -> str | None:
     asked = ["rng"] if "rng" in defaults else []
     if "jax" in sys.modules:
         asked += [name for name in _JAX_KEYS if defaults.get(name) is inspect.Parameter.empty]
@@ -48,16 +54,17 @@ def random_argument(function: Function, skip: int, given: Iterable[str] = ()) ->
 def forward_parameters(function: Function) -> dict[str, Any]:
     """Name -> default for a generator or a model: all but its design and its random stream."""
     defaults = named_parameters(function, 1)
-    defaults.pop(random_argument(function, 1) or "", None)
+    defaults.pop(_random_among(defaults) or "", None)
     return defaults
 
 
 def required_parameters(function: Function, skip: int = 0) -> list[str]:
     """The names with no default, after the first `skip`. The random stream is not among them."""
-    supplied = random_argument(function, skip) if skip else None
+    defaults = named_parameters(function, skip)
+    supplied = _random_among(defaults) if skip else None
     return [
         name
-        for name, default in named_parameters(function, skip).items()
+        for name, default in defaults.items()
         if default is inspect.Parameter.empty and name != supplied
     ]
 
@@ -77,7 +84,7 @@ def require_call(
     signature, names = _signature(function), list(names)
     if signature is None:
         return
-    if supplied := random_argument(function, positional, names):
+    if supplied := _random_among(_defaults(signature, positional), names):
         names.insert(0, supplied)
     bind = signature.bind_partial if partly else signature.bind
     try:

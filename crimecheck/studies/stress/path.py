@@ -1,5 +1,6 @@
 """The fits along one direction of doses, and where the forecast leaves a limit."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -147,6 +148,7 @@ class DosePath:
         )
 
     def _first_root(self, margin: Callable[[float], float], start: float) -> float:
+        margin = functools.cache(margin)  # Brent's method asks for its two ends again
         low = min(start, self.worst) / 2
         while margin(low) <= 0:
             if (low := low / 4) < _SMALLEST * self.worst:
