@@ -1,5 +1,6 @@
 """A lane runs one task at a time, somewhere that can be thrown away when a solver wrecks it."""
 
+import gc
 import os
 import sys
 import threading
@@ -101,6 +102,7 @@ def unpack(key: str, payload: bytes, paths: list[str]) -> None:
     """In a worker: load a parcel in place of the last one."""
     sys.path += [path for path in paths if path not in sys.path]
     _unpacked.clear()
+    gc.disable()  # loading imports libraries, which makes many objects and little garbage
     try:
         subject = unpickled(payload)
     except Exception as error:
@@ -108,6 +110,8 @@ def unpack(key: str, payload: bytes, paths: list[str]) -> None:
             f"A worker could not load the scenario ({describe_exception(error)}). Its modules "
             "must be importable there."
         ) from None
+    finally:
+        gc.enable()
     getattr(subject, "prepare", lambda: None)()  # set-up does not count against a fit's timeout
     _unpacked[key] = subject
 
