@@ -2,13 +2,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from scipy import stats
 
 import crimecheck as cc
 from crimecheck.strategies import knobs, noises, truths
 
-SEARCH = settings(max_examples=300)
+SEARCH = settings(max_examples=300, phases=[Phase.generate, Phase.shrink])  # nothing to explain
 RANGES = {"ripple": (0.0, 0.5), "finesse": (1000.0, 10.0), "cells": (64, 8)}
 
 

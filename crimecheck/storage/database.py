@@ -15,6 +15,7 @@ StorePath: TypeAlias = str | PathLike[str]
 FORMAT = 1
 _APPLICATION = b"crck"
 _LOCK_SECONDS = 120  # to wait for another writer
+_SYNCHRONOUS = "FULL"  # a commit waits for the disk, and so survives a power cut
 # Where SQLite's header keeps these.
 _HEADER_SIZE, _MAGIC, _USER_VERSION, _APPLICATION_ID = 100, slice(16), slice(60, 64), slice(68, 72)
 # Checking a file means reading all of it. A large one is spared if it is as this process left it.
@@ -185,9 +186,9 @@ class Store:
         with self._explained():
             self.execute("PRAGMA trusted_schema = OFF")
             # Empty tables need not wait for the disk. The next commit flushes them with its own.
-            self.execute(f"PRAGMA synchronous = {'OFF' if new else 'FULL'}")
+            self.execute(f"PRAGMA synchronous = {'OFF' if new else _SYNCHRONOUS}")
             self._check_tables(create, new)
-            self.execute("PRAGMA synchronous = FULL")
+            self.execute(f"PRAGMA synchronous = {_SYNCHRONOUS}")
             for name, columns in _OPTIONAL_TABLES.items():
                 if create and not self.has_table(name):
                     self.execute(f"CREATE TABLE IF NOT EXISTS {name} {columns}")

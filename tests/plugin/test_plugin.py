@@ -9,6 +9,8 @@ import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lifetime"
 QUIET = ("-p", "no:cacheprovider", "-p", "no:hypothesispytest")
+# Rewriting the assertions of Hypothesis itself takes seconds, wherever Python may keep no bytecode.
+PLAIN = "--assert=plain"
 
 
 def properties(path):
@@ -28,7 +30,7 @@ def test_the_example_gives_the_same_verdicts_with_and_without_xdist(example):
     seen = []
     for more in [(), ("-n", "2")]:
         reports = ("--junitxml=out.xml", "--crimecheck-report=pages/out.html")
-        result = example.runpytest_subprocess("--hypothesis-seed=0", *reports, *more)
+        result = example.runpytest_subprocess(PLAIN, "--hypothesis-seed=0", *reports, *more)
         result.assert_outcomes(passed=8)
         summary = re.search(r"= crimecheck =+\n(.*)The report", result.stdout.str(), re.DOTALL)[1]
         page = (example.path / "pages" / "out.html").read_text(encoding="utf-8")
@@ -120,7 +122,7 @@ def test_the_fixture_works_with_given_and_is_new_for_each_test(example):
                 assert seen and scenario not in seen
         """
     )
-    example.runpytest_subprocess("test_given.py").assert_outcomes(passed=2)
+    example.runpytest_subprocess(PLAIN, "test_given.py").assert_outcomes(passed=2)
 
 
 def test_coverage_figures_are_the_same_with_and_without_crimecheck(pytester):

@@ -2,7 +2,6 @@ import functools
 import os
 import time
 
-import lmfit
 import numpy as np
 import pytest
 import scipy.sparse
@@ -50,6 +49,8 @@ def by_loss(t, y):
 
 
 def by_lmfit(t, y):
+    import lmfit  # not at the top, since each worker that a test starts imports this file
+
     def residual(p, t, y):
         return p["amplitude"] * np.exp(-p["rate"] * t) - y
 

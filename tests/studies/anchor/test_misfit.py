@@ -104,7 +104,8 @@ def test_the_damping_of_an_oscillation_is_a_pattern_though_it_is_not_slow():
     assert not cc.anchor(X, damped, solver, **options).ok
 
 
-def test_a_solver_that_hangs_is_stopped():
+def test_a_solver_that_hangs_is_stopped(monkeypatch):
+    monkeypatch.setattr("crimecheck.execution.workers._FIRST_TASK_GRACE", 0.5)
     with pytest.raises(cc.CrimecheckError, match="could not fit the measured data"):
         cc.anchor(X, SOUND, lambda x, y: time.sleep(60), model=peak, timeout=0.05)
 
