@@ -66,7 +66,7 @@ def test_a_solver_may_keep_hundreds_of_megabytes():
 
     def hoarder(x, y):
         if not kept:
-            kept.append(b"1" * 360_000_000)  # not an array, which the audit would copy and search
+            kept.append(np.ones(45_000_000))
             time.sleep(1.1)  # loky looks at a worker's memory once a second
         return y[0]
 
