@@ -44,7 +44,7 @@ def serve(session: Session) -> None:
         answers.write(session.with_real_paths(line.decode()).encode())
         answers.flush()
 
-    spent = 0.0
+    spent, libraries = 0.0, LoadedLibraries()
     for number, line in enumerate(requests):
         request = decode(line)
         plan = compiler.plan = _as_seen_from_inside(request["plan"], session)
@@ -56,8 +56,9 @@ def serve(session: Session) -> None:
             for start in starts:
                 start["path"] = list(map(session.inside, start["path"]))
                 threaded = threaded or preload(start, session.order["avoid"], compiler)
+                libraries = LoadedLibraries()
         setup, spent = time.process_time() - spent, time.process_time()
-        run = functools.partial(_run, session, plan, compiler)
+        run = functools.partial(_run, session, plan, compiler, libraries)
         if not forks or threaded:
             run({"setup": setup, "last": True, "threaded": threaded}, answer)
         answer(_in_fork(functools.partial(run, {"setup": setup}), requests))
@@ -131,11 +132,12 @@ def _run(
     session: Session,
     plan: Plan,
     compiler: PlantingCompiler,
+    libraries: LoadedLibraries,
     extras: dict[str, Any],
     answer: Answer,
 ) -> None:
     """Make the run in this process, which ends with it."""
-    libraries, process = LoadedLibraries(), os.getpid()
+    process = os.getpid()
 
     def deliver(log: Log) -> None:
         if os.getpid() == process:  # and not a process that the script has forked

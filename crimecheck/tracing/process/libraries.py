@@ -15,13 +15,15 @@ class LoadedLibraries:
 
     def __init__(self) -> None:
         self._modules, self._environment = set(sys.modules), dict(os.environ)
+        self._count = len(sys.modules)
 
     def news(self) -> dict[str, Any]:
         """The modules, with the path and the variables that their imports may depend on."""
-        new = {
-            name: module for name, module in list(sys.modules.items()) if name not in self._modules
-        }
+        # A fork copies each page that it touches, so it lists the modules only if it must.
+        loaded = list(sys.modules.items()) if len(sys.modules) != self._count else []
+        new = {name: module for name, module in loaded if name not in self._modules}
         self._modules.update(new)
+        self._count = len(sys.modules)
         files = {name: vars(m).get("__file__") for name, m in new.items() if type(m) is type(sys)}
         # The top of a package says whose it is. To ask of each module would take too long.
         own = {name for name, file in files.items() if "." not in name and file and is_users(file)}

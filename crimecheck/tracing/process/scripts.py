@@ -35,7 +35,8 @@ def run_files(
 
     `compile_source(source, filename, prepare)` makes the code, and `names` are put in its scope.
     """
-    libraries, search = set(sys.modules), list(sys.path)
+    libraries = set(sys.modules) if len(files) > 1 else set()  # in a fork, listing them is slow
+    search = list(sys.path)
     passed_over: list[Stop] = []  # what the code survived, but left part of it unrun
     after_import("unittest.result", functools.partial(_note_failed_cases, passed_over))
     for number, file in enumerate(files):
