@@ -32,6 +32,8 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | 
 FILE_NAME = re.compile(r"# (\w+\.\w+)\n")
 NEED_THE_NETWORK = ("pip install ", "python bootstrap.py ")
 FAILED, UNDECIDED = 1, 3  # exit statuses that are answers, where 2 is a mistake in the command
+# It leaves sys.path alone, and does not end by collecting this whole process's garbage five times.
+INNER_PYTEST = ("--import-mode=importlib", "-p", "no:unraisableexception")
 
 
 def blocks(page):
@@ -54,7 +56,7 @@ def run_line(line):
     status = 0
     with contextlib.redirect_stdout(io.StringIO()) as output:
         if program == "pytest":
-            status = pytest.main([*words, "--import-mode=importlib"])  # it leaves sys.path alone
+            status = pytest.main([*words, *INNER_PYTEST])
         elif program == "python":
             runpy.run_path(*words, run_name="__main__")
         else:

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lifetime"
-QUIET = ("-p", "no:cacheprovider", "-p", "no:hypothesispytest")
+NO_LAST_COLLECTION = ("-p", "no:unraisableexception")  # which collects all garbage five times
+QUIET = ("-p", "no:cacheprovider", "-p", "no:hypothesispytest", *NO_LAST_COLLECTION)
 # Rewriting the assertions of Hypothesis itself takes seconds, wherever Python may keep no bytecode.
-PLAIN = "--assert=plain"
+QUICK = ("--assert=plain", *NO_LAST_COLLECTION)
 
 
 def properties(path):
@@ -30,7 +31,7 @@ def test_the_example_gives_the_same_verdicts_with_and_without_xdist(example):
     seen = []
     for more in [(), ("-n", "2")]:
         reports = ("--junitxml=out.xml", "--crimecheck-report=pages/out.html")
-        result = example.runpytest_subprocess(PLAIN, "--hypothesis-seed=0", *reports, *more)
+        result = example.runpytest_subprocess(*QUICK, "--hypothesis-seed=0", *reports, *more)
         result.assert_outcomes(passed=8)
         summary = re.search(r"= crimecheck =+\n(.*)The report", result.stdout.str(), re.DOTALL)[1]
         page = (example.path / "pages" / "out.html").read_text(encoding="utf-8")
@@ -122,7 +123,7 @@ def test_the_fixture_works_with_given_and_is_new_for_each_test(example):
                 assert seen and scenario not in seen
         """
     )
-    example.runpytest_subprocess(PLAIN, "test_given.py").assert_outcomes(passed=2)
+    example.runpytest_subprocess(*QUICK, "test_given.py").assert_outcomes(passed=2)
 
 
 def test_coverage_figures_are_the_same_with_and_without_crimecheck(pytester):
