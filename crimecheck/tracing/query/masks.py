@@ -6,17 +6,19 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from crimecheck.tracing.criteria import EXACT
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.replay import numbers
-from crimecheck.tracing.query.similarity import norm, np
+from crimecheck.tracing.query.similarity import norm, np, root_mean_square
 from crimecheck.tracing.record.tape import Node, latest
 
 LEFT_OUT = "The data differ from the solver's model only at points that it may leave out."
 
 _MOST_ARRAYS = 8
 _LEAST_KEPT = 0.1  # of the points
-_NEXT_TO_NONE = 0.05  # of δ: noise takes a few points over the edge of a mask
+_LESSER_PART = 0.7  # of δ's norm
+_NEARLY_ALL = 0.9  # of the points that are kept
 _IGNORED = 1e4  # times the usual uncertainty, which leaves a point no weight
 
 
@@ -29,7 +31,7 @@ def masks_among(given: Iterable[Node], size: int, least_kept: int) -> Iterator[A
 
 
 def lies_in_the_gaps(history: History, case: Inversion) -> bool:
-    """Whether next to all of δ is where the data are blank, or where a mask of the solver's is.
+    """Whether δ is only where the data are blank, or where a mask of the solver's is.
 
     The mask may be made from the data, as one of the saturated points is.
     """
@@ -42,9 +44,22 @@ def lies_in_the_gaps(history: History, case: Inversion) -> bool:
     blank = data.observed == 0
     filled = [~blank] if least <= (~blank).sum() < delta.size else []
     return any(
-        norm(delta[kept]) < _NEXT_TO_NONE * norm(delta) and norm(data.clean[kept]) > 0
+        norm(delta[kept]) < _LESSER_PART * norm(delta)
+        and _mostly_agree(delta[kept], data.clean[kept])
         for kept in itertools.chain(filled, masks_among(masks, delta.size, least))
     )
+
+
+def _mostly_agree(delta: Any, clean: Any) -> bool:
+    """But for a factor, which may have been fitted to the gaps too, and for a few points.
+
+    Noise takes some over the edge of a mask.
+    """
+    ratios = sorted((delta[clean != 0] / clean[clean != 0]).tolist(), key=abs)
+    if len(ratios) < SMALLEST_FIELD:
+        return False
+    left = np.abs(delta - ratios[len(ratios) // 2] * clean)
+    return bool(np.mean(left < EXACT * root_mean_square(clean)) > _NEARLY_ALL)
 
 
 def _is_a_mask(node: Node) -> bool:

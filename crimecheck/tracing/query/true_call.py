@@ -198,10 +198,10 @@ class TrueCall:
 
 def _views(changes: list[Variation]) -> list[Variation]:
     """Single numbers beside an unknown field say which of its data are meant, as an angle does."""
-    sizes = {c.path: math.prod(shape_of(c.values[-1]) or (0,)) for c in changes}
-    has_a_field = any(c.is_unknown and sizes[c.path] > FEW_PARAMETERS for c in changes)
-    singles = [c for c in changes if shape_of(c.values[-1]) == () and not c.is_symbolic]
-    return singles if has_a_field else []
+    arguments = [(c, shape_of(c.values[-1])) for c in changes if len(c.path) == 1]
+    sizes = (math.prod(shape) for change, shape in arguments if shape and change.is_unknown)
+    singles = [change for change, shape in arguments if shape == () and not change.is_symbolic]
+    return singles if max(sizes, default=0) > FEW_PARAMETERS else []
 
 
 def _paths_to_arrays(made: Call, name: Any, value: Any) -> list[Path]:
