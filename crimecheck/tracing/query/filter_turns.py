@@ -197,6 +197,18 @@ class Track:
         differ = any(theirs.get(key, value) != value for key, value in ours.items())
         return bool(self.shared_matrices() or (self.shared_functions() and not differ))
 
+    def is_told_of_changes(self) -> bool:
+        """Whether it is given anything that varies, such as a control, but readings and gains."""
+        gains = {gain.site for turn in self.turns for gain in self._gains(turn)}
+        steps = self.steered & ancestors(self.predictions[-1:]) - set(self.turns)
+        told: dict[tuple[Any, int], set[bytes]] = {}
+        for step in (node for node in steps if node.index > self.turns[0].index):
+            for position, given in enumerate(step.args):
+                is_outside = type(given) is Node and given not in self.steered and given.numeric
+                if is_outside and given.site not in gains and step.name not in ("item", "store"):
+                    told.setdefault((step.site, position), set()).add(numbers(given).tobytes())
+        return any(len(values) > 1 for values in told.values())
+
     def lacks_a_nonlinear_term(self) -> bool:
         """Whether the truth has one, such as a drag, between two steps by the filter's matrix."""
         theirs, ours = self._sides

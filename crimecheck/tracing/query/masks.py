@@ -43,11 +43,9 @@ def lies_in_the_gaps(history: History, case: Inversion) -> bool:
     least = max(SMALLEST_FIELD, int(_LEAST_KEPT * delta.size))
     blank = data.observed == 0
     filled = [~blank] if least <= (~blank).sum() < delta.size else []
-    return any(
-        norm(delta[kept]) < _LESSER_PART * norm(delta)
-        and _mostly_agree(delta[kept], data.clean[kept])
-        for kept in itertools.chain(filled, masks_among(masks, delta.size, least))
-    )
+    readings = itertools.chain(filled, masks_among(masks, delta.size, least))
+    lesser = (kept for kept in readings if norm(delta[kept]) < _LESSER_PART * norm(delta))
+    return any(_mostly_agree(delta[kept], data.clean[kept]) for kept in lesser)
 
 
 def _mostly_agree(delta: Any, clean: Any) -> bool:
@@ -58,8 +56,9 @@ def _mostly_agree(delta: Any, clean: Any) -> bool:
     ratios = sorted((delta[clean != 0] / clean[clean != 0]).tolist(), key=abs)
     if len(ratios) < SMALLEST_FIELD:
         return False
-    left = np.abs(delta - ratios[len(ratios) // 2] * clean)
-    return bool(np.mean(left < EXACT * root_mean_square(clean)) > _NEARLY_ALL)
+    error = ratios[len(ratios) // 2]
+    agree = np.abs(delta - error * clean) < EXACT * root_mean_square(clean)
+    return bool(abs(error) < _LESSER_PART and agree.mean() > _NEARLY_ALL)
 
 
 def _is_a_mask(node: Node) -> bool:

@@ -13,11 +13,12 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
+from crimecheck.tracing.criteria import SMALL
 from crimecheck.tracing.query.carrying import holds
 from crimecheck.tracing.query.generators import Maker
 from crimecheck.tracing.query.history import combines_points, only_moves, sources_of
 from crimecheck.tracing.query.inversion import Inversion
-from crimecheck.tracing.query.operators import same_content
+from crimecheck.tracing.query.operators import same_content, unexplained
 from crimecheck.tracing.query.profile import Call
 from crimecheck.tracing.query.replay import numbers, replay
 from crimecheck.tracing.query.similarity import (
@@ -25,13 +26,14 @@ from crimecheck.tracing.query.similarity import (
     flat,
     is_multiple,
     is_rescaled,
+    norm,
     resemblance,
 )
 from crimecheck.tracing.query.swapping import alike_calls, changes_in, shape_of
 from crimecheck.tracing.query.true_call import TrueCall
 from crimecheck.tracing.query.uses import InLibrary, OnTheTape, Use
 from crimecheck.tracing.record.tape import Node, ancestors, enclosing, latest, outermost
-from crimecheck.tracing.routines import GRIDS
+from crimecheck.tracing.routines import APPLYING, GRIDS
 
 _MOST_GROUPS, _MOST_CALLS, _MOST_ORIGINS = 3, 20, 12
 
@@ -95,7 +97,7 @@ def _is_the_true_field(
     field = max(true_call.truths(), key=len)
     claimed = [numbers(met.truth) for met in case.comparisons if met.truth in case.data.signal]
     if any(is_multiple(truth, field) for truth in claimed):
-        return True
+        return not _is_beyond_its_shapes(use, field)
     if not _varies_freely(use, true_call, field.size) or _weights_it_first(others, node, case):
         return False
     earlier = [origin for origin in _origins(node) if not is_rescaled(numbers(origin), field)]
@@ -140,6 +142,17 @@ def _origins(field: Node) -> list[Node]:
     earlier = (node for node in line if node.numeric and node.size == field.size > 1)
     fields = (n for n in earlier if not any(source.name in GRIDS for source in sources_of(n)))
     return latest(fields, _MOST_ORIGINS)
+
+
+def _is_beyond_its_shapes(use: Use, field: Any) -> bool:
+    """The solver makes its fields of a few shapes, of which the true one cannot be made."""
+    given = (node for call in use.calls[-1:] if call.span.node for node in call.span.node.inputs)
+    bases = (basis for node in given if node.name in APPLYING for basis in node.inputs[:1])
+    return any(
+        norm(unexplained(numbers(basis).reshape(basis.shape), field)) > SMALL * norm(field)
+        for basis in bases
+        if len(basis.shape) == 2 and basis.shape[0] == field.size and basis.index < use.step.index
+    )
 
 
 def _varies_freely(use: Use, true_call: TrueCall, size: int) -> bool:

@@ -85,8 +85,9 @@ def _if_it_persists(track: Track, found: Refit, few: int) -> Inversion | None:
         return None
     if not track.has_a_gain_that_changes():
         return None  # a controller that follows a set point reads the same
-    if track.is_stepped_as_the_truth() and not track.lacks_a_nonlinear_term():
-        return None  # δ may then be only a slip of one turn
+    may_slip = track.is_stepped_as_the_truth() and track.is_told_of_changes()
+    if may_slip and not track.lacks_a_nonlinear_term():
+        return None  # δ may be only that of a control which comes one turn late
     # What more freedom takes away was only the filter's wrong start.
     freer = track.least_innovations(2 * few, 2 * few)
     if freer is None or norm(freer.residual) < _PERSISTS * norm(found.residual):
