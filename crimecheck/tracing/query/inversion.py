@@ -101,6 +101,7 @@ class Inversion:
         self.is_sample = False  # the data are a plain random sample, with no signal under them
         self.resembles_truth = False
         self.partly_measured = False  # δ is that of one trial, or of a part of the model
+        self.is_the_objective = False  # δ is that of the very misfit which the solver is handed
         self.measured_on_result = False  # δ is that of a result, or of a guess at an operator
         # It was read, and may be meant in two ways. No other rule or experiment can settle that.
         self.is_ambiguous = False

@@ -28,7 +28,7 @@ from crimecheck.tracing.query.similarity import (
     roughness,
     varies,
 )
-from crimecheck.tracing.query.steps import DECOMPOSING, solves
+from crimecheck.tracing.query.steps import DECOMPOSING, is_a_fit, solves
 from crimecheck.tracing.query.tables import parsed_numbers
 from crimecheck.tracing.record.tape import Node, ancestors, descendants, in_order
 from crimecheck.tracing.routines import APPLYING, ARITHMETIC, WEIGHTS
@@ -96,7 +96,7 @@ def analysed_readings(case: Inversion) -> Node | None:
     signal = in_order(case.data.signal)
     for table in filter(_is_stored, signal):
         worked = descendants([table], signal)
-        analyses = (n for n in worked if n.name in DECOMPOSING or (solves(n) and _is_a_fit(n)))
+        analyses = (n for n in worked if n.name in DECOMPOSING or is_a_fit(n))
         made = descendants(analyses, signal)
         arrays = (n for n in signal if n.size >= SMALLEST_FIELD and not n.parents)
         is_all = not any(n.kind == "draw" for n in signal) and all(map(_is_stored, arrays))
@@ -104,11 +104,6 @@ def analysed_readings(case: Inversion) -> Node | None:
         if case.data.node in made and is_all and not has_truth:
             return table
     return None
-
-
-def _is_a_fit(call: Node) -> bool:
-    """Unlike `solve(K, load)`, which may be a forward problem."""
-    return call.name.endswith(("fit", "lstsq", "linregress", "least_squares", "leastsq"))
 
 
 def stored_inputs(case: Inversion) -> list[Node]:

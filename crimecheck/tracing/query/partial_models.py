@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 
 from crimecheck.tracing.criteria import SMALL
@@ -23,6 +24,8 @@ from crimecheck.tracing.query.noise import Data, noise_sources
 from crimecheck.tracing.query.predictions import gives_the_prediction, is_one_term
 from crimecheck.tracing.query.replay import numbers, replayed_numbers, value_of
 from crimecheck.tracing.query.similarity import (
+    flat,
+    is_multiple,
     np,
     relative,
 )
@@ -34,6 +37,7 @@ from crimecheck.tracing.record.tape import (
     descendants,
     in_order,
     latest,
+    outermost,
 )
 from crimecheck.tracing.routines import APPLYING
 
@@ -68,6 +72,19 @@ def is_partly_measured(history: History, fit: Fit, case: Inversion) -> bool:
         return True
     # A value that the solver never brought near the data is not shown to be its prediction.
     return fit.can_match_any_data and fit.misfit > FITTED
+
+
+def is_the_objective(fit: Fit) -> bool:
+    """Whether all that the solver is handed back is this prediction's misfit to the data."""
+    model, calls = fit.model, outermost(fit.span.samples)
+    if fit.span.kind != "library" or not isinstance(model, FunctionModel) or not calls:
+        return False
+    if model.sample.code is not calls[-1].code:
+        return False
+    with contextlib.suppress(Exception):
+        returned = flat(model.sample.call(model.variables_at(fit.best)))
+        return is_multiple(returned, numbers(fit.data) - model.predict(fit.best))
+    return False
 
 
 def is_built_on_noise(history: History, fit: Fit, data: Data) -> bool:

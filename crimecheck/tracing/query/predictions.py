@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from crimecheck.tracing.query.fitted_data import is_an_axis, long_residuals, sites_after
 from crimecheck.tracing.query.history import SMALLEST_FIELD
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, Source
+from crimecheck.tracing.query.opaque_calls import is_typed
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import is_rescaled, np, relative, resemblance
 from crimecheck.tracing.record.tape import (
@@ -157,9 +158,10 @@ def _readings(
 
 
 def _design(data: Node, candidates: list[Node]) -> list[Node]:
-    """What the data were made from, and the solver may know. The points may resemble the data."""
+    """What the data were made from, or was typed beside them. The points may resemble the data."""
     line = ancestors(data.parents)
-    return [n for n in line if n in candidates or (n.size == data.size and is_an_axis(n))]
+    typed = [n for n in candidates if is_typed(n) and relative(numbers(n), numbers(data)) > 0]
+    return typed + [n for n in line if n in candidates or (n.size == data.size and is_an_axis(n))]
 
 
 def _without_time_steps(

@@ -52,6 +52,8 @@ def is_the_whole_model(generator: Maker, use: Use, true_call: TrueCall, case: In
     if generator.steps_in_time:  # it must be the step, and no mere observation of a state
         return any(earlier.place == generator.place for earlier in upstream)
     field = max(true_call.truths(), key=len)
+    if _is_beyond_its_shapes(use, field):
+        return False
     if field.size <= max(FEW_PARAMETERS, (case.data.observed.size + 1) / 2):
         return bool(truths) or field.size <= FEW_PARAMETERS
     holders = [node for node in truths if node.size == field.size or not node.numeric]
@@ -97,7 +99,7 @@ def _is_the_true_field(
     field = max(true_call.truths(), key=len)
     claimed = [numbers(met.truth) for met in case.comparisons if met.truth in case.data.signal]
     if any(is_multiple(truth, field) for truth in claimed):
-        return not _is_beyond_its_shapes(use, field)
+        return True
     if not _varies_freely(use, true_call, field.size) or _weights_it_first(others, node, case):
         return False
     earlier = [origin for origin in _origins(node) if not is_rescaled(numbers(origin), field)]
@@ -146,7 +148,7 @@ def _origins(field: Node) -> list[Node]:
 
 def _is_beyond_its_shapes(use: Use, field: Any) -> bool:
     """The solver makes its fields of a few shapes, of which the true one cannot be made."""
-    given = (node for call in use.calls[-1:] if call.span.node for node in call.span.node.inputs)
+    given = (node for call in use.calls[:1] if call.span.node for node in call.span.node.inputs)
     bases = (basis for node in given if node.name in APPLYING for basis in node.inputs[:1])
     return any(
         norm(unexplained(numbers(basis).reshape(basis.shape), field)) > SMALL * norm(field)

@@ -67,6 +67,12 @@ def solves(node: Node) -> bool:
     return watch.solves or any(watch.counts[code] >= _ITERATIONS for code in fields)
 
 
+def is_a_fit(call: Node) -> bool:
+    """Unlike `solve(K, load)`, which may be a forward problem."""
+    names = ("fit", "lstsq", "linregress", "least_squares", "leastsq")
+    return call.name.endswith(names) and solves(call)
+
+
 def is_a_factor(node: Node | None) -> bool:
     """Such as the singular vectors of a matrix."""
     return node is not None and any(source.name in DECOMPOSING for source in sources_of(node))

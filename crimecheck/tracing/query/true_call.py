@@ -103,6 +103,16 @@ class TrueCall:
                 return True
         return False
 
+    def keeps_another_sign(self) -> bool:
+        """Whether a parameter is never tried with its true sign, as a logarithm rules out."""
+        for change in self.unknowns:
+            true, trials = flat(value_at(self.made, change.path)), map(flat, change.values)
+            if true is not None and true.size <= FEW_PARAMETERS:
+                sized = [v.real for v in trials if v is not None and v.size == true.size]
+                if len(sized) >= _FEWEST_TRIALS and (sized * true.real < 0).all(axis=0).any():
+                    return True
+        return False
+
     def approaches(self, data: Any) -> bool:
         """Whether the solver's last result is much nearer to the data than its first."""
         if self.is_symbolic or self.is_batch:

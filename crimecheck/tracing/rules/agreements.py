@@ -12,6 +12,7 @@ from crimecheck.tracing.criteria import MOST, RESOLVED, SMALL
 from crimecheck.tracing.query.arrival import bend_on_the_way, gets_a_gain_on_the_way
 from crimecheck.tracing.query.bias import typed_in
 from crimecheck.tracing.query.history import (
+    A_POINT,
     SMALLEST_FIELD,
     History,
     is_shown,
@@ -22,7 +23,7 @@ from crimecheck.tracing.query.history import (
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.meetings import COMMONPLACE
 from crimecheck.tracing.query.noise import has_a_mean, noise_sources
-from crimecheck.tracing.query.opaque_calls import loads
+from crimecheck.tracing.query.opaque_calls import is_typed, loads
 from crimecheck.tracing.query.outcomes import is_only_a_stage_of_the_truth
 from crimecheck.tracing.query.replay import (
     in_the_form_of,
@@ -40,7 +41,7 @@ from crimecheck.tracing.query.similarity import (
     np,
     scaled_error,
 )
-from crimecheck.tracing.query.steps import solves, solves_a_forward_problem
+from crimecheck.tracing.query.steps import is_a_fit, solves, solves_a_forward_problem
 from crimecheck.tracing.query.tables import stored_source
 from crimecheck.tracing.record.tape import Node, ancestors, in_order, receiver_of
 from crimecheck.tracing.routines import APPLYING
@@ -214,11 +215,18 @@ def _fits_behind(estimate: Node) -> set[Node]:
     return ancestors([estimate], through=lambda node: only_moves(node) or node.kind == "state")
 
 
-def _reuses_a_reconstruction(history: History, case: Inversion) -> bool:
-    """Its "truth" was solved for from a file's numbers, as in a correction of bias."""
-    if case.truth is None or case.data.noise or case.asserted:
+def _reuses_a_result(history: History, case: Inversion) -> bool:
+    """Its "truth" was got from stored numbers: by a fit, or with no noise by any solver."""
+    data = case.data
+    if case.asserted:
         return False
-    loaded = history.after(filter(loads, case.data.signal))
+    fits = filter(is_a_fit, data.signal)
+    given = ([n for n in fit.inputs if n.size > A_POINT] for fit in fits)
+    if any(len(arrays) > 1 and is_typed(arrays[1]) for arrays in given):  # points, and then data
+        return True
+    if case.truth is None or data.noise:
+        return False
+    loaded = history.after(filter(loads, data.signal))
     solved = (node for node in sources_of(case.truth) if solves(node) and node in loaded)
     return any(not solves_a_forward_problem(node) for node in solved)
 
@@ -251,9 +259,9 @@ _DOUBTS = (
         "numbers. It may be only an axis.",
     ),
     Doubt(
-        _reuses_a_reconstruction,
-        "The data are made, with no noise, from a result for measured numbers. That may be a test "
-        "of recovery, or an estimate of bias. If it is a test, assert its outcome.",
+        _reuses_a_result,
+        "The data are made from a result for typed or loaded numbers. That may be a test of "
+        "recovery, or a bootstrap. If it is a test, assert its outcome.",
         binds_other_rules=True,
     ),
     Doubt(

@@ -72,6 +72,8 @@ class Casebook:
         theirs = self._fed_by(maker)
         if any(case in sound and not _is_a_later_stage(case, conviction) for case in theirs):
             return None
+        if any(case.is_ambiguous and case.site is conviction.site for case in sound):
+            return None  # the same solver was read on another of its data sets
         inside = [case for case in self.cases if case.data.node in conviction.results]
         return theirs + [case for case in inside if case not in sound]
 

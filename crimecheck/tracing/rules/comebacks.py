@@ -7,10 +7,12 @@ Each is too loose for a verdict. `absence` asks for them last.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
 from crimecheck.tracing.query.innovations import sides_of, turns_of
+from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.returns import returned_fields, returned_parameters
 from crimecheck.tracing.query.routes import path_of
@@ -85,13 +87,27 @@ def _lost_series(book: Casebook, stored: set[Node]) -> Iterator[Sign]:
     firsts = first_per_site(computed, 1)[:_MOST_STEPS]
     for data in (case.data for case in book.cases):
         line = ancestors([data.node])
-        for first in (n for n in firsts if n.index < data.node.index and n not in line):
-            series = list(map(numbers, book.history.twins(first)))
-            is_whole = len(series) == data.node.size and all(v is not None for v in series)
-            if is_whole and resemblance(np.concatenate(series), data.observed) > _SAME_SERIES:
-                yield (
-                    f"The numbers at {data.node.location} look typed, but are those computed at "
-                    f"{first.location}, by a way that was not seen.",
-                    first,
-                    data.node,
-                )
+        earlier = (n for n in firsts if n.index < data.node.index and n not in line)
+        series = (first for first in earlier if _is_the_series(book.history, first, data))
+        curves = (n for n in book.history.between(0, data.node.index) if n.size == data.node.size)
+        cut = (n for n in curves if n.kind == "user" and n not in stored and _is_cut_from(n, data))
+        for first in itertools.chain(series, (node for node in cut if node not in line)):
+            yield (
+                f"The numbers at {data.node.location} look typed, but are those computed at "
+                f"{first.location}, by a way that was not seen.",
+                first,
+                data.node,
+            )
+
+
+def _is_the_series(history: History, first: Node, data: Data) -> bool:
+    series = list(map(numbers, history.twins(first)))
+    is_whole = len(series) == data.node.size and all(values is not None for values in series)
+    return is_whole and resemblance(np.concatenate(series), data.observed) > _SAME_SERIES
+
+
+def _is_cut_from(curve: Node, data: Data) -> bool:
+    """Whether they are its values, as whole numbers."""
+    values = numbers(curve)
+    cuts = () if values is None else (np.trunc(values.real), np.round(values.real))
+    return any(np.array_equal(cut, data.observed) for cut in cuts)

@@ -12,6 +12,7 @@ from crimecheck.tracing.query.history import (
     SMALLEST_FIELD,
     History,
     combines_points,
+    pieces_of,
     values_behind,
 )
 from crimecheck.tracing.query.inversion import Inversion, Measured
@@ -90,7 +91,8 @@ def _is_only_a_first_stage(history: History, case: Inversion) -> bool:
 def _is_only_a_trend(history: History, case: Inversion) -> bool:
     """The fit leaves much of the signal, and neither that nor any true value is looked at."""
     size = case.agreement
-    if not case.is_fit or case.comparisons or case.shared or not isinstance(size, Measured):
+    is_a_regression = case.is_fit and case.unknowns is None
+    if not is_a_regression or case.comparisons or case.shared or not isinstance(size, Measured):
         return False
     shown = map(numbers, bystanders(history, case.results))
     return size.relative > _ONLY_A_TREND and not any(
@@ -208,7 +210,7 @@ def _may_be_scatter(history: History, case: Inversion) -> bool:
 def _is_spoiled_by_hand(case: Inversion) -> bool:
     """δ is largest at a datum that a statement changed alone, or shifted with a few others.
 
-    As in `y[4] *= 2`, or `y[late] -= 8`.
+    As in `y[4] *= 2`, or `y[late] -= 8`. Or draws chose it, or were put in its place.
     """
     data, worst = case.data, np.abs(case.delta).argmax()
     last = ancestors([data.node], data.noise, through=lambda node: not combines_points(node))
@@ -218,7 +220,9 @@ def _is_spoiled_by_hand(case: Inversion) -> bool:
         if varies(before) and before.size == after.size == data.node.size:
             changed = np.flatnonzero(before != after)
             is_few = changed.size <= max(1, _MOST_SPOILED * before.size)
-            if worst in changed and is_few and is_constant((after - before)[changed]):
+            is_shifted = is_few and changed.size and is_constant((after - before)[changed])
+            is_drawn = any(n.kind == "draw" for n in pieces_of(store.inputs[1:]))
+            if worst in changed and (is_shifted or is_drawn):
                 return True
     return False
 

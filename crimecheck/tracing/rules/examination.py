@@ -199,7 +199,7 @@ class Examination:
 
     def _contest_passes(self, conviction: Inversion) -> None:
         """A conviction gives way to a measured δ. But if that is of its data, neither stands."""
-        rivals = [case for case in self.book.cases if case.clears]
+        rivals = [case for case in self.book.cases if case.clears and not case.is_the_objective]
         rivals = [c for c in rivals if relative(c.data.observed, conviction.data.observed) == 0]
         if not rivals or has_a_mean(conviction.data):  # which that rule takes for noise
             return

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 from crimecheck.tracing.criteria import SMALL
 from crimecheck.tracing.query.best_fit import (
+    NEAR,
     is_exact_where_it_counts,
+    matches,
 )
 from crimecheck.tracing.query.bias import is_set_otherwise, may_be_absorbed
 from crimecheck.tracing.query.fits import (
@@ -23,7 +25,7 @@ from crimecheck.tracing.query.partial_models import (
     is_built_on_noise,
 )
 from crimecheck.tracing.query.predictions import NEARLY_AS_GOOD
-from crimecheck.tracing.query.refitting import Refit, jacobian
+from crimecheck.tracing.query.refitting import REFIT_SECONDS, Refit, jacobian, refit
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.similarity import (
     bent,
@@ -43,6 +45,8 @@ from crimecheck.tracing.rules.casebook import Casebook
 
 _TRIALS_THAT_TELL = 6  # with fewer, an unknown may not have had its turn
 
+_CONVERGING = frozenset({"curve_fit", "least_squares", "leastsq", "minimize", "fit", "migrad"})
+_OVER_THE_NOISE = 2.0  # a fit of the right model leaves about the noise
 _FLEXIBLE = 6  # fewer unknowns follow no arbitrary curve
 _FOLLOWS_THE_CONTROL = 0.02  # the share of a bend that a flexible model leaves
 
@@ -72,6 +76,11 @@ def doubt_of_a_crime(
         return (
             "A function of the solver's gives the data, but only for an argument that the solver "
             "holds at another value. It may be only the last stage of the model."
+        )
+    if _is_kept_from_its_best(fit, case):
+        return (
+            "The solver's function gives the data, but the solver stops far short of fitting them, "
+            "and at no minimum. A bound, a tie or a constraint may keep it from the truth."
         )
     if is_refitted and is_set_otherwise(history, fit, case.data):
         return (
@@ -110,6 +119,17 @@ def _is_out_of_reach(fit: Fit, found: Refit) -> bool:
         return False
     is_held = (trials == trials[0]).all(axis=0)
     return bool(np.any(np.abs(found.unknowns - trials[0])[is_held] > SMALL * norm(found.unknowns)))
+
+
+def _is_kept_from_its_best(fit: Fit, case: Inversion) -> bool:
+    """An optimiser that runs until it converges has ended where a free one would go on."""
+    data, call = case.data, fit.span.node
+    if call is None or call.name not in _CONVERGING or not fit.has_few_unknowns:
+        return False
+    misfit = relative(fit.model.predict(fit.best), data.observed)
+    if misfit < max(_OVER_THE_NOISE * relative(data.clean, data.observed), NEAR):
+        return False
+    return matches(refit(fit.model, data.clean, fit.best, REFIT_SECONDS), data)
 
 
 def _sums_singular_vectors(fit: Fit) -> bool:

@@ -136,7 +136,7 @@ def _as_inversion(generator: Maker, use: Use, true_call: TrueCall, link: Link) -
     else:
         assert isinstance(use, InLibrary)
         is_steered = _steers_a_library(use, true_call, case, is_recovered)
-    if not is_steered or _is_a_design(generator, true_call):
+    if not is_steered or _is_a_design(generator, true_call) or true_call.keeps_another_sign():
         return None
     if estimate is not None:
         case.resembles_truth, case.estimate = True, estimate

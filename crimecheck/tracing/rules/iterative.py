@@ -46,6 +46,7 @@ from crimecheck.tracing.query.partial_models import (
     FITTED,
     has_hidden_unknowns,
     is_partly_measured,
+    is_the_objective,
 )
 from crimecheck.tracing.query.predictions import GOOD_MISFIT, NEARLY_AS_GOOD
 from crimecheck.tracing.query.refitting import Refit
@@ -230,6 +231,7 @@ def _conclude(
     if not (case.same_numbers or case.data.noise) and is_only_rounding(case.data, found.residual):
         case.agreement = size._replace(artefact="the rounding of the data's last digit")
     case.partly_measured = is_partly_measured(history, fit, case)
+    case.is_the_objective = not case.same_numbers and is_the_objective(fit)
 
 
 def _estimates(fit: Fit, found: Refit) -> list[Any]:

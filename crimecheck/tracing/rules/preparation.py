@@ -19,7 +19,7 @@ from crimecheck.tracing.query.history import (
     only_moves,
     values_behind,
 )
-from crimecheck.tracing.query.inversion import Inversion, Measured
+from crimecheck.tracing.query.inversion import Inversion, Measured, functions_called
 from crimecheck.tracing.query.noise import Data, is_pointwise, raw_stages, without
 from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.replay import numbers, replay, replayed_numbers, value_of
@@ -52,6 +52,7 @@ _GUARDED = ("log", "log2", "log10", "sqrt", "truediv", "pow", "arcsin", "logit")
 _AVERAGING = ("mean", "nanmean", "average")
 _SAME_SIZE = 0.3  # the logarithm of a ratio of spreads, within which nothing else was done
 _TAPERED = 0.5  # of its largest value
+_LOOKING_UP = 0.01  # of the data's spread: a table that is off by more is a coarser model
 _MOST_RAW = 6
 _COUNTS = ("poisson", "binomial", "rvs")
 
@@ -170,6 +171,27 @@ def _may_be_levelling(history: History, case: Inversion) -> bool:
     return _OVER_ITS_ERROR * norm(unexplained(line, delta)) < norm(delta)
 
 
+def _may_be_interpolation(_: History, case: Inversion) -> bool:
+    """One side reads a table of the other's model between its entries."""
+    size, data = case.agreement, case.data
+    if not isinstance(size, Measured) or size.relative > _LOOKING_UP or case.delta is None:
+        return False
+    tables = (node.inputs[-1] for node in data.signal if node.name == "interp" and node.inputs)
+    curves = (numbers(table) for table in tables if table.size > data.node.size)
+    if any(root_mean_square(case.delta) < _OVER_ITS_ERROR * _chord(curve) for curve in curves):
+        return True
+    lookups = (
+        step for step in case.solver_steps if interpolates(step.name) or step.name == "shift"
+    )
+    made = ancestors(lookups).difference(case.solver_steps) - data.signal
+    return not functions_called(made).isdisjoint(functions_called(data.signal))
+
+
+def _chord(curve: Any) -> float:
+    """A chord misses a curve by an eighth of its second difference, at the most."""
+    return root_mean_square(np.diff(curve, 2)) / 8
+
+
 def _may_be_filtering(history: History, case: Inversion) -> bool:
     """Whether the solver's model is nearer to the raw data than the prepared ones are."""
     clean, delta = case.data.clean, case.delta
@@ -204,9 +226,7 @@ def _may_be_mixing(history: History, case: Inversion) -> bool:
     )
     if not only_resample or abs(np.log(np.std(data.clean) / np.std(raw))) > _SAME_SIZE:
         return True  # nothing bounds the error of such steps
-    # A chord misses a curve by an eighth of its second difference, at the most.
-    chord = max(root_mean_square(np.diff(curve, 2)) for curve in (raw, data.clean)) / 8
-    return root_mean_square(delta) < RESOLVED * chord
+    return root_mean_square(delta) < RESOLVED * max(map(_chord, (raw, data.clean)))
 
 
 def _before_mixing(history: History, data: Data, steps: list[Node], noisy: set[Node]) -> Any:
@@ -239,6 +259,7 @@ def _is_across(delta: Any, direction: Any) -> bool:
 
 _MAY_BE_ALL = "and that may be all that they differ from the solver's model by."
 CONVERSIONS = (
+    Doubt(_may_be_interpolation, f"A table of the model is interpolated, {_MAY_BE_ALL}"),
     Doubt(_may_be_a_taper, f"The noisy data were tapered, {_MAY_BE_ALL}", binds_other_rules=True),
     Doubt(_may_be_levelling, f"A mean or a trend was taken off the noisy data, {_MAY_BE_ALL}"),
     Doubt(_may_be_rounding, f"The data or their points were rounded, {_MAY_BE_ALL}"),
