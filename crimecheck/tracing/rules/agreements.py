@@ -215,15 +215,19 @@ def _fits_behind(estimate: Node) -> set[Node]:
     return ancestors([estimate], through=lambda node: only_moves(node) or node.kind == "state")
 
 
+def _fits_stored_numbers(call: Node) -> bool:
+    arrays = [given for given in call.inputs if given.size > A_POINT]  # points, and then data
+    return is_a_fit(call) and len(arrays) > 1 and is_typed(arrays[1])
+
+
 def _reuses_a_result(history: History, case: Inversion) -> bool:
     """Its "truth" was got from stored numbers: by a fit, or with no noise by any solver."""
     data = case.data
     if case.asserted:
         return False
-    fits = filter(is_a_fit, data.signal)
-    given = ([n for n in fit.inputs if n.size > A_POINT] for fit in fits)
-    if any(len(arrays) > 1 and is_typed(arrays[1]) for arrays in given):  # points, and then data
-        return True
+    if fits := list(filter(_fits_stored_numbers, data.signal)):
+        fitted = history.after(fits)  # a true value that is none of these was chosen for a test
+        return all(met.truth in fitted or met.truth not in data.signal for met in case.comparisons)
     if case.truth is None or data.noise:
         return False
     loaded = history.after(filter(loads, data.signal))

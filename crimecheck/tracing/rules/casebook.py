@@ -72,8 +72,9 @@ class Casebook:
         theirs = self._fed_by(maker)
         if any(case in sound and not _is_a_later_stage(case, conviction) for case in theirs):
             return None
-        if any(case.is_ambiguous and case.site is conviction.site for case in sound):
-            return None  # the same solver was read on another of its data sets
+        doubted = (case for case in sound if case.is_ambiguous and case.unknowns is not None)
+        if any(case.site is conviction.site for case in doubted):
+            return None  # the same fit was read on another of its data sets
         inside = [case for case in self.cases if case.data.node in conviction.results]
         return theirs + [case for case in inside if case not in sound]
 

@@ -152,6 +152,7 @@ def _may_be_a_taper(history: History, case: Inversion) -> bool:
     for step in (node for node in noisy if node.name == "mul" and len(node.inputs) == 2):
         for signal, window in (step.inputs, step.inputs[::-1]):
             is_own = window not in noisy and window.size >= SMALLEST_FIELD and signal in noisy
+            is_own = is_own and not any(node.kind == "draw" for node in ancestors([window]))
             sizes = numbers(window) if is_own and window not in case.solvers_side else None
             falls = sizes is not None and np.abs(sizes).min() < _TAPERED * np.abs(sizes).max()
             if falls and without(history, signal, data.noise).has_signal:
