@@ -28,6 +28,8 @@ from crimecheck.tracing.lab.syntax import items_of
 
 NUDGE = DOSE  # the same for named roles as for the experiments
 _EVEN = 1e-4  # the steps of an axis agree to this, even in single precision
+_LEAST_PATIENCE = 30.0  # seconds on the wall, for a busy machine
+_MOST_SLOWING = 30.0  # of an altered run, over the script's own
 
 
 class Subject:
@@ -37,7 +39,8 @@ class Subject:
     data. A role whose line runs many times is its last value; but data that arrive step by step,
     as in a filter, are *stacked* along a new first axis, and so are such a truth and its estimate.
 
-    With `faithful`, the first run has the real plotting libraries, and runs to its end.
+    With `faithful`, the first run has the real plotting libraries, and runs to its end; and
+    every run has the whole of the job's time limit.
     """
 
     def __init__(self, lab: Laboratory, roles: Mapping[str, str], faithful: bool = True) -> None:
@@ -46,7 +49,7 @@ class Subject:
             role: parse_role(role, text, lab.job) for role, text in roles.items()
         }
         self.places["data"] = as_an_argument(self.places["data"], script_of(lab.job))
-        self.plots = faithful
+        self.faithful = self.plots = faithful
         self.stacked: list[str] = []
         self.own = self._first_run()
         self.response = self.own  # will be a run in which changed data changed the estimate
@@ -193,7 +196,13 @@ class Subject:
             "values": {role: self._by_visit(role, new) for role, new in given.items() if new},
             "stop_after": self._end(whole),
         }
-        return self.lab.run(plan | more)  # type: ignore[arg-type]
+        return self.lab.run(plan | more, self._patience())  # type: ignore[arg-type]
+
+    def _patience(self) -> float:
+        """In seconds. A loop that runs until it fits may never end on altered data."""
+        usual = self.own["seconds"] + self.own["setup"]
+        most = _LEAST_PATIENCE + _MOST_SLOWING * usual
+        return self.lab.job.timeout if self.faithful else min(self.lab.job.timeout, most)
 
     def _by_visit(self, role: str, parts: Parts) -> dict[str, Parts]:
         """What to put into a role at each of its visits."""

@@ -47,10 +47,15 @@ def mend_links(nodes: list[Node]) -> None:
             node.value, node.parents = value_of(node), ()
         elif _is_taken_out(node):
             if node.parents != whole:  # a loop takes one row after another of the same table
-                whole, put_in = node.parents, ancestors(node.parents, through=_moves)
+                whole, put_in = node.parents, contents_of(node.parents)
             _link(node, [array for array in earlier if array in put_in], 0.0)
         if len(earlier) < _MOST_REMEMBERED:
             earlier.append(node)
+
+
+def contents_of(tables: Iterable[Node]) -> set[Node]:
+    """They and all that was put into them. What is taken out again is a child of one of these."""
+    return ancestors(tables, through=_moves)
 
 
 def _read_matrix_algebra(nodes: list[Node]) -> None:

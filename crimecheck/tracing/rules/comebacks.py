@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from crimecheck.tracing.query.history import SMALLEST_FIELD, History, first_per_site
 from crimecheck.tracing.query.innovations import sides_of, turns_of
+from crimecheck.tracing.query.links import contents_of
 from crimecheck.tracing.query.noise import Data
 from crimecheck.tracing.query.replay import numbers
 from crimecheck.tracing.query.returns import returned_fields, returned_parameters
@@ -49,7 +50,8 @@ def _round_trips(book: Casebook, known: set[Node], stored: set[Node]) -> Iterato
     """A value goes through one function and then another, and is checked against the result."""
     for claim in claims(book):
         node, estimate, truth = claim
-        if node in known or truth in stored or truth not in ancestors([estimate]):
+        parts = (part for part in contents_of([truth]) if part.parents or part is truth)
+        if node in known or truth in stored or ancestors([estimate]).isdisjoint(parts):
             continue
         path = path_of(claim)
         spans = {span for step in path for span in enclosing(step.span)} - {*enclosing(node.span)}

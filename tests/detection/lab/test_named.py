@@ -284,3 +284,16 @@ def test_noise_is_found_though_the_solver_reads_another_copy_of_the_data(script)
     audit = with_roles(script(body + "p = fit(decay, t, (y + raw) / 2)"), "y p0 p decay")
     assert audit.ok and not audit.leaked
     assert audit.evidence.mismatch.distance == pytest.approx(RIPPLE)
+
+
+def test_a_run_that_never_ends_on_altered_data_is_given_up_long_before_the_time_limit(
+    script, monkeypatch
+):
+    monkeypatch.setattr("crimecheck.detection.lab.subject._LEAST_PATIENCE", 2.0)
+    monkeypatch.setattr("crimecheck.detection.lab.subject._MOST_SLOWING", 0.0)
+    path = script(study("decay(t, *p0)", "y[:2].copy()\nwhile p[0] > 100: pass"))
+    with Laboratory(ScriptJob((path,))) as lab:
+        subject = Subject(lab, {"data": "y", "estimate": "p"}, faithful=False)
+        large = dict.fromkeys(subject.read(subject.own, "data"), np.full(40, 1e3))
+        log = subject.run(data=large, stop_after={})
+    assert log["ending"] == "It was killed at the time limit of 2 s."
