@@ -39,6 +39,7 @@ from crimecheck.tracing.query.steps import DECOMPOSING
 from crimecheck.tracing.record.tape import (
     Node,
     ancestors,
+    module_of,
     users_code_behind,
 )
 from crimecheck.tracing.rules.casebook import Casebook
@@ -46,6 +47,8 @@ from crimecheck.tracing.rules.casebook import Casebook
 _TRIALS_THAT_TELL = 6  # with fewer, an unknown may not have had its turn
 
 _CONVERGING = frozenset({"curve_fit", "least_squares", "leastsq", "minimize", "fit", "migrad"})
+_FITTING_AS_GIVEN = ("scipy", "lmfit", "iminuit", "astropy")  # packages that prepare no data
+_CONVERGED = 1.002  # a factor on the least misfit
 _OVER_THE_NOISE = 2.0  # a fit of the right model leaves about the noise
 _FLEXIBLE = 6  # fewer unknowns follow no arbitrary curve
 _FOLLOWS_THE_CONTROL = 0.02  # the share of a bend that a flexible model leaves
@@ -63,6 +66,11 @@ def doubt_of_a_pass(book: Casebook, fit: Fit, case: Inversion, found: Refit) -> 
         return "The fit holds fixed what an earlier one gave, so δ may be that one's error."
     if is_built_on_noise(book.history, fit, case.data):
         return "The solver's model is given noisy numbers, whose noise may be all that δ is."
+    if _may_fit_other_numbers(fit, case, found):
+        return (
+            "The library does not end at the best fit to these data. It may first scale them, or "
+            "take off a baseline or a logarithm, which cannot be seen."
+        )
     return ""
 
 
@@ -119,6 +127,18 @@ def _is_out_of_reach(fit: Fit, found: Refit) -> bool:
         return False
     is_held = (trials == trials[0]).all(axis=0)
     return bool(np.any(np.abs(found.unknowns - trials[0])[is_held] > SMALL * norm(found.unknowns)))
+
+
+def _may_fit_other_numbers(fit: Fit, case: Inversion, found: Refit) -> bool:
+    """What a library does to the data before it fits them is not seen, but moves its result."""
+    call, observed = fit.span.node, case.data.observed
+    if fit.span.kind != "library" or call is None or case.witnesses or not fit.has_few_unknowns:
+        return False
+    if module_of(call.function).startswith(_FITTING_AS_GIVEN):
+        return False
+    best = refit(fit.model, observed, found.unknowns.real, REFIT_SECONDS)
+    left = fit.model.predict(fit.best) - observed
+    return best is None or norm(left) > _CONVERGED * norm(best.residual)
 
 
 def _is_kept_from_its_best(fit: Fit, case: Inversion) -> bool:

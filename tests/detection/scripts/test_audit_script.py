@@ -151,6 +151,31 @@ def test_a_test_inside_a_large_package_is_traced_or_left_unknown(name, verdict):
     assert audit_script(f"large/{name}.py::test_solve").verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("fitted", "data", "verdict"),
+    [
+        ("y / y[0]", "1.03 * curve", "unknown"),
+        ("y - y[-1]", "curve + 0.06", "unknown"),
+        ("y", "curve + 0.06", "independent"),
+    ],
+)
+def test_what_a_library_does_to_the_data_before_its_fit_is_no_discrepancy(fitted, data, verdict):
+    Path("large").mkdir()
+    Path("large/__init__.py").write_text(
+        "import numpy as np\nfrom scipy.optimize import curve_fit\n"
+        "def decay(t, k): return np.exp(-k * t)\n"
+        f"def rate(t, y): return curve_fit(decay, t, {fitted}, [1.0])[0][0]\n"
+        + "# a library\n"
+        * 20_000
+    )
+    Path("a.py").write_text(
+        "import numpy as np, large\nt, k = np.linspace(0, 4, 40), 3.0\ncurve = np.exp(-k * t)\n"
+        f"y = {data} + np.random.default_rng(1).normal(0, 0.001, 40)\n"
+        "print(large.rate(t, y) - k)\n"
+    )
+    assert audit_script("a.py").verdict == verdict
+
+
 def test_an_object_that_solves_when_it_is_read_is_no_proof_of_no_validation():
     Path("large").mkdir()
     Path("large/__init__.py").write_text(
