@@ -18,7 +18,7 @@ PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 PACKAGES = ("crimecheck", "generators", "solvers", "scenarios")
 JOBS = {
     "demo": (".", ["crimecheck", "run", "ring/*", "--report", "ring.html"]),
-    "test": (".[test]", ["pytest", "-n", "auto"]),
+    "test": (".[test]", ["pytest", "-n", "auto", "--dist", "worksteal"]),
 }
 
 

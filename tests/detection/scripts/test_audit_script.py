@@ -154,7 +154,7 @@ def test_a_test_inside_a_large_package_is_traced_or_left_unknown(name, verdict):
 @pytest.mark.parametrize(
     ("fitted", "data", "verdict"),
     [
-        ("y / y[0]", "1.03 * curve", "unknown"),
+        ("y / y[0]", "1.03 * curve", "equivalent"),
         ("y - y[-1]", "curve + 0.06", "unknown"),
         ("y", "curve + 0.06", "independent"),
     ],
