@@ -59,7 +59,10 @@ def doubts_about_an_exact_fit(
     is_free = _has_followed(control, data, other)
     if is_free or (best.values is None and _fits_any_smooth_curve(model, clean)):
         return [f"{where} fits any data. {advice}"]
-    if best.values is None and gap(best.prediction, data) > _ONLY_NEAR:
+    # On a smooth curve with no noise, a series or a rational function goes on nearly to rounding.
+    is_approximated = pairing is None and equal(joined(model.data), data)
+    nearest = criteria.DOUBLE_ROUNDING if is_approximated else _ONLY_NEAR
+    if best.values is None and gap(best.prediction, data) > nearest:
         return [f"{where} comes near the noise-free data, as any flexible model would. {advice}"]
     # An object may keep a loss or a count beside its unknowns, and no fit moves those.
     is_fitted = best.values is None or best.values != control.values
@@ -125,4 +128,6 @@ def _is_in_the_span(model: NamedModel, clean: Parts, best: BestFit) -> bool:
     exact = min(max(_LONG_FIT * rounding, 100 * criteria.DOUBLE_ROUNDING), 10 * criteria.EXACT)
     if best.values is None or gap(best.prediction, data) > exact:
         return False
+    if 2 * best.values.size > data.size + 1:
+        return False  # so many terms hold any data that are smooth enough
     return model.is_linear(best, clean) and not _fits_any_smooth_curve(model, clean)

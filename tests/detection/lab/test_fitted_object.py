@@ -66,3 +66,28 @@ def test_a_noise_free_curve_may_be_named_as_its_own_truth(script):
     roles = {"data": "y", "truth": "y", "estimate": "p", "model": "np.polyval(p, s)"}
     with Laboratory(ScriptJob((path,))) as lab:
         assert audit_with_roles(lab, path, roles).verdict == "independent"
+
+
+@pytest.mark.parametrize(
+    "basis",
+    [
+        "np.exp(-np.outer(s[::4], np.linspace(-3, 3, 10)))",
+        "np.linalg.svd(np.c_[np.exp(-np.outer(s[::4], [1, 2])), y])[0][:, :3]",
+    ],
+    ids=["as many terms as data", "terms that were chosen to suit them"],
+)
+def test_terms_that_would_hold_any_smooth_curve_are_not_convicted(script, basis):
+    path = script(f"y = 1 / (2 + s[::4])\nB = {basis}\np = np.linalg.lstsq(B, y, rcond=1e-15)[0]")
+    with Laboratory(ScriptJob((path,))) as lab:
+        roles = {"data": "y", "estimate": "p", "model": "B @ p"}
+        assert audit_with_roles(lab, path, roles).verdict == "unknown"
+
+
+@pytest.mark.parametrize(("curve", "verdict"), [("np.exp(X)", "unknown"), ("X**2", "equivalent")])
+def test_a_series_that_converges_on_a_noise_free_curve_is_not_its_maker(script, curve, verdict):
+    basis = "lambda x: np.polynomial.chebyshev.chebvander(2 * x - 1, 7)"
+    study = STUDY.replace(" + 0.01 * rng.normal(size=n)", "")
+    path = script(study.format(basis=basis, curve=curve, ridge=0, points="s.copy()"))
+    with Laboratory(ScriptJob((path,))) as lab:
+        roles = {"data": "y", "estimate": "drawn", "model": "model.predict(X)"}
+        assert audit_with_roles(lab, path, roles).verdict == verdict
