@@ -215,13 +215,6 @@ def _fits_behind(estimate: Node) -> set[Node]:
     return ancestors([estimate], through=lambda node: only_moves(node) or node.kind == "state")
 
 
-def _may_be_settings(_: History, case: Inversion) -> bool:
-    """Such as a filter's table of weights, which a value inside its loop comes to equal."""
-    data = case.data.node
-    is_by_hand = case.is_fit and not any(map(solves, case.solver_steps))
-    return is_by_hand and data.size < SMALLEST_FIELD and is_typed(data) and not case.comparisons
-
-
 def _fits_stored_numbers(call: Node) -> bool:
     arrays = [given for given in call.inputs if given.size > A_POINT]  # points, and then data
     return is_a_fit(call) and len(arrays) > 1 and is_typed(arrays[1])
@@ -268,11 +261,6 @@ _DOUBTS = (
         _is_a_working_step,
         "An even ramp with no noise is fitted exactly, and the result goes into work on measured "
         "numbers. It may be only an axis.",
-    ),
-    Doubt(
-        _may_be_settings,
-        "A loop reproduces a few typed numbers, and its result is compared with nothing. They may "
-        "be its settings, and no data.",
     ),
     Doubt(
         _reuses_a_result,

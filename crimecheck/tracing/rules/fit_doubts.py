@@ -14,12 +14,13 @@ from crimecheck.tracing.query.bias import is_set_otherwise, may_be_absorbed
 from crimecheck.tracing.query.fits import (
     Fit,
 )
-from crimecheck.tracing.query.history import History
+from crimecheck.tracing.query.history import SMALLEST_FIELD, History
 from crimecheck.tracing.query.inversion import Inversion
 from crimecheck.tracing.query.masks import LEFT_OUT
 from crimecheck.tracing.query.minima import is_held_back
 from crimecheck.tracing.query.mistaken_fits import LAST_TRIALS
 from crimecheck.tracing.query.models import UNCHANGED, FunctionModel, TapeModel
+from crimecheck.tracing.query.opaque_calls import is_typed
 from crimecheck.tracing.query.operators import unexplained
 from crimecheck.tracing.query.partial_models import (
     is_built_on_noise,
@@ -80,6 +81,11 @@ def doubt_of_a_crime(
     """Why the match may hide a real discrepancy, or ""."""
     if _has_another_factor(fit, case):
         return "One function serves both sides, but each multiplies its field by another."
+    if _may_be_settings(fit, case):
+        return (
+            "A loop reproduces a few typed numbers, and its result is compared with nothing. They "
+            "may be its settings, and no data."
+        )
     if _is_out_of_reach(fit, found):
         return (
             "A function of the solver's gives the data, but only for an argument that the solver "
@@ -118,6 +124,12 @@ def _lacks_a_term(fit: Fit, case: Inversion, found: Refit) -> bool:
         return False
     last = min(relative(model.predict(trial), observed) for trial in model.trials[-LAST_TRIALS:])
     return last > NEARLY_AS_GOOD * relative(model.predict(found.unknowns), observed)
+
+
+def _may_be_settings(fit: Fit, case: Inversion) -> bool:
+    """Such as a filter's table of weights, which a value inside its loop comes to equal."""
+    are_few = fit.data.size < SMALLEST_FIELD and is_typed(fit.data)
+    return fit.span.kind == "loop" and are_few and not case.comparisons
 
 
 def _is_out_of_reach(fit: Fit, found: Refit) -> bool:
