@@ -126,8 +126,6 @@ def _is_in_the_span(model: NamedModel, clean: Parts, best: BestFit) -> bool:
     data = joined(clean)
     rounding = criteria.rounding_of(data, best.prediction)
     exact = min(max(_LONG_FIT * rounding, 100 * criteria.DOUBLE_ROUNDING), 10 * criteria.EXACT)
-    if best.values is None or gap(best.prediction, data) > exact:
+    if best.values is None or best.has_many_terms or gap(best.prediction, data) > exact:
         return False
-    if 2 * best.values.size > data.size + 1:
-        return False  # so many terms hold any data that are smooth enough
     return model.is_linear(best, clean) and not _fits_any_smooth_curve(model, clean)

@@ -74,11 +74,11 @@ class MeasuredModel:
         # A solver may take its start or its weights from another copy of the data. Those draws
         # are noise all the same, unless they are in its model, as sample points are.
         self.has_side_path = self._adopt_noise()
-        self.clean, self._count = noise.data_in(noise.clean), joined(self.own).size
+        self.clean = noise.data_in(noise.clean)
         self.ruler = Ruler(noise, self.model.place, self.vector.size)
         self.model.noise_off = noise.off
         self._advice = name_the_truth(self.subject)
-        self._is_computed = is_computed(self.model.seen, self._count)
+        self._is_computed = is_computed(self.model.seen, joined(self.own).size)
         self.mismatch: Mismatch | None = None
         self.doubts: list[str] = []
         self.notes: list[str] = []
@@ -259,9 +259,8 @@ class MeasuredModel:
         """Whether the fit leaves nothing, though the model cannot fit just anything."""
         if not self.ruler.size(best.prediction).same_numbers:
             return False
-        if best.values is not None:
-            is_rigid = 2 * best.values.size <= self._count + 1
-            return is_rigid or self.prediction is None or best.values.size < SMALLEST_FIELD
+        if best.values is not None and best.has_many_terms:
+            return self.prediction is None or best.values.size < SMALLEST_FIELD
         return True
 
     def _is_absorbed(self, best: BestFit) -> bool:

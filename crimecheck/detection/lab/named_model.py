@@ -41,6 +41,11 @@ class BestFit(NamedTuple):
     values: Array | None = None
     converged: bool = False
 
+    @property
+    def has_many_terms(self) -> bool:
+        """Over half as many as there are data. So many hold any data that are smooth enough."""
+        return self.values is not None and 2 * self.values.size > self.prediction.size + 1
+
 
 def orders_for(subject: Subject, model: Place, outputs: Parts) -> dict[str, Any]:
     """What every plan that evaluates this model says, for outputs that are shaped as these."""

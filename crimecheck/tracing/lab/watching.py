@@ -23,7 +23,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from crimecheck.tracing.lab.frames import stack
+from crimecheck.tracing.lab.frames import stack, untraced
 from crimecheck.tracing.lab.hooking import SOLVERS, SOLVES
 from crimecheck.tracing.lab.nudging import Nudger
 from crimecheck.tracing.lab.parts import parts_of, with_parts
@@ -47,14 +47,8 @@ _OPERATOR_METHODS = ("__call__", "__matmul__", "__mul__")
 @contextlib.contextmanager
 def _unobserved() -> Iterator[None]:
     """Our own work is not traced, and a value that cannot be looked at does not change the run."""
-    tracer = sys.gettrace()
-    sys.settrace(None)
-    try:
+    with untraced(), contextlib.suppress(Exception):
         yield
-    except Exception:
-        pass
-    finally:
-        sys.settrace(tracer)
 
 
 def _shaken(value: Any, count: int, in_place: bool) -> Any:
@@ -266,12 +260,8 @@ class Watcher:
         """For `builtins.__import__`. An import that one run makes, the next may be spared."""
 
         def quiet_import(name: str, *args: Any, **keywords: Any) -> Any:
-            tracer = sys.gettrace()
-            sys.settrace(None)
-            try:
+            with untraced():
                 return real_import(name, *args, **keywords)
-            finally:
-                sys.settrace(tracer)
 
         return quiet_import
 
